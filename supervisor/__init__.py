@@ -6,7 +6,7 @@
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from supervisor.handle import Supervisor
+    from supervisor.api import Supervisor
 
 __all__ = ["Supervisor"]
 
@@ -14,6 +14,6 @@ __all__ = ["Supervisor"]
 def __getattr__(name: str) -> object:
     if name != "Supervisor":
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    from supervisor.handle import Supervisor
+    from supervisor.api import Supervisor
 
     return Supervisor

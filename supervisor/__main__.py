@@ -33,6 +33,6 @@ def _exit(status: int) -> None:
 
 if __name__ == "__main__":
     _refuse_a_hidden_library()
-    from supervisor.cli import main
+    from supervisor.commands.cli import main
 
     _exit(main(sys.argv[1:]))

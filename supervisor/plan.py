@@ -10,10 +10,10 @@ from types import FrameType
 
 from workers import config, schedules
 from workers.config import Config
-from workers.consumer import Consumer, declared_consumers
+from workers.core.consumer import Consumer, declared_consumers
+from workers.core.errors import ConfigurationError, WorkqueueError
+from workers.core.settings import Settings
 from workers.engine.identity import new_replica_name
-from workers.errors import ConfigurationError, WorkqueueError
-from workers.settings import Settings
 from workers.telemetry import logs
 
 _NOT_APP = {"supervisor", "workers", *sys.stdlib_module_names}

@@ -13,14 +13,14 @@ from typing import Any
 
 import psutil
 
-from supervisor import messages
-from supervisor.channel import Channel, wait_for_any
-from supervisor.children import kill_tree
+from supervisor.ipc import messages
+from supervisor.ipc.channel import Channel, wait_for_any
+from supervisor.ipc.children import kill_tree
+from supervisor.ipc.signals import STOPS, Signals
 from supervisor.plan import Plan, describe
-from supervisor.signals import STOPS, Signals
+from workers.core.settings import Options
 from workers.engine.engine import Engine
 from workers.engine.watchdog import stack_of
-from workers.settings import Options
 from workers.telemetry import logs, providers
 
 log = logging.getLogger(__name__)

@@ -22,7 +22,7 @@ hypothesis.settings.load_profile("seeded")
 
 _SETTINGS = ("WORKQUEUE_", "OTEL_", "REDIS_URL", "DYNO", "KUBERNETES_SERVICE_HOST")
 _REGISTERS = (
-    "workers.consumer._consumers",
+    "workers.core.consumer._consumers",
     "workers.queue._queues",
     "workers.schedules._schedules",
 )

@@ -5,7 +5,7 @@ import pytest
 
 import workers
 from tests.support import ROOT
-from workers.settings import QueueSettings, Settings
+from workers.core.settings import QueueSettings, Settings
 
 README = (ROOT / "README.md").read_text()
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]

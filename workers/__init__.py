@@ -3,8 +3,8 @@
 The public names are those below and those of `workers.jobs` and `workers.testing`.
 """
 
-from workers.backoff import Backoff
-from workers.errors import (
+from workers.core.backoff import Backoff
+from workers.core.errors import (
     ConfigurationError,
     InvalidMessageError,
     RedisFullError,

@@ -13,8 +13,8 @@ from typing import Any
 from pydantic import ValidationError
 from pydantic_settings import EnvSettingsSource
 
-from workers.errors import ConfigurationError
-from workers.settings import ENV_PREFIX, QueueSettings, Settings
+from workers.core.errors import ConfigurationError
+from workers.core.settings import ENV_PREFIX, QueueSettings, Settings
 
 log = logging.getLogger(__name__)
 

@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING, Any, Generic
 
 from typing_extensions import TypeVar
 
-from workers import settlement
-from workers.settlement import Settlement
-from workers.units import Duration, to_seconds
+from workers.core import settlement
+from workers.core.settlement import Settlement
+from workers.core.units import Duration, to_seconds
 
 if TYPE_CHECKING:
     from workers.queue import Queue

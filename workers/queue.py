@@ -10,18 +10,19 @@ from typing import Any, Generic, Protocol, TypeAlias, TypeVar, overload
 from pydantic import ValidationError
 from typing_extensions import TypeForm
 
-from workers import config, offload, schedules
-from workers.backoff import BackoffPolicy
-from workers.codec import Codec, check_size
-from workers.consumer import Consumer, register
-from workers.errors import ConfigurationError, InvalidMessageError
+from workers import config, schedules
+from workers.core.backoff import BackoffPolicy
+from workers.core.codec import Codec, check_size
+from workers.core.consumer import Consumer, register
+from workers.core.errors import ConfigurationError, InvalidMessageError
+from workers.core.settings import Options, QueueSettings
+from workers.core.units import Duration, to_millis, to_seconds
 from workers.lease import Decision, Lease
-from workers.settings import Options, QueueSettings
+from workers.store import offload
 from workers.store.keys import keys_of
 from workers.store.locate import locate, located_property
 from workers.store.producer import Outgoing, Producer
 from workers.telemetry import tracing
-from workers.units import Duration, to_millis, to_seconds
 
 M = TypeVar("M")
 R = TypeVar("R")

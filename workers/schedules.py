@@ -11,9 +11,9 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
-from workers.errors import ConfigurationError, WorkqueueError
-from workers.recurrence import Rule, to_rule
-from workers.units import Duration
+from workers.core.errors import ConfigurationError, WorkqueueError
+from workers.core.recurrence import Rule, to_rule
+from workers.core.units import Duration
 
 if TYPE_CHECKING:
     from workers.queue import Queue

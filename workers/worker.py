@@ -7,15 +7,15 @@ from concurrent.futures import wait
 from typing import TYPE_CHECKING, Any, Self
 
 from workers import config, schedules
-from workers.consumer import consumer_of, is_async
+from workers.core.consumer import consumer_of, is_async
+from workers.core.errors import ConfigurationError, RedisUnavailableError
+from workers.core.units import Duration, to_seconds
 from workers.engine.engine import Engine
-from workers.engine.vitals import queue_gauges, worker_gauges
-from workers.errors import ConfigurationError, RedisUnavailableError
+from workers.engine.stats import queue_gauges, worker_gauges
 from workers.store.admin import Admin
 from workers.telemetry import otlp
+from workers.telemetry.metrics import Snapshot, Totals
 from workers.telemetry.readings import Readings
-from workers.telemetry.tally import Snapshot, Totals
-from workers.units import Duration, to_seconds
 
 if TYPE_CHECKING:
     from workers.queue import Queue

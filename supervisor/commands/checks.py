@@ -3,9 +3,9 @@
 from collections.abc import Iterator, Sequence
 from typing import Literal, NamedTuple
 
-from workers.settings import Options, Settings
+from workers.core.settings import Options, Settings
+from workers.core.units import format_duration
 from workers.store.server import Facts, eviction_risk, version_fault
-from workers.units import format_duration
 
 # A platform's grace period is 30 s unless raised, and the supervisor may need 3 s past the drain.
 _LONGEST_SAFE_DRAIN = 27

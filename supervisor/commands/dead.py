@@ -18,9 +18,9 @@ from supervisor.commands.terminal import (
     show_json,
     table,
 )
-from supervisor.targets import find_queues
-from workers.errors import ConfigurationError
-from workers.settings import Settings
+from supervisor.reports.targets import find_queues
+from workers.core.errors import ConfigurationError
+from workers.core.settings import Settings
 from workers.store.admin import Admin, DeadLetter
 
 _ROWS = 50

@@ -10,14 +10,14 @@ from typing import Any
 from supervisor.commands import checks
 from supervisor.commands.checks import Finding
 from supervisor.commands.terminal import add_json_flag, show, show_json, table
-from supervisor.targets import address_of, find_queues, options_of
-from workers.consumer import Consumer, declared_consumers
-from workers.errors import ConfigurationError, WorkqueueError
+from supervisor.reports.targets import address_of, find_queues, options_of
+from workers.core.consumer import Consumer, declared_consumers
+from workers.core.errors import ConfigurationError, WorkqueueError
+from workers.core.settings import Options, Settings
 from workers.queue import declared_queues
-from workers.settings import Options, Settings
 from workers.store import server
 from workers.store.address import Address
-from workers.store.link import Link
+from workers.store.connection import Link
 
 _PINGS = 9
 _CONNECTIONS_PER_WORKER = 2

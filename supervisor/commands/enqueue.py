@@ -14,11 +14,11 @@ from typing import IO, Any
 
 from supervisor.commands.records import read_records
 from supervisor.commands.terminal import Progress, add_json_flag, counted, say, show, show_json
-from supervisor.targets import address_of, options_of
-from workers.codec import Codec, check_size
-from workers.errors import ConfigurationError, InvalidMessageError, WorkqueueError
+from supervisor.reports.targets import address_of, options_of
+from workers.core.codec import Codec, check_size
+from workers.core.errors import ConfigurationError, InvalidMessageError, WorkqueueError
+from workers.core.settings import Settings
 from workers.queue import declared_queues
-from workers.settings import Settings
 from workers.store.keys import keys_of
 from workers.store.producer import Outgoing, Producer
 

@@ -8,13 +8,13 @@ from types import FrameType
 
 from pydantic import ByteSize, SecretStr
 
-from supervisor import fleet
+from supervisor.parent import loop
 from supervisor.plan import Plan, import_app
-from supervisor.targets import server_for
+from supervisor.reports.targets import server_for
 from workers.config import Config
+from workers.core.units import Rate, format_duration
 from workers.queue import declared_queues
 from workers.store.address import hide_passwords, parse_address
-from workers.units import Rate, format_duration
 
 log = logging.getLogger(__name__)
 
@@ -35,7 +35,7 @@ def run(loaded: Config, keys: tuple[str, ...], *, burst: bool) -> int:
         for name, value, source in _settings_in_force(served):
             log.info("setting %s = %s (%s)", name, _written(name, value), source)
         try:
-            return fleet.run(Plan(served, keys, burst))
+            return loop.run(Plan(served, keys, burst))
         finally:
             _disregard_further_signals()
 

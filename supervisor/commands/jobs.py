@@ -19,9 +19,9 @@ from supervisor.commands.terminal import (
     show_json,
     table,
 )
-from supervisor.targets import find_queues
-from workers.errors import ConfigurationError
-from workers.settings import Settings
+from supervisor.reports.targets import find_queues
+from workers.core.errors import ConfigurationError
+from workers.core.settings import Settings
 from workers.store.job_wire import pending_key, processing_key
 from workers.store.jobs import STATUSES, JobState, JobStore, find_stores
 

@@ -4,8 +4,8 @@ import argparse
 from typing import Any
 
 from supervisor.commands.terminal import add_json_flag, say, show, show_json
-from supervisor.targets import find_queues
-from workers.settings import Settings
+from supervisor.reports.targets import find_queues
+from workers.core.settings import Settings
 
 
 def add_parser(subparsers: Any) -> None:

@@ -7,7 +7,7 @@ import re
 from collections.abc import Iterator
 from typing import IO, NamedTuple, NoReturn
 
-from workers.errors import InvalidMessageError
+from workers.core.errors import InvalidMessageError
 
 _CHUNK = 64 * 1024
 # Beside white space: byte order marks, which joined files have inside, and DOS's end of file.

@@ -13,7 +13,7 @@ from contextlib import ExitStack, suppress
 from pathlib import Path
 from types import FrameType
 
-from workers.errors import ConfigurationError
+from workers.core.errors import ConfigurationError
 from workers.store import embedded
 
 log = logging.getLogger(__name__)

@@ -8,10 +8,10 @@ from typing import Any
 
 from supervisor.commands.status_page import page
 from supervisor.commands.terminal import add_json_flag, moment, show, show_json
-from supervisor.targets import find_queues
+from supervisor.reports.targets import find_queues
 from workers import schedules
-from workers.errors import RedisUnavailableError
-from workers.settings import Settings
+from workers.core.errors import RedisUnavailableError
+from workers.core.settings import Settings
 from workers.store.admin import Admin, Census
 from workers.store.jobs import find_stores
 

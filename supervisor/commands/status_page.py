@@ -3,7 +3,7 @@
 from typing import Any
 
 from supervisor.commands.terminal import moment, table
-from workers.units import format_duration
+from workers.core.units import format_duration
 
 _LEASES_SHOWN = 5
 

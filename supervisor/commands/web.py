@@ -11,9 +11,9 @@ from typing import Any
 from supervisor.commands.terminal import say
 from supervisor.console.guard import Guard, is_loopback
 from supervisor.console.watch import Watch
-from supervisor.endpoint import listen
-from workers.errors import ConfigurationError
-from workers.settings import Settings
+from supervisor.sidecar.endpoint import listen
+from workers.core.errors import ConfigurationError
+from workers.core.settings import Settings
 
 _PORT = "8080"
 

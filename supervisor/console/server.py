@@ -15,7 +15,7 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from supervisor.console.api import Api
 from supervisor.console.guard import Guard
 from supervisor.console.watch import Watch
-from workers.errors import WorkqueueError
+from workers.core.errors import WorkqueueError
 
 _LARGEST_BODY = 64 * 1024
 _SHUTDOWN_SECONDS = 5

@@ -10,9 +10,9 @@ from typing import Any, Self
 from supervisor.commands.status import overview
 from supervisor.commands.status_page import queue_state, worker_state
 from supervisor.console.history import SPANS, History
-from supervisor.targets import find_queues
-from workers.errors import WorkqueueError
-from workers.settings import Settings
+from supervisor.reports.targets import find_queues
+from workers.core.errors import WorkqueueError
+from workers.core.settings import Settings
 from workers.store.admin import Admin, Census
 
 _FRESH_FOR = 0.9

@@ -3,7 +3,7 @@ from pathlib import Path
 import pytest
 
 from workers import ConfigurationError, config
-from workers.settings import QueueSettings
+from workers.core.settings import QueueSettings
 
 
 def load(text, encoding="utf-8"):

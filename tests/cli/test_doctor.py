@@ -7,10 +7,10 @@ import pytest
 from supervisor.commands import checks
 from tests.support.servers import free_port
 from workers import ConfigurationError
-from workers.settings import Settings
+from workers.core.settings import Settings
 from workers.store import server
 from workers.store.address import parse_address
-from workers.store.link import Link
+from workers.store.connection import Link
 
 HEALTHY = server.Facts("Redis", "7.0.15", "noeviction", 0, 2**20, True, 10_000, 1)
 

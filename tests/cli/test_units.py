@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from workers.units import format_duration, to_millis, to_rate, to_seconds
+from workers.core.units import format_duration, to_millis, to_rate, to_seconds
 
 
 @given(st.integers(0, 999), st.integers(0, 59), st.integers(0, 59))

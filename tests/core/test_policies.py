@@ -5,10 +5,11 @@ from hypothesis import assume, example, given
 from hypothesis import strategies as st
 from redis.crc import key_slot
 
-from supervisor.restarts import HEALTHY_AFTER, RestartPolicy
-from workers import Backoff, settlement
+from supervisor.parent.restarts import HEALTHY_AFTER, RestartPolicy
+from workers import Backoff
+from workers.core import settlement
+from workers.core.settings import QueueSettings, Settings
 from workers.engine.batching import HORIZON, MOST_AHEAD, MOST_BYTES, BatchSizer
-from workers.settings import QueueSettings, Settings
 from workers.store.keys import keys_of
 
 seconds = st.floats(0, 86_400)

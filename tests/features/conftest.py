@@ -4,6 +4,6 @@ import pytest
 @pytest.fixture
 def no_polling(monkeypatch):
     """Workers of this process look at their queue only when something tells them to."""
-    monkeypatch.setattr("workers.engine.intake._LOOK_PERIOD", 3600)
+    monkeypatch.setattr("workers.engine.fetcher._LOOK_PERIOD", 3600)
     monkeypatch.setenv("WORKQUEUE_POLL_INTERVAL", "1h")
     monkeypatch.setenv("WORKQUEUE_VISIBILITY_TIMEOUT", "1h")

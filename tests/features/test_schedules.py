@@ -6,7 +6,7 @@ import pytest
 
 from tests.support import stays, wait_until
 from workers import ConfigurationError, Queue, ReplyLostError, schedules
-from workers.recurrence import Every
+from workers.core.recurrence import Every
 from workers.store.producer import Producer
 
 RECORD = "{reports}:wq1:schedule:daily"

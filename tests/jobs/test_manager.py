@@ -9,7 +9,7 @@ from pydantic import BaseModel, Field
 
 from tests.jobs.scripted import PENDING, Scripted
 from workers import ConfigurationError, InvalidMessageError
-from workers.consumer import declared_consumers
+from workers.core.consumer import declared_consumers
 from workers.jobs import JobManager, UnknownJobError
 from workers.jobs.policy import Policy, own_max_duration
 from workers.store.job_wire import JobEntry

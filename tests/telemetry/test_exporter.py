@@ -8,7 +8,7 @@ from opentelemetry.proto.metrics.v1.metrics_pb2 import AGGREGATION_TEMPORALITY_D
 
 from tests.support.collector import attributes, data_of
 from workers.telemetry import catalogue, otlp
-from workers.telemetry.tally import BOUNDS, Histogram, Series, Snapshot, Totals
+from workers.telemetry.metrics import BOUNDS, Histogram, Series, Snapshot, Totals
 
 PROCESSED = Series(catalogue.MESSAGES, "orders", "processed")
 HANDLING = Series(catalogue.PROCESSING, "orders", "processed")

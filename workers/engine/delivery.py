@@ -4,10 +4,10 @@ from collections.abc import Callable, Sequence
 from time import monotonic
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from workers import settlement
-from workers.errors import ConfigurationError
+from workers.core import settlement
+from workers.core.errors import ConfigurationError
+from workers.core.settlement import Settlement
 from workers.lease import Lease
-from workers.settlement import Settlement
 from workers.store.keys import DEDUP_FIELD, DELIVERED_FIELD, ID_FIELD
 from workers.store.leases import Ending, failures_in
 from workers.store.producer import Outgoing

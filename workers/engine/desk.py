@@ -8,15 +8,15 @@ from collections.abc import Callable
 from time import monotonic
 from typing import Any
 
-from workers.consumer import Consumer
-from workers.engine.alarm import Alarm
+from workers.core.consumer import Consumer
+from workers.core.settings import Options
+from workers.core.settlement import GIVE_BACK, Settlement
 from workers.engine.delivery import Delivery
-from workers.settings import Options
-from workers.settlement import GIVE_BACK, Settlement
+from workers.engine.wakeup import Alarm
 from workers.store.address import Address
 from workers.store.keys import keys_of
 from workers.telemetry import catalogue
-from workers.telemetry.tally import Tally
+from workers.telemetry.metrics import Tally
 
 log = logging.getLogger(__name__)
 

@@ -10,23 +10,23 @@ from itertools import islice
 from time import monotonic
 from typing import NamedTuple
 
-from workers.consumer import Consumer, is_async
+from workers.core.consumer import Consumer, is_async
+from workers.core.errors import RedisFullError, RedisUnavailableError, WorkqueueError
+from workers.core.settings import Settings
+from workers.core.units import format_duration, to_millis
 from workers.engine.desk import Desk
+from workers.engine.dispatcher import Pump
 from workers.engine.heartbeat import Heartbeat
 from workers.engine.identity import new_replica_name, new_worker_name
 from workers.engine.outage import Outage
-from workers.engine.pump import Pump
+from workers.engine.stats import Vitals
 from workers.engine.tasks import TaskRunner
 from workers.engine.threads import ThreadRunner
-from workers.engine.vitals import Vitals
 from workers.engine.watchdog import Watchdog
-from workers.errors import RedisFullError, RedisUnavailableError, WorkqueueError
-from workers.settings import Settings
+from workers.store.connection import TIMEOUT, Link
 from workers.store.leases import Ending, LeaseStore
-from workers.store.link import TIMEOUT, Link
 from workers.store.locate import locate
 from workers.store.server import check_at_boot
-from workers.units import format_duration, to_millis
 
 log = logging.getLogger(__name__)
 

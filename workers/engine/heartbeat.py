@@ -5,9 +5,9 @@ from collections.abc import Callable
 from contextlib import suppress
 from time import monotonic
 
+from workers.core.errors import WorkqueueError
 from workers.engine.desk import Desk
 from workers.engine.outage import Outage
-from workers.errors import WorkqueueError
 from workers.store.leases import LeaseStore
 from workers.telemetry import catalogue
 

@@ -4,9 +4,9 @@ import logging
 import threading
 from time import monotonic
 
-from workers.backoff import Backoff
-from workers.errors import WorkqueueError
-from workers.units import format_duration
+from workers.core.backoff import Backoff
+from workers.core.errors import WorkqueueError
+from workers.core.units import format_duration
 
 log = logging.getLogger(__name__)
 

@@ -8,10 +8,10 @@ from concurrent.futures import Future
 from contextlib import nullcontext, suppress
 from typing import Any
 
+from workers.core.errors import ConfigurationError
 from workers.engine.delivery import Delivery
 from workers.engine.desk import Desk
-from workers.engine.handling import Handling, ask_gate
-from workers.errors import ConfigurationError
+from workers.engine.executor import Handling, ask_gate
 
 
 class Runner(ABC):

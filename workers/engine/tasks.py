@@ -8,12 +8,12 @@ from concurrent.futures import Future
 from contextlib import AsyncExitStack, suppress
 from typing import Any
 
+from workers.core.units import format_duration
 from workers.engine.delivery import Delivery
-from workers.engine.handling import NOT_STARTED, gate_failed
+from workers.engine.executor import NOT_STARTED, gate_failed
 from workers.engine.loop import new_event_loop
 from workers.engine.runner import Runner
 from workers.telemetry.logs import current_lease
-from workers.units import format_duration
 
 
 class TaskRunner(Runner):

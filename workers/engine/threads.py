@@ -10,9 +10,9 @@ from functools import cached_property
 from queue import SimpleQueue
 from typing import Any
 
-from workers.consumer import is_async
+from workers.core.consumer import is_async
 from workers.engine.desk import Desk
-from workers.engine.handling import NOT_STARTED, gate_failed
+from workers.engine.executor import NOT_STARTED, gate_failed
 from workers.engine.runner import Runner
 from workers.telemetry.logs import current_lease
 

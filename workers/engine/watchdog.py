@@ -7,12 +7,12 @@ import traceback
 from collections.abc import Callable
 from time import monotonic
 
-from workers import settlement
+from workers.core import settlement
+from workers.core.units import format_duration
 from workers.engine.delivery import Delivery
 from workers.engine.desk import Desk
 from workers.store.leases import Ending
 from workers.telemetry import catalogue
-from workers.units import format_duration
 
 log = logging.getLogger(__name__)
 

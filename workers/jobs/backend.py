@@ -6,8 +6,8 @@ from typing import Any, Generic, Literal, Protocol, TypeVar
 
 from pydantic_core import to_json
 
-from workers.consumer import accepts
-from workers.errors import ConfigurationError
+from workers.core.consumer import accepts
+from workers.core.errors import ConfigurationError
 from workers.store.jobs import JobState
 
 Spec_co = TypeVar("Spec_co", covariant=True)

@@ -5,7 +5,7 @@ import inspect
 from collections.abc import Awaitable, Callable, Coroutine
 from typing import Any, TypeVar
 
-from workers.consumer import is_async
+from workers.core.consumer import is_async
 
 T = TypeVar("T")
 

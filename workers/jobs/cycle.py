@@ -4,17 +4,18 @@ import logging
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from workers import offload, settlement
-from workers.consumer import accepts, is_async
+from workers.core import settlement
+from workers.core.consumer import accepts, is_async
+from workers.core.units import to_millis
 from workers.jobs import calls
 from workers.jobs.backend import Job, Report, as_json, methods_of
 from workers.jobs.policy import Policy, own_max_duration
 from workers.queue import Queue
+from workers.store import offload
 from workers.store.job_wire import JobEntry, Role
 from workers.store.jobs import JobStore, Turn
 from workers.store.keys import keys_of
 from workers.store.producer import Outgoing
-from workers.units import to_millis
 
 if TYPE_CHECKING:
     from workers.engine.delivery import Delivery

@@ -14,11 +14,11 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from workers.errors import ConfigurationError
+from workers.core.errors import ConfigurationError
+from workers.core.units import Duration, to_seconds
 from workers.jobs import keeper
 from workers.jobs.backend import Job, Report, as_json
 from workers.store.jobs import DEFAULT_KEEP
-from workers.units import Duration, to_seconds
 
 _LOCK, _COLLECTED = ".lock", ".collected"
 _TAIL_BYTES = 4096

@@ -11,18 +11,22 @@ from typing import Any, Generic, TypeVar
 
 from typing_extensions import TypeForm
 
-from workers import offload
-from workers.consumer import Consumer, register
-from workers.errors import ConfigurationError, InvalidMessageError, ReplyLostError, WorkqueueError
+from workers.core.consumer import Consumer, register
+from workers.core.errors import (
+    ConfigurationError,
+    InvalidMessageError,
+    ReplyLostError,
+    WorkqueueError,
+)
+from workers.core.units import Duration, format_duration, to_seconds
 from workers.jobs.backend import Backend
 from workers.jobs.cycle import Cycle
 from workers.jobs.policy import Policy, own_max_duration
 from workers.queue import Queue
-from workers.store import job_wire
+from workers.store import job_wire, offload
 from workers.store.jobs import DEFAULT_KEEP, JobState, JobStore
 from workers.store.locate import located_property
 from workers.telemetry import tracing
-from workers.units import Duration, format_duration, to_seconds
 
 Spec = TypeVar("Spec")
 

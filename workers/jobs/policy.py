@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from datetime import timedelta
 from typing import Any
 
-from workers.backoff import Backoff
-from workers.units import to_seconds
+from workers.core.backoff import Backoff
+from workers.core.units import to_seconds
 
 _SLOWEST_RETRY_IN_INTERVALS = 8
 _SLOWEST_RETRY = 30

@@ -8,7 +8,7 @@ from urllib.parse import unquote, urlsplit
 
 from redis.connection import parse_url
 
-from workers.errors import ConfigurationError
+from workers.core.errors import ConfigurationError
 
 Node = tuple[str, int]
 

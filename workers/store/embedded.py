@@ -15,9 +15,9 @@ from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 from urllib.parse import quote
 
-from workers.errors import ConfigurationError, RedisUnavailableError
+from workers.core.errors import ConfigurationError, RedisUnavailableError
 from workers.store.address import parse_address
-from workers.store.link import Link
+from workers.store.connection import Link
 
 FOLDER = ".workqueue"
 _PLATFORM_VARIABLES = ("DYNO", "KUBERNETES_SERVICE_HOST")

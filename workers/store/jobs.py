@@ -7,14 +7,14 @@ from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import Any, Literal, NamedTuple, TypeAlias, get_args
 
-from workers.errors import ConfigurationError, RedisUnavailableError
+from workers.core.errors import ConfigurationError, RedisUnavailableError
+from workers.core.units import to_millis
 from workers.store.address import Address
 from workers.store.admin import Admin
+from workers.store.connection import unless_refused
 from workers.store.job_wire import JobEntry, Role, processing_key
 from workers.store.keys import keys_of
-from workers.store.link import unless_refused
 from workers.store.pool import Pooled
-from workers.units import to_millis
 
 Status: TypeAlias = Literal["pending", "processing", "succeeded", "failed", "cancelled"]
 STATUSES: tuple[Status, ...] = get_args(Status)

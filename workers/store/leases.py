@@ -4,14 +4,14 @@ import json
 from collections.abc import Iterator, Sequence
 from typing import Any, Literal, NamedTuple, TypeAlias, TypeVar
 
-from workers.errors import ConfigurationError
-from workers.settings import Options
-from workers.settlement import Settlement
+from workers.core.errors import ConfigurationError
+from workers.core.settings import Options
+from workers.core.settlement import Settlement
+from workers.core.units import Rate, to_millis
+from workers.store.connection import Link
 from workers.store.keys import WORKER_PREFIX, QueueKeys, keys_of
-from workers.store.link import Link
 from workers.store.producer import Outgoing
 from workers.store.scripts import Command, script
-from workers.units import Rate, to_millis
 
 T = TypeVar("T")
 Result: TypeAlias = Literal[b"done", b"parked", b"refused", b"blocked"]

@@ -6,7 +6,7 @@ from functools import cached_property
 from typing import Any, TypeVar
 from weakref import WeakKeyDictionary
 
-from workers.settings import Settings
+from workers.core.settings import Settings
 from workers.store import embedded
 from workers.store.address import Address, parse_address
 

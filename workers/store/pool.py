@@ -8,8 +8,8 @@ from contextlib import AbstractContextManager, nullcontext
 from typing import Any, TypeAlias
 
 from workers.store.address import Address
+from workers.store.connection import Link, unless_refused
 from workers.store.keys import QueueKeys
-from workers.store.link import Link, unless_refused
 from workers.store.scripts import Command, script
 
 _Server: TypeAlias = tuple[Address, int | None]

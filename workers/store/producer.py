@@ -4,9 +4,9 @@ import json
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
-from workers.errors import ReplyLostError, WorkqueueError
+from workers.core.errors import ReplyLostError, WorkqueueError
+from workers.store.connection import unless_refused
 from workers.store.keys import QueueKeys
-from workers.store.link import unless_refused
 from workers.store.pool import Pooled
 from workers.store.scripts import Command, script
 

@@ -7,10 +7,10 @@ from contextlib import closing
 from dataclasses import replace
 from typing import NamedTuple
 
-from workers.errors import ConfigurationError, WorkqueueError
+from workers.core.errors import ConfigurationError, WorkqueueError
 from workers.store.address import Address
+from workers.store.connection import Link
 from workers.store.keys import FORMAT, keys_of
-from workers.store.link import Link
 
 OLDEST_VERSION = (6, 2)
 _SIBLING = re.compile(rf"(?s)(.*:{FORMAT}:)(?:delayed|dead|paused)")

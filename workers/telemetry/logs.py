@@ -8,8 +8,8 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from datetime import UTC, datetime
 
+from workers.core.settings import Settings
 from workers.lease import Lease
-from workers.settings import Settings
 from workers.telemetry import tracing
 
 current_lease: ContextVar[Lease | None] = ContextVar("current_lease", default=None)

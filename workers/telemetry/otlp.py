@@ -7,7 +7,7 @@ import time
 from collections.abc import Callable, Iterable
 
 from workers.telemetry import otel_env
-from workers.telemetry.tally import Histogram, Snapshot, Totals
+from workers.telemetry.metrics import Histogram, Snapshot, Totals
 
 log = logging.getLogger(__name__)
 

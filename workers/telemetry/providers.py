@@ -11,7 +11,7 @@ from importlib.util import find_spec
 
 from opentelemetry import metrics, trace
 
-from workers.errors import ConfigurationError
+from workers.core.errors import ConfigurationError
 from workers.telemetry import otel_env, tracing
 from workers.telemetry.otlp import wait_briefly_for
 

@@ -4,8 +4,8 @@ import threading
 from collections.abc import Callable
 from contextlib import suppress
 
-from workers.errors import WorkqueueError
-from workers.telemetry.tally import Gauges
+from workers.core.errors import WorkqueueError
+from workers.telemetry.metrics import Gauges
 
 _PATIENCE = 0.25
 

@@ -33,8 +33,8 @@ from opentelemetry.sdk.util.instrumentation import InstrumentationScope
 
 from workers.telemetry import otel_env
 from workers.telemetry.catalogue import INSTRUMENTS
+from workers.telemetry.metrics import BOUNDS, Snapshot
 from workers.telemetry.otel_env import Signal
-from workers.telemetry.tally import BOUNDS, Snapshot
 from workers.telemetry.tracing import SCOPE
 
 _DEFAULT_SERVICE = "workqueue"

@@ -7,14 +7,14 @@ from concurrent.futures import wait
 from typing import Any
 
 from workers import config
-from workers.consumer import Consumer, consumer_of, declared_consumers
+from workers.core.consumer import Consumer, consumer_of, declared_consumers
+from workers.core.errors import ConfigurationError
+from workers.core.units import Duration, format_duration, to_seconds
 from workers.engine.engine import Engine
-from workers.errors import ConfigurationError
 from workers.lease import Lease
 from workers.queue import Queue
 from workers.store.admin import Admin, Census
 from workers.testing.twice import losing_first_acks
-from workers.units import Duration, format_duration, to_seconds
 
 log = logging.getLogger(__name__)
 

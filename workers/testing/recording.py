@@ -5,8 +5,8 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Literal, TypeAlias
 
+from workers.core.settlement import Settlement
 from workers.lease import Lease
-from workers.settlement import Settlement
 
 if TYPE_CHECKING:
     from workers.queue import Queue

@@ -4,8 +4,8 @@ import os
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 
-from workers.errors import ConfigurationError
-from workers.settings import ENV_PREFIX
+from workers.core.errors import ConfigurationError
+from workers.core.settings import ENV_PREFIX
 from workers.store import embedded, locate, pool
 from workers.store.address import parse_address
 

@@ -4,10 +4,10 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
-from workers import settlement
-from workers.consumer import Consumer, accepts, is_async
+from workers.core import settlement
+from workers.core.consumer import Consumer, accepts, is_async
+from workers.core.settlement import Settlement
 from workers.lease import Decision, Lease
-from workers.settlement import Settlement
 
 if TYPE_CHECKING:
     from workers.queue import Queue

@@ -7,15 +7,15 @@ import sys
 from time import monotonic, sleep
 from typing import Any, Self
 
-from supervisor import messages
-from supervisor.channel import Channel, wait_for_any
-from supervisor.children import PARENT_ONLY, Child
-from supervisor.fleet import Fleet
+from supervisor.ipc import messages
+from supervisor.ipc.channel import Channel, wait_for_any
+from supervisor.ipc.children import PARENT_ONLY, Child
+from supervisor.parent.loop import Fleet
 from supervisor.plan import Plan, describe, import_app
 from workers import Queue, config
-from workers.consumer import consumer_of
-from workers.errors import ConfigurationError
-from workers.units import Duration, to_seconds
+from workers.core.consumer import consumer_of
+from workers.core.errors import ConfigurationError
+from workers.core.units import Duration, to_seconds
 
 _LATEST_EXIT = 3.0
 

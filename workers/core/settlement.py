@@ -3,8 +3,8 @@
 import logging
 from typing import Literal, NamedTuple, TypeAlias
 
-from workers.settings import Options
-from workers.units import to_seconds
+from workers.core.settings import Options
+from workers.core.units import to_seconds
 
 log = logging.getLogger(__name__)
 

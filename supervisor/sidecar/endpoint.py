@@ -15,9 +15,9 @@ from itertools import accumulate
 from socketserver import ThreadingTCPServer
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from workers.errors import ConfigurationError
+from workers.core.errors import ConfigurationError
 from workers.telemetry.catalogue import INSTRUMENTS
-from workers.telemetry.tally import BOUNDS, Snapshot
+from workers.telemetry.metrics import BOUNDS, Snapshot
 
 if TYPE_CHECKING:
     from prometheus_client import Metric

@@ -7,9 +7,9 @@ from dataclasses import replace
 from pydantic import SecretStr
 
 from workers import config
-from workers.consumer import declared_consumers
+from workers.core.consumer import declared_consumers
+from workers.core.settings import Options, QueueSettings, Settings
 from workers.queue import declared_queues
-from workers.settings import Options, QueueSettings, Settings
 from workers.store import embedded, server
 from workers.store.address import Address
 from workers.store.admin import Admin

@@ -4,7 +4,7 @@ import random
 from collections.abc import Callable
 from typing import TypeAlias
 
-from workers.units import Duration, to_seconds
+from workers.core.units import Duration, to_seconds
 
 BackoffPolicy: TypeAlias = Callable[[int], Duration]
 

@@ -10,10 +10,10 @@ from concurrent.futures import Future
 from time import monotonic, sleep
 
 from workers.engine.batching import HORIZON, PATIENCE, BatchSizer
+from workers.engine.completer import Outbox
 from workers.engine.desk import Desk
-from workers.engine.intake import Intake
+from workers.engine.fetcher import Intake
 from workers.engine.outage import Outage
-from workers.engine.outbox import Outbox
 from workers.store.leases import LeaseStore
 from workers.telemetry import catalogue
 

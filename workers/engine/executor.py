@@ -8,13 +8,13 @@ from contextlib import AbstractContextManager, nullcontext
 from time import monotonic
 from typing import Any
 
-from workers import settlement
-from workers.codec import UnreadableError, check_size
-from workers.consumer import accepts
+from workers.core import settlement
+from workers.core.codec import UnreadableError, check_size
+from workers.core.consumer import accepts
+from workers.core.settlement import ACK, Settlement
 from workers.engine.delivery import Delivery
 from workers.engine.desk import Desk
 from workers.lease import Decision
-from workers.settlement import ACK, Settlement
 from workers.telemetry import catalogue, tracing
 
 log = logging.getLogger(__name__)

@@ -21,9 +21,9 @@ from pydantic_settings import (
     SettingsConfigDict,
 )
 
-from workers.backoff import BackoffPolicy, to_backoff
-from workers.errors import ConfigurationError
-from workers.units import Rate, format_duration, to_rate, to_seconds
+from workers.core.backoff import BackoffPolicy, to_backoff
+from workers.core.errors import ConfigurationError
+from workers.core.units import Rate, format_duration, to_rate, to_seconds
 
 ENV_PREFIX = "WORKQUEUE_"
 DEFAULT_GROUP = "workqueue"

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from workers.store.admin import Census
 from workers.telemetry import catalogue
-from workers.telemetry.tally import Gauges, Series
+from workers.telemetry.metrics import Gauges, Series
 
 
 class Vitals(NamedTuple):

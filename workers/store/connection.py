@@ -16,7 +16,7 @@ from redis.backoff import NoBackoff
 from redis.connection import AbstractConnection
 from redis.retry import Retry
 
-from workers.errors import (
+from workers.core.errors import (
     ConfigurationError,
     RedisFullError,
     RedisUnavailableError,

@@ -5,8 +5,8 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
-from workers.errors import ConfigurationError
-from workers.settings import Options, QueueSettings, Settings
+from workers.core.errors import ConfigurationError
+from workers.core.settings import Options, QueueSettings, Settings
 
 if TYPE_CHECKING:
     from workers.queue import Queue

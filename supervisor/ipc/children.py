@@ -17,8 +17,8 @@ import psutil
 from multiprocess import resource_tracker
 from setproctitle import setproctitle
 
-from supervisor import signals
-from supervisor.channel import Channel
+from supervisor.ipc import signals
+from supervisor.ipc.channel import Channel
 
 log = logging.getLogger(__name__)
 

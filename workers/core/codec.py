@@ -7,7 +7,7 @@ from typing import Any, Generic, TypeVar, cast
 from pydantic import Secret, SecretBytes, SecretStr, TypeAdapter, ValidationError
 from pydantic.errors import PydanticUserError
 
-from workers.errors import ConfigurationError, InvalidMessageError
+from workers.core.errors import ConfigurationError, InvalidMessageError
 
 M = TypeVar("M")
 

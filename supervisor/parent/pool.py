@@ -4,13 +4,13 @@ import logging
 from collections.abc import Callable
 from time import monotonic
 
-from supervisor import messages
-from supervisor.children import explain_exit
-from supervisor.member import Member, Post
+from supervisor.ipc import messages
+from supervisor.ipc.children import explain_exit
+from supervisor.parent.worker_handle import Member, Post
 from supervisor.plan import Plan
+from workers.core.units import format_duration
 from workers.telemetry import catalogue
-from workers.telemetry.tally import Histogram, Series, Totals
-from workers.units import format_duration
+from workers.telemetry.metrics import Histogram, Series, Totals
 
 log = logging.getLogger(__name__)
 

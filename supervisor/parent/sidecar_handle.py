@@ -4,10 +4,11 @@ import logging
 import socket
 from time import monotonic
 
-from supervisor import messages, sidecar
-from supervisor.children import Child, explain_exit
+from supervisor.ipc import messages
+from supervisor.ipc.children import Child, explain_exit
+from supervisor.parent.restarts import RestartPolicy
 from supervisor.plan import Plan
-from supervisor.restarts import RestartPolicy
+from supervisor.sidecar import process
 
 log = logging.getLogger(__name__)
 
@@ -20,7 +21,7 @@ class SidecarHandle:
         self.child: Child | None = None
         self.unconfirmed: dict[str, messages.Release] = {}
         self.heard_at = 0.0
-        self._arguments = method, "sidecar", sidecar.main, plan, listener
+        self._arguments = method, "sidecar", process.main, plan, listener
         self._restarts = RestartPolicy()
         self._start_at = self._started_at = 0.0
         self._has_spoken = False

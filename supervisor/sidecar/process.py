@@ -11,22 +11,23 @@ from time import monotonic, sleep
 
 import psutil
 
-from supervisor import endpoint, messages
-from supervisor.channel import Channel, wait_for_any
-from supervisor.children import kill_tree
-from supervisor.custodian import Custodian
+from supervisor.ipc import messages
+from supervisor.ipc.channel import Channel, wait_for_any
+from supervisor.ipc.children import kill_tree
+from supervisor.ipc.signals import STOPS, Signals
 from supervisor.plan import Plan
-from supervisor.signals import STOPS, Signals
+from supervisor.sidecar import endpoint
+from supervisor.sidecar.lease_proxy import Custodian
 from workers import schedules
-from workers.engine.vitals import queue_gauges, worker_gauges
-from workers.errors import WorkqueueError
+from workers.core.errors import WorkqueueError
+from workers.engine.stats import queue_gauges, worker_gauges
 from workers.store import embedded
 from workers.store.admin import Admin
 from workers.store.jobs import find_stores
 from workers.store.locate import locate
 from workers.telemetry import catalogue, otlp
+from workers.telemetry.metrics import Gauges, Series, Snapshot, Totals
 from workers.telemetry.readings import Readings
-from workers.telemetry.tally import Gauges, Series, Snapshot, Totals
 
 _LOOP_IS_STUCK_AFTER = 5.0
 _BURST_PACE = 0.05

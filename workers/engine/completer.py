@@ -6,10 +6,10 @@ from collections import defaultdict
 from time import monotonic
 from typing import NamedTuple
 
-from workers import settlement
+from workers.core import settlement
+from workers.core.settlement import ACK, Outcome, Settlement
 from workers.engine.delivery import Delivery
 from workers.engine.desk import Desk
-from workers.settlement import ACK, Outcome, Settlement
 from workers.store.keys import keys_of
 from workers.store.leases import LeaseStore, Result
 from workers.telemetry import catalogue

@@ -8,15 +8,16 @@ from time import monotonic
 
 import multiprocess
 
-from supervisor import messages, worker_process
-from supervisor.children import Child
+from supervisor import worker_process
+from supervisor.ipc import messages
+from supervisor.ipc.children import Child
+from supervisor.parent.restarts import RestartPolicy
 from supervisor.plan import Plan
-from supervisor.restarts import RestartPolicy
+from workers.core.settings import Options
+from workers.core.units import format_duration
 from workers.engine.identity import new_worker_name
-from workers.engine.vitals import Vitals
-from workers.settings import Options
+from workers.engine.stats import Vitals
 from workers.store.leases import Ending
-from workers.units import format_duration
 
 log = logging.getLogger(__name__)
 

@@ -11,13 +11,13 @@ from collections.abc import Callable
 from time import monotonic
 from typing import Any
 
+from workers.core.settlement import GIVE_BACK, Settlement
 from workers.engine.batching import BatchSizer
 from workers.engine.delivery import Claim, Delivery
 from workers.engine.desk import Desk
-from workers.settlement import GIVE_BACK, Settlement
 from workers.store.leases import Ending, LeaseStore, Look, Recovery, start_slack
 from workers.telemetry import catalogue
-from workers.telemetry.tally import Tally
+from workers.telemetry.metrics import Tally
 
 log = logging.getLogger(__name__)
 

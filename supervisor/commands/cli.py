@@ -11,9 +11,9 @@ from typing import Any, NoReturn
 
 from supervisor.commands.terminal import say
 from supervisor.plan import import_app
-from supervisor.targets import server_for
+from supervisor.reports.targets import server_for
 from workers import config
-from workers.errors import ConfigurationError, InvalidMessageError, WorkqueueError
+from workers.core.errors import ConfigurationError, InvalidMessageError, WorkqueueError
 from workers.store.address import hide_passwords
 from workers.telemetry import logs
 

@@ -1,6 +1,6 @@
 """How soon to replace a child that died. Pure policy."""
 
-from workers.backoff import Backoff
+from workers.core.backoff import Backoff
 
 # One that had booted was killed by a message or from outside, and its work must go on promptly.
 _AFTER_CRASH = Backoff("25ms", cap="500ms")

@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from workers.engine.vitals import Vitals
+from workers.engine.stats import Vitals
 from workers.store.leases import Ending
-from workers.telemetry.tally import Totals
+from workers.telemetry.metrics import Totals
 
 # Orders to a worker.
 

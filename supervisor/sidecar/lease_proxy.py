@@ -6,17 +6,17 @@ from collections.abc import Callable, Mapping
 from functools import partial
 from time import monotonic
 
-from supervisor import messages
-from workers import settlement
-from workers.engine.intake import report_recovery
+from supervisor.ipc import messages
+from workers.core import settlement
+from workers.core.settings import Options
+from workers.core.units import format_duration
+from workers.engine.fetcher import report_recovery
 from workers.engine.outage import Outage
-from workers.settings import Options
 from workers.store.address import Address
+from workers.store.connection import Link
 from workers.store.leases import Ending, LeaseStore
-from workers.store.link import Link
 from workers.telemetry import catalogue
-from workers.telemetry.tally import Tally
-from workers.units import format_duration
+from workers.telemetry.metrics import Tally
 
 log = logging.getLogger(__name__)
 

@@ -8,7 +8,7 @@ from zoneinfo import ZoneInfo, available_timezones
 
 from cronsim import CronSim, CronSimError
 
-from workers.units import Duration, to_millis, to_seconds
+from workers.core.units import Duration, to_millis, to_seconds
 
 _SHORTEST_PERIOD = 10
 _LONGEST_TEXT = 500

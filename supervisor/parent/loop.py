@@ -10,19 +10,20 @@ from time import monotonic
 
 from setproctitle import setproctitle
 
-from supervisor import endpoint, messages
-from supervisor.channel import Channel, wait_for_any
-from supervisor.children import PARENT_ONLY, reap_strays, stop_resource_tracker
-from supervisor.crew import Crew
+from supervisor.ipc import messages
+from supervisor.ipc.channel import Channel, wait_for_any
+from supervisor.ipc.children import PARENT_ONLY, reap_strays, stop_resource_tracker
+from supervisor.ipc.signals import STOPS, Signals
+from supervisor.parent.pool import Crew
+from supervisor.parent.sidecar_handle import SidecarHandle
 from supervisor.plan import Plan
-from supervisor.sidecar_handle import SidecarHandle
-from supervisor.signals import STOPS, Signals
+from supervisor.sidecar import endpoint
 from supervisor.worker_process import DUMP_STACKS
-from workers.errors import ConfigurationError
+from workers.core.errors import ConfigurationError
+from workers.core.units import format_duration
 from workers.store.locate import locate
 from workers.telemetry import providers
-from workers.telemetry.tally import Totals
-from workers.units import format_duration
+from workers.telemetry.metrics import Totals
 
 log = logging.getLogger(__name__)
 

@@ -1,0 +1,1 @@
+"""Child processes, pipes and signals, for every process of a replica."""

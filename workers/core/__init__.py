@@ -1,0 +1,1 @@
+"""Declarations, settings and policies. Nothing here talks to Redis or to another process."""
