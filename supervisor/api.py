@@ -10,7 +10,7 @@ from typing import Any, Self
 from supervisor.ipc import messages
 from supervisor.ipc.channel import Channel, wait_for_any
 from supervisor.ipc.children import PARENT_ONLY, Child
-from supervisor.parent.loop import Fleet
+from supervisor.parent.loop import SupervisorLoop
 from supervisor.plan import Plan, describe, import_app
 from workers import Queue, config
 from workers.core.consumer import consumer_of
@@ -99,7 +99,7 @@ def _supervise(owner: Channel, plan: Plan) -> None:
     PARENT_ONLY.add(owner.socket)
     try:
         plan.adopt()
-        fleet = Fleet(plan, owner)
+        loop = SupervisorLoop(plan, owner)
     except Exception as error:
         owner.send(messages.BootFailed(describe(error)))
         return
@@ -111,20 +111,20 @@ def _supervise(owner: Channel, plan: Plan) -> None:
             if isinstance(order, messages.Close):
                 deadline = order.deadline
             else:
-                fleet.quiesce()
-        if fleet.is_quiescent and not said_quiescent:
+                loop.quiesce()
+        if loop.is_quiescent and not said_quiescent:
             said_quiescent = True
             owner.send(messages.Quiescent())
-        return deadline is not None or fleet.should_stop or not owner.is_open
+        return deadline is not None or loop.should_stop or not owner.is_open
 
     try:
-        fleet.start()
+        loop.start()
         owner.send(messages.Ready())
-        fleet.turn_until(should_close)
+        loop.turn_until(should_close)
     except ConfigurationError as error:
         owner.send(messages.BootFailed(str(error)))
     finally:
-        cleanly = fleet.close(deadline or monotonic() + plan.settings.drain_timeout)
+        cleanly = loop.close(deadline or monotonic() + plan.settings.drain_timeout)
         if cleanly:
             owner.send(messages.Quiescent())
         owner.send(messages.Closed(cleanly))

@@ -9,10 +9,10 @@ from dataclasses import dataclass, field
 from types import FrameType
 
 from workers import config, schedules
-from workers.config import Config
+from workers.config import LoadedSettings
 from workers.core.consumer import Consumer, declared_consumers
 from workers.core.errors import ConfigurationError, WorkqueueError
-from workers.core.settings import Settings
+from workers.core.settings import FleetSettings
 from workers.engine.identity import new_replica_name
 from workers.telemetry import logs
 
@@ -21,13 +21,13 @@ _NOT_APP = {"supervisor", "workers", *sys.stdlib_module_names}
 
 @dataclass(frozen=True)
 class Plan:
-    config: Config
+    config: LoadedSettings
     keys: tuple[str, ...] = ()
     burst: bool = False
     replica: str = field(default_factory=new_replica_name)
 
     @property
-    def settings(self) -> Settings:
+    def settings(self) -> FleetSettings:
         return self.config.settings
 
     def adopt(self) -> None:
@@ -69,7 +69,7 @@ class Plan:
         return "spawn" if sys.platform == "darwin" or has_threads else "fork"
 
 
-def import_app(settings: Settings) -> None:
+def import_app(settings: FleetSettings) -> None:
     if os.getcwd() not in sys.path:
         sys.path.insert(0, os.getcwd())
     for module in settings.app:

@@ -18,7 +18,7 @@ from supervisor.ipc.channel import Channel, wait_for_any
 from supervisor.ipc.children import kill_tree
 from supervisor.ipc.signals import STOPS, Signals
 from supervisor.plan import Plan, describe
-from workers.core.settings import Options
+from workers.core.settings import QueueOptions
 from workers.engine.engine import Engine
 from workers.engine.watchdog import stack_of
 from workers.telemetry import logs, providers
@@ -31,13 +31,15 @@ _PACE_OF_CHANGE = 0.01
 _LAST_EXPORT = 0.5
 
 
-def beat_interval(options: Options) -> float:
+def beat_interval(options: QueueOptions) -> float:
     """Short enough that the supervisor can step in for a silent worker before a lease expires."""
     margin = options.visibility_timeout - options.renewal_period
     return min(0.25, margin / 8, options.stall_timeout / 4, (options.timeout or math.inf) / 4)
 
 
-def main(channel: Channel, plan: Plan, key: str, place: int, name: str, vouched_at: Any) -> None:
+def main(
+    channel: Channel, plan: Plan, key: str, place: int, name: str, renewed_for_at: Any
+) -> None:
     signals = Signals(*STOPS, signal.SIGUSR1)
     faulthandler.enable(2)
     faulthandler.register(DUMP_STACKS, 2)
@@ -49,7 +51,7 @@ def main(channel: Channel, plan: Plan, key: str, place: int, name: str, vouched_
     except Exception as error:
         channel.send(messages.BootFailed(describe(error)))
     else:
-        engine.desk.vouched_at = lambda: vouched_at.value
+        engine.desk.renewed_for_at = lambda: renewed_for_at.value
         _WorkerProcess(engine, channel, signals, plan.settings.drain_timeout).run()
         providers.flush(_LAST_EXPORT)
     channel.flush(monotonic() + 1)
@@ -72,12 +74,12 @@ class _WorkerProcess:
         engine.boot()
         while not engine.closed.done():
             self._wait()
-            self._obey()
+            self._handle_orders()
             self._report_progress()
             self._enforce_timeout()
             if monotonic() >= self._next_beat:
                 self._next_beat = monotonic() + beat_interval(self._options)
-                if not self._channel.unsent:  # or else the tally keeps until it is read
+                if not self._channel.unsent:  # or else the metrics keeps until it is read
                     self._beat()
                 self._retire_if_worn()
             if monotonic() >= self._orphaned_deadline:
@@ -96,7 +98,7 @@ class _WorkerProcess:
             timeout = min(timeout, _PACE_OF_CHANGE)
         wait_for_any([self._channel], [self._signals.socket], timeout)
 
-    def _obey(self) -> None:
+    def _handle_orders(self) -> None:
         engine = self._engine
         for number in self._signals.received():
             if number == signal.SIGUSR1:
@@ -129,9 +131,9 @@ class _WorkerProcess:
                 engine.close()
             else:
                 self._say_once(messages.Ready(engine.booted.result()))
-        if engine.pump.withdrawn.is_set():
+        if engine.dispatcher.withdrawn.is_set():
             self._say_once(messages.Withdrawn())
-        if engine.pump.flushed.is_set():
+        if engine.dispatcher.flushed.is_set():
             self._say_once(messages.Quiescent())
 
     def _enforce_timeout(self) -> None:
@@ -147,7 +149,7 @@ class _WorkerProcess:
             self._say_once(messages.Stuck(overdue.endings))
 
     def _retire_if_worn(self) -> None:
-        settled = self._engine.pump.outbox.settled
+        settled = self._engine.dispatcher.completer.settled
         is_worn = settled >= (self._options.recycle_after_messages or math.inf)
         # One that has done nothing yet would only be replaced by its like.
         if settled and (memory_limit := self._options.recycle_after_memory):
@@ -157,7 +159,7 @@ class _WorkerProcess:
             self._say_once(messages.Retiring("recycle"))
 
     def _beat(self) -> None:
-        self._channel.send(messages.Beat(self._engine.desk.tally.take(), self._engine.vitals()))
+        self._channel.send(messages.Report(self._engine.desk.metrics.take(), self._engine.stats()))
 
     def _say_once(self, report: object) -> None:
         if type(report) not in self._said:

@@ -5,7 +5,7 @@ import pytest
 
 import workers
 from tests.support import ROOT
-from workers.core.settings import QueueSettings, Settings
+from workers.core.settings import FleetSettings, QueueOverrides
 
 README = (ROOT / "README.md").read_text()
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -46,7 +46,7 @@ def test_links_lead_somewhere(page):
 
 def test_every_setting_and_exported_name_is_documented():
     settings_page = (ROOT / "docs/settings.md").read_text().lower()
-    names = {*Settings.model_fields, *QueueSettings.model_fields} - {"queues"}
+    names = {*FleetSettings.model_fields, *QueueOverrides.model_fields} - {"queues"}
     assert [name for name in names if f"`{name}`" not in settings_page] == []
 
     handlers_page = (ROOT / "docs/handlers.md").read_text()

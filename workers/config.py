@@ -14,7 +14,7 @@ from pydantic import ValidationError
 from pydantic_settings import EnvSettingsSource
 
 from workers.core.errors import ConfigurationError
-from workers.core.settings import ENV_PREFIX, QueueSettings, Settings
+from workers.core.settings import ENV_PREFIX, FleetSettings, QueueOverrides
 
 log = logging.getLogger(__name__)
 
@@ -24,17 +24,17 @@ _LARGEST_FILE = 1024 * 1024
 
 
 @dataclass(frozen=True)
-class Config:
-    settings: Settings
+class LoadedSettings:
+    settings: FleetSettings
     sources: Mapping[str, str]
     warnings: tuple[str, ...]
 
 
-_current: Config | None = None
+_current: LoadedSettings | None = None
 _warned: set[str] = set()
 
 
-def current() -> Settings:
+def current() -> FleetSettings:
     """The settings that the command installed, or else those in force at this moment."""
     if _current:
         return _current.settings
@@ -46,13 +46,13 @@ def current() -> Settings:
     return config.settings
 
 
-def install(config: Config) -> None:
+def install(config: LoadedSettings) -> None:
     """Make these the settings of every queue in this process."""
     global _current
     _current = config
 
 
-def load(flags: Mapping[str, object] | None = None, file: str | None = None) -> Config:
+def load(flags: Mapping[str, object] | None = None, file: str | None = None) -> LoadedSettings:
     """A flag beats the environment, which beats the given file, which beats pyproject.toml."""
     merged = _Merger()
     if (project := Path("pyproject.toml")).is_file():
@@ -114,10 +114,10 @@ class _Merger:
         self._sources[name] = source
 
     def add_file(self, path: Path, table: dict[str, Any]) -> None:
-        values = self._known(table, Settings.model_fields, f"in {path}")
+        values = self._known(table, FleetSettings.model_fields, f"in {path}")
         if isinstance(tables := values.get("queues"), dict):
             values["queues"] = {
-                key: self._known(own, QueueSettings.model_fields, f"of queue {key!r} in {path}")
+                key: self._known(own, QueueOverrides.model_fields, f"of queue {key!r} in {path}")
                 if isinstance(own, dict)
                 else own
                 for key, own in tables.items()
@@ -128,8 +128,10 @@ class _Merger:
     def add_environment(self) -> None:
         if url := os.environ.get("REDIS_URL"):
             self.put("redis_url", url, "REDIS_URL")
-        known = [ENV_PREFIX + name.upper() for name in Settings.model_fields if name != "queues"]
-        values = EnvSettingsSource(Settings)()
+        known = [
+            ENV_PREFIX + name.upper() for name in FleetSettings.model_fields if name != "queues"
+        ]
+        values = EnvSettingsSource(FleetSettings)()
         former, present = (ENV_PREFIX + name.upper() for name in (_FORMER_NAME, _PRESENT_NAME))
         if os.environ.get(former) and _PRESENT_NAME not in values:
             self._warn_of_former(former, present)
@@ -145,12 +147,12 @@ class _Merger:
             ):
                 self._warn_of_unknown(variable, known, "in the environment")
 
-    def finish(self) -> Config:
+    def finish(self) -> LoadedSettings:
         try:
-            settings = Settings(**self._values)
+            settings = FleetSettings(**self._values)
         except ValidationError as error:
             raise ConfigurationError(explain(error, self._sources)) from None
-        return Config(settings, self._sources, tuple(self._warnings))
+        return LoadedSettings(settings, self._sources, tuple(self._warnings))
 
     def _known(self, table: dict[str, Any], names: Collection[str], where: str) -> dict[str, Any]:
         values = {key.lower().replace("-", "_"): value for key, value in table.items()}

@@ -15,7 +15,7 @@ from workers.core.backoff import BackoffPolicy
 from workers.core.codec import Codec, check_size
 from workers.core.consumer import Consumer, register
 from workers.core.errors import ConfigurationError, InvalidMessageError
-from workers.core.settings import Options, QueueSettings
+from workers.core.settings import QueueOptions, QueueOverrides
 from workers.core.units import Duration, to_millis, to_seconds
 from workers.lease import Decision, Lease
 from workers.store import offload
@@ -174,7 +174,7 @@ class Queue(Generic[M]):
         return await offload.run(lambda: self.cancel(message_id))
 
     @cached_property
-    def _options(self) -> Options:
+    def _options(self) -> QueueOptions:
         return config.current().for_queue(self.key, self._in_code)
 
     @located_property
@@ -194,9 +194,9 @@ class Queue(Generic[M]):
         check_size(payload, self._options.max_payload_size)
         return Outgoing(keys_of(self.key), (b"data", payload, *tracing.context_fields()), terms)
 
-    def _validated(self, **options: Any) -> QueueSettings:
+    def _validated(self, **options: Any) -> QueueOverrides:
         try:
-            return QueueSettings(**options)
+            return QueueOverrides(**options)
         except ValidationError as error:
             raise ConfigurationError(f"queue {self.key!r}: {config.explain(error, {})}") from None
 

@@ -50,7 +50,7 @@ class Worker:
         engine.boot()
         try:
             if not wait([engine.booted], self._settings.boot_timeout).done:
-                if outage := engine.vitals().outage:
+                if outage := engine.stats().outage:
                     raise RedisUnavailableError(outage)
                 raise TimeoutError("the lifespan was not entered within WORKQUEUE_BOOT_TIMEOUT")
             for warning in engine.booted.result():
@@ -68,7 +68,7 @@ class Worker:
             return True
         self._scheduler.stop()
         self._engine.stop_claiming()
-        return self._engine.pump.flushed.wait(to_seconds(timeout))
+        return self._engine.dispatcher.flushed.wait(to_seconds(timeout))
 
     def close(self, timeout: Duration = 10) -> bool:
         """Stop, and return whether all has ended. Only the first call waits.
@@ -103,9 +103,9 @@ class _Collector:
         self._totals = Totals.zeros([key])
         self._started_at = time.time()
         admin = Admin(desk.address, key, desk.options.consumer_group)
-        self._readings = Readings(lambda: queue_gauges(key, admin.census()))
+        self._readings = Readings(lambda: queue_gauges(key, admin.stats()))
 
     def __call__(self) -> Snapshot:
-        self._totals.add(self._engine.desk.tally.take())
-        gauges = self._readings.gauges() | worker_gauges(self._key, [self._engine.vitals()])
+        self._totals.add(self._engine.desk.metrics.take())
+        gauges = self._readings.gauges() | worker_gauges(self._key, [self._engine.stats()])
         return Snapshot(self._totals.copy(), gauges, self._started_at)

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from typing import Literal, NamedTuple
 
-from workers.core.settings import Options, Settings
+from workers.core.settings import FleetSettings, QueueOptions
 from workers.core.units import format_duration
 from workers.store.server import Facts, eviction_risk, version_fault
 
@@ -82,7 +82,7 @@ def round_trip(seconds: float, renewal_period: float) -> Finding:
     return Finding("error" if seconds >= renewal_period else "warning", "round trip", found, mend)
 
 
-def groups(key: str, options: Options, present: Sequence[str]) -> Finding:
+def groups(key: str, options: QueueOptions, present: Sequence[str]) -> Finding:
     ours = options.consumer_group
     foreign = ", ".join(repr(name) for name in present if name != ours)
     if not foreign:
@@ -95,7 +95,7 @@ def groups(key: str, options: Options, present: Sequence[str]) -> Finding:
     return Finding("warning", "groups", found, mend)
 
 
-def fleet_settings(settings: Settings) -> Iterator[Finding]:
+def fleet_settings(settings: FleetSettings) -> Iterator[Finding]:
     if settings.drain_timeout > _LONGEST_SAFE_DRAIN:
         yield Finding(
             "warning",
@@ -106,7 +106,7 @@ def fleet_settings(settings: Settings) -> Iterator[Finding]:
         )
 
 
-def queue_settings(options: Options) -> Iterator[tuple[str, str]]:
+def queue_settings(options: QueueOptions) -> Iterator[tuple[str, str]]:
     """What the settings of a queue get wrong between them, each with its mend."""
 
     def named(name: str) -> str:

@@ -82,7 +82,7 @@ def main(argv: list[str]) -> int:
         return 128 + signal.SIGPIPE
 
 
-def _run_subcommand(args: argparse.Namespace, loaded: config.Config) -> int:
+def _run_subcommand(args: argparse.Namespace, loaded: config.LoadedSettings) -> int:
     for number in (signal.SIGTERM, signal.SIGHUP):
         if signal.getsignal(number) is signal.SIG_DFL:
             # Unwinding lets go of the embedded server, where dying would leave it running.

@@ -20,7 +20,7 @@ from supervisor.commands.terminal import (
 )
 from supervisor.reports.targets import find_queues
 from workers.core.errors import ConfigurationError
-from workers.core.settings import Settings
+from workers.core.settings import FleetSettings
 from workers.store.admin import Admin, DeadLetter
 
 _ROWS = 50
@@ -58,7 +58,7 @@ def add_parser(subparsers: Any) -> None:
         add_json_flag(action)
 
 
-def run(args: argparse.Namespace, settings: Settings) -> int:
+def run(args: argparse.Namespace, settings: FleetSettings) -> int:
     admin = find_queues(settings, [args.key])[args.key]
     if args.action == "list":
         _list(args, admin)
@@ -76,7 +76,7 @@ def run(args: argparse.Namespace, settings: Settings) -> int:
 def _list(args: argparse.Namespace, admin: Admin) -> None:
     if args.limit is not None and args.limit < 1:
         raise ConfigurationError("--limit must be 1 or more")
-    total = admin.census().dead
+    total = admin.stats().dead
     limit = args.limit or (total if args.all or args.json else _ROWS)
     letters = _newest(admin, limit, whole=args.json)
     if args.json:
@@ -95,7 +95,7 @@ def _show(args: argparse.Namespace, admin: Admin, ids: Sequence[str]) -> set[str
         letters = list(admin.dead_letters(ids, whole=True))
         found = {letter.id for letter in letters}
     else:
-        letters, found = _newest(admin, admin.census().dead, whole=True), set()
+        letters, found = _newest(admin, admin.stats().dead, whole=True), set()
     if args.json:
         _show_json_list(letters)
     else:

@@ -13,11 +13,11 @@ from supervisor.commands.terminal import add_json_flag, show, show_json, table
 from supervisor.reports.targets import address_of, find_queues, options_of
 from workers.core.consumer import Consumer, declared_consumers
 from workers.core.errors import ConfigurationError, WorkqueueError
-from workers.core.settings import Options, Settings
+from workers.core.settings import FleetSettings, QueueOptions
 from workers.queue import declared_queues
 from workers.store import server
 from workers.store.address import Address
-from workers.store.connection import Link
+from workers.store.connection import Connection
 
 _PINGS = 9
 _CONNECTIONS_PER_WORKER = 2
@@ -37,7 +37,7 @@ def add_parser(subparsers: Any) -> None:
     parser.set_defaults(run=run)
 
 
-def run(args: argparse.Namespace, settings: Settings) -> int:
+def run(args: argparse.Namespace, settings: FleetSettings) -> int:
     findings = list(_examine(settings))
     is_well = all(finding.level != "error" for finding in findings)
     if args.json:
@@ -54,11 +54,11 @@ def _rows(findings: list[Finding]) -> Iterator[tuple[str, str, str]]:
             yield "", "", f"mend: {mend}"
 
 
-def _examine(settings: Settings) -> Iterator[Finding]:
+def _examine(settings: FleetSettings) -> Iterator[Finding]:
     # The empty key stands for the fleet-wide settings and server.
     keys = list(declared_queues()) or ["", *settings.queues]
     faults = [*checks.fleet_settings(settings)]
-    servers: defaultdict[Address, dict[str, Options]] = defaultdict(dict)
+    servers: defaultdict[Address, dict[str, QueueOptions]] = defaultdict(dict)
     for key in keys:
         served = servers[address_of(settings, key)]
         try:
@@ -80,11 +80,11 @@ def _examine(settings: Settings) -> Iterator[Finding]:
 
 
 def _examine_server(
-    address: Address, queues: Mapping[str, Options], settings: Settings
+    address: Address, queues: Mapping[str, QueueOptions], settings: FleetSettings
 ) -> Iterator[Finding]:
-    with closing(Link(address, "wq-command")) as link:
-        facts = server.read_facts(link)
-        round_trip = statistics.median(server.round_trips(link, _PINGS))
+    with closing(Connection(address, "wq-command")) as connection:
+        facts = server.read_facts(connection)
+        round_trip = statistics.median(server.round_trips(connection, _PINGS))
     yield Finding("ok", "server", f"{address} answers")
     for check in (checks.version, checks.eviction, checks.memory, checks.persistence):
         yield check(facts)
@@ -107,7 +107,7 @@ def _examine_server(
         yield checks.groups(key, options_of(settings, key), server.groups_of(address, key))
 
 
-def _connections_of(consumer: Consumer, options: Options) -> int:
+def _connections_of(consumer: Consumer, options: QueueOptions) -> int:
     """A job's turn reads and writes its record, so each slot of a manager may need its own."""
     of_slots = options.concurrency if consumer.upstream or consumer.downstream else 0
     return options.processes * (_CONNECTIONS_PER_WORKER + of_slots)

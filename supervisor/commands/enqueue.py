@@ -17,7 +17,7 @@ from supervisor.commands.terminal import Progress, add_json_flag, counted, say, 
 from supervisor.reports.targets import address_of, options_of
 from workers.core.codec import Codec, check_size
 from workers.core.errors import ConfigurationError, InvalidMessageError, WorkqueueError
-from workers.core.settings import Settings
+from workers.core.settings import FleetSettings
 from workers.queue import declared_queues
 from workers.store.keys import keys_of
 from workers.store.producer import Outgoing, Producer
@@ -46,7 +46,7 @@ def add_parser(subparsers: Any) -> None:
     parser.set_defaults(run=run)
 
 
-def run(args: argparse.Namespace, settings: Settings) -> int:
+def run(args: argparse.Namespace, settings: FleetSettings) -> int:
     if (args.message is None) == (args.file is None):
         raise ConfigurationError("give either one message as JSON, or --file FILE (- for a pipe)")
     payloads = _Payloads(settings, args.key)
@@ -69,7 +69,7 @@ def run(args: argparse.Namespace, settings: Settings) -> int:
 class _Payloads:
     """Checks records as a worker would, and keeps them as they were written."""
 
-    def __init__(self, settings: Settings, key: str) -> None:
+    def __init__(self, settings: FleetSettings, key: str) -> None:
         queues = declared_queues()
         if queues and key not in queues:
             (nearest,) = difflib.get_close_matches(key, queues, n=1, cutoff=0)

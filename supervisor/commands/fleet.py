@@ -11,7 +11,7 @@ from pydantic import ByteSize, SecretStr
 from supervisor.parent import loop
 from supervisor.plan import Plan, import_app
 from supervisor.reports.targets import server_for
-from workers.config import Config
+from workers.config import LoadedSettings
 from workers.core.units import Rate, format_duration
 from workers.queue import declared_queues
 from workers.store.address import hide_passwords, parse_address
@@ -21,7 +21,7 @@ log = logging.getLogger(__name__)
 _DURATION_ENDINGS = ("timeout", "_period", "_age", "_interval")
 
 
-def run(loaded: Config, keys: tuple[str, ...], *, burst: bool) -> int:
+def run(loaded: LoadedSettings, keys: tuple[str, ...], *, burst: bool) -> int:
     signal.signal(signal.SIGTERM, _leave_before_the_fleet_runs)
     for warning in loaded.warnings:
         log.warning("%s", warning)
@@ -51,7 +51,7 @@ def _disregard_further_signals() -> None:
         signal.signal(number, signal.SIG_IGN)
 
 
-def _settings_in_force(config: Config) -> Iterator[tuple[str, object, str]]:
+def _settings_in_force(config: LoadedSettings) -> Iterator[tuple[str, object, str]]:
     derived = config.settings.for_queue("")
     for name, value in config.settings:
         if name != "queues":

@@ -21,7 +21,7 @@ from supervisor.commands.terminal import (
 )
 from supervisor.reports.targets import find_queues
 from workers.core.errors import ConfigurationError
-from workers.core.settings import Settings
+from workers.core.settings import FleetSettings
 from workers.store.job_wire import pending_key, processing_key
 from workers.store.jobs import STATUSES, JobState, JobStore, find_stores
 
@@ -59,7 +59,7 @@ def add_parser(subparsers: Any) -> None:
         add_json_flag(action)
 
 
-def run(args: argparse.Namespace, settings: Settings) -> int:
+def run(args: argparse.Namespace, settings: FleetSettings) -> int:
     stores = _stores(settings, args.name)
     if args.action == "list":
         _list(args, stores)
@@ -74,7 +74,7 @@ def run(args: argparse.Namespace, settings: Settings) -> int:
     return 0
 
 
-def _stores(settings: Settings, name: str | None) -> dict[str, JobStore]:
+def _stores(settings: FleetSettings, name: str | None) -> dict[str, JobStore]:
     stores = find_stores(find_queues(settings))
     if name is None:
         return stores

@@ -5,7 +5,7 @@ from typing import Any
 
 from supervisor.commands.terminal import add_json_flag, say, show, show_json
 from supervisor.reports.targets import find_queues
-from workers.core.settings import Settings
+from workers.core.settings import FleetSettings
 
 
 def add_parser(subparsers: Any) -> None:
@@ -24,11 +24,11 @@ def add_parser(subparsers: Any) -> None:
         parser.set_defaults(run=run, paused=name == "pause")
 
 
-def run(args: argparse.Namespace, settings: Settings) -> int:
+def run(args: argparse.Namespace, settings: FleetSettings) -> int:
     admin = find_queues(settings, [args.key])[args.key]
-    census = admin.census()
+    stats = admin.stats()
     admin.set_paused(args.paused)
-    if args.paused and not (census.entries or census.delayed or admin.roster().workers):
+    if args.paused and not (stats.entries or stats.delayed or admin.roster().workers):
         say(f"warning: {args.key} has no messages and no workers: is that the queue's key?")
     if args.json:
         show_json({"queue": args.key, "paused": args.paused})

@@ -11,8 +11,8 @@ from supervisor.commands.terminal import add_json_flag, moment, show, show_json
 from supervisor.reports.targets import find_queues
 from workers import schedules
 from workers.core.errors import RedisUnavailableError
-from workers.core.settings import Settings
-from workers.store.admin import Admin, Census
+from workers.core.settings import FleetSettings
+from workers.store.admin import Admin, QueueStats
 from workers.store.jobs import find_stores
 
 _OUTCOMES = ("processed", "retried", "errored", "parked")
@@ -37,7 +37,7 @@ def add_parser(subparsers: Any) -> None:
     parser.set_defaults(run=run)
 
 
-def run(args: argparse.Namespace, settings: Settings) -> int:
+def run(args: argparse.Namespace, settings: FleetSettings) -> int:
     keys = args.keys or args.queues
     if not args.watch:
         _present(next(_reports(settings, keys)), args)
@@ -54,7 +54,7 @@ def run(args: argparse.Namespace, settings: Settings) -> int:
         return 0
 
 
-def rates(before: Census, after: Census) -> dict[str, float]:
+def rates(before: QueueStats, after: QueueStats) -> dict[str, float]:
     """Settlements a second. A total that fell has expired or been flushed, and began anew."""
     seconds = after.at - before.at
     found = {}
@@ -75,15 +75,15 @@ def _present(report: dict[str, Any], args: argparse.Namespace) -> None:
     show(report.get("error") or page(report))
 
 
-def _reports(settings: Settings, keys: list[str]) -> Iterator[dict[str, Any]]:
+def _reports(settings: FleetSettings, keys: list[str]) -> Iterator[dict[str, Any]]:
     admins = find_queues(settings, keys)
-    before = {key: admin.census() for key, admin in admins.items()}
+    before = {key: admin.stats() for key, admin in admins.items()}
     # With nobody at work the rates are zero, so the first report need not wait for them.
     if any(before[key].running or admin.roster().workers for key, admin in admins.items()):
         time.sleep(_BETWEEN_READINGS)
     while True:
         for _ in range(_READINGS_PER_SEARCH):
-            after = {key: admin.census() for key, admin in admins.items()}
+            after = {key: admin.stats() for key, admin in admins.items()}
             yield overview(admins, after | before, after)
             before = after
             time.sleep(_BETWEEN_READINGS)
@@ -91,7 +91,7 @@ def _reports(settings: Settings, keys: list[str]) -> Iterator[dict[str, Any]]:
 
 
 def overview(
-    admins: Mapping[str, Admin], before: Mapping[str, Census], after: Mapping[str, Census]
+    admins: Mapping[str, Admin], before: Mapping[str, QueueStats], after: Mapping[str, QueueStats]
 ) -> dict[str, Any]:
     queues = {key: _queue(admin, before[key], after[key]) for key, admin in admins.items()}
     replicas: dict[str, dict[str, int]] = {}
@@ -107,25 +107,25 @@ def overview(
     return {"queues": queues, "replicas": replicas, "jobs": jobs}
 
 
-def _queue(admin: Admin, before: Census, census: Census) -> dict[str, Any]:
+def _queue(admin: Admin, before: QueueStats, stats: QueueStats) -> dict[str, Any]:
     roster = admin.roster()
     return {
-        "ready": census.ready,
-        "running": census.running,
-        "delayed": census.delayed,
-        "dead": census.dead,
-        "paused": census.paused,
-        "entries": census.entries,
-        "oldest_ready_age": census.oldest_ready_age,
+        "ready": stats.ready,
+        "running": stats.running,
+        "delayed": stats.delayed,
+        "dead": stats.dead,
+        "paused": stats.paused,
+        "entries": stats.entries,
+        "oldest_ready_age": stats.oldest_ready_age,
         "group": admin.group,
-        "rates": rates(before, census),
+        "rates": rates(before, stats),
         "workers": [worker._asdict() for worker in roster.workers],
         "longest_held": [lease._asdict() for lease in roster.longest_held],
         "schedules": [
             {
                 "name": schedule.name,
                 "rule": str(schedule.rule),
-                "next_at": schedule.rule.after(round(census.at * 1000)) / 1000,
+                "next_at": schedule.rule.after(round(stats.at * 1000)) / 1000,
             }
             for schedule in schedules.declared([admin.keys.stream])
         ],

@@ -13,7 +13,7 @@ from supervisor.console.guard import Guard, is_loopback
 from supervisor.console.watch import Watch
 from supervisor.sidecar.endpoint import listen
 from workers.core.errors import ConfigurationError
-from workers.core.settings import Settings
+from workers.core.settings import FleetSettings
 
 _PORT = "8080"
 
@@ -40,7 +40,7 @@ def add_parser(subparsers: Any) -> None:
     parser.set_defaults(run=run)
 
 
-def run(args: argparse.Namespace, settings: Settings) -> int:
+def run(args: argparse.Namespace, settings: FleetSettings) -> int:
     if not (find_spec("starlette") and find_spec("uvicorn")):
         raise ConfigurationError(
             "the console needs the `web` extra: pip install 'workqueue-supervisor[web]'"
@@ -58,7 +58,7 @@ def run(args: argparse.Namespace, settings: Settings) -> int:
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     with (
         suppress(KeyboardInterrupt),
-        listen((host, _port(args.port)), mend="choose another --host or --port") as listener,
+        listen((host, _port(args.port)), fix="choose another --host or --port") as listener,
         Watch(settings, args.keys or args.queues) as watch,
     ):
         say(f"the console is at {_url(listener)}")

@@ -98,7 +98,7 @@ class Api:
 
     def _dead(self, asked: _Page) -> object:
         admin = self._admin(asked.queue)
-        offset, paging = _paged(asked.page, admin.census().dead)
+        offset, paging = _paged(asked.page, admin.stats().dead)
         letters = admin.dead_letters(admin.dead_ids(offset, PAGE_SIZE), whole=False)
         return paging | {"letters": [_letter_row(letter) for letter in letters]}
 

@@ -27,8 +27,8 @@ _HEADERS = {
     "Cache-Control": "no-store",
     "Cross-Origin-Resource-Policy": "same-origin",
     "Referrer-Policy": "same-origin",
-    "X-Content-Type-Options": "nosniff",
-    "X-Frame-Options": "DENY",
+    "X-Content-Type-QueueOptions": "nosniff",
+    "X-Frame-QueueOptions": "DENY",
 }
 
 

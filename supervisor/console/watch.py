@@ -12,8 +12,8 @@ from supervisor.commands.status_page import queue_state, worker_state
 from supervisor.console.history import SPANS, History
 from supervisor.reports.targets import find_queues
 from workers.core.errors import WorkqueueError
-from workers.core.settings import Settings
-from workers.store.admin import Admin, Census
+from workers.core.settings import FleetSettings
+from workers.store.admin import Admin, QueueStats
 
 _FRESH_FOR = 0.9
 _PERIOD_UNWATCHED = 5.0
@@ -24,14 +24,14 @@ _READINGS_IN_A_RATE = 3
 class Watch:
     """While entered it also reads by itself, so that a page opens on charts with a past."""
 
-    def __init__(self, settings: Settings, keys: Collection[str]) -> None:
+    def __init__(self, settings: FleetSettings, keys: Collection[str]) -> None:
         self._admins: dict[str, Admin] = {}
         self._settings = settings
         self._keys = keys
         self._lock = threading.Lock()
         self._closed = threading.Event()
         self._history = History()
-        self._censuses: deque[dict[str, Census]] = deque(maxlen=_READINGS_IN_A_RATE)
+        self._readings: deque[dict[str, QueueStats]] = deque(maxlen=_READINGS_IN_A_RATE)
         self._fleet: dict[str, Any] = {"at": None, "queues": [], "jobs": {}, "problem": None}
         self._read_at = self._searched_at = -math.inf
 
@@ -78,19 +78,19 @@ class Watch:
             self._fleet = self._read()
         except WorkqueueError as error:
             self._fleet = self._fleet | {"problem": str(error)}
-            self._censuses.clear()
+            self._readings.clear()
             self._history.interrupt()
         self._read_at = time.monotonic()
 
     def _read(self) -> dict[str, Any]:
-        now = {key: admin.census() for key, admin in self._admins.items()}
-        before = self._censuses[0] if self._censuses else {}
+        now = {key: admin.stats() for key, admin in self._admins.items()}
+        before = self._readings[0] if self._readings else {}
         report = overview(self._admins, now | before, now)
-        at = max((census.at for census in now.values()), default=time.time())
+        at = max((stats.at for stats in now.values()), default=time.time())
         queues = [_described(key, queue) for key, queue in report["queues"].items()]
         if before:  # one reading has no rates
             self._history.record(at, {queue["key"]: _charted(queue) for queue in queues})
-        self._censuses.append(now)
+        self._readings.append(now)
         return {"at": at, "queues": queues, "jobs": report["jobs"], "problem": None}
 
 

@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from workers.engine.stats import Vitals
-from workers.store.leases import Ending
+from workers.engine.stats import WorkerStats
+from workers.store.leases import SettleRequest
 from workers.telemetry.metrics import Totals
 
 # Orders to a worker.
@@ -43,11 +43,11 @@ class BootFailed:
 
 
 @dataclass
-class Beat:
+class Report:
     """`totals` holds only what is new since the last beat."""
 
     totals: Totals
-    vitals: Vitals
+    stats: WorkerStats
 
 
 @dataclass
@@ -69,7 +69,7 @@ class Quiescent:
 class Stuck:
     """It asks to be killed, and for these endings to be carried out afterwards."""
 
-    endings: Sequence[Ending]
+    endings: Sequence[SettleRequest]
 
 
 @dataclass
@@ -85,7 +85,7 @@ class WorkerState:
     name: str
     queue: str
     pid: int
-    vitals: Vitals | None
+    stats: WorkerStats | None
     is_silent: bool
 
 
@@ -107,7 +107,7 @@ class Release:
     queue: str
     crashed: bool = False
     timed_out: bool = False
-    endings: Sequence[Ending] = ()
+    endings: Sequence[SettleRequest] = ()
 
 
 # From the sidecar.
@@ -120,7 +120,7 @@ class Released:
 
 
 @dataclass
-class Vouched:
+class Renewed:
     worker: str
     at: float
 

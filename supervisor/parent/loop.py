@@ -14,7 +14,7 @@ from supervisor.ipc import messages
 from supervisor.ipc.channel import Channel, wait_for_any
 from supervisor.ipc.children import PARENT_ONLY, reap_strays, stop_resource_tracker
 from supervisor.ipc.signals import STOPS, Signals
-from supervisor.parent.pool import Crew
+from supervisor.parent.pool import WorkerPool
 from supervisor.parent.sidecar_handle import SidecarHandle
 from supervisor.plan import Plan
 from supervisor.sidecar import endpoint
@@ -35,17 +35,17 @@ _TIME_TO_REAP, _TIME_TO_RELEASE, _TIME_TO_EXPORT = 0.5, 1.0, 0.7
 
 def run(plan: Plan) -> int:
     """Run until told to stop, and return the exit status."""
-    fleet = Fleet(plan)
+    loop = SupervisorLoop(plan)
     try:
-        fleet.start()
-        fleet.turn_until(lambda: fleet.should_stop)
+        loop.start()
+        loop.turn_until(lambda: loop.should_stop)
     finally:
-        fleet.close(monotonic() + plan.settings.drain_timeout)
+        loop.close(monotonic() + plan.settings.drain_timeout)
         stop_resource_tracker(timeout=0.2)
     return 0
 
 
-class Fleet:
+class SupervisorLoop:
     def __init__(self, plan: Plan, owner: Channel | None = None) -> None:
         self.should_stop = False
         self._method = plan.start_method()
@@ -57,7 +57,7 @@ class Fleet:
         if listener:
             PARENT_ONLY.add(listener)
         self._sidecar = SidecarHandle(plan, self._method, listener)
-        self._crew = Crew(plan, self._method, self._totals, self._sidecar.release)
+        self._pool = WorkerPool(plan, self._method, self._totals, self._sidecar.release)
         self._signals = Signals(*STOPS, signal.SIGCHLD, signal.SIGUSR1)
         self._interrupts = 0
         self._started_at = time.time()
@@ -67,50 +67,50 @@ class Fleet:
 
     def start(self) -> None:
         """Return once every worker is ready or a stop is asked for. Raise if a boot fails."""
-        crew = self._crew
+        pool = self._pool
         setproctitle("workqueue supervisor")
         providers.preload()
         gc.freeze()  # or the children's collectors would touch, and so copy, every shared page
         self.turn_until(
             lambda: (
                 self.should_stop
-                or crew.first_boot_failure is not None
-                or all(post.has_booted for post in crew.posts)
+                or pool.first_boot_failure is not None
+                or all(slot.has_booted for slot in pool.slots)
             )
         )
-        if crew.first_boot_failure:
-            raise ConfigurationError(crew.first_boot_failure)
+        if pool.first_boot_failure:
+            raise ConfigurationError(pool.first_boot_failure)
         if not self.should_stop:
-            queues = ", ".join(dict.fromkeys(post.queue for post in crew.posts)) or "schedules"
-            log.info("ready: %d worker(s) for %s (%s)", len(crew.posts), queues, self._method)
+            queues = ", ".join(dict.fromkeys(slot.queue for slot in pool.slots)) or "schedules"
+            log.info("ready: %d worker(s) for %s (%s)", len(pool.slots), queues, self._method)
 
     def quiesce(self) -> None:
-        self._crew.is_stopping = True
-        for member in self._crew.members:
-            member.child.channel.send(messages.Quiesce())
+        self._pool.is_stopping = True
+        for worker in self._pool.workers:
+            worker.child.channel.send(messages.Quiesce())
 
     @property
     def is_quiescent(self) -> bool:
-        return self._crew.is_stopping and all(each.is_quiescent for each in self._crew.members)
+        return self._pool.is_stopping and all(each.is_quiescent for each in self._pool.workers)
 
     def close(self, deadline: float) -> bool:
         """The order of shutdown. Returns whether all work ended by itself."""
-        crew, sidecar, began = self._crew, self._sidecar, monotonic()
+        pool, sidecar, began = self._pool, self._sidecar, monotonic()
         log.info("stopping: draining for up to %s", format_duration(max(0, deadline - began)))
         self._owner = None  # no further order matters
 
         # 1. All queues at once: each worker stops claiming, finishes its work, and closes.
         self.quiesce()
-        for member in crew.members:
-            member.close(deadline)
-        self.turn_until(lambda: not crew.members or self._interrupts > 1, deadline)
+        for worker in pool.workers:
+            worker.close(deadline)
+        self.turn_until(lambda: not pool.workers or self._interrupts > 1, deadline)
 
         # 2. The rest are logged, killed and reaped. Reaping one orders its leases released.
-        for member in crew.members:
-            member.close(monotonic())
-        self.turn_until(lambda: not crew.members, monotonic() + _TIME_TO_REAP)
+        for worker in pool.workers:
+            worker.close(monotonic())
+        self.turn_until(lambda: not pool.workers, monotonic() + _TIME_TO_REAP)
         self.turn_until(lambda: not sidecar.unconfirmed, monotonic() + _TIME_TO_RELEASE)
-        if sidecar.unconfirmed or crew.members:
+        if sidecar.unconfirmed or pool.workers:
             log.warning("some leases could not be released, and will expire instead")
 
         # 3. The last metrics go out.
@@ -122,12 +122,12 @@ class Fleet:
             self.turn_until(lambda: not sidecar.child, monotonic() + 0.2)
 
         log.info("stopped after %s", format_duration(monotonic() - began))
-        return not (crew.anyone_was_cut_short or crew.members)
+        return not (pool.anyone_was_cut_short or pool.workers)
 
     def turn_until(self, done: Callable[[], bool], deadline: float = math.inf) -> None:
         self._turn()
         while not done() and monotonic() < deadline:
-            channels = [member.child.channel for member in self._crew.members]
+            channels = [worker.child.channel for worker in self._pool.workers]
             channels += [self._sidecar.child.channel] if self._sidecar.child else []
             channels += [self._owner] if self._owner else []
             wait_for_any(channels, [self._signals.socket], min(_TURN, deadline - monotonic()))
@@ -137,10 +137,10 @@ class Fleet:
         self._forgive_own_pause()
         for number in self._signals.received():
             self._on_signal(number)
-        for report in self._sidecar.tend():
-            self._hear_sidecar(report)
-        self._crew.tend()
-        children = [member.child for member in self._crew.members] + [self._sidecar.child]
+        for report in self._sidecar.check():
+            self._on_sidecar_report(report)
+        self._pool.check()
+        children = [worker.child for worker in self._pool.workers] + [self._sidecar.child]
         reap_strays({child.pid for child in children if child})
         self._share_state()
 
@@ -149,52 +149,52 @@ class Fleet:
         pause, self._turned_at = monotonic() - self._turned_at, monotonic()
         if pause > 1:
             self._sidecar.heard_at += pause
-            for member in self._crew.members:
-                member.heard_at += pause
+            for worker in self._pool.workers:
+                worker.heard_at += pause
 
     def _on_signal(self, number: int) -> None:
         if number in STOPS:
             # Heroku repeats SIGTERM, so only a second Ctrl-C means "now".
             self._interrupts += number == signal.SIGINT
-            self.should_stop = self._crew.is_stopping = True
+            self.should_stop = self._pool.is_stopping = True
         elif number == signal.SIGUSR1:
-            for member in self._crew.members:
-                if member.is_silent and member.ready_at:
-                    member.child.signal(DUMP_STACKS)
+            for worker in self._pool.workers:
+                if worker.is_silent and worker.ready_at:
+                    worker.child.signal(DUMP_STACKS)
                 else:
-                    member.child.channel.send(messages.LogStacks())
+                    worker.child.channel.send(messages.LogStacks())
 
-    def _hear_sidecar(self, report: object) -> None:
+    def _on_sidecar_report(self, report: object) -> None:
         match report:
-            case messages.Released(worker, totals):
-                self._sidecar.unconfirmed.pop(worker, None)
+            case messages.Released(name, totals):
+                self._sidecar.unconfirmed.pop(name, None)
                 self._totals.add(totals)
-            case messages.Vouched(worker, at):
-                for member in self._crew.members:
-                    if member.name == worker:
-                        member.vouched_at.value = at
+            case messages.Renewed(name, at):
+                for worker in self._pool.workers:
+                    if worker.name == name:
+                        worker.renewed_for_at.value = at
             case messages.Drained():
                 self.should_stop = True
 
     def _share_state(self) -> None:
-        crew, child = self._crew, self._sidecar.child
-        urgent = child, crew.is_stopping, [(m.name, m.is_silent, m.has_begun) for m in crew.members]
+        pool, child = self._pool, self._sidecar.child
+        urgent = child, pool.is_stopping, [(m.name, m.is_silent, m.has_begun) for m in pool.workers]
         is_due = urgent != self._last_sent or monotonic() - self._state_sent_at >= _STATE_PERIOD
         if child and is_due and not child.channel.unsent:
             self._last_sent = urgent
             self._send_state()
 
     def _send_state(self) -> None:
-        crew = self._crew
+        pool = self._pool
         workers = [
             messages.WorkerState(
                 each.name,
-                each.post.queue,
+                each.slot.queue,
                 each.child.pid,
-                each.vitals if each.ready_at else None,
+                each.stats if each.ready_at else None,
                 is_silent=each.has_begun and each.is_silent,
             )
-            for each in crew.members
+            for each in pool.workers
         ]
         self._state_sent_at = monotonic()
         self._sidecar.send(
@@ -202,8 +202,8 @@ class Fleet:
                 self._totals,
                 self._started_at,
                 workers,
-                why_not_ready="draining" if crew.is_stopping else crew.why_not_ready(),
-                is_stopping=crew.is_stopping,
+                why_not_ready="draining" if pool.is_stopping else pool.why_not_ready(),
+                is_stopping=pool.is_stopping,
                 sent_at=self._state_sent_at,
             )
         )

@@ -1,4 +1,4 @@
-"""Keeps every post filled: starts workers, hears them, and replaces those that go."""
+"""Keeps every slot filled: starts workers, hears them, and replaces those that go."""
 
 import logging
 from collections.abc import Callable
@@ -6,7 +6,7 @@ from time import monotonic
 
 from supervisor.ipc import messages
 from supervisor.ipc.children import explain_exit
-from supervisor.parent.worker_handle import Member, Post
+from supervisor.parent.worker_handle import WorkerHandle, WorkerSlot
 from supervisor.plan import Plan
 from workers.core.units import format_duration
 from workers.telemetry import catalogue
@@ -18,13 +18,13 @@ log = logging.getLogger(__name__)
 _SILENCE_PAST_TIMEOUT = 1.0
 
 
-class Crew:
+class WorkerPool:
     def __init__(
         self, plan: Plan, method: str, totals: Totals, release: Callable[[messages.Release], None]
     ) -> None:
-        self.members: list[Member] = []
-        self.posts = [
-            Post(key, place, options)
+        self.workers: list[WorkerHandle] = []
+        self.slots = [
+            WorkerSlot(key, place, options)
             for key, consumer in plan.consumers().items()
             for options in [consumer.options(plan.settings)]
             for place in range(options.processes)
@@ -38,143 +38,143 @@ class Crew:
         self._release = release
         self._warned: set[str] = set()
 
-    def tend(self) -> None:
-        for member in list(self.members):
-            status = member.child.reap()  # first, so that its last words are read below
-            for report in member.child.channel.receive():
-                self._hear(member, report)
+    def check(self) -> None:
+        for worker in list(self.workers):
+            status = worker.child.reap()  # first, so that its last words are read below
+            for report in worker.child.channel.receive():
+                self._on_report(worker, report)
             if status is None:
-                self._keep_deadlines(member)
+                self._keep_deadlines(worker)
             else:
-                self._bury(member, status)
+                self._on_exit(worker, status)
         if not (self.is_stopping or self.first_boot_failure):
-            for post in self.posts:
-                self._fill(post)
+            for slot in self.slots:
+                self._fill(slot)
 
     def why_not_ready(self) -> str | None:
-        serving = [each for each in self.members if each.ready_at and not each.has_withdrawn]
-        for member in self.members:
-            if member.vitals and member.vitals.outage:
-                return member.vitals.outage
-        unserved = {post.queue for post in self.posts} - {each.post.queue for each in serving}
+        serving = [each for each in self.workers if each.ready_at and not each.has_withdrawn]
+        for worker in self.workers:
+            if worker.stats and worker.stats.outage:
+                return worker.stats.outage
+        unserved = {slot.queue for slot in self.slots} - {each.slot.queue for each in serving}
         return f"no worker is ready for {', '.join(sorted(unserved))}" if unserved else None
 
-    def _fill(self, post: Post) -> None:
+    def _fill(self, slot: WorkerSlot) -> None:
         """A successor boots while the worker that it replaces still serves, and then takes over."""
-        present = [member for member in self.members if member.post is post]
-        leaving = [member for member in present if member.leaving_because]
-        successor = next((member for member in present if not member.leaving_because), None)
+        present = [worker for worker in self.workers if worker.slot is slot]
+        leaving = [worker for worker in present if worker.leaving_because]
+        successor = next((worker for worker in present if not worker.leaving_because), None)
         if successor is None:
-            if monotonic() >= post.fill_at:
-                self.members.append(Member(self._plan, self._method, post))
+            if monotonic() >= slot.fill_at:
+                self.workers.append(WorkerHandle(self._plan, self._method, slot))
         elif successor.ready_at and not successor.has_begun:
-            for member in leaving:
-                member.close(deadline=float("inf"))
-            if all(member.has_withdrawn or member.is_silent for member in leaving):
+            for worker in leaving:
+                worker.close(deadline=float("inf"))
+            if all(worker.has_withdrawn or worker.is_silent for worker in leaving):
                 successor.begin()
 
-    def _hear(self, member: Member, report: object) -> None:
-        member.heard_at = monotonic()
+    def _on_report(self, worker: WorkerHandle, report: object) -> None:
+        worker.heard_at = monotonic()
         match report:
-            case messages.Beat(totals, vitals):
+            case messages.Report(totals, stats):
                 self._totals.add(totals)
-                member.vitals = vitals
+                worker.stats = stats
             case messages.Ready(warnings):
-                member.ready_at = monotonic()
-                member.post.has_booted = True
-                member.log(logging.INFO, "is ready")
+                worker.ready_at = monotonic()
+                worker.slot.has_booted = True
+                worker.log(logging.INFO, "is ready")
                 for warning in sorted(set(warnings) - self._warned):
                     self._warned.add(warning)
-                    log.warning(warning, extra={"queue": member.post.queue})
+                    log.warning(warning, extra={"queue": worker.slot.queue})
             case messages.BootFailed(cause):
-                member.boot_failure = cause
+                worker.boot_failure = cause
             case messages.Retiring(cause):
-                member.leaving_because = cause
+                worker.leaving_because = cause
                 if cause == "signal":
-                    member.close(monotonic() + self._plan.settings.drain_timeout)
+                    worker.close(monotonic() + self._plan.settings.drain_timeout)
                     # The same signal is probably on its way to us.
-                    member.post.fill_at = monotonic() + 0.1
+                    worker.slot.fill_at = monotonic() + 0.1
             case messages.Withdrawn():
-                member.has_withdrawn = True
+                worker.has_withdrawn = True
             case messages.Quiescent():
-                member.is_quiescent = True
+                worker.is_quiescent = True
             case messages.Stuck(endings):
-                member.endings = endings
-                member.log(logging.WARNING, "is killed to end a handler that is past its timeout")
-                member.kill("timeout")
+                worker.endings = endings
+                worker.log(logging.WARNING, "is killed to end a handler that is past its timeout")
+                worker.kill("timeout")
             case messages.Closed(cleanly):
-                member.closed_cleanly = cleanly
+                worker.closed_cleanly = cleanly
 
-    def _keep_deadlines(self, member: Member) -> None:
-        options, boot_timeout = member.post.options, self._plan.settings.boot_timeout
-        if monotonic() >= member.kill_at:
-            if not member.killed_because:
-                member.log_unfinished()
-            member.kill("deadline")
-        elif member.killed_because:
+    def _keep_deadlines(self, worker: WorkerHandle) -> None:
+        options, boot_timeout = worker.slot.options, self._plan.settings.boot_timeout
+        if monotonic() >= worker.kill_at:
+            if not worker.killed_because:
+                worker.log_unfinished()
+            worker.kill("deadline")
+        elif worker.killed_because:
             return
-        elif member.ready_at is None:
-            if monotonic() - member.started_at > boot_timeout:
-                outage = member.vitals and member.vitals.outage
-                member.boot_failure = (
+        elif worker.ready_at is None:
+            if monotonic() - worker.started_at > boot_timeout:
+                outage = worker.stats and worker.stats.outage
+                worker.boot_failure = (
                     f"it was not ready within {format_duration(boot_timeout)} "
                     f"(WORKQUEUE_BOOT_TIMEOUT): {outage or 'its lifespan is still starting'}"
                 )
-                member.kill("boot", after_stacks=not outage)
-        elif options.timeout and member.silent_for > options.timeout + _SILENCE_PAST_TIMEOUT:
-            self._kill_silent(member, "timeout", "its handler's timeout")
-        elif member.silent_for > options.stall_timeout:
-            self._kill_silent(member, "stall", "the stall timeout")
+                worker.kill("boot", after_stacks=not outage)
+        elif options.timeout and worker.silent_for > options.timeout + _SILENCE_PAST_TIMEOUT:
+            self._kill_silent(worker, "timeout", "its handler's timeout")
+        elif worker.silent_for > options.stall_timeout:
+            self._kill_silent(worker, "stall", "the stall timeout")
 
-    def _kill_silent(self, member: Member, because: str, limit: str) -> None:
-        member.log(
+    def _kill_silent(self, worker: WorkerHandle, because: str, limit: str) -> None:
+        worker.log(
             logging.ERROR,
-            f"has been silent for {format_duration(member.silent_for)}, past {limit}, and is "
+            f"has been silent for {format_duration(worker.silent_for)}, past {limit}, and is "
             "killed; most likely a handler holds the GIL. Its stacks follow.",
         )
-        member.kill(because, after_stacks=True)
+        worker.kill(because, after_stacks=True)
 
-    def _bury(self, member: Member, status: int) -> None:
+    def _on_exit(self, worker: WorkerHandle, status: int) -> None:
         """The worker has been reaped, so now, and only now, its leases can be released."""
-        self.members.remove(member)
-        member.child.channel.close()
-        post, killed = member.post, member.killed_because
-        died = killed is None and member.closed_cleanly is None
-        if member.has_begun and not member.closed_cleanly:
+        self.workers.remove(worker)
+        worker.child.channel.close()
+        slot, killed = worker.slot, worker.killed_because
+        died = killed is None and worker.closed_cleanly is None
+        if worker.has_begun and not worker.closed_cleanly:
             self._release(
                 messages.Release(
-                    member.name,
-                    post.queue,
+                    worker.name,
+                    slot.queue,
                     crashed=not self.is_stopping and (died or killed == "stall"),
-                    timed_out=killed == "timeout" and not member.endings,
-                    endings=member.endings,
+                    timed_out=killed == "timeout" and not worker.endings,
+                    endings=worker.endings,
                 )
             )
-        if died and member.ready_at:
-            member.log(logging.ERROR, explain_exit(status))
+        if died and worker.ready_at:
+            worker.log(logging.ERROR, explain_exit(status))
         if self.is_stopping:
-            self._record_drain(member, finished=member.closed_cleanly is not None)
+            self._record_drain(worker, finished=worker.closed_cleanly is not None)
             return
 
-        cause = "crash" if died else member.leaving_because or killed or "crash"
-        if member.ready_at is None and not member.leaving_because:
+        cause = "crash" if died else worker.leaving_because or killed or "crash"
+        if worker.ready_at is None and not worker.leaving_because:
             cause = "boot"
-            self._note_failed_boot(member, member.boot_failure or f"it {explain_exit(status)}")
+            self._note_failed_boot(worker, worker.boot_failure or f"it {explain_exit(status)}")
         elif not (died or killed):
-            member.log(logging.INFO, f"has retired ({cause})")
-        self._totals.count(Series(catalogue.RESTARTS, post.queue, cause))
-        if not member.leaving_because:
-            served_for = monotonic() - member.ready_at if member.ready_at else None
-            post.fill_at = monotonic() + post.restarts.delay(served_for)
+            worker.log(logging.INFO, f"has retired ({cause})")
+        self._totals.count(Series(catalogue.RESTARTS, slot.queue, cause))
+        if not worker.leaving_because:
+            served_for = monotonic() - worker.ready_at if worker.ready_at else None
+            slot.fill_at = monotonic() + slot.restarts.delay(served_for)
 
-    def _note_failed_boot(self, member: Member, cause: str) -> None:
-        if member.post.has_booted:
-            member.log(logging.ERROR, f"failed to boot, and will be tried again: {cause}")
+    def _note_failed_boot(self, worker: WorkerHandle, cause: str) -> None:
+        if worker.slot.has_booted:
+            worker.log(logging.ERROR, f"failed to boot, and will be tried again: {cause}")
         elif not self.first_boot_failure:
-            self.first_boot_failure = f"the worker of {member.post.queue!r} failed to boot: {cause}"
+            self.first_boot_failure = f"the worker of {worker.slot.queue!r} failed to boot: {cause}"
 
-    def _record_drain(self, member: Member, *, finished: bool) -> None:
+    def _record_drain(self, worker: WorkerHandle, *, finished: bool) -> None:
         self.anyone_was_cut_short |= not finished
-        if member.closing_since is not None:
-            series = Series(catalogue.DRAIN, member.post.queue, "clean" if finished else "killed")
-            self._totals.observe(series, Histogram.of([monotonic() - member.closing_since]))
+        if worker.closing_since is not None:
+            series = Series(catalogue.DRAIN, worker.slot.queue, "clean" if finished else "killed")
+            self._totals.observe(series, Histogram.of([monotonic() - worker.closing_since]))

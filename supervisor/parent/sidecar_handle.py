@@ -39,7 +39,7 @@ class SidecarHandle:
         self._start_at = float("inf")
         self.send(messages.Close(deadline))
 
-    def tend(self) -> list[object]:
+    def check(self) -> list[object]:
         """Returns its reports."""
         if self.child is None:
             if monotonic() >= self._start_at:

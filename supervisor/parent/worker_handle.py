@@ -1,4 +1,4 @@
-"""The supervisor's view of one worker process, and of the post that it fills."""
+"""The supervisor's view of one worker process, and of the slot that it fills."""
 
 import logging
 import math
@@ -13,38 +13,38 @@ from supervisor.ipc import messages
 from supervisor.ipc.children import Child
 from supervisor.parent.restarts import RestartPolicy
 from supervisor.plan import Plan
-from workers.core.settings import Options
+from workers.core.settings import QueueOptions
 from workers.core.units import format_duration
 from workers.engine.identity import new_worker_name
-from workers.engine.stats import Vitals
-from workers.store.leases import Ending
+from workers.engine.stats import WorkerStats
+from workers.store.leases import SettleRequest
 
 log = logging.getLogger(__name__)
 
 
 @dataclass(eq=False)
-class Post:
+class WorkerSlot:
     """One of a queue's `processes`. It outlasts the workers that fill it."""
 
     queue: str
     place: int
-    options: Options
+    options: QueueOptions
     has_booted: bool = False
     fill_at: float = 0
     restarts: RestartPolicy = field(default_factory=RestartPolicy)
 
 
-class Member:
-    def __init__(self, plan: Plan, method: str, post: Post) -> None:
-        self.post = post
+class WorkerHandle:
+    def __init__(self, plan: Plan, method: str, slot: WorkerSlot) -> None:
+        self.slot = slot
         self.name = new_worker_name(plan.replica)
         # Shared memory, so that `lease.lost` is right from the instant a held GIL is let go.
-        self.vouched_at = multiprocess.get_context(method).RawValue("d", 0)
-        arguments = plan, post.queue, post.place, self.name, self.vouched_at
-        self.child = Child(method, f"worker: {post.queue}", worker_process.main, *arguments)
+        self.renewed_for_at = multiprocess.get_context(method).RawValue("d", 0)
+        arguments = plan, slot.queue, slot.place, self.name, self.renewed_for_at
+        self.child = Child(method, f"worker: {slot.queue}", worker_process.main, *arguments)
 
         self.started_at = self.heard_at = monotonic()
-        self.vitals: Vitals | None = None
+        self.stats: WorkerStats | None = None
         self.ready_at: float | None = None
         self.boot_failure: str | None = None
         self.has_begun = False
@@ -55,7 +55,7 @@ class Member:
         self.leaving_because: str | None = None
         self.kill_at = math.inf
         self.killed_because: str | None = None
-        self.endings: Sequence[Ending] = ()
+        self.endings: Sequence[SettleRequest] = ()
 
     @property
     def silent_for(self) -> float:
@@ -64,7 +64,7 @@ class Member:
     @property
     def is_silent(self) -> bool:
         """Alive but not heard from, as when a handler holds the GIL."""
-        return self.silent_for > 2 * worker_process.beat_interval(self.post.options)
+        return self.silent_for > 2 * worker_process.beat_interval(self.slot.options)
 
     def begin(self) -> None:
         self.has_begun = True
@@ -86,13 +86,13 @@ class Member:
             self.child.kill()
 
     def log(self, level: int, text: str) -> None:
-        log.log(level, "worker %d %s", self.child.pid, text, extra={"queue": self.post.queue})
+        log.log(level, "worker %d %s", self.child.pid, text, extra={"queue": self.slot.queue})
 
     def log_unfinished(self) -> None:
-        leased, oldest = (self.vitals.leased, self.vitals.oldest) if self.vitals else (0, ())
+        leased, oldest = (self.stats.leased, self.stats.oldest) if self.stats else (0, ())
         self.log(logging.WARNING, f"is killed at the drain deadline, holding {leased} lease(s)")
         for message_id, since in oldest:
-            fields = {"queue": self.post.queue, "message_id": message_id}
+            fields = {"queue": self.slot.queue, "message_id": message_id}
             log.warning(
                 "still running after %s", format_duration(monotonic() - since), extra=fields
             )

@@ -8,7 +8,7 @@ from pydantic import SecretStr
 
 from workers import config
 from workers.core.consumer import declared_consumers
-from workers.core.settings import Options, QueueSettings, Settings
+from workers.core.settings import FleetSettings, QueueOptions, QueueOverrides
 from workers.queue import declared_queues
 from workers.store import embedded, server
 from workers.store.address import Address
@@ -18,8 +18,8 @@ from workers.store.locate import locate
 
 @contextmanager
 def server_for(
-    loaded: config.Config, keys: Collection[str], announce: Callable[[str], None]
-) -> Iterator[config.Config]:
+    loaded: config.LoadedSettings, keys: Collection[str], announce: Callable[[str], None]
+) -> Iterator[config.LoadedSettings]:
     """Hold the embedded server if one of these queues, or of the app's, has no other."""
     own_urls = {key: queue._url for key, queue in declared_queues().items()}
     wanted = [own_urls.get(key) for key in keys or own_urls]
@@ -40,23 +40,23 @@ def server_for(
         yield served
 
 
-def find_queues(settings: Settings, keys: Collection[str] = ()) -> dict[str, Admin]:
+def find_queues(settings: FleetSettings, keys: Collection[str] = ()) -> dict[str, Admin]:
     """The given queues, or else the imported app's, or else those found in Redis."""
     found = keys or sorted(declared_queues()) or server.find_queue_keys(locate(settings))
     return {key: _admin(settings, key) for key in found}
 
 
-def address_of(settings: Settings, key: str) -> Address:
+def address_of(settings: FleetSettings, key: str) -> Address:
     queue = declared_queues().get(key)
     return locate(settings, queue._url if queue else None)
 
 
-def options_of(settings: Settings, key: str) -> Options:
+def options_of(settings: FleetSettings, key: str) -> QueueOptions:
     """What governs a queue, as far as this process can know."""
     return settings.for_queue(key, _in_code(key))
 
 
-def _in_code(key: str) -> QueueSettings | None:
+def _in_code(key: str) -> QueueOverrides | None:
     for consumer in declared_consumers():
         if consumer.key == key:
             return consumer.in_code
@@ -64,7 +64,7 @@ def _in_code(key: str) -> QueueSettings | None:
     return queue._in_code if queue else None
 
 
-def _admin(settings: Settings, key: str) -> Admin:
+def _admin(settings: FleetSettings, key: str) -> Admin:
     address = address_of(settings, key)
     for layer in (settings.queues.get(key), _in_code(key)):
         if layer and layer.consumer_group:

@@ -1,1 +1,1 @@
-"""What runs in the sidecar, the one child that does the supervisor's work with threads and Redis."""
+"""What runs in the sidecar, the child that does whatever needs a thread or Redis."""

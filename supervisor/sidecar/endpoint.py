@@ -28,7 +28,7 @@ _MOST_CLIENTS = 64
 
 
 def listen(
-    address: tuple[str, int], mend: str = "set WORKQUEUE_HTTP to another host:port"
+    address: tuple[str, int], fix: str = "set WORKQUEUE_HTTP to another host:port"
 ) -> socket.socket:
     """Bind in the parent, so that a taken port fails the boot and a new sidecar keeps the port."""
     host, port = address
@@ -38,7 +38,7 @@ def listen(
         return socket.create_server(address, family=family, dualstack_ipv6=both_families)
     except OSError as error:
         cause = os.strerror(error.errno) if error.errno and error.errno > 0 else "unknown host"
-        raise ConfigurationError(f"cannot listen on {host}:{port} ({cause}): {mend}") from None
+        raise ConfigurationError(f"cannot listen on {host}:{port} ({cause}): {fix}") from None
 
 
 def serve(

@@ -8,32 +8,35 @@ from time import monotonic
 
 from supervisor.ipc import messages
 from workers.core import settlement
-from workers.core.settings import Options
+from workers.core.settings import QueueOptions
 from workers.core.units import format_duration
 from workers.engine.fetcher import report_recovery
 from workers.engine.outage import Outage
 from workers.store.address import Address
-from workers.store.connection import Link
-from workers.store.leases import Ending, LeaseStore
+from workers.store.connection import Connection
+from workers.store.leases import LeaseStore, SettleRequest
 from workers.telemetry import catalogue
-from workers.telemetry.metrics import Tally
+from workers.telemetry.metrics import MetricBuffer
 
 log = logging.getLogger(__name__)
 
 
-class Custodian:
+class LeaseProxy:
     """A thread and a connection for one server, so that one that hangs holds up no other."""
 
     def __init__(
-        self, address: Address, options: Mapping[str, Options], report: Callable[[object], None]
+        self,
+        address: Address,
+        options: Mapping[str, QueueOptions],
+        report: Callable[[object], None],
     ) -> None:
-        self._link = Link(address, "wq-sidecar")
+        self._connection = Connection(address, "wq-sidecar")
         self._options = options
         self._report = report
         self._releases: list[messages.Release] = []
         self._silent: dict[str, str] = {}
         self._changed = threading.Event()
-        threading.Thread(target=self._run, name="workqueue-custodian", daemon=True).start()
+        threading.Thread(target=self._run, name="workqueue-proxy", daemon=True).start()
 
     @property
     def is_idle(self) -> bool:
@@ -43,7 +46,7 @@ class Custodian:
         self._releases.append(order)
         self._changed.set()
 
-    def vouch_for(self, queue_of_worker: dict[str, str]) -> None:
+    def renew_for(self, queue_of_worker: dict[str, str]) -> None:
         if queue_of_worker != self._silent:
             self._silent = queue_of_worker
             self._changed.set()
@@ -54,7 +57,7 @@ class Custodian:
         while True:
             self._changed.clear()
             silent = self._silent
-            tasks = [partial(self._vouch, queue, worker) for worker, queue in silent.items()]
+            tasks = [partial(self._renew, queue, worker) for worker, queue in silent.items()]
             tasks += [partial(self._release, order) for order in self._releases.copy()]
             pauses = [self._options[queue].renewal_period for queue in silent.values()]
             for task in tasks:
@@ -66,30 +69,30 @@ class Custodian:
                 outage.succeeded(self)
             self._changed.wait(min(pauses, default=None))
 
-    def _vouch(self, queue: str, worker: str) -> None:
+    def _renew(self, queue: str, worker: str) -> None:
         began = monotonic()
-        self._store(queue, worker).vouch()
-        self._report(messages.Vouched(worker, began))
+        self._store(queue, worker).renew_for()
+        self._report(messages.Renewed(worker, began))
 
     def _release(self, order: messages.Release) -> None:
-        store, tally = self._store(order.queue, order.worker), Tally(order.queue)
+        store, metrics = self._store(order.queue, order.worker), MetricBuffer(order.queue)
         store.join()  # Redis may have been flushed meanwhile
         endings = list(order.endings) or (self._charge(order, store) if order.timed_out else [])
         _, results = store.settle([], endings)
         for ending, result in zip(endings, results, strict=True):
             how = ending.settlement
             if how.outcome and result in (b"done", b"parked"):
-                tally.count(catalogue.MESSAGES, label=how.outcome)
+                metrics.count(catalogue.MESSAGES, label=how.outcome)
             if result == b"parked":
                 fields = {"queue": order.queue, "message_id": ending.id}
                 log.error("parked: %s", how.reason, extra=fields)
         # If any of several handlers may have held the GIL, they are sorted out as after a crash.
         recovery = store.release(crashed=order.crashed or (order.timed_out and not endings))
-        report_recovery(recovery, order.queue, tally, "of a worker that is gone")
+        report_recovery(recovery, order.queue, metrics, "of a worker that is gone")
         self._releases.remove(order)
-        self._report(messages.Released(order.worker, tally.take()))
+        self._report(messages.Released(order.worker, metrics.take()))
 
-    def _charge(self, order: messages.Release, store: LeaseStore) -> list[Ending]:
+    def _charge(self, order: messages.Release, store: LeaseStore) -> list[SettleRequest]:
         """A worker that timed out in silence while holding just one message has named it."""
         options, held = self._options[order.queue], list(store.pending())
         if len(held) != 1:
@@ -98,7 +101,7 @@ class Custodian:
         limit = format_duration(options.timeout or 0)
         error = f"the handler held the GIL past its timeout of {limit}"
         how = settlement.failure(error, store.failures_of(entry) + 1, options)
-        return [Ending(entry, count, how, entry.decode())]
+        return [SettleRequest(entry, count, how, entry.decode())]
 
     def _store(self, queue: str, worker: str) -> LeaseStore:
-        return LeaseStore(self._link, queue, self._options[queue], worker)
+        return LeaseStore(self._connection, queue, self._options[queue], worker)

@@ -17,7 +17,7 @@ from supervisor.ipc.children import kill_tree
 from supervisor.ipc.signals import STOPS, Signals
 from supervisor.plan import Plan
 from supervisor.sidecar import endpoint
-from supervisor.sidecar.lease_proxy import Custodian
+from supervisor.sidecar.lease_proxy import LeaseProxy
 from workers import schedules
 from workers.core.errors import WorkqueueError
 from workers.engine.stats import queue_gauges, worker_gauges
@@ -50,22 +50,22 @@ class _Sidecar:
 
         options = {key: each.options(plan.settings) for key, each in plan.consumers().items()}
         self._admins: dict[str, Admin] = {}
-        self._custodians: dict[str, Custodian] = {}
-        by_server: dict[object, Custodian] = {}
+        self._proxies: dict[str, LeaseProxy] = {}
+        by_server: dict[object, LeaseProxy] = {}
         for key, consumer in plan.consumers().items():
             address = locate(plan.settings, consumer.queue._url)
             admin = self._admins[key] = Admin(address, key, options[key].consumer_group)
             if admin.server not in by_server:
                 admin.keep_to_one_connection()
-                by_server[admin.server] = Custodian(address, options, self._report)
-            self._custodians[key] = by_server[admin.server]
+                by_server[admin.server] = LeaseProxy(address, options, self._report)
+            self._proxies[key] = by_server[admin.server]
 
     def run(self, signals: Signals, listener: socket.socket | None, *, resumed: bool) -> None:
         exporter, is_serving, deadline = None, False, None
         while deadline is None and self._channel.is_open:
             wait_for_any([self._channel], [signals.socket], 1)
             signals.received()
-            deadline = self._obey()
+            deadline = self._handle_orders()
             if self._state.started_at and not is_serving:
                 is_serving = True
                 self._serve(listener)
@@ -84,7 +84,7 @@ class _Sidecar:
         if not self._state.is_stopping:
             self._scheduler.start()
 
-    def _obey(self) -> float | None:
+    def _handle_orders(self) -> float | None:
         """Returns the deadline, once it is told to close."""
         with self._channel_lock:
             orders = self._channel.receive()
@@ -92,12 +92,12 @@ class _Sidecar:
             match order:
                 case messages.ReplicaState():
                     self._state = order
-                    self._vouch_for([worker for worker in order.workers if worker.is_silent])
+                    self._renew_for([worker for worker in order.workers if worker.is_silent])
                     self._report(messages.Alive())
                     if order.is_stopping:
                         self._scheduler.stop()
                 case messages.Release():
-                    self._custodians[order.queue].release(order)
+                    self._proxies[order.queue].release(order)
                 case messages.Close(deadline):
                     return deadline
         return None
@@ -106,23 +106,21 @@ class _Sidecar:
         with self._channel_lock:
             self._channel.send(report)
 
-    def _vouch_for(self, workers: list[messages.WorkerState]) -> None:
-        for custodian in set(self._custodians.values()):
-            custodian.vouch_for(
-                {w.name: w.queue for w in workers if self._custodians[w.queue] is custodian}
-            )
+    def _renew_for(self, workers: list[messages.WorkerState]) -> None:
+        for proxy in set(self._proxies.values()):
+            proxy.renew_for({w.name: w.queue for w in workers if self._proxies[w.queue] is proxy})
 
     def _snapshot(self) -> Snapshot:
         gauges, state = dict(self._readings.gauges()), self._state
         for key in self._admins:
-            vitals = [each.vitals for each in state.workers if each.queue == key and each.vitals]
-            gauges |= worker_gauges(key, vitals)
+            stats = [each.stats for each in state.workers if each.queue == key and each.stats]
+            gauges |= worker_gauges(key, stats)
         return Snapshot(state.totals, gauges, state.started_at)
 
     def _read_gauges(self) -> Gauges:
         gauges: Gauges = {}
         for key, admin in self._admins.items():
-            gauges |= queue_gauges(key, admin.census())
+            gauges |= queue_gauges(key, admin.stats())
         for key, jobs in find_stores(self._admins).items():
             for status, count in jobs.counts().items():
                 gauges[Series(catalogue.JOBS, key, status)] = count
@@ -143,9 +141,9 @@ class _Sidecar:
             if self._state.why_not_ready:  # a lifespan may yet enqueue
                 continue
             with suppress(WorkqueueError):
-                counts = [admin.census() for admin in self._admins.values()]
+                counts = [admin.stats() for admin in self._admins.values()]
                 is_idle = not any(c.running or (c.ready and not c.paused) for c in counts)
-                reading = [census.totals for census in counts] if is_idle else None
+                reading = [stats.totals for stats in counts] if is_idle else None
                 if is_idle and reading == previous:
                     self._report(messages.Drained())
                 previous = reading
@@ -155,19 +153,17 @@ class _Sidecar:
         deadline = monotonic() + self._plan.settings.drain_timeout + 0.5
         left = list(self._state.workers)
         while left and monotonic() < deadline + 1:
-            self._vouch_for(left)
+            self._renew_for(left)
             sleep(0.05)
             for worker in list(left):
                 if not _is_running(worker.pid):
                     left.remove(worker)
                     kill_tree(worker.pid)
-                    self._custodians[worker.queue].release(
-                        messages.Release(worker.name, worker.queue)
-                    )
+                    self._proxies[worker.queue].release(messages.Release(worker.name, worker.queue))
                 elif monotonic() >= deadline:
                     kill_tree(worker.pid)
         deadline = monotonic() + 1
-        while monotonic() < deadline and not all(c.is_idle for c in self._custodians.values()):
+        while monotonic() < deadline and not all(c.is_idle for c in self._proxies.values()):
             sleep(0.01)
         embedded.stop_if_unused()
 

@@ -39,7 +39,7 @@ def collect_dead_letters(url, journal):
     """Write them down and purge them, as an operator would."""
     for key in terms.QUEUES:
         admin = Admin(parse_address(url), key, GROUP)
-        ids = admin.dead_ids(0, admin.census().dead)
+        ids = admin.dead_ids(0, admin.stats().dead)
         for letter in admin.dead_letters(ids, whole=True):
             task = json.loads(letter.data)
             journal.write(

@@ -3,7 +3,7 @@ from pathlib import Path
 import pytest
 
 from workers import ConfigurationError, config
-from workers.core.settings import QueueSettings
+from workers.core.settings import QueueOverrides
 
 
 def load(text, encoding="utf-8"):
@@ -34,7 +34,7 @@ def test_a_queues_table_beats_its_code_which_beats_the_fleet():
         "visibility_timeout = 40"
     ).settings
 
-    options = settings.for_queue("A-b", QueueSettings(poll_interval=2, visibility_timeout=20))
+    options = settings.for_queue("A-b", QueueOverrides(poll_interval=2, visibility_timeout=20))
 
     assert (options.visibility_timeout, options.poll_interval, options.warn_timeout) == (40, 2, 3)
     assert (options.renewal_period, options.max_lease_age) == (10, 120)

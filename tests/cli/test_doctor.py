@@ -7,10 +7,10 @@ import pytest
 from supervisor.commands import checks
 from tests.support.servers import free_port
 from workers import ConfigurationError
-from workers.core.settings import Settings
+from workers.core.settings import FleetSettings
 from workers.store import server
 from workers.store.address import parse_address
-from workers.store.connection import Link
+from workers.store.connection import Connection
 
 HEALTHY = server.Facts("Redis", "7.0.15", "noeviction", 0, 2**20, True, 10_000, 1)
 
@@ -91,18 +91,18 @@ def test_where_the_lines_are_drawn(finding, level):
 
 def test_the_defaults_contradict_nothing():
     assert not [
-        *checks.fleet_settings(Settings()),
-        *checks.queue_settings(Settings().for_queue("")),
+        *checks.fleet_settings(FleetSettings()),
+        *checks.queue_settings(FleetSettings().for_queue("")),
     ]
 
 
 def test_boot_warns_of_eviction_and_refuses_a_server_that_is_too_old(start_redis):
     address = parse_address(start_redis("--maxmemory-policy", "allkeys-lru").url)
-    with closing(Link(address, "test")) as link:
-        (warning,) = server.check_at_boot(link)
+    with closing(Connection(address, "test")) as connection:
+        (warning,) = server.check_at_boot(connection)
         assert "allkeys-lru" in warning
         with (
             patch.object(server, "OLDEST_VERSION", (99, 0)),
             pytest.raises(ConfigurationError, match=r"(Redis|Valkey) \d+\.\d+.*upgrade to 99.0"),
         ):
-            server.check_at_boot(link)
+            server.check_at_boot(connection)

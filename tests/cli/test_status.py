@@ -4,7 +4,7 @@ import signal
 from supervisor.commands.status import rates
 from tests.support.waiting import stays
 from workers import Queue
-from workers.store.admin import Census
+from workers.store.admin import QueueStats
 
 COUNTS = ("ready", "running", "delayed", "dead", "paused")
 
@@ -46,7 +46,7 @@ def test_status_measures_a_rate(fleet, ask):
 
 def test_a_rate_is_growth_over_time_even_after_totals_began_anew():
     def reading(at, **totals):
-        return Census(0, 0, 0, 0, 0, False, 0, totals, at)
+        return QueueStats(0, 0, 0, 0, 0, False, 0, totals, at)
 
     found = rates(reading(10, processed=100, errored=50), reading(12, processed=160, errored=4))
 

@@ -89,7 +89,7 @@ def test_behind_a_slow_message_the_rest_go_back_and_before_it_all_are_acknowledg
 
     wait_until(lambda: len(runs) == QUICK + 1)
     wait_until(lambda: queue.length() == 500, what="the acks are flushed")
-    wait_until(lambda: admin.census().ready == 499, what="the rest are given back")
+    wait_until(lambda: admin.stats().ready == 499, what="the rest are given back")
     assert len(pending(client)) > 1, "no batch had formed, so this test saw nothing"
 
     work(queue)
@@ -112,7 +112,7 @@ def test_what_was_given_back_is_not_blamed_for_a_crash(fleet, queue, admin, dead
     queue.enqueue_many(range(QUICK + 20))
     fleet.start()
     fleet.wait_for("slow")
-    wait_until(lambda: admin.census().running == 1)
+    wait_until(lambda: admin.stats().running == 1)
 
     fleet.release()
 
@@ -142,7 +142,7 @@ def test_the_gate_is_asked_before_each_start_within_a_batch(queue, work, go, adm
 
     work(queue)
 
-    wait_until(lambda: admin.census().ready == queue.length() == 500)
+    wait_until(lambda: admin.stats().ready == queue.length() == 500)
     stays(lambda: len(runs) == QUICK, 0.3)
     go.set()
     wait_until(lambda: queue.length() == 0)
@@ -223,4 +223,4 @@ def test_a_stop_gives_back_what_was_claimed_but_not_started(queue, work, go, adm
     go.set()
 
     assert worker.await_quiescent(30)
-    assert (len(runs), admin.census().ready, queue.length()) == (QUICK + 1, 499, 499)
+    assert (len(runs), admin.stats().ready, queue.length()) == (QUICK + 1, 499, 499)

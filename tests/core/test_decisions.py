@@ -208,7 +208,7 @@ def test_json_that_fails_validation_waits_for_a_release_that_understands_it(
     queue.consumer(visibility_timeout="300ms")(lambda message: pytest.fail("it was called"))
     client.xadd("jobs", {"data": '{"shape": "new"}'})
     old_release = work(queue)
-    wait_until(lambda: admin.census().totals.get("retried", 0) >= 2)
+    wait_until(lambda: admin.stats().totals.get("retried", 0) >= 2)
     old_release.close()
 
     seen, newer = [], Queue("jobs", dict, url=redis_url)

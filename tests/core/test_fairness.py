@@ -56,7 +56,7 @@ def test_waiting_retries_do_not_make_the_worker_spin(queue, work, client, admin)
     queue.consumer(visibility_timeout="1h", poll_interval="1h")(lambda message: False)
     queue.enqueue_many(range(50))
     work(queue)
-    wait_until(lambda: admin.census().delayed == 50)
+    wait_until(lambda: admin.stats().delayed == 50)
 
     def reads():
         return client.info("commandstats")["cmdstat_xreadgroup"]["calls"]

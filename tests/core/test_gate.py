@@ -45,7 +45,7 @@ def test_a_gate_that_closes_while_the_worker_waits_stops_the_next_message(
     queue.enqueue(2)
 
     stays(lambda: seen == [1], 0.5)
-    wait_until(lambda: admin.census().ready == 1)
+    wait_until(lambda: admin.stats().ready == 1)
 
 
 def test_the_gate_may_look_at_the_resources(queue, work, flavoured):

@@ -109,7 +109,7 @@ def test_of_threads_that_race_to_settle_one_wins(queue, work, admin):
         )
 
     assert worker.close()
-    census = admin.census()
+    census = admin.stats()
     assert (census.entries, sum(census.totals.values())) == (0, 40)
     assert not any(lease.lost for lease in leases)
 

@@ -138,7 +138,7 @@ def test_one_that_cannot_open_fails_the_start_and_claims_nothing(queue, admin, f
     with pytest.raises(Exception, match="the database is away"):
         Worker(queue).start()
 
-    assert admin.census().ready == 1
+    assert admin.stats().ready == 1
 
 
 def test_one_that_fails_to_close_is_logged_and_the_worker_still_leaves(queue, work, admin, caplog):

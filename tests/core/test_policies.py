@@ -8,7 +8,7 @@ from redis.crc import key_slot
 from supervisor.parent.restarts import HEALTHY_AFTER, RestartPolicy
 from workers import Backoff
 from workers.core import settlement
-from workers.core.settings import QueueSettings, Settings
+from workers.core.settings import FleetSettings, QueueOverrides
 from workers.engine.batching import HORIZON, MOST_AHEAD, MOST_BYTES, BatchSizer
 from workers.store.keys import keys_of
 
@@ -19,7 +19,7 @@ stream_keys = st.text("{}:ab", min_size=1, max_size=8) | st.text(min_size=1)
 
 
 def options(**in_code):
-    return Settings().for_queue("jobs", QueueSettings(**in_code))
+    return FleetSettings().for_queue("jobs", QueueOverrides(**in_code))
 
 
 class TestBackoff:

@@ -141,7 +141,7 @@ def test_a_second_ctrl_c_does_not_wait_for_the_budget(fleet, busy_replica, admin
     replica.signal(signal.SIGINT)
 
     replica.wait()
-    assert (replica.processes(), admin.census().ready) == ([], 2)
+    assert (replica.processes(), admin.stats().ready) == ([], 2)
 
 
 def test_at_the_deadline_the_worker_is_logged_killed_reaped_and_only_then_released(

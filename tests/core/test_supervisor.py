@@ -102,7 +102,7 @@ def test_past_its_deadline_close_kills_releases_and_is_false(run_program, fleet,
 
     (closed,) = fleet.wait_for("closed")
     assert (closed.first, closed.second) == (False, False)
-    assert (program.workers(), admin.census().ready) == ([], 1)
+    assert (program.workers(), admin.stats().ready) == ([], 1)
 
 
 def test_a_dead_worker_is_replaced_while_the_program_does_other_things(run_program, fleet):

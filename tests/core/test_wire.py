@@ -110,7 +110,7 @@ def test_after_a_rollback_a_plain_consumer_finishes_everything(fleet, queue, cli
     ids = queue.enqueue_many([1, 2, 3, 4])
     ours = fleet.start()
     fleet.wait_for("start")
-    wait_until(lambda: admin.census().delayed == 2)
+    wait_until(lambda: admin.stats().delayed == 2)
     ours.kill()
 
     plain, taken = PlainConsumer(client, timeout=0.3), {}
@@ -129,7 +129,7 @@ def test_a_retry_that_a_plain_consumer_took_early_does_not_run_again(queue, work
     queue.consumer()(lambda message, lease: seen.append(message) or lease.retry_after(1.5))
     queue.enqueue(1)
     work(queue)
-    wait_until(lambda: admin.census().delayed == 1)
+    wait_until(lambda: admin.stats().delayed == 1)
 
     assert PlainConsumer(client, timeout=0).take()
 
@@ -142,7 +142,7 @@ def test_an_entry_deleted_while_it_waits_is_forgotten(queue, work, client, admin
     queue.consumer()(lambda message, lease: seen.append(message) or lease.retry_after(1))
     message_id = queue.enqueue(1)
     work(queue)
-    wait_until(lambda: admin.census().delayed == 1)
+    wait_until(lambda: admin.stats().delayed == 1)
 
     client.xdel("jobs", message_id)
 

@@ -40,11 +40,11 @@ def test_await_quiescent_stops_claiming_and_releases_nothing_that_runs(
     assert worker.await_quiescent(0.1) is False
     queue.enqueue(2)
     stays(lambda: seen == [1], 0.3)
-    wait_until(lambda: admin.census().running == 1)
+    wait_until(lambda: admin.stats().running == 1)
 
     go.set()
     assert worker.await_quiescent(30) is True
-    assert (seen, queue.length(), admin.census().ready) == ([1], 1, 1)
+    assert (seen, queue.length(), admin.stats().ready) == ([1], 1, 1)
 
 
 def test_past_its_deadline_close_is_false_and_renewal_goes_on(queue, work, go, client):

@@ -42,7 +42,7 @@ def test_a_flood_drains_in_small_steps(fleet, server, queue, db, flood):
 
     wait_until(is_drained, timeout=120)
     assert len(seen) > 20
-    assert admin(server.url).census().totals == {"processed": FLOOD}
+    assert admin(server.url).stats().totals == {"processed": FLOOD}
 
 
 @pytest.mark.parametrize("holder", ["a dead consumer", "a retry", "a running handler"])

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 from workers.core.errors import ConfigurationError
-from workers.core.settings import Options, QueueSettings, Settings
+from workers.core.settings import FleetSettings, QueueOptions, QueueOverrides
 
 if TYPE_CHECKING:
     from workers.queue import Queue
@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 class Consumer:
     queue: "Queue[Any]"
     handler: Callable[..., Any]
-    in_code: QueueSettings
+    in_code: QueueOverrides
     ready: Callable[..., Any] | None = None
     lifespan: Callable[[], Any] | None = None
     # For work that goes on in a second queue: the entries of `downstream` count toward this
@@ -39,7 +39,7 @@ class Consumer:
     def key(self) -> str:
         return self.queue.key
 
-    def options(self, settings: Settings) -> Options:
+    def options(self, settings: FleetSettings) -> QueueOptions:
         return settings.for_queue(self.key, self.in_code)
 
 

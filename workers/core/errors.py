@@ -1,4 +1,4 @@
-"""What the library raises. Every message names the cause and, where there is one, the mend."""
+"""What the library raises. Every message names the cause and, where there is one, the fix."""
 
 
 class WorkqueueError(Exception):

@@ -64,7 +64,7 @@ Listener = Annotated[tuple[str, int], PlainValidator(_host_and_port)]
 Lowered = BeforeValidator(_lowered)
 
 
-class QueueSettings(BaseModel, frozen=True):
+class QueueOverrides(BaseModel, frozen=True):
     """What one queue may set, in code or in its own table. None leaves it to the next source."""
 
     consumer_group: Name | None = None
@@ -88,7 +88,7 @@ class QueueSettings(BaseModel, frozen=True):
     recycle_after_memory: Size | None = None
 
 
-class Settings(BaseSettings):
+class FleetSettings(BaseSettings):
     """The fleet-wide settings. docs/settings.md says what each one does."""
 
     model_config = SettingsConfigDict(env_prefix=ENV_PREFIX, env_ignore_empty=True, frozen=True)
@@ -116,7 +116,7 @@ class Settings(BaseSettings):
     web_password: SecretStr | None = None
     log_format: Annotated[Literal["text", "json"], Lowered] = "text"
     log_level: Annotated[Literal["debug", "info", "warning", "error"], Lowered] = "info"
-    queues: Annotated[dict[str, QueueSettings], NoDecode] = {}
+    queues: Annotated[dict[str, QueueOverrides], NoDecode] = {}
 
     @classmethod
     def settings_customise_sources(
@@ -129,9 +129,9 @@ class Settings(BaseSettings):
         # `workers.config` merges the sources itself, to remember where each value came from.
         return (init_settings,)
 
-    def for_queue(self, key: str, in_code: QueueSettings | None = None) -> "Options":
+    def for_queue(self, key: str, in_code: QueueOverrides | None = None) -> "QueueOptions":
         """The queue's own table beats its options in code, which beat the fleet's settings."""
-        chosen = {name: value for name, value in self if name in QueueSettings.model_fields}
+        chosen = {name: value for name, value in self if name in QueueOverrides.model_fields}
         own = {
             name: value
             for layer in (in_code, self.queues.get(key))
@@ -150,11 +150,11 @@ class Settings(BaseSettings):
                 "Lower or unset WORKQUEUE_RENEWAL_PERIOD."
             )
         group_is_chosen = "consumer_group" in own or "consumer_group" in self.model_fields_set
-        return Options(group_is_chosen=group_is_chosen, **chosen)
+        return QueueOptions(group_is_chosen=group_is_chosen, **chosen)
 
 
 @dataclass(frozen=True, kw_only=True)
-class Options:
+class QueueOptions:
     """All that governs one queue. Durations are in seconds."""
 
     consumer_group: str

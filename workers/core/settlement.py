@@ -3,7 +3,7 @@
 import logging
 from typing import Literal, NamedTuple, TypeAlias
 
-from workers.core.settings import Options
+from workers.core.settings import QueueOptions
 from workers.core.units import to_seconds
 
 log = logging.getLogger(__name__)
@@ -38,13 +38,13 @@ def park(reason: str, error: str | None = None) -> Settlement:
     return Settlement("park", "parked", reason=_storable(reason), error=error)
 
 
-def invalid(reason: str, options: Options) -> Settlement:
+def invalid(reason: str, options: QueueOptions) -> Settlement:
     """A newer release may understand it, so it is parked only after `invalid_timeout`."""
     delay = min(options.visibility_timeout, options.invalid_timeout)
     return Settlement("invalid", "retried", delay, _storable(reason))
 
 
-def failure(error: str, failures: int, options: Options) -> Settlement:
+def failure(error: str, failures: int, options: QueueOptions) -> Settlement:
     """What follows the message's `failures`-th failure."""
     error = _storable(error)
     if options.max_attempts and failures >= options.max_attempts:

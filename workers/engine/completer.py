@@ -25,7 +25,7 @@ class Flushed(NamedTuple):
     next_due: float
 
 
-class Outbox:
+class Completer:
     def __init__(self, desk: Desk, store: LeaseStore) -> None:
         self.settled = 0
         # Redis's clock minus ours, in seconds, for the time that messages waited.
@@ -110,14 +110,14 @@ class Outbox:
         self._desk.finish(lease, how, lease.ended_at)
 
     def _count(self, by_outcome: dict[Outcome, list[Delivery]]) -> None:
-        tally, offset = self._desk.tally, self.clock_offset
+        metrics, offset = self._desk.metrics, self.clock_offset
         for outcome, leases in by_outcome.items():
             if not leases:
                 continue
             self.settled += len(leases)
-            tally.count(catalogue.MESSAGES, len(leases), outcome)
+            metrics.count(catalogue.MESSAGES, len(leases), outcome)
             times = [each.returned_at - each.started_at for each in leases if each.returned_at]
-            tally.observe(catalogue.PROCESSING, times, outcome)
+            metrics.observe(catalogue.PROCESSING, times, outcome)
             # An entry's id begins with the millisecond in which it was added.
             waits = [
                 each.started_at + offset - int(each.entry.partition(b"-")[0]) / 1000
@@ -126,4 +126,4 @@ class Outbox:
             ]
             if waits and min(waits) < 0:
                 waits = [max(wait, 0.0) for wait in waits]
-            tally.observe(catalogue.WAIT, waits)
+            metrics.observe(catalogue.WAIT, waits)

@@ -9,7 +9,7 @@ from workers.core.errors import ConfigurationError
 from workers.core.settlement import Settlement
 from workers.lease import Lease
 from workers.store.keys import DEDUP_FIELD, DELIVERED_FIELD, ID_FIELD
-from workers.store.leases import Ending, failures_in
+from workers.store.leases import SettleRequest, failures_in
 from workers.store.producer import Outgoing
 
 if TYPE_CHECKING:
@@ -85,7 +85,7 @@ class Delivery(Lease[Any]):
     @property
     def lost(self) -> bool:
         desk = self.claim.desk
-        held_at = max(self.claim.asked_at, desk.renewed_at, desk.vouched_at())
+        held_at = max(self.claim.asked_at, desk.renewed_at, desk.renewed_for_at())
         return self.is_lost or monotonic() - held_at >= desk.options.visibility_timeout
 
     @property
@@ -106,9 +106,9 @@ class Delivery(Lease[Any]):
     def bind_liveness(self, probe: Callable[[], bool]) -> None:
         self.probe = probe
 
-    def ending(self, how: Settlement) -> Ending:
+    def ending(self, how: Settlement) -> SettleRequest:
         dedup = self._field(DEDUP_FIELD)
-        return Ending(
+        return SettleRequest(
             self.entry,
             self.count,
             how,

@@ -9,14 +9,14 @@ from time import monotonic
 from typing import Any
 
 from workers.core.consumer import Consumer
-from workers.core.settings import Options
+from workers.core.settings import QueueOptions
 from workers.core.settlement import GIVE_BACK, Settlement
 from workers.engine.delivery import Delivery
-from workers.engine.wakeup import Alarm
+from workers.engine.wakeup import Wakeup
 from workers.store.address import Address
 from workers.store.keys import keys_of
 from workers.telemetry import catalogue
-from workers.telemetry.metrics import Tally
+from workers.telemetry.metrics import MetricBuffer
 
 log = logging.getLogger(__name__)
 
@@ -31,16 +31,16 @@ class Desk:
     so a message costs two deque operations and no lock. A deferred lease takes its lane's slot.
     """
 
-    def __init__(self, consumer: Consumer, options: Options, address: Address) -> None:
+    def __init__(self, consumer: Consumer, options: QueueOptions, address: Address) -> None:
         self.consumer = consumer
         self.options = options
         self.address = address
         self.keys = keys_of(consumer.key)
-        self.tally = Tally(consumer.key)
-        self.alarm = Alarm()
+        self.metrics = MetricBuffer(consumer.key)
+        self.wakeup = Wakeup()
         self.lock = threading.RLock()  # re-entrant, as a finalizer may settle a lease
 
-        self.held: dict[bytes, Delivery] = {}  # written by the pump alone
+        self.held: dict[bytes, Delivery] = {}  # written by the dispatcher alone
         self.backlog: deque[Delivery] = deque()
         self.finished: deque[Delivery] = deque()
         self.refill_at = 0
@@ -50,7 +50,7 @@ class Desk:
         # What was claimed before this may not start: it would overtake a lease that was refused.
         self.void_before = 0.0
         self.renewed_at = monotonic()
-        self.vouched_at: Callable[[], float] = lambda: 0
+        self.renewed_for_at: Callable[[], float] = lambda: 0
         self.start_lane: Callable[[], None] = lambda: None
         self.on_failure: Callable[[Delivery, BaseException], None] = lambda lease, error: None
 
@@ -73,7 +73,7 @@ class Desk:
         self.lane_is_starting = False
         lease = self.next_for_lane()
         if lease is None:
-            self.alarm.nudge(self._linger)
+            self.wakeup.nudge(self._linger)
         else:
             self.open_lane()
         return lease
@@ -97,8 +97,8 @@ class Desk:
         lease.settlement = how
         lease.ended_at = now
         self.finished.append(lease)
-        if not self.alarm.raised and len(self.backlog) <= self.refill_at:
-            self.alarm.nudge(self._linger)
+        if not self.wakeup.raised and len(self.backlog) <= self.refill_at:
+            self.wakeup.nudge(self._linger)
 
     def defer(self, lease: Delivery) -> bool:
         """Leave the lane's slot to the lease. False if it has been settled already."""
@@ -121,8 +121,8 @@ class Desk:
     def refuse(self, lease: Delivery) -> None:
         """Give back a lease that may not start, and with it all behind it, to keep their order."""
         self.finish(lease, GIVE_BACK, 0)
-        self.void_before = math.inf  # until the pump has given back the backlog
-        self.alarm.nudge()
+        self.void_before = math.inf  # until the dispatcher has given back the backlog
+        self.wakeup.nudge()
 
     def give_back_backlog(self) -> None:
         try:
@@ -136,7 +136,7 @@ class Desk:
             if lease.is_lost:
                 return
             lease.is_lost = True
-        self.tally.count(catalogue.LOST)
+        self.metrics.count(catalogue.LOST)
         log.warning(
             "lease lost: Redis refused its %s, so another consumer may be running the message",
             refused,

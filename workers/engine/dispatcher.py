@@ -10,9 +10,9 @@ from concurrent.futures import Future
 from time import monotonic, sleep
 
 from workers.engine.batching import HORIZON, PATIENCE, BatchSizer
-from workers.engine.completer import Outbox
+from workers.engine.completer import Completer
 from workers.engine.desk import Desk
-from workers.engine.fetcher import Intake
+from workers.engine.fetcher import Fetcher
 from workers.engine.outage import Outage
 from workers.store.leases import LeaseStore
 from workers.telemetry import catalogue
@@ -21,7 +21,7 @@ from workers.telemetry import catalogue
 _GRACE_AFTER_OUTAGE = 2.0
 
 
-class Pump:
+class Dispatcher:
     def __init__(
         self,
         desk: Desk,
@@ -34,13 +34,13 @@ class Pump:
         self.withdrawn = threading.Event()
         self.idle = threading.Event()
         self.flushed = threading.Event()
-        self.outbox = Outbox(desk, store)
+        self.completer = Completer(desk, store)
         self._desk = desk
         self._store = store
         self._outage = outage
         self._ask_gate = ask_gate
         self._sizer = BatchSizer(desk.options.concurrency)
-        self._intake = Intake(desk, store, self._sizer, record)
+        self._fetcher = Fetcher(desk, store, self._sizer, record)
         self._claims_ahead = not (desk.options.max_running or desk.options.rate)
         self._gate_answer: Future[bool] | None = None
         self._gate_closed_until = 0.0
@@ -49,7 +49,7 @@ class Pump:
     def run(self) -> None:
         desk, in_touch = self._desk, True
         while not self.flushed.is_set():
-            desk.alarm.raised = False
+            desk.wakeup.raised = False
             try:
                 self._give_back_what_cannot_start()
                 if not (in_touch or (desk.stopping and not desk.held)):
@@ -59,7 +59,7 @@ class Pump:
                 if not desk.stopping:
                     self._claim()
                 elif not self._note_progress_of_stop():
-                    desk.alarm.sleep(math.inf)
+                    desk.wakeup.sleep(math.inf)
             except Exception as error:
                 in_touch = False
                 pause = self._outage.failed(self, error)
@@ -68,8 +68,8 @@ class Pump:
 
     def _rejoin(self) -> None:
         self._store.join()  # the group is gone if Redis was flushed
-        self._intake.look_by(0)
-        self._intake.spare_others(min(_GRACE_AFTER_OUTAGE, self._desk.options.visibility_timeout))
+        self._fetcher.look_by(0)
+        self._fetcher.spare_others(min(_GRACE_AFTER_OUTAGE, self._desk.options.visibility_timeout))
         # A server may take scripts and refuse the rest, which must not pass for many outages.
         self._settle()
         self._store.read_nothing()
@@ -92,10 +92,10 @@ class Pump:
             return math.inf
 
     def _settle(self) -> None:
-        self.outbox.clock_offset = self._intake.clock_offset
-        if not (flushed := self.outbox.flush()):
+        self.completer.clock_offset = self._fetcher.clock_offset
+        if not (flushed := self.completer.flush()):
             return
-        self._intake.look_by(flushed.next_due if self._intake.last_look.state == b"open" else 0)
+        self._fetcher.look_by(flushed.next_due if self._fetcher.last_look.state == b"open" else 0)
         if flushed.ran:
             self._gate_closed_until = 0  # a freed slot never waits for the next poll
             if self._claims_ahead:
@@ -103,25 +103,25 @@ class Pump:
 
     def _claim(self) -> None:
         """Do one thing, or wait for one."""
-        desk, intake = self._desk, self._intake
+        desk, fetcher = self._desk, self._fetcher
         desk.refill_at = self._sizer.ahead // 2
         if not (want := self._wanted()):
             self._gate_answer = None
             self._skip_poll()
             # Lanes report only when the backlog runs low, so look in for their acks.
-            desk.alarm.sleep(monotonic() + HORIZON if desk.backlog else self._next_poll)
-        elif not intake.look_is_due:
-            intake.wait_for_messages(want, self._backlog_expires_at())
+            desk.wakeup.sleep(monotonic() + HORIZON if desk.backlog else self._next_poll)
+        elif not fetcher.look_is_due:
+            fetcher.wait_for_messages(want, self._backlog_expires_at())
         elif self._gate_is_open():
-            intake.look(1 if desk.consumer.ready and desk.options.rate else want)  # see Runner
-            if intake.last_look.state == b"limited":
+            fetcher.look(1 if desk.consumer.ready and desk.options.rate else want)  # see Runner
+            if fetcher.last_look.state == b"limited":
                 self._skip_poll()
             else:
                 self._next_poll = monotonic() + desk.options.poll_interval
 
     def _wanted(self) -> int:
         desk = self._desk
-        if desk.held and self._intake.last_look.state == b"alone":
+        if desk.held and self._fetcher.last_look.state == b"alone":
             return 0
         if desk.lane_is_starting and not desk.backlog:
             return 0  # the last claim was given back unstarted: the event loop is blocked
@@ -138,19 +138,19 @@ class Pump:
             wake_at = min(wake_at, self._gate_closed_until)
         elif self._gate_answer is None:
             self._gate_answer = self._ask_gate()
-            self._gate_answer.add_done_callback(lambda _: desk.alarm.nudge())
+            self._gate_answer.add_done_callback(lambda _: desk.wakeup.nudge())
         elif self._gate_answer.done():
             is_open, self._gate_answer = self._gate_answer.result(), None
             if not is_open:
                 self._gate_closed_until = monotonic() + desk.options.poll_interval
             return is_open
-        desk.alarm.sleep(wake_at)
+        desk.wakeup.sleep(wake_at)
         return False
 
     def _skip_poll(self) -> None:
         if (now := monotonic()) >= self._next_poll:
             self._next_poll = now + self._desk.options.poll_interval
-            self._desk.tally.count(catalogue.SATURATED)
+            self._desk.metrics.count(catalogue.SATURATED)
 
     def _note_progress_of_stop(self) -> bool:
         """Returns whether the stop is complete."""
@@ -158,7 +158,7 @@ class Pump:
         if desk.backlog:  # the stop came in the middle of this round
             return False
         self.withdrawn.set()
-        if len(desk.held) == len(self.outbox):
+        if len(desk.held) == len(self.completer):
             self.idle.set()
         if not desk.held:
             self.flushed.set()

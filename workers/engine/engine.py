@@ -12,19 +12,19 @@ from typing import NamedTuple
 
 from workers.core.consumer import Consumer, is_async
 from workers.core.errors import RedisFullError, RedisUnavailableError, WorkqueueError
-from workers.core.settings import Settings
+from workers.core.settings import FleetSettings
 from workers.core.units import format_duration, to_millis
 from workers.engine.desk import Desk
-from workers.engine.dispatcher import Pump
+from workers.engine.dispatcher import Dispatcher
 from workers.engine.heartbeat import Heartbeat
 from workers.engine.identity import new_replica_name, new_worker_name
 from workers.engine.outage import Outage
-from workers.engine.stats import Vitals
+from workers.engine.stats import WorkerStats
 from workers.engine.tasks import TaskRunner
 from workers.engine.threads import ThreadRunner
 from workers.engine.watchdog import Watchdog
-from workers.store.connection import TIMEOUT, Link
-from workers.store.leases import Ending, LeaseStore
+from workers.store.connection import TIMEOUT, Connection
+from workers.store.leases import LeaseStore, SettleRequest
 from workers.store.locate import locate
 from workers.store.server import check_at_boot
 
@@ -37,7 +37,7 @@ class Overdue(NamedTuple):
     """Handlers that are past their timeout, and how to settle once they have been killed."""
 
     handlers: int
-    endings: list[Ending]
+    endings: list[SettleRequest]
     has_neighbours: bool
 
 
@@ -45,7 +45,7 @@ class Engine:
     """`boot`, `admit`, `stop_claiming` and `close` return at once; the futures tell the rest."""
 
     def __init__(
-        self, consumer: Consumer, settings: Settings, replica: str = "", name: str = ""
+        self, consumer: Consumer, settings: FleetSettings, replica: str = "", name: str = ""
     ) -> None:
         self.replica = replica or new_replica_name()
         self.name = name or new_worker_name(self.replica)
@@ -55,23 +55,27 @@ class Engine:
         options = consumer.options(settings)
         address = locate(settings, consumer.queue._url)
         self.desk = desk = Desk(consumer, options, address)
-        self._store = LeaseStore(Link(address, self.name), consumer.key, options, self.name)
+        self._store = LeaseStore(Connection(address, self.name), consumer.key, options, self.name)
         # A dead connection must be noticed in time to renew on a new one.
         patience = min(TIMEOUT, max(options.renewal_period, 0.5))
-        renewals = LeaseStore(Link(address, self.name, patience), consumer.key, options, self.name)
+        renewals = LeaseStore(
+            Connection(address, self.name, patience), consumer.key, options, self.name
+        )
 
         self._outage = Outage(consumer.key)
         awaits = is_async(consumer.handler)
         self._runner = (TaskRunner if awaits else ThreadRunner)(desk, self.close)
         self._heartbeat = Heartbeat(desk, renewals, self._outage, self._record)
         self._watchdog = Watchdog(desk, self._runner.is_to_blame, cancels=awaits)
-        self.pump = Pump(desk, self._store, self._outage, self._record, self._runner.ask_gate)
+        self.dispatcher = Dispatcher(
+            desk, self._store, self._outage, self._record, self._runner.ask_gate
+        )
         self._admitted = threading.Event()
         self._closing = threading.Event()
         self._last_busy = monotonic(), 0.0
 
     def boot(self) -> None:
-        threading.Thread(target=self._live, name="workqueue-pump", daemon=True).start()
+        threading.Thread(target=self._live, name="workqueue-dispatcher", daemon=True).start()
 
     def admit(self) -> None:
         """Let it claim, once it has booted."""
@@ -81,7 +85,7 @@ class Engine:
         if not self.desk.stopping:
             self.desk.stopping = True
             self._admitted.set()
-            self.desk.alarm.nudge()
+            self.desk.wakeup.nudge()
             self._heartbeat.tick_now()  # publish that a death from now on is no message's fault
 
     def close(self) -> None:
@@ -95,7 +99,7 @@ class Engine:
         # 1. Nothing more is claimed, and what had not started is given back.
         # 2. The work in hand ends, deferred work too, while the heartbeat goes on renewing.
         # 3. Its settlements are sent, or Redis has been found to be out.
-        self.pump.idle.wait()
+        self.dispatcher.idle.wait()
 
         # 4. Only now is the lifespan left.
         wait([self.booted])
@@ -106,7 +110,7 @@ class Engine:
                 log.error("the lifespan failed", exc_info=error, extra=fields)
 
         # 5. Settlements that an outage held up are sent, and the threads stop.
-        self.pump.flushed.wait()
+        self.dispatcher.flushed.wait()
         self._watchdog.stop()
         self._heartbeat.stop()
 
@@ -116,7 +120,7 @@ class Engine:
             with suppress(WorkqueueError):
                 self._store.release(crashed=False)
                 signed_off = True
-        self._store.link.close()
+        self._store.connection.close()
         self.closed.set_result(signed_off)
 
     def _live(self) -> None:
@@ -133,13 +137,13 @@ class Engine:
         else:
             self.booted.set_result(warnings)
             self._admitted.wait()
-        self.pump.run()
+        self.dispatcher.run()
 
     def _join(self) -> list[str]:
         """Wait for Redis, which may not be up yet. What waiting will not cure is raised."""
         while not self.desk.stopping:
             try:
-                warnings = check_at_boot(self._store.link)
+                warnings = check_at_boot(self._store.connection)
                 plain = self._store.join()
             except (RedisUnavailableError, RedisFullError) as error:
                 self._closing.wait(self._outage.failed(self, error))
@@ -163,14 +167,14 @@ class Engine:
             len(stuck), list(filter(None, stuck.values())), len(self.desk.held) > len(stuck)
         )
 
-    def vitals(self) -> Vitals:
+    def stats(self) -> WorkerStats:
         """Utilization covers the time since the last call that was half a second ago or more."""
         desk, now, busy = self.desk, monotonic(), self.desk.busy_seconds()
         since, busy_then = self._last_busy
         if now - since >= 0.5:
             self._last_busy = now, busy
         oldest = islice(desk.held.copy().values(), _LEASES_REPORTED)
-        return Vitals(
+        return WorkerStats(
             leased=len(desk.held),
             oldest=[(lease.id, lease.claim.arrived_at) for lease in oldest],
             renewed_at=desk.renewed_at,

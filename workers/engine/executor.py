@@ -24,7 +24,7 @@ _NO_SPAN = nullcontext()
 _ACK = Decision.ACK
 
 
-class Handling:
+class Executor:
     """`returned` and `raised` say whether the lane still has a slot to go on with."""
 
     def __init__(self, desk: Desk) -> None:
@@ -86,7 +86,7 @@ class Handling:
         elif answer is not Decision.DEFERRED:
             return self.raised(lease, _not_a_decision(answer))
         elif desk.defer(lease):
-            desk.tally.count(catalogue.DEFERRED)
+            desk.metrics.count(catalogue.DEFERRED)
             return desk.take_slot()
         desk.finish(lease, lease.requested or how, now)
         return True

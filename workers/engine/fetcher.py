@@ -15,9 +15,9 @@ from workers.core.settlement import GIVE_BACK, Settlement
 from workers.engine.batching import BatchSizer
 from workers.engine.delivery import Claim, Delivery
 from workers.engine.desk import Desk
-from workers.store.leases import Ending, LeaseStore, Look, Recovery, start_slack
+from workers.store.leases import LeaseStore, Look, Recovery, SettleRequest, start_slack
 from workers.telemetry import catalogue
-from workers.telemetry.metrics import Tally
+from workers.telemetry.metrics import MetricBuffer
 
 log = logging.getLogger(__name__)
 
@@ -27,7 +27,7 @@ _LOOK_PERIOD = 1.0
 _SHORTEST_WAIT = 0.005
 
 
-class Intake:
+class Fetcher:
     def __init__(
         self, desk: Desk, store: LeaseStore, sizer: BatchSizer, record: Callable[[], str]
     ) -> None:
@@ -74,7 +74,7 @@ class Intake:
 
         if recovery := look.swept:
             self._next_sweep = asked_at + (0 if recovery.more else desk.options.poll_interval)
-            report_recovery(recovery, desk.consumer.key, desk.tally, "whose leases had expired")
+            report_recovery(recovery, desk.consumer.key, desk.metrics, "whose leases had expired")
         self._next_routine_look = min(asked_at + _LOOK_PERIOD, self._next_sweep)
         if look.next_due_in == 0 or (self.peeks and look.claimed):
             self._next_due = 0
@@ -91,7 +91,7 @@ class Intake:
         is_open = self.last_look.state == b"open"
         # A lease's age counts from `asked_at`, so a short visibility timeout needs short reads.
         block = min(self._next_routine_look - asked_at, desk.options.visibility_timeout / 2)
-        may_block = desk.alarm.begin_read(min(wake_at, self._next_due))
+        may_block = desk.wakeup.begin_read(min(wake_at, self._next_due))
         block = max(block, 0.001) if may_block else 0
         try:
             if is_open and not self.peeks:
@@ -100,7 +100,7 @@ class Intake:
                 after = self.last_look.last_delivered if is_open else None
                 entries, bell = [], {b"look"} if self._store.peek(after, block) else set()
         finally:
-            desk.alarm.end_read()
+            desk.wakeup.end_read()
         self._accept(entries, asked_at, may_start=b"pause" not in bell)
         if bell - {b"nudge"}:
             self._next_due = 0
@@ -128,7 +128,7 @@ class Intake:
     def _give_back_unseen(self) -> None:
         """A claim whose reply was lost leaves entries pending that this worker never saw."""
         unseen = [
-            Ending(entry, count, GIVE_BACK)
+            SettleRequest(entry, count, GIVE_BACK)
             for entry, count in self._store.pending()
             if entry not in self._desk.held
         ]
@@ -137,10 +137,10 @@ class Intake:
             self._next_due = 0
 
 
-def report_recovery(recovery: Recovery, queue: str, tally: Tally, which: str) -> None:
+def report_recovery(recovery: Recovery, queue: str, metrics: MetricBuffer, which: str) -> None:
     if recovery.recovered:
         log.info("released %d message(s) %s", recovery.recovered, which, extra={"queue": queue})
     for message_id in recovery.parked:
-        tally.count(catalogue.MESSAGES, label="parked")
+        metrics.count(catalogue.MESSAGES, label="parked")
         fields = {"queue": queue, "message_id": message_id.decode(errors="replace")}
         log.error("parked: it has crashed its worker max_crashes times", extra=fields)

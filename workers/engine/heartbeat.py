@@ -29,28 +29,28 @@ class Heartbeat:
 
     def tick_now(self) -> None:
         self._hurried = True
-        self._desk.alarm.rescheduled.set()
+        self._desk.wakeup.rescheduled.set()
 
     def stop(self) -> None:
         self._stopped = True
-        self._desk.alarm.rescheduled.set()
+        self._desk.wakeup.rescheduled.set()
         if self._thread.is_alive():
             self._thread.join()
 
     def _run(self) -> None:
-        alarm, next_tick = self._desk.alarm, 0.0
+        wakeup, next_tick = self._desk.wakeup, 0.0
         while True:
-            alarm.rescheduled.clear()
+            wakeup.rescheduled.clear()
             if self._stopped:
                 break
             if self._hurried or monotonic() >= next_tick:
                 self._hurried = False
                 next_tick = self._tick()
-            if alarm.take_ring():
+            if wakeup.take_ring():
                 with suppress(WorkqueueError):  # the read then ends by itself, within a second
                     self._store.nudge()
-            alarm.rescheduled.wait(max(0, min(next_tick, alarm.ring_at) - monotonic()))
-        self._store.link.close()
+            wakeup.rescheduled.wait(max(0, min(next_tick, wakeup.ring_at) - monotonic()))
+        self._store.connection.close()
 
     def _tick(self) -> float:
         """Renew all, and return when to do so next."""
@@ -61,13 +61,13 @@ class Heartbeat:
             entries, counts = [each.entry for each in leases], [each.count for each in leases]
             refused = self._store.renew(self._record(), entries, counts)
         except Exception as error:
-            desk.tally.count(catalogue.RENEWAL_ERRORS)
+            desk.metrics.count(catalogue.RENEWAL_ERRORS)
             return monotonic() + min(period, self._outage.failed(self, error))
         for lease in leases if refused else ():
             # One that was settled meanwhile is refused too; its settlement tells the truth.
             if lease.entry in refused and lease.settlement is None:
                 desk.mark_lost(lease, "renewal")
         desk.renewed_at = began
-        desk.tally.observe(catalogue.RENEWAL, [monotonic() - began])
+        desk.metrics.observe(catalogue.RENEWAL, [monotonic() - began])
         self._outage.succeeded(self)
         return began + period

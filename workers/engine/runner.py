@@ -11,7 +11,7 @@ from typing import Any
 from workers.core.errors import ConfigurationError
 from workers.engine.delivery import Delivery
 from workers.engine.desk import Desk
-from workers.engine.executor import Handling, ask_gate
+from workers.engine.executor import Executor, ask_gate
 
 
 class Runner(ABC):
@@ -21,9 +21,9 @@ class Runner(ABC):
         self._leaving: Future[None] = Future()
         self._close_worker = close_worker
         self._desk = desk
-        self._handling = Handling(desk)
+        self._handling = Executor(desk)
         self._gate = ask_gate(desk)
-        # Under a rate a start must follow its claim at once, so the pump's question stands for it.
+        # Under a rate a start must follow its claim at once, so the gate is asked only once.
         self._asks_before_start = bool(self._gate and not desk.options.rate)
         desk.start_lane = self._start_lane
 

@@ -4,12 +4,12 @@ from collections.abc import Sequence
 from time import monotonic
 from typing import NamedTuple
 
-from workers.store.admin import Census
+from workers.store.admin import QueueStats
 from workers.telemetry import catalogue
 from workers.telemetry.metrics import Gauges, Series
 
 
-class Vitals(NamedTuple):
+class WorkerStats(NamedTuple):
     """Moments on the host's monotonic clock, not ages, so that ages grow under a stuck worker."""
 
     leased: int
@@ -19,7 +19,7 @@ class Vitals(NamedTuple):
     outage: str | None
 
 
-def worker_gauges(queue: str, workers: Sequence[Vitals]) -> Gauges:
+def worker_gauges(queue: str, workers: Sequence[WorkerStats]) -> Gauges:
     now = monotonic()
     values = {
         catalogue.LEASED: sum(each.leased for each in workers),
@@ -30,14 +30,14 @@ def worker_gauges(queue: str, workers: Sequence[Vitals]) -> Gauges:
     return {Series(name, queue): value for name, value in values.items()}
 
 
-def queue_gauges(queue: str, census: Census) -> Gauges:
+def queue_gauges(queue: str, stats: QueueStats) -> Gauges:
     values = {
-        catalogue.ENTRIES: census.entries,
-        catalogue.READY: census.ready,
-        catalogue.RUNNING: census.running,
-        catalogue.DELAYED: census.delayed,
-        catalogue.DEAD: census.dead,
-        catalogue.PAUSED: int(census.paused),
-        catalogue.READY_AGE: census.oldest_ready_age,
+        catalogue.ENTRIES: stats.entries,
+        catalogue.READY: stats.ready,
+        catalogue.RUNNING: stats.running,
+        catalogue.DELAYED: stats.delayed,
+        catalogue.DEAD: stats.dead,
+        catalogue.PAUSED: int(stats.paused),
+        catalogue.READY_AGE: stats.oldest_ready_age,
     }
     return {Series(name, queue): value for name, value in values.items()}

@@ -1,12 +1,12 @@
-"""How other threads get the pump's attention."""
+"""How other threads get the dispatcher's attention."""
 
 import math
 import threading
 from time import monotonic
 
 
-class Alarm:
-    """The pump sleeps either here or in a blocking read.
+class Wakeup:
+    """The dispatcher sleeps either here or in a blocking read.
 
     Only Redis can end a read cleanly, so the heartbeat, which has the other connection, rings the
     worker's bell when `ring_at` comes. That also gives reads a precise time-out: Redis checks
@@ -21,7 +21,7 @@ class Alarm:
         self._changed = threading.Condition(threading.Lock())
 
     def nudge(self, within: float = 0) -> None:
-        """Wake the pump. A read may go on for `within` more seconds, and often ends by itself."""
+        """Wake the dispatcher. A read may go on for `within` more seconds."""
         with self._changed:
             self.raised = True
             self._changed.notify()
@@ -34,7 +34,7 @@ class Alarm:
                 self._changed.wait(max(0, min(until - monotonic(), 1)))
 
     def begin_read(self, ring_at: float) -> bool:
-        """Whether the pump may block, as opposed to having been nudged already."""
+        """Whether the dispatcher may block, as opposed to having been nudged already."""
         with self._changed:
             self._reading = not self.raised
             if self._reading:

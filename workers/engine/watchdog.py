@@ -11,7 +11,7 @@ from workers.core import settlement
 from workers.core.units import format_duration
 from workers.engine.delivery import Delivery
 from workers.engine.desk import Desk
-from workers.store.leases import Ending
+from workers.store.leases import SettleRequest
 from workers.telemetry import catalogue
 
 log = logging.getLogger(__name__)
@@ -26,7 +26,7 @@ class Watchdog:
     def __init__(
         self, desk: Desk, is_to_blame: Callable[[Delivery], bool | None], *, cancels: bool
     ) -> None:
-        self.overdue: dict[Delivery, Ending | None] = {}
+        self.overdue: dict[Delivery, SettleRequest | None] = {}
         self._is_to_blame = is_to_blame
         self._desk = desk
         self._grace = _TIME_TO_CANCEL if cancels else 0
@@ -58,7 +58,7 @@ class Watchdog:
         if options.timeout and age > options.timeout + self._grace and lease not in self.overdue:
             self.overdue[lease] = self._judge_overdue(lease, options.timeout)
 
-    def _judge_overdue(self, lease: Delivery, timeout: float) -> Ending | None:
+    def _judge_overdue(self, lease: Delivery, timeout: float) -> SettleRequest | None:
         """None leaves it to be sorted out as after a crash."""
         is_to_blame = self._is_to_blame(lease)
         if is_to_blame is False:
@@ -79,7 +79,7 @@ class Watchdog:
             return
         if self._desk.request(lease, settlement.RELEASE):
             lease.is_lost = True
-            self._desk.tally.count(catalogue.LEAK)
+            self._desk.metrics.count(catalogue.LEAK)
             log.error(
                 "lease leak: deferred %s ago and never settled, so it is given up. "
                 "Settle it on every path, or call bind_liveness if the work is just long.",

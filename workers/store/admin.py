@@ -11,7 +11,7 @@ from workers.store.pool import Pooled
 _IDS_PER_CALL = 100
 
 
-class Census(NamedTuple):
+class QueueStats(NamedTuple):
     """`totals` are the fleet's settlements by outcome; two readings and `at` give a rate."""
 
     entries: int
@@ -66,10 +66,10 @@ class Admin(Pooled):
         super().__init__(address, keys_of(key))
         self.group = group
 
-    def census(self) -> Census:
+    def stats(self) -> QueueStats:
         found = json.loads(self.run("census", self.group))
         totals = {outcome: int(total) for outcome, total in dict(found.pop("totals")).items()}
-        return Census(totals=totals, at=found.pop("now") / 1000, **found)
+        return QueueStats(totals=totals, at=found.pop("now") / 1000, **found)
 
     def roster(self, leases: int = 5) -> Roster:
         now, flat, owners = self.run("roster", self.group, leases)

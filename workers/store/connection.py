@@ -33,14 +33,14 @@ _PAUSE_WHILE_SLOT_MOVES = 0.02
 _DID_NOT_RUN = (exceptions.NoScriptError, exceptions.AskError, exceptions.TryAgainError)
 
 
-class Link:
+class Connection:
     """Connects on first use and after any fault. For one thread at a time."""
 
     def __init__(self, address: Address, name: str, timeout: float = TIMEOUT) -> None:
         self.address = address
         self._name = name
         self._timeout = timeout
-        self._connection: AbstractConnection | None = None
+        self._bare: AbstractConnection | None = None
         self._used_at = 0.0
         self._slot_owner: Node | None = None
         self._nodes = list(address.nodes)
@@ -61,20 +61,20 @@ class Link:
         return replies
 
     def close(self) -> None:
-        connection, self._connection = self._connection, None
-        if connection:
-            connection.disconnect()  # type: ignore[no-untyped-call]
+        bare, self._bare = self._bare, None
+        if bare:
+            bare.disconnect()  # type: ignore[no-untyped-call]
 
     def _exchange(self, commands: Sequence[Command], blocks_for: float) -> list[Any]:
         packed = b"".join(map(hiredis.pack_command, commands))
-        connection = self._live_connection()
+        bare = self._live()
         wait: dict[str, Any] = {"timeout": self._timeout + blocks_for} if blocks_for else {}
         replies = []
         try:
-            connection.send_packed_command([packed], check_health=False)  # type: ignore[no-untyped-call]
+            bare.send_packed_command([packed], check_health=False)  # type: ignore[no-untyped-call]
             for _ in commands:
                 try:
-                    replies.append(connection.read_response(**wait))
+                    replies.append(bare.read_response(**wait))
                 except exceptions.ResponseError as refusal:
                     replies.append(refusal)
         except BaseException as error:
@@ -110,22 +110,22 @@ class Link:
             for at, answer in zip(places, answers[len(loads) :], strict=True):
                 replies[at] = answer
 
-    def _live_connection(self) -> AbstractConnection:
+    def _live(self) -> AbstractConnection:
         last_used_at, self._used_at = self._used_at, time.monotonic()
-        if self._connection:
+        if self._bare:
             try:
                 # A hang-up noticed before sending is a reconnect; after, it is a lost reply.
                 is_fresh = self._used_at - last_used_at < _LONGEST_IDLE
-                if is_fresh and not self._connection.can_read():
-                    return self._connection
+                if is_fresh and not self._bare.can_read():
+                    return self._bare
             except exceptions.RedisError:
                 pass
             self.close()
         try:
-            self._connection = self._connect()
+            self._bare = self._connect()
         except exceptions.RedisError as error:
             raise self._explain(error) from None
-        return self._connection
+        return self._bare
 
     def _connect(self) -> AbstractConnection:
         nodes = list(self._nodes)
@@ -143,9 +143,9 @@ class Link:
         if self.address.topology == "single":
             return self._open(node, options)
         if self.address.topology == "cluster":
-            connection = self._open(node, options)
-            self._learn_cluster(connection, node)
-            return connection
+            bare = self._open(node, options)
+            self._learn_cluster(bare, node)
+            return bare
         tls = {name: value for name, value in options.items() if name.startswith("ssl_")}
         sentinel = self._open(node, {**tls, "password": self.address.sentinel_password})
         try:
@@ -159,12 +159,12 @@ class Link:
             )
         return self._open((master[0].decode(), int(master[1])), options)
 
-    def _learn_cluster(self, connection: AbstractConnection, asked: Node) -> None:
+    def _learn_cluster(self, bare: AbstractConnection, asked: Node) -> None:
         """Remember every node, since those in the URL may be the ones that fail."""
         with suppress(exceptions.ResponseError):
             found = [
                 ((host or b"").decode() or asked[0], port)
-                for _, _, *holders in _ask(connection, "CLUSTER", "SLOTS")
+                for _, _, *holders in _ask(bare, "CLUSTER", "SLOTS")
                 for host, port, *_ in holders
             ]
             self._nodes = list(dict.fromkeys([*self.address.nodes, *found]))
@@ -183,14 +183,14 @@ class Link:
         if "path" not in options:
             kind = redis.SSLConnection if self.address.tls else redis.Connection
             arguments |= {"host": node[0], "port": node[1], "socket_keepalive": True}
-        connection: AbstractConnection = kind(**arguments)
-        connection.connect()  # type: ignore[no-untyped-call]
+        bare: AbstractConnection = kind(**arguments)
+        bare.connect()  # type: ignore[no-untyped-call]
         try:
             # Also draws out a refusal (no password, too many clients) before any real command.
-            _ask(connection, "CLIENT", "SETNAME", self._name)
+            _ask(bare, "CLIENT", "SETNAME", self._name)
         except exceptions.ResponseError:
-            _ask(connection, "PING")  # some managed servers forbid CLIENT
-        return connection
+            _ask(bare, "PING")  # some managed servers forbid CLIENT
+        return bare
 
     def _explain(self, error: Exception) -> WorkqueueError:
         where, text = f"Redis at {self.address}", str(error)
@@ -199,8 +199,8 @@ class Link:
                 f"{where} is out of memory (maxmemory) and stored nothing: "
                 "let the workers drain, purge dead letters, or give it more memory"
             )
-        if mend := _mend_for(error):
-            return ConfigurationError(f"{where} {mend} ({text})")
+        if fix := _fix_for(error):
+            return ConfigurationError(f"{where} {fix} ({text})")
         if isinstance(error, exceptions.ReadOnlyError) or "READONLY" in text:
             self.close()  # after a failover, look for the master again
         return RedisUnavailableError(f"{where} is not available: {text}")
@@ -214,12 +214,12 @@ def unless_refused(replies: list[Any]) -> list[Any]:
     return replies
 
 
-def _ask(connection: AbstractConnection, *command: str) -> Any:
-    connection.send_command(*command)  # type: ignore[no-untyped-call]
-    return connection.read_response()
+def _ask(bare: AbstractConnection, *command: str) -> Any:
+    bare.send_command(*command)  # type: ignore[no-untyped-call]
+    return bare.read_response()
 
 
-def _mend_for(error: Exception) -> str | None:
+def _fix_for(error: Exception) -> str | None:
     """For a fault that waiting will not cure, what is wrong and what to do."""
     text = str(error)
     if isinstance(error, exceptions.AuthenticationError) or "AUTH" in text:

@@ -17,7 +17,7 @@ from urllib.parse import quote
 
 from workers.core.errors import ConfigurationError, RedisUnavailableError
 from workers.store.address import parse_address
-from workers.store.connection import Link
+from workers.store.connection import Connection
 
 FOLDER = ".workqueue"
 _PLATFORM_VARIABLES = ("DYNO", "KUBERNETES_SERVICE_HOST")
@@ -182,7 +182,7 @@ class _Server:
             if has_ended or time.monotonic() > deadline:
                 last_lines = self._log.read_text(errors="replace").splitlines()[-3:]
                 raise ConfigurationError(
-                    f"the embedded server did not start: mend what {self._log} says, "
+                    f"the embedded server did not start: fix what {self._log} says, "
                     "or set REDIS_URL. It ends:\n" + "\n".join(last_lines)
                 )
             time.sleep(_PAUSE)
@@ -244,9 +244,11 @@ class _Server:
         return True
 
     def _obeys(self, command: str) -> bool:
-        with closing(Link(parse_address(self.url), "wq-command", _STOP_TIMEOUT)) as link:
+        with closing(
+            Connection(parse_address(self.url), "wq-command", _STOP_TIMEOUT)
+        ) as connection:
             try:
-                link.call((command,))
+                connection.call((command,))
             except RedisUnavailableError:
                 return False
         return True

@@ -5,10 +5,10 @@ from collections.abc import Iterator, Sequence
 from typing import Any, Literal, NamedTuple, TypeAlias, TypeVar
 
 from workers.core.errors import ConfigurationError
-from workers.core.settings import Options
+from workers.core.settings import QueueOptions
 from workers.core.settlement import Settlement
 from workers.core.units import Rate, to_millis
-from workers.store.connection import Link
+from workers.store.connection import Connection
 from workers.store.keys import WORKER_PREFIX, QueueKeys, keys_of
 from workers.store.producer import Outgoing
 from workers.store.scripts import Command, script
@@ -22,7 +22,7 @@ _ENDINGS_PER_SCRIPT = 100
 _END_OF_TIME = 2**64 - 1
 
 
-class Ending(NamedTuple):
+class SettleRequest(NamedTuple):
     """A settlement, with all that Redis needs to carry it out."""
 
     entry: bytes
@@ -62,8 +62,10 @@ def failures_in(note: bytes | None) -> int:
 
 
 class LeaseStore:
-    def __init__(self, link: Link, key: str, options: Options, worker: str) -> None:
-        self.link = link
+    def __init__(
+        self, connection: Connection, key: str, options: QueueOptions, worker: str
+    ) -> None:
+        self.connection = connection
         self._keys = keys_of(key)
         self._options = options
         self._group = options.consumer_group
@@ -73,7 +75,7 @@ class LeaseStore:
     def join(self) -> list[str]:
         """Make sure of the group, and return the names of the plain consumers in it."""
         chosen = int(self._options.group_is_chosen)
-        answer, found = self.link.call(script("join", self._keys, self._group, chosen))
+        answer, found = self.connection.call(script("join", self._keys, self._group, chosen))
         names = [name.decode(errors="replace") for name in found]
         if answer == b"type":
             raise ConfigurationError(
@@ -105,7 +107,9 @@ class LeaseStore:
                 "max_crashes": options.max_crashes,
                 "pause": to_millis(min(options.poll_interval, 1) / 2),
             }
-        reply = self.link.call(self._script("look", record, json.dumps(_without_none(request))))
+        reply = self.connection.call(
+            self._script("look", record, json.dumps(_without_none(request)))
+        )
         look = Look(*reply)
         return look._replace(swept=Recovery(*look.swept)) if look.swept else look
 
@@ -113,23 +117,23 @@ class LeaseStore:
         """Claim new entries. Also returns what the bell said: nudge, look or pause."""
         command = ("XREADGROUP", "GROUP", self._group, self._worker, "COUNT", count)
         streams = ("STREAMS", self._keys.stream, self._bell, ">", ">")
-        found = dict(self.link.call((*command, *_blocking(block), *streams), block) or ())
+        found = dict(self.connection.call((*command, *_blocking(block), *streams), block) or ())
         entries = found.pop(self._keys.stream.encode(), [])
         return entries, {fields[0] for rings in found.values() for _, fields in rings}
 
     def read_nothing(self) -> None:
         """Raises if the server refuses reads."""
         streams = ("STREAMS", self._keys.stream, _END_OF_TIME)
-        self.link.call(("XREADGROUP", "GROUP", self._group, self._worker, *streams))
+        self.connection.call(("XREADGROUP", "GROUP", self._group, self._worker, *streams))
 
     def peek(self, after: bytes | None, block: float) -> bool:
         """Wait, claiming nothing, for the bell or for an entry newer than `after`."""
         streams = (self._bell, self._keys.stream, 0, after) if after else (self._bell, 0)
         command = ("XREAD", "COUNT", 1, *_blocking(block), "STREAMS", *streams)
-        return bool(self.link.call(command, block))
+        return bool(self.connection.call(command, block))
 
     def nudge(self) -> None:
-        self.link.call(script("nudge", self._keys, self._worker))
+        self.connection.call(script("nudge", self._keys, self._worker))
 
     def renew(self, record: str, entries: list[bytes], counts: list[int]) -> set[bytes]:
         """Renew in one round trip, and return the entries that are no longer this worker's."""
@@ -137,16 +141,18 @@ class LeaseStore:
             self._script("renew", "", _json_list(some), json.dumps(their_counts))
             for some, their_counts in zip(_chunks(entries), _chunks(counts), strict=True)
         ]
-        replies = self.link.pipeline([self._script("renew", record, "[]", "[]"), *commands])
+        replies = self.connection.pipeline([self._script("renew", record, "[]", "[]"), *commands])
         return {entry for refused in replies for entry in refused}
 
     def settle(
-        self, acks: list[bytes], endings: list[Ending], wake: Sequence[QueueKeys] = ()
+        self, acks: list[bytes], endings: list[SettleRequest], wake: Sequence[QueueKeys] = ()
     ) -> tuple[set[bytes], list[Result]]:
         """In one round trip. Returns the `acks` that were refused, and each ending's result."""
         plain = [self._script("ack", _json_list(some)) for some in _chunks(acks)]
         other = [self._settling(some) for some in _chunks(endings, _ENDINGS_PER_SCRIPT)]
-        replies = self.link.pipeline([*plain, *other, *(script("ring_all", keys) for keys in wake)])
+        replies = self.connection.pipeline(
+            [*plain, *other, *(script("ring_all", keys) for keys in wake)]
+        )
         refused = {entry for reply in replies[: len(plain)] for entry in reply}
         results = replies[len(plain) : len(plain) + len(other)]
         return refused, [result for reply in results for result in reply]
@@ -154,27 +160,27 @@ class LeaseStore:
     def pending(self) -> Iterator[tuple[bytes, int]]:
         """Each entry that Redis has down as this worker's, with its delivery count."""
         start = b"-"
-        while rows := self.link.call(
+        while rows := self.connection.call(
             ("XPENDING", self._keys.stream, self._group, start, "+", 1000, self._worker)
         ):
             yield from ((entry, count) for entry, _, _, count in rows)
             start = b"(" + rows[-1][0]
 
     def failures_of(self, entry: bytes) -> int:
-        return failures_in(self.link.call(("HGET", self._keys.prefix + "notes", entry)))
+        return failures_in(self.connection.call(("HGET", self._keys.prefix + "notes", entry)))
 
-    def vouch(self) -> None:
+    def renew_for(self) -> None:
         """Renew all of the worker's leases on its behalf."""
         start = b"-"
         while start:
-            start = self.link.call(self._script("vouch", start))
+            start = self.connection.call(self._script("renew_for", start))
 
     def release(self, *, crashed: bool) -> Recovery:
         """Put back all that the worker holds. None of its handlers may still be running."""
         done, recovered, parked = False, 0, []
         while not done:
             blame = self._options.max_crashes if crashed else 0
-            done, moved, message_id = self.link.call(self._script("release", blame))
+            done, moved, message_id = self.connection.call(self._script("release", blame))
             recovered += moved
             parked += [message_id] if message_id else []
         return Recovery(recovered, False, parked)
@@ -182,7 +188,7 @@ class LeaseStore:
     def _script(self, name: str, *args: Any) -> Command:
         return script(name, self._keys, self._group, self._worker, *args)
 
-    def _settling(self, endings: Sequence[Ending]) -> Command:
+    def _settling(self, endings: Sequence[SettleRequest]) -> Command:
         fields: list[bytes] = []  # payloads are not text, so they travel outside the JSON
         described = []
         for ending in endings:

@@ -6,7 +6,7 @@ from functools import cached_property
 from typing import Any, TypeVar
 from weakref import WeakKeyDictionary
 
-from workers.core.settings import Settings
+from workers.core.settings import FleetSettings
 from workers.store import embedded
 from workers.store.address import Address, parse_address
 
@@ -16,7 +16,7 @@ _redirect: str | None = None
 _located: WeakKeyDictionary[Any, set[str]] = WeakKeyDictionary()
 
 
-def locate(settings: Settings, own_url: str | None = None) -> Address:
+def locate(settings: FleetSettings, own_url: str | None = None) -> Address:
     """The queue's own URL, else the configured one, else an embedded server that is running."""
     configured = settings.redis_url.get_secret_value() if settings.redis_url else None
     url = _redirect or own_url or configured or embedded.url_of_running_server()

@@ -8,13 +8,13 @@ from contextlib import AbstractContextManager, nullcontext
 from typing import Any, TypeAlias
 
 from workers.store.address import Address
-from workers.store.connection import Link, unless_refused
+from workers.store.connection import Connection, unless_refused
 from workers.store.keys import QueueKeys
 from workers.store.scripts import Command, script
 
 _Server: TypeAlias = tuple[Address, int | None]
 
-_idle: defaultdict[_Server, deque[Link]] = defaultdict(deque)
+_idle: defaultdict[_Server, deque[Connection]] = defaultdict(deque)
 _turns: dict[_Server, AbstractContextManager[object]] = {}
 _NO_TURNS = nullcontext()
 # A child must not speak on its parent's sockets. redis-py closes them without a shutdown.
@@ -23,8 +23,8 @@ os.register_at_fork(after_in_child=_idle.clear)
 
 def close_idle(address: Address) -> None:
     """Let go of a single server that is gone for good."""
-    for link in _idle.pop((address, None), ()):
-        link.close()
+    for connection in _idle.pop((address, None), ()):
+        connection.close()
 
 
 class Pooled:
@@ -43,18 +43,18 @@ class Pooled:
 
     def attempt(self, commands: Sequence[Command]) -> list[Any]:
         with _turns.get(self.server, _NO_TURNS):
-            link = self._borrow()
+            connection = self._borrow()
             try:
-                return link.attempt(commands)
+                return connection.attempt(commands)
             finally:
-                _idle[self.server].append(link)
+                _idle[self.server].append(connection)
 
     def keep_to_one_connection(self) -> None:
         """From now on all threads take turns at this server. Not for a process that forks."""
         _turns[self.server] = threading.Lock()
 
-    def _borrow(self) -> Link:
+    def _borrow(self) -> Connection:
         try:
             return _idle[self.server].pop()
         except IndexError:
-            return Link(self.address, "wq-producer")
+            return Connection(self.address, "wq-producer")

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from workers.core.errors import ConfigurationError, WorkqueueError
 from workers.store.address import Address
-from workers.store.connection import Link
+from workers.store.connection import Connection
 from workers.store.keys import FORMAT, keys_of
 
 OLDEST_VERSION = (6, 2)
@@ -29,9 +29,9 @@ class Facts(NamedTuple):
     clients: int | None
 
 
-def read_facts(link: Link) -> Facts:
+def read_facts(connection: Connection) -> Facts:
     """Asks INFO alone, which managed servers allow where they forbid CONFIG."""
-    (reply,) = link.attempt([("INFO",)])
+    (reply,) = connection.attempt([("INFO",)])
     text = reply.decode(errors="replace") if isinstance(reply, bytes) else ""
     info = dict(re.findall(r"(?m)^(\w+):(.*?)\r?$", text))
 
@@ -50,13 +50,13 @@ def read_facts(link: Link) -> Facts:
     )
 
 
-def check_at_boot(link: Link) -> list[str]:
+def check_at_boot(connection: Connection) -> list[str]:
     """Refuse a server that is too old, and return warnings about one that will do."""
-    facts = read_facts(link)
+    facts = read_facts(connection)
     if fault := version_fault(facts):
-        raise ConfigurationError(f"the server at {link.address} is {fault}")
+        raise ConfigurationError(f"the server at {connection.address} is {fault}")
     risk = eviction_risk(facts)
-    return [f"Redis at {link.address}: {risk}"] if risk else []
+    return [f"Redis at {connection.address}: {risk}"] if risk else []
 
 
 def version_fault(facts: Facts) -> str | None:
@@ -81,19 +81,19 @@ def eviction_risk(facts: Facts) -> str | None:
     )
 
 
-def round_trips(link: Link, count: int) -> list[float]:
+def round_trips(connection: Connection, count: int) -> list[float]:
     seconds = []
     for _ in range(count):
         began = time.perf_counter()
-        link.call(("PING",))
+        connection.call(("PING",))
         seconds.append(time.perf_counter() - began)
     return seconds
 
 
 def groups_of(address: Address, key: str) -> list[str]:
     """The consumer groups of a stream, which need not exist."""
-    with closing(Link(address, "wq-command")) as link:
-        (reply,) = link.attempt([("XINFO", "GROUPS", key)])
+    with closing(Connection(address, "wq-command")) as connection:
+        (reply,) = connection.attempt([("XINFO", "GROUPS", key)])
     if isinstance(reply, WorkqueueError):
         if "no such key" in str(reply):
             return []
@@ -105,9 +105,11 @@ def find_queue_keys(address: Address) -> list[str]:
     """Every stream, and every queue that so far has only delayed messages or a pause."""
     found: set[str] = set()
     for master in _masters(address):
-        with closing(Link(master, "wq-command")) as link:
-            found.update(key for key in _scan(link, "TYPE", "stream") if f":{FORMAT}:" not in key)
-            for key in _scan(link, "MATCH", f"*:{FORMAT}:[dp][ea][lau]*"):
+        with closing(Connection(master, "wq-command")) as connection:
+            found.update(
+                key for key in _scan(connection, "TYPE", "stream") if f":{FORMAT}:" not in key
+            )
+            for key in _scan(connection, "MATCH", f"*:{FORMAT}:[dp][ea][lau]*"):
                 if sibling := _SIBLING.fullmatch(key):
                     found.update(_streams_with_prefix(sibling[1]))
     return sorted(found)
@@ -121,14 +123,14 @@ def _streams_with_prefix(prefix: str) -> list[str]:
 def _masters(address: Address) -> set[Address]:
     if address.topology != "cluster":
         return {address}
-    with closing(Link(address, "wq-command")) as link:
-        ranges = link.call(("CLUSTER", "SLOTS"))
+    with closing(Connection(address, "wq-command")) as connection:
+        ranges = connection.call(("CLUSTER", "SLOTS"))
     nodes = {(host.decode() or address.nodes[0][0], port) for _, _, (host, port, *_), *_ in ranges}
     return {replace(address, nodes=(node,)) for node in nodes}
 
 
-def _scan(link: Link, *condition: str) -> Iterator[str]:
+def _scan(connection: Connection, *condition: str) -> Iterator[str]:
     cursor = None
     while cursor != b"0":
-        cursor, keys = link.call(("SCAN", cursor or 0, "COUNT", 2000, *condition))
+        cursor, keys = connection.call(("SCAN", cursor or 0, "COUNT", 2000, *condition))
         yield from (key.decode(errors="replace") for key in keys)

@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from datetime import UTC, datetime
 
-from workers.core.settings import Settings
+from workers.core.settings import FleetSettings
 from workers.lease import Lease
 from workers.telemetry import tracing
 
@@ -23,7 +23,7 @@ _handler: logging.Handler | None = None
 _queue = ""
 
 
-def configure(settings: Settings) -> None:
+def configure(settings: FleetSettings) -> None:
     """Log to standard error, unless this process has set up logging for itself."""
     global _handler
     root, level = logging.getLogger(), settings.log_level.upper()

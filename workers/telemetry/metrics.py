@@ -89,7 +89,7 @@ class Snapshot(NamedTuple):
     started_at: float
 
 
-class Tally:
+class MetricBuffer:
     """One queue's measurements since they were last taken. For any thread."""
 
     def __init__(self, queue: str) -> None:

@@ -13,7 +13,7 @@ from workers.core.units import Duration, format_duration, to_seconds
 from workers.engine.engine import Engine
 from workers.lease import Lease
 from workers.queue import Queue
-from workers.store.admin import Admin, Census
+from workers.store.admin import Admin, QueueStats
 from workers.testing.twice import losing_first_acks
 
 log = logging.getLogger(__name__)
@@ -70,7 +70,7 @@ class _Run:
     def until_empty(self, leave_delayed: bool) -> None:
         for engine in self._engines:
             if not wait([engine.booted], self._deadline - time.monotonic()).done:
-                cause = engine.vitals().outage or "its lifespan has not been entered"
+                cause = engine.stats().outage or "its lifespan has not been entered"
                 raise self._timed_out(f"{engine.desk.consumer.key!r} has not started: {cause}")
             engine.booted.result()
         for engine in self._engines:
@@ -78,7 +78,7 @@ class _Run:
 
         totals_when_empty = None
         while not self.errors:
-            counts = [admin.census() for admin in self._admins]
+            counts = [admin.stats() for admin in self._admins]
             left = [
                 _describe(admin.keys.stream, count)
                 for admin, count in zip(self._admins, counts, strict=True)
@@ -111,5 +111,5 @@ class _Run:
         return TimeoutError(f"not drained within {format_duration(self._timeout)}: {cause}")
 
 
-def _describe(key: str, count: Census) -> str:
+def _describe(key: str, count: QueueStats) -> str:
     return f"{key!r} has {count.ready} ready, {count.running} running and {count.delayed} delayed"

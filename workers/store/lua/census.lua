@@ -1,4 +1,4 @@
--- Count a queue's messages by state. Reads only. ARGV: group. Returns JSON; see `Census`.
+-- Count a queue's messages by state. Reads only. ARGV: group. Returns JSON; see `QueueStats`.
 -- uses: queue leases
 
 local census = {
