@@ -18,7 +18,6 @@ from workers.core.errors import ConfigurationError, InvalidMessageError
 from workers.core.settings import QueueOptions, QueueOverrides
 from workers.core.units import Duration, to_millis, to_seconds
 from workers.lease import Decision, Lease
-from workers.store import offload
 from workers.store.keys import keys_of
 from workers.store.locate import locate, located_property
 from workers.store.producer import Outgoing, Producer
@@ -158,20 +157,20 @@ class Queue(Generic[M]):
         dedup: str | None = None,
         dedup_for: Duration | None = None,
     ) -> str:
-        return await offload.run(
+        return await self._producer.offload(
             lambda: self.enqueue(message, delay=delay, at=at, dedup=dedup, dedup_for=dedup_for)
         )
 
     async def aenqueue_many(
         self, messages: Iterable[M], *, delay: Duration | None = None, at: datetime | None = None
     ) -> list[str]:
-        return await offload.run(lambda: self.enqueue_many(messages, delay=delay, at=at))
+        return await self._producer.offload(lambda: self.enqueue_many(messages, delay=delay, at=at))
 
     async def alength(self) -> int:
-        return await offload.run(self.length)
+        return await self._producer.offload(self.length)
 
     async def acancel(self, message_id: str) -> bool:
-        return await offload.run(lambda: self.cancel(message_id))
+        return await self._producer.offload(lambda: self.cancel(message_id))
 
     @cached_property
     def _options(self) -> QueueOptions:

@@ -11,7 +11,6 @@ from workers.jobs import calls
 from workers.jobs.backend import Job, Report, as_json, methods_of
 from workers.jobs.policy import Policy, own_max_duration
 from workers.queue import Queue
-from workers.store import offload
 from workers.store.job_wire import JobEntry, Role
 from workers.store.jobs import JobStore, Turn
 from workers.store.keys import keys_of
@@ -138,7 +137,7 @@ class Cycle:
 
     async def _ask_store(self, ask: Callable[[JobStore], T]) -> T:
         store = self._store()
-        return await offload.run(lambda: ask(store)) if self._on_loop else ask(store)
+        return await store.offload(lambda: ask(store)) if self._on_loop else ask(store)
 
 
 def _storable(text: str) -> bytes:

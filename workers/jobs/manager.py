@@ -23,7 +23,7 @@ from workers.jobs.backend import Backend
 from workers.jobs.cycle import Cycle
 from workers.jobs.policy import Policy, own_max_duration
 from workers.queue import Queue
-from workers.store import job_wire, offload
+from workers.store import job_wire
 from workers.store.jobs import DEFAULT_KEEP, JobState, JobStore
 from workers.store.locate import located_property
 from workers.telemetry import tracing
@@ -142,20 +142,20 @@ class JobManager(Generic[Spec]):
         return self._store.cancel(str(job_id), self._policy.keep_for)
 
     async def asubmit(self, spec: Spec, *, max_duration: Duration | None = None) -> str:
-        return await offload.run(lambda: self.submit(spec, max_duration=max_duration))
+        return await self._store.offload(lambda: self.submit(spec, max_duration=max_duration))
 
     async def aget(self, job_id: str) -> JobState:
-        return await offload.run(lambda: self.get(job_id))
+        return await self._store.offload(lambda: self.get(job_id))
 
     async def await_(self, job_id: str, timeout: Duration | None = None) -> JobState:
         pauses, state = _pauses(job_id, timeout), await self.aget(job_id)
         while not state.final:
             await asyncio.sleep(next(pauses))
-            state = await offload.run(partial(self._refreshed, state))
+            state = await self._store.offload(partial(self._refreshed, state))
         return state
 
     async def acancel(self, job_id: str) -> bool:
-        return await offload.run(lambda: self.cancel(job_id))
+        return await self._store.offload(lambda: self.cancel(job_id))
 
     def _refreshed(self, state: JobState) -> JobState:
         """Spares a plain producer's job, which has no record yet, a search at every poll."""

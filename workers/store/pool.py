@@ -3,15 +3,17 @@
 import os
 import threading
 from collections import defaultdict, deque
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, TypeVar
 
+from workers.store import offload
 from workers.store.address import Address
 from workers.store.connection import Connection, unless_refused
 from workers.store.keys import QueueKeys
 from workers.store.scripts import Command, script
 
+T = TypeVar("T")
 _Server: TypeAlias = tuple[Address, int | None]
 
 _idle: defaultdict[_Server, deque[Connection]] = defaultdict(deque)
@@ -48,6 +50,10 @@ class Pooled:
                 return connection.attempt(commands)
             finally:
                 _idle[self.server].append(connection)
+
+    async def offload(self, call: Callable[[], T]) -> T:
+        """Run a blocking call to this server without blocking the event loop."""
+        return await offload.run(call)
 
     def keep_to_one_connection(self) -> None:
         """From now on all threads take turns at this server. Not for a process that forks."""
