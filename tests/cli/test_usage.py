@@ -98,7 +98,7 @@ def test_the_fleet_imports_no_subcommand(fleet):
 
     (found,) = fleet.records("modules")
     commands = {name.split(".")[2] for name in found.names if "supervisor.commands." in name}
-    assert commands == {"fleet", "terminal"}
+    assert commands == {"cli", "fleet", "terminal"}
 
 
 def test_a_thread_of_the_app_does_not_keep_the_command_alive(fleet):
