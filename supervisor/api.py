@@ -12,9 +12,10 @@ from supervisor.ipc.channel import Channel, wait_for_any
 from supervisor.ipc.children import PARENT_ONLY, Child
 from supervisor.parent.loop import SupervisorLoop
 from supervisor.plan import Plan, describe, import_app
-from workers import Queue, config
-from workers.core.consumer import consumer_of
+from workers import config
+from workers.client import BaseQueue, client_of
 from workers.core.errors import ConfigurationError
+from workers.core.registry import consumer_of
 from workers.core.units import Duration, to_seconds
 
 _LATEST_EXIT = 3.0
@@ -27,11 +28,12 @@ class Supervisor:
     handlers and children alone.
     """
 
-    def __init__(self, *queues: Queue[Any], app: str | None = None) -> None:
+    def __init__(self, *queues: BaseQueue[Any], app: str | None = None) -> None:
         loaded = config.load({"app": app})
         if queues and not app:
             # A fork inherits the handlers; a spawned process has to import their modules.
-            modules = {consumer_of(queue).handler.__module__ for queue in queues} - {"__main__"}
+            handlers = [consumer_of(client_of(queue).spec).handler for queue in queues]
+            modules = {handler.__module__ for handler in handlers} - {"__main__"}
             spawns = loaded.settings.start_method == "spawn" or sys.platform == "darwin"
             settings = loaded.settings.model_copy(update={"app": (*modules,) if spawns else ()})
             loaded = dataclasses.replace(loaded, settings=settings)

@@ -8,9 +8,10 @@ import traceback
 from dataclasses import dataclass, field
 from types import FrameType
 
-from workers import config, schedules
+from workers import config
 from workers.config import LoadedSettings
-from workers.core.consumer import Consumer, declared_consumers
+from workers.core import registry
+from workers.core.consumer import Consumer
 from workers.core.errors import ConfigurationError, WorkqueueError
 from workers.core.settings import FleetSettings
 from workers.engine.identity import new_replica_name
@@ -38,7 +39,7 @@ class Plan:
 
     def consumers(self) -> dict[str, Consumer]:
         found: dict[str, Consumer] = {}
-        for consumer in declared_consumers():
+        for consumer in registry.consumers():
             if self.keys and consumer.key not in self.keys:
                 continue
             if found.setdefault(consumer.key, consumer) is not consumer:
@@ -46,9 +47,9 @@ class Plan:
                     f"two consumers serve the key {consumer.key!r} on different servers: "
                     "metrics and settings go by key, so rename one"
                 )
-        scheduled = {schedule.queue.key for schedule in schedules.declared()}
+        scheduled = {schedule.queue.key for schedule in registry.schedules()}
         if missing := [key for key in self.keys if key not in found and key not in scheduled]:
-            known = ", ".join(consumer.key for consumer in declared_consumers()) or "none"
+            known = ", ".join(consumer.key for consumer in registry.consumers()) or "none"
             raise ConfigurationError(
                 f"the app has no consumer for {', '.join(missing)} (it has: {known})"
             )

@@ -31,27 +31,30 @@ _PACE_OF_CHANGE = 0.01
 _LAST_EXPORT = 0.5
 
 
-def beat_interval(options: QueueOptions) -> float:
+def report_interval(options: QueueOptions) -> float:
     """Short enough that the supervisor can step in for a silent worker before a lease expires."""
     margin = options.visibility_timeout - options.renewal_period
     return min(0.25, margin / 8, options.stall_timeout / 4, (options.timeout or math.inf) / 4)
 
 
-def main(
-    channel: Channel, plan: Plan, key: str, place: int, name: str, renewed_for_at: Any
-) -> None:
+def main(channel: Channel, plan: Plan, key: str, number: int, name: str, renewed: Any) -> None:
     signals = Signals(*STOPS, signal.SIGUSR1)
     faulthandler.enable(2)
     faulthandler.register(DUMP_STACKS, 2)
     try:
         plan.adopt()
         logs.set_queue(key)
-        providers.install(f"{plan.replica}/{key}/{place}")
-        engine = Engine(plan.consumers()[key], plan.settings, plan.replica, name)
+        providers.install(f"{plan.replica}/{key}/{number}")
+        engine = Engine(
+            plan.consumers()[key],
+            plan.settings,
+            replica=plan.replica,
+            name=name,
+            renewed_for_at=lambda: renewed.value,
+        )
     except Exception as error:
         channel.send(messages.BootFailed(describe(error)))
     else:
-        engine.desk.renewed_for_at = lambda: renewed_for_at.value
         _WorkerProcess(engine, channel, signals, plan.settings.drain_timeout).run()
         providers.flush(_LAST_EXPORT)
     channel.flush(monotonic() + 1)
@@ -60,12 +63,12 @@ def main(
 class _WorkerProcess:
     def __init__(self, engine: Engine, channel: Channel, signals: Signals, budget: float) -> None:
         self._engine = engine
-        self._options = engine.desk.options
+        self._options = engine.options
         self._channel = channel
         self._signals = signals
         self._budget = budget
         self._said: set[type] = set()
-        self._next_beat = 0.0
+        self._next_report = 0.0
         self._orphaned_deadline = math.inf
         self._neighbours_deadline = math.inf
 
@@ -77,24 +80,24 @@ class _WorkerProcess:
             self._handle_orders()
             self._report_progress()
             self._enforce_timeout()
-            if monotonic() >= self._next_beat:
-                self._next_beat = monotonic() + beat_interval(self._options)
-                if not self._channel.unsent:  # or else the metrics keeps until it is read
-                    self._beat()
-                self._retire_if_worn()
+            if monotonic() >= self._next_report:
+                self._next_report = monotonic() + report_interval(self._options)
+                if not self._channel.unsent:  # or else the counts stay in the buffer
+                    self._report()
+                self._recycle_if_due()
             if monotonic() >= self._orphaned_deadline:
                 log.error("the drain budget is spent and the supervisor is gone: giving up")
                 kill_tree(os.getpid())
         self._report_progress()
-        self._beat()
+        self._report()
         self._channel.send(messages.Closed(cleanly=engine.closed.result()))
 
     def _wait(self) -> None:
-        timeout = self._next_beat - monotonic()
+        timeout = self._next_report - monotonic()
         if not self._engine.booted.done():
             wait([self._engine.booted], min(timeout, _PACE_OF_CHANGE))
             return
-        if self._engine.desk.stopping:
+        if self._engine.is_stopping:
             timeout = min(timeout, _PACE_OF_CHANGE)
         wait_for_any([self._channel], [self._signals.socket], timeout)
 
@@ -117,7 +120,7 @@ class _WorkerProcess:
                     engine.close()
                 case messages.LogStacks():
                     _log_stacks()
-            self._next_beat = 0
+            self._next_report = 0
         if not self._channel.is_open and self._orphaned_deadline == math.inf:
             log.warning("the supervisor is gone: draining")
             self._orphaned_deadline = monotonic() + self._budget
@@ -131,9 +134,9 @@ class _WorkerProcess:
                 engine.close()
             else:
                 self._say_once(messages.Ready(engine.booted.result()))
-        if engine.dispatcher.withdrawn.is_set():
+        if engine.withdrawn.is_set():
             self._say_once(messages.Withdrawn())
-        if engine.dispatcher.flushed.is_set():
+        if engine.quiescent.is_set():
             self._say_once(messages.Quiescent())
 
     def _enforce_timeout(self) -> None:
@@ -145,21 +148,21 @@ class _WorkerProcess:
         self._say_once(messages.Retiring("timeout"))
         self._neighbours_deadline = min(self._neighbours_deadline, monotonic() + self._budget)
         if not overdue.has_neighbours or monotonic() >= self._neighbours_deadline:
-            self._beat()
-            self._say_once(messages.Stuck(overdue.endings))
+            self._report()
+            self._say_once(messages.Stuck(overdue.requests))
 
-    def _retire_if_worn(self) -> None:
-        settled = self._engine.dispatcher.completer.settled
-        is_worn = settled >= (self._options.recycle_after_messages or math.inf)
+    def _recycle_if_due(self) -> None:
+        settled = self._engine.stats().settled
+        is_due = settled >= (self._options.recycle_after_messages or math.inf)
         # One that has done nothing yet would only be replaced by its like.
         if settled and (memory_limit := self._options.recycle_after_memory):
             with suppress(psutil.Error):
-                is_worn = is_worn or psutil.Process().memory_info().rss >= memory_limit
-        if is_worn:
+                is_due = is_due or psutil.Process().memory_info().rss >= memory_limit
+        if is_due:
             self._say_once(messages.Retiring("recycle"))
 
-    def _beat(self) -> None:
-        self._channel.send(messages.Report(self._engine.desk.metrics.take(), self._engine.stats()))
+    def _report(self) -> None:
+        self._channel.send(messages.Report(self._engine.metrics.take(), self._engine.stats()))
 
     def _say_once(self, report: object) -> None:
         if type(report) not in self._said:

@@ -22,9 +22,9 @@ hypothesis.settings.load_profile("seeded")
 
 _SETTINGS = ("WORKQUEUE_", "OTEL_", "REDIS_URL", "DYNO", "KUBERNETES_SERVICE_HOST")
 _REGISTERS = (
-    "workers.core.consumer._consumers",
-    "workers.queue._queues",
-    "workers.schedules._schedules",
+    "workers.core.registry._consumers",
+    "workers.core.registry._queues",
+    "workers.core.registry._schedules",
 )
 
 

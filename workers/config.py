@@ -1,7 +1,6 @@
 """Reads the settings from flags, the environment and files, and remembers each one's source."""
 
 import difflib
-import json
 import logging
 import os
 import tomllib
@@ -14,7 +13,8 @@ from pydantic import ValidationError
 from pydantic_settings import EnvSettingsSource
 
 from workers.core.errors import ConfigurationError
-from workers.core.settings import ENV_PREFIX, FleetSettings, QueueOverrides
+from workers.core.settings import ENV_PREFIX, FleetSettings, QueueOverrides, explain
+from workers.core.text import open_text
 
 log = logging.getLogger(__name__)
 
@@ -67,17 +67,6 @@ def load(flags: Mapping[str, object] | None = None, file: str | None = None) -> 
     return merged.finish()
 
 
-def explain(error: ValidationError, sources: Mapping[str, str]) -> str:
-    """One line for each bad value. Values are left out, since one may be a password."""
-    lines = []
-    for problem in error.errors(include_input=False):
-        name = ".".join(str(part) for part in problem["loc"])
-        source = sources.get(str(problem["loc"][0]))
-        where = f"{name} (from {source})" if source else name
-        lines.append(f"{where}: {problem['msg'].removeprefix('Value error, ')}")
-    return "\n".join(lines)
-
-
 def _own_table(document: dict[str, Any]) -> dict[str, Any] | None:
     tools = document.get("tool")
     table = tools.get("workqueue") if isinstance(tools, dict) else None
@@ -86,13 +75,11 @@ def _own_table(document: dict[str, Any]) -> dict[str, Any] | None:
 
 def _read_toml(path: Path) -> dict[str, Any]:
     try:
-        with path.open("rb") as file:
-            raw = file.read(_LARGEST_FILE + 1)
-        if len(raw) > _LARGEST_FILE:
+        with open_text(path.open("rb")) as file:
+            text = file.read(_LARGEST_FILE + 1)
+        if len(text) > _LARGEST_FILE:
             raise ConfigurationError(f"{path} is over 1 MiB: is it the right settings file?")
-        # JSON's detector knows the byte order marks and UTF-16, whatever the text is.
-        text = raw.decode(json.detect_encoding(raw))
-        return tomllib.loads(text.replace("\r\n", "\n").replace("\r", "\n"))
+        return tomllib.loads(text)
     except OSError as error:
         raise ConfigurationError(f"cannot read {path}: {error.strerror}") from None
     except UnicodeError:

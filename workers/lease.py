@@ -4,17 +4,15 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable
 from datetime import datetime
 from enum import Enum
-from typing import TYPE_CHECKING, Any, Generic
+from typing import Any, Generic
 
 from typing_extensions import TypeVar
 
+from workers.client import BaseQueue, client_of, traced
 from workers.core import settlement
+from workers.core.envelope import Envelope, to_terms
 from workers.core.settlement import Settlement
 from workers.core.units import Duration, to_seconds
-
-if TYPE_CHECKING:
-    from workers.queue import Queue
-    from workers.store.producer import Outgoing
 
 M = TypeVar("M")
 Resources_co = TypeVar("Resources_co", covariant=True, default=Any)
@@ -93,7 +91,7 @@ class Lease(ABC, Generic[Resources_co]):
 
     def enqueue_on_ack(
         self,
-        queue: "Queue[M]",
+        queue: BaseQueue[M],
         message: M,
         *,
         delay: Duration | None = None,
@@ -102,14 +100,15 @@ class Lease(ABC, Generic[Resources_co]):
         dedup_for: Duration | None = None,
     ) -> None:
         """Enqueue a message in the same atomic step as this lease's ack: both, or neither."""
-        self._follow_with(queue, queue._prepare(message, delay, at, dedup, dedup_for))
+        terms = to_terms(delay, at, dedup, dedup_for)
+        self._follow_with(queue, traced(client_of(queue).prepare(message, terms)))
 
     @abstractmethod
     def _settle(self, make: Callable[[], Settlement]) -> None:
         """Call `make` only if this is the first settlement, since later ones must not raise."""
 
     @abstractmethod
-    def _follow_with(self, queue: "Queue[Any]", message: "Outgoing") -> None: ...
+    def _follow_with(self, queue: BaseQueue[Any], envelope: Envelope) -> None: ...
 
     def __repr__(self) -> str:
         return f"<Lease {self.id} of {self.queue}, delivery {self.delivery}>"

@@ -4,21 +4,20 @@ import logging
 import threading
 import time
 from concurrent.futures import wait
-from typing import TYPE_CHECKING, Any, Self
+from typing import Any, Self
 
-from workers import config, schedules
-from workers.core.consumer import consumer_of, is_async
+from workers import config
+from workers.client import BaseQueue, client_of
+from workers.core import registry
+from workers.core.callables import is_async
 from workers.core.errors import ConfigurationError, RedisUnavailableError
 from workers.core.units import Duration, to_seconds
 from workers.engine.engine import Engine
+from workers.engine.scheduler import Scheduler
 from workers.engine.stats import queue_gauges, worker_gauges
-from workers.store.admin import Admin
 from workers.telemetry import otlp
 from workers.telemetry.metrics import Snapshot, Totals
 from workers.telemetry.readings import Readings
-
-if TYPE_CHECKING:
-    from workers.queue import Queue
 
 log = logging.getLogger(__name__)
 
@@ -28,15 +27,15 @@ _LAST_EXPORT = 0.7
 class Worker:
     """A queue's consumer, on threads of this process."""
 
-    def __init__(self, queue: "Queue[Any]") -> None:
-        self._consumer = consumer_of(queue)
+    def __init__(self, queue: BaseQueue[Any]) -> None:
+        self._consumer = registry.consumer_of(client_of(queue).spec)
         self._settings = config.current()
         if self._consumer.options(self._settings).timeout and not is_async(self._consumer.handler):
             raise ConfigurationError(
                 f"queue {queue.key!r}: a thread cannot be killed, so Worker cannot enforce timeout "
                 "on a sync handler. Make it async, or run it with python -m supervisor."
             )
-        self._scheduler = schedules.Scheduler(schedules.declared([queue.key]))
+        self._scheduler = Scheduler(registry.schedules([queue.key]))
         self._engine: Engine | None = None
         self._exporter: otlp.Exporter | None = None
         self._used = threading.Lock()
@@ -68,7 +67,7 @@ class Worker:
             return True
         self._scheduler.stop()
         self._engine.stop_claiming()
-        return self._engine.dispatcher.flushed.wait(to_seconds(timeout))
+        return self._engine.quiescent.wait(to_seconds(timeout))
 
     def close(self, timeout: Duration = 10) -> bool:
         """Stop, and return whether all has ended. Only the first call waits.
@@ -97,15 +96,12 @@ class Worker:
 
 class _Collector:
     def __init__(self, engine: Engine) -> None:
-        desk = engine.desk
         self._engine = engine
-        self._key = key = desk.consumer.key
-        self._totals = Totals.zeros([key])
+        self._totals = Totals.zeros([engine.key])
         self._started_at = time.time()
-        admin = Admin(desk.address, key, desk.options.consumer_group)
-        self._readings = Readings(lambda: queue_gauges(key, admin.stats()))
+        self._readings = Readings(lambda: queue_gauges(engine.key, engine.admin.stats()))
 
     def __call__(self) -> Snapshot:
-        self._totals.add(self._engine.desk.metrics.take())
-        gauges = self._readings.gauges() | worker_gauges(self._key, [self._engine.stats()])
+        self._totals.add(self._engine.metrics.take())
+        gauges = self._readings.gauges() | worker_gauges(self._engine.key, [self._engine.stats()])
         return Snapshot(self._totals.copy(), gauges, self._started_at)

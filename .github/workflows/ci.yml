@@ -21,6 +21,7 @@ jobs:
       - run: ruff check
       - run: ruff format --check
       - run: mypy
+      - run: lint-imports
 
   test:
     name: Python ${{ matrix.python }}, ${{ matrix.image }}

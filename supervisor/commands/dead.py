@@ -13,7 +13,6 @@ from supervisor.commands.terminal import (
     labelled,
     moment,
     say,
-    shortened,
     show,
     show_json,
     table,
@@ -21,6 +20,7 @@ from supervisor.commands.terminal import (
 from supervisor.reports.targets import find_queues
 from workers.core.errors import ConfigurationError
 from workers.core.settings import FleetSettings
+from workers.core.text import shorten
 from workers.store.admin import Admin, DeadLetter
 
 _ROWS = 50
@@ -135,7 +135,7 @@ def _show_json_list(letters: Iterable[DeadLetter]) -> None:
 
 
 def _row(letter: DeadLetter) -> tuple[object, ...]:
-    reason, data = shortened(letter.reason, 60), shortened(_text(letter), 40)
+    reason, data = shorten(letter.reason, 60), shorten(_text(letter), 40)
     return letter.id, moment(letter.parked_at), letter.failures, reason, data
 
 

@@ -11,10 +11,10 @@ from supervisor.commands import checks
 from supervisor.commands.checks import Finding
 from supervisor.commands.terminal import add_json_flag, show, show_json, table
 from supervisor.reports.targets import address_of, find_queues, options_of
-from workers.core.consumer import Consumer, declared_consumers
+from workers.core import registry
+from workers.core.consumer import Consumer
 from workers.core.errors import ConfigurationError, WorkqueueError
 from workers.core.settings import FleetSettings, QueueOptions
-from workers.queue import declared_queues
 from workers.store import server
 from workers.store.address import Address
 from workers.store.connection import Connection
@@ -56,7 +56,7 @@ def _rows(findings: list[Finding]) -> Iterator[tuple[str, str, str]]:
 
 def _examine(settings: FleetSettings) -> Iterator[Finding]:
     # The empty key stands for the fleet-wide settings and server.
-    keys = list(declared_queues()) or ["", *settings.queues]
+    keys = list(registry.queues()) or ["", *settings.queues]
     faults = [*checks.fleet_settings(settings)]
     servers: defaultdict[Address, dict[str, QueueOptions]] = defaultdict(dict)
     for key in keys:
@@ -97,7 +97,7 @@ def _examine_server(
     replicas = len({worker.replica for worker in workers})
     declared = sum(
         _connections_of(each, queues[each.key])
-        for each in declared_consumers()
+        for each in registry.consumers()
         if each.key in queues
     )
     of_workers = declared or len(workers) // max(replicas, 1) * _CONNECTIONS_PER_WORKER
@@ -109,5 +109,5 @@ def _examine_server(
 
 def _connections_of(consumer: Consumer, options: QueueOptions) -> int:
     """A job's turn reads and writes its record, so each slot of a manager may need its own."""
-    of_slots = options.concurrency if consumer.upstream or consumer.downstream else 0
+    of_slots = options.concurrency if consumer.limit_group else 0
     return options.processes * (_CONNECTIONS_PER_WORKER + of_slots)

@@ -6,21 +6,21 @@ import io
 import json
 import os
 import struct
-import sys
 import tempfile
 from collections.abc import Iterable, Iterator
-from contextlib import AbstractContextManager, nullcontext, suppress
+from contextlib import suppress
 from typing import IO, Any
 
 from supervisor.commands.records import read_records
 from supervisor.commands.terminal import Progress, add_json_flag, counted, say, show, show_json
 from supervisor.reports.targets import address_of, options_of
+from workers.core import registry
 from workers.core.codec import Codec, check_size
+from workers.core.envelope import DATA_FIELD, Envelope
 from workers.core.errors import ConfigurationError, InvalidMessageError, WorkqueueError
 from workers.core.settings import FleetSettings
-from workers.queue import declared_queues
 from workers.store.keys import keys_of
-from workers.store.producer import Outgoing, Producer
+from workers.store.producer import Producer
 
 _BATCH_MESSAGES, _BATCH_BYTES = 1000, 1024 * 1024
 _LINE_AND_SIZE = struct.Struct("QQ")
@@ -53,7 +53,7 @@ def run(args: argparse.Namespace, settings: FleetSettings) -> int:
     producer = Producer(address_of(settings, args.key), keys_of(args.key))
     result: dict[str, object] = {"queue": args.key}
     if args.file is None:
-        summary = producer.add(_outgoing(producer, payloads.of_argument(args.message)))
+        summary = producer.add(_envelope(payloads.of_argument(args.message)))
         result |= {"enqueued": 1, "id": summary}
     else:
         count = _enqueue_file(producer, payloads, args.file, lines=args.lines)
@@ -70,14 +70,14 @@ class _Payloads:
     """Checks records as a worker would, and keeps them as they were written."""
 
     def __init__(self, settings: FleetSettings, key: str) -> None:
-        queues = declared_queues()
+        queues = registry.queues()
         if queues and key not in queues:
             (nearest,) = difflib.get_close_matches(key, queues, n=1, cutoff=0)
             say(f"warning: the app declares no queue {key!r}: did you mean {nearest!r}?")
-        self._codec: Codec[Any] = queues[key]._codec if key in queues else Codec(Any)
+        self._codec: Codec[Any] = queues[key].codec if key in queues else Codec(Any)
         self._limit = options_of(settings, key).max_payload_size
 
-    def of_file(self, file: IO[bytes], *, lines: bool) -> Iterator[tuple[int, bytes]]:
+    def of_file(self, file: io.BufferedReader, *, lines: bool) -> Iterator[tuple[int, bytes]]:
         for line, text in read_records(file, self._limit, lines=lines):
             try:
                 yield line, self._checked(self._payload(text))
@@ -90,7 +90,8 @@ class _Payloads:
                 return self._checked(self._payload(text))
             return self._checked(os.fsencode(text))
         try:
-            found = [each for _, each in self.of_file(io.BytesIO(os.fsencode(text)), lines=True)]
+            file = io.BufferedReader(io.BytesIO(os.fsencode(text)))
+            found = [each for _, each in self.of_file(file, lines=True)]
         except InvalidMessageError as error:
             raise InvalidMessageError(str(error).removeprefix("line 1: ")) from None
         if len(found) != 1:
@@ -129,8 +130,8 @@ def _enqueue_file(producer: Producer, payloads: _Payloads, path: str, *, lines: 
     return total
 
 
-def _opened(path: str) -> AbstractContextManager[IO[bytes]]:
-    return nullcontext(sys.stdin.buffer) if path == "-" else open(path, "rb")
+def _opened(path: str) -> io.BufferedReader:
+    return open(0, "rb", closefd=False) if path == "-" else open(path, "rb")
 
 
 def _write_spool(spool: IO[bytes], records: Iterable[tuple[int, bytes]]) -> int:
@@ -147,7 +148,7 @@ def _send(producer: Producer, spool: IO[bytes], total: int) -> None:
     with Progress(f"enqueued {{:,}} of {total:,}") as progress:
         for line, batch in _batches(spool):
             try:
-                producer.add_many([_outgoing(producer, payload) for payload in batch])
+                producer.add_many([_envelope(payload) for payload in batch])
             except BaseException as error:
                 progress.clear()
                 say(
@@ -176,5 +177,5 @@ def _batches(spool: IO[bytes]) -> Iterator[tuple[int, list[bytes]]]:
         yield first_line, batch
 
 
-def _outgoing(producer: Producer, payload: bytes) -> Outgoing:
-    return Outgoing(producer.keys, (b"data", payload), {})
+def _envelope(payload: bytes) -> Envelope:
+    return Envelope((DATA_FIELD, payload), {})

@@ -12,8 +12,8 @@ from supervisor.parent import loop
 from supervisor.plan import Plan, import_app
 from supervisor.reports.targets import server_for
 from workers.config import LoadedSettings
+from workers.core import registry
 from workers.core.units import Rate, format_duration
-from workers.queue import declared_queues
 from workers.store.address import hide_passwords, parse_address
 
 log = logging.getLogger(__name__)
@@ -29,11 +29,10 @@ def run(loaded: LoadedSettings, keys: tuple[str, ...], *, burst: bool) -> int:
         parse_address(url.get_secret_value())  # only in a valid URL can the password be hidden
     loaded.settings.for_queue("")  # refuses a contradiction before a slow import
     import_app(loaded.settings)
-    for key in sorted(loaded.settings.queues.keys() - declared_queues().keys()):
+    for key in sorted(loaded.settings.queues.keys() - registry.queues().keys()):
         log.warning("the settings of queue %r are ignored: the app declares no such queue", key)
     with server_for(loaded, (), announce=log.info) as served:
-        for name, value, source in _settings_in_force(served):
-            log.info("setting %s = %s (%s)", name, _written(name, value), source)
+        _log_settings(served)
         try:
             return loop.run(Plan(served, keys, burst))
         finally:
@@ -51,11 +50,22 @@ def _disregard_further_signals() -> None:
         signal.signal(number, signal.SIG_IGN)
 
 
+def _log_settings(loaded: LoadedSettings) -> None:
+    chosen, defaults = [], []
+    for name, value, source in _settings_in_force(loaded):
+        if source:
+            chosen.append(f"{name}={_written(name, value)} ({source})")
+        else:
+            defaults.append(f"{name}={_written(name, value)}")
+    log.info("settings: %s", ", ".join(chosen))
+    log.debug("defaults: %s", ", ".join(defaults))
+
+
 def _settings_in_force(config: LoadedSettings) -> Iterator[tuple[str, object, str]]:
     derived = config.settings.for_queue("")
     for name, value in config.settings:
         if name != "queues":
-            yield name, getattr(derived, name, value), config.sources.get(name, "default")
+            yield name, getattr(derived, name, value), config.sources.get(name, "")
     for key, table in config.settings.queues.items():
         for name, value in table:
             if value is not None:

@@ -14,7 +14,6 @@ from supervisor.commands.terminal import (
     labelled,
     moment,
     say,
-    shortened,
     show,
     show_json,
     table,
@@ -22,6 +21,7 @@ from supervisor.commands.terminal import (
 from supervisor.reports.targets import find_queues
 from workers.core.errors import ConfigurationError
 from workers.core.settings import FleetSettings
+from workers.core.text import shorten
 from workers.store.job_wire import pending_key, processing_key
 from workers.store.jobs import STATUSES, JobState, JobStore, find_stores
 
@@ -141,7 +141,7 @@ def _as_json(key: str, state: JobState) -> object:
 
 def _row(state: JobState) -> tuple[object, ...]:
     outcome = state.result if state.final else state.progress
-    detail = shortened(_text(state.cleanup_error or state.error or outcome), 60)
+    detail = shorten(_text(state.cleanup_error or state.error or outcome), 60)
     return state.id, state.status, _text(state.submitted_at), state.error_streak, detail
 
 

@@ -1,23 +1,20 @@
 """Splits JSON Lines or a JSON array into records, holding only one at a time."""
 
-import codecs
 import io
 import json
 import re
 from collections.abc import Iterator
-from typing import IO, NamedTuple, NoReturn
+from typing import NamedTuple, NoReturn
 
 from workers.core.errors import InvalidMessageError
+from workers.core.text import open_text
 
 _CHUNK = 64 * 1024
 # Beside white space: byte order marks, which joined files have inside, and DOS's end of file.
 _BLANK = re.compile(r"[\s\ufeff\u200b\x1a]*")
-_REST_OF_LINE = re.compile(r"(?:[^\S\n]|[\ufeff\u200b\x1a])*")
-_NOT_TEXT = "\udcff"
 # The longest token that a chunk's end can cut so that it looks wrong, or whole.
 _MARGIN = len("-Infinity")
-
-codecs.register_error("workqueue.mark", lambda error: (_NOT_TEXT, error.end))
+_NOT_TEXT = "not Unicode text: save the file as UTF-8"
 
 
 class Record(NamedTuple):
@@ -25,15 +22,24 @@ class Record(NamedTuple):
     text: str
 
 
-def read_records(file: IO[bytes], limit: int, *, lines: bool = False) -> Iterator[Record]:
+def read_records(file: io.BufferedReader, limit: int, *, lines: bool = False) -> Iterator[Record]:
     """Yield each record as it was written. `lines` reads a lone array as one record."""
-    text = _Text(file, limit)
+    try:
+        # Bytes that are not UTF-8 become surrogates, and are refused with their line's number.
+        with open_text(file, "surrogateescape") as text:
+            yield from _records(_Text(text, limit), lines)
+    except UnicodeDecodeError:
+        raise InvalidMessageError(_NOT_TEXT) from None
+
+
+def _records(text: "_Text", lines: bool) -> Iterator[Record]:
     if text.next_character() == "[" and not lines and not text.has_an_array_on_each_line():
         yield from _elements(text)
         return
     while text.next_character():
         record = text.take_record()
-        if text.next_character(_REST_OF_LINE) not in ("\n", ""):
+        last_line = text.line
+        if text.next_character() and text.line == last_line:
             text.refuse("text follows the record: write one on each line, with no comma after it")
         yield record
 
@@ -64,32 +70,29 @@ _DECODER = json.JSONDecoder(parse_int=len, parse_float=len, parse_constant=_refu
 class _Text:
     """A window that moves over the file's text and knows its line number."""
 
-    def __init__(self, file: IO[bytes], limit: int) -> None:
-        start = file.read(4)
-        decoder = codecs.getincrementaldecoder(json.detect_encoding(start))("workqueue.mark")
-        self._decoder = io.IncrementalNewlineDecoder(decoder, translate=True)
+    def __init__(self, file: io.TextIOWrapper, limit: int) -> None:
         self._file = file
         self._limit = limit
-        self._window = self._decoder.decode(start)
+        self._window = ""
         self._at = 0
-        self._line = 1
+        self.line = 1
 
-    def next_character(self, ignoring: re.Pattern[str] = _BLANK) -> str:
+    def next_character(self) -> str:
         """Move to the next character that matters and return it, or "" at the end."""
         while True:
-            self.skip(self._end_of(ignoring, self._at) - self._at)
+            self.skip(self._end_of_blanks(self._at) - self._at)
             if self._at < len(self._window) or not self._widen():
                 return self._window[self._at : self._at + 1]
 
     def skip(self, count: int) -> None:
-        self._line += self._window.count("\n", self._at, self._at + count)
+        self.line += self._window.count("\n", self._at, self._at + count)
         self._at += count
 
     def has_an_array_on_each_line(self) -> bool:
         """Whether this line is a whole value and another line follows."""
         while True:
             end = self._window.find("\n", self._at)
-            if end >= 0 and self._end_of(_BLANK, end) < len(self._window):
+            if end >= 0 and self._end_of_blanks(end) < len(self._window):
                 break
             if self._is_past_limit() or not self._widen():
                 return False
@@ -101,14 +104,16 @@ class _Text:
 
     def take_record(self) -> Record:
         length = self._measure_record()
-        record = Record(self._line, self._window[self._at : self._at + length])
-        if _NOT_TEXT in record.text:
-            self._refuse_encoding()
+        record = Record(self.line, self._window[self._at : self._at + length])
+        try:
+            record.text.encode()
+        except UnicodeEncodeError:
+            self.refuse(_NOT_TEXT)
         self.skip(length)
         return record
 
     def refuse(self, cause: str) -> NoReturn:
-        raise InvalidMessageError(f"line {self._line}: {cause}") from None
+        raise InvalidMessageError(f"line {self.line}: {cause}") from None
 
     def _measure_record(self) -> int:
         while True:
@@ -133,17 +138,13 @@ class _Text:
 
     def _widen(self) -> bool:
         """Doubles what is unread, so that a long record is parsed only a few times."""
-        more = ""
-        while not more:
-            raw = self._file.read(max(_CHUNK, len(self._window) - self._at))
-            more = self._decoder.decode(raw, final=not raw)
-            if not (raw or more):
-                return False
+        if not (more := self._file.read(max(_CHUNK, len(self._window) - self._at))):
+            return False
         self._window, self._at = self._window[self._at :] + more, 0
         return True
 
-    def _end_of(self, blanks: re.Pattern[str], start: int) -> int:
-        found = blanks.match(self._window, start)
+    def _end_of_blanks(self, start: int) -> int:
+        found = _BLANK.match(self._window, start)
         return found.end() if found else start
 
     def _is_near_the_end(self, position: int) -> bool:
@@ -154,17 +155,12 @@ class _Text:
 
     def _refuse_syntax(self, error: json.JSONDecodeError) -> NoReturn:
         found = self._window[error.pos : error.pos + 1]
-        if found in (_NOT_TEXT, "\0"):
-            self._refuse_encoding()
-        line = self._line + self._window.count("\n", self._at, error.pos)
-        place = "" if line == self._line else f", noticed on line {line}"
+        line = self.line + self._window.count("\n", self._at, error.pos)
+        place = "" if line == self.line else f", noticed on line {line}"
         cause = error.msg.removesuffix(" at").removesuffix(" starting")
         if cause.startswith("Expecting"):
             cause += f" but found {found!r}" if found else " but the text ends"
         self.refuse(f"not valid JSON: {cause[0].lower()}{cause[1:]}{place}")
-
-    def _refuse_encoding(self) -> NoReturn:
-        self.refuse("not Unicode text: save the file as UTF-8")
 
     def _refuse_size(self) -> NoReturn:
         self.refuse(

@@ -3,19 +3,16 @@
 import argparse
 import sys
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from typing import Any
 
 from supervisor.commands.status_page import page
 from supervisor.commands.terminal import add_json_flag, moment, show, show_json
+from supervisor.reports.status import overview
 from supervisor.reports.targets import find_queues
-from workers import schedules
 from workers.core.errors import RedisUnavailableError
 from workers.core.settings import FleetSettings
-from workers.store.admin import Admin, QueueStats
-from workers.store.jobs import find_stores
 
-_OUTCOMES = ("processed", "retried", "errored", "parked")
 _BETWEEN_READINGS = 1.0
 # Finding queues without an app scans every key, which is too dear to do each second.
 _READINGS_PER_SEARCH = 10
@@ -54,17 +51,6 @@ def run(args: argparse.Namespace, settings: FleetSettings) -> int:
         return 0
 
 
-def rates(before: QueueStats, after: QueueStats) -> dict[str, float]:
-    """Settlements a second. A total that fell has expired or been flushed, and began anew."""
-    seconds = after.at - before.at
-    found = {}
-    for outcome in _OUTCOMES:
-        first, second = before.totals.get(outcome, 0), after.totals.get(outcome, 0)
-        growth = second - first if second >= first else second
-        found[outcome] = round(growth / seconds, 1) if seconds > 0 else 0.0
-    return found
-
-
 def _present(report: dict[str, Any], args: argparse.Namespace) -> None:
     if args.json:
         show_json(report)
@@ -88,45 +74,3 @@ def _reports(settings: FleetSettings, keys: list[str]) -> Iterator[dict[str, Any
             before = after
             time.sleep(_BETWEEN_READINGS)
         admins = find_queues(settings, keys)
-
-
-def overview(
-    admins: Mapping[str, Admin], before: Mapping[str, QueueStats], after: Mapping[str, QueueStats]
-) -> dict[str, Any]:
-    queues = {key: _queue(admin, before[key], after[key]) for key, admin in admins.items()}
-    replicas: dict[str, dict[str, int]] = {}
-    for queue in queues.values():
-        for worker in queue["workers"]:
-            replica = replicas.setdefault(
-                worker["replica"], {"workers": 0, "slots": 0, "leased": 0}
-            )
-            replica["workers"] += 1
-            replica["slots"] += worker["concurrency"]
-            replica["leased"] += worker["leased"]
-    jobs = {key: store.counts() for key, store in find_stores(admins).items()}
-    return {"queues": queues, "replicas": replicas, "jobs": jobs}
-
-
-def _queue(admin: Admin, before: QueueStats, stats: QueueStats) -> dict[str, Any]:
-    roster = admin.roster()
-    return {
-        "ready": stats.ready,
-        "running": stats.running,
-        "delayed": stats.delayed,
-        "dead": stats.dead,
-        "paused": stats.paused,
-        "entries": stats.entries,
-        "oldest_ready_age": stats.oldest_ready_age,
-        "group": admin.group,
-        "rates": rates(before, stats),
-        "workers": [worker._asdict() for worker in roster.workers],
-        "longest_held": [lease._asdict() for lease in roster.longest_held],
-        "schedules": [
-            {
-                "name": schedule.name,
-                "rule": str(schedule.rule),
-                "next_at": schedule.rule.after(round(stats.at * 1000)) / 1000,
-            }
-            for schedule in schedules.declared([admin.keys.stream])
-        ],
-    }

@@ -1,13 +1,10 @@
 """Lays out the report of `status` for people."""
 
-from typing import Any
-
 from supervisor.commands.terminal import moment, table
+from supervisor.reports.status import Fields, queue_state, worker_state
 from workers.core.units import format_duration
 
 _LEASES_SHOWN = 5
-
-Fields = dict[str, Any]
 
 
 def page(report: Fields) -> str:
@@ -48,16 +45,6 @@ def _queue(key: str, queue: Fields) -> Fields:
     }
 
 
-def queue_state(queue: Fields) -> str:
-    if queue["paused"]:
-        return "paused"
-    if not any(worker_state(worker) == "up" for worker in queue["workers"]):
-        return "no workers"
-    if queue["running"] or any(queue["rates"].values()):
-        return "working"
-    return "waiting" if queue["ready"] else "idle"
-
-
 def _counts(heading: str, name: str, counts: dict[str, int]) -> Fields:
     return {heading: name} | {f">{what.upper()}": count for what, count in counts.items()}
 
@@ -71,12 +58,6 @@ def _worker(key: str, worker: Fields) -> Fields:
         ">LEASED": worker["leased"],
         "STATE": worker_state(worker),
     }
-
-
-def worker_state(worker: Fields) -> str:
-    if worker["silent_for"] > worker["visibility_timeout"]:
-        return f"silent for {format_duration(worker['silent_for'])}"
-    return "draining" if worker["stopping"] else "up"
 
 
 def _lease(key: str, lease: Fields) -> Fields:

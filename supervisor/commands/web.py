@@ -9,9 +9,7 @@ from importlib.util import find_spec
 from typing import Any
 
 from supervisor.commands.terminal import say
-from supervisor.console.guard import Guard, is_loopback
-from supervisor.console.watch import Watch
-from supervisor.sidecar.endpoint import listen
+from supervisor.ipc.listener import is_loopback, listen
 from workers.core.errors import ConfigurationError
 from workers.core.settings import FleetSettings
 
@@ -48,8 +46,7 @@ def run(args: argparse.Namespace, settings: FleetSettings) -> int:
     from supervisor.console.server import serve
 
     host = args.host.strip().strip("[]").lower()
-    password = settings.web_password.get_secret_value() if settings.web_password else None
-    if not (password or is_loopback(host)):
+    if not (settings.web_password or is_loopback(host)):
         raise ConfigurationError(
             f"anyone who can reach {host or 'this machine'} could read and purge messages: "
             "set WORKQUEUE_WEB_PASSWORD, or leave out --host to serve this machine only"
@@ -59,10 +56,9 @@ def run(args: argparse.Namespace, settings: FleetSettings) -> int:
     with (
         suppress(KeyboardInterrupt),
         listen((host, _port(args.port)), fix="choose another --host or --port") as listener,
-        Watch(settings, args.keys or args.queues) as watch,
     ):
         say(f"the console is at {_url(listener)}")
-        serve(listener, Guard(password, (host, *names)), watch)
+        serve(listener, settings, args.keys or args.queues, (host, *names))
     return 0
 
 

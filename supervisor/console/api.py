@@ -15,7 +15,8 @@ from starlette.routing import Route
 
 from supervisor.console.history import SPANS
 from supervisor.console.watch import Watch
-from workers.config import explain
+from workers.core.settings import explain
+from workers.core.text import shorten
 from workers.store.admin import Admin, DeadLetter
 from workers.store.jobs import JobState, JobStore, Status, find_stores
 
@@ -171,9 +172,9 @@ def _letter_row(letter: DeadLetter) -> dict[str, Any]:
     last_line = letter.error.strip().rpartition("\n")[2]
     return {
         "id": letter.id,
-        "reason": _cut(letter.reason, _LONGEST_CELL),
-        "cause": "" if last_line in letter.reason else _cut(last_line, _LONGEST_CELL),
-        "data": _cut(_text(letter.data), _LONGEST_CELL),
+        "reason": shorten(letter.reason, _LONGEST_CELL),
+        "cause": "" if last_line in letter.reason else shorten(last_line, _LONGEST_CELL),
+        "data": shorten(_text(letter.data), _LONGEST_CELL),
         "failures": letter.failures,
         "parked_at": letter.parked_at,
     }
@@ -188,13 +189,9 @@ def _job(job: JobState, longest: int, indent: int | None = None) -> dict[str, An
             # Written out here, since JavaScript would round large integers.
             is_text = isinstance(value, str)
             text = value if is_text else json.dumps(value, indent=indent, ensure_ascii=False)
-            fields[name] = _cut(text, longest)
+            fields[name] = shorten(text, longest)
     return fields
 
 
 def _text(data: bytes) -> str:
     return data.decode(errors="backslashreplace")
-
-
-def _cut(text: str, longest: int) -> str:
-    return text if len(text) <= longest else text[:longest] + "…"

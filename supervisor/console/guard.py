@@ -2,13 +2,14 @@
 
 import base64
 import hmac
-import ipaddress
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 from http import HTTPStatus
 from typing import NamedTuple
 from urllib.parse import urlsplit
+
+from supervisor.ipc.listener import is_loopback
 
 
 class Refusal(NamedTuple):
@@ -61,13 +62,6 @@ class Guard:
             return False
         expected = self.password.encode(errors="surrogateescape")
         return scheme.lower() == "basic" and hmac.compare_digest(given, expected)
-
-
-def is_loopback(host: str) -> bool:
-    try:
-        return ipaddress.ip_address(host).is_loopback
-    except ValueError:
-        return host == "localhost"
 
 
 def _name_in(authority: str) -> str:

@@ -1,6 +1,7 @@
 """Serves the console over HTTP until it is told to stop."""
 
 import socket
+from collections.abc import Collection
 
 import uvicorn
 from starlette.applications import Starlette
@@ -16,6 +17,7 @@ from supervisor.console.api import Api
 from supervisor.console.guard import Guard
 from supervisor.console.watch import Watch
 from workers.core.errors import WorkqueueError
+from workers.core.settings import FleetSettings
 
 _LARGEST_BODY = 64 * 1024
 _SHUTDOWN_SECONDS = 5
@@ -32,7 +34,19 @@ _HEADERS = {
 }
 
 
-def serve(listener: socket.socket, guard: Guard, watch: Watch) -> None:
+def serve(
+    listener: socket.socket,
+    settings: FleetSettings,
+    keys: Collection[str],
+    hosts: tuple[str, ...],
+) -> None:
+    """Show these queues, or all, to browsers that ask for one of the `hosts`."""
+    password = settings.web_password.get_secret_value() if settings.web_password else None
+    with Watch(settings, keys) as watch:
+        _serve(listener, Guard(password, hosts), watch)
+
+
+def _serve(listener: socket.socket, guard: Guard, watch: Watch) -> None:
     app = Starlette(
         routes=[
             Mount("/api", routes=Api(watch).routes()),

@@ -7,9 +7,8 @@ from collections import deque
 from collections.abc import Collection
 from typing import Any, Self
 
-from supervisor.commands.status import overview
-from supervisor.commands.status_page import queue_state, worker_state
 from supervisor.console.history import SPANS, History
+from supervisor.reports.status import overview, queue_state, worker_state
 from supervisor.reports.targets import find_queues
 from workers.core.errors import WorkqueueError
 from workers.core.settings import FleetSettings

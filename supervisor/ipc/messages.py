@@ -2,10 +2,13 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Literal, TypeAlias
 
 from workers.engine.stats import WorkerStats
 from workers.store.leases import SettleRequest
 from workers.telemetry.metrics import Totals
+
+Cause: TypeAlias = Literal["crash", "stall", "timeout", "recycle", "boot", "signal", "deadline"]
 
 # Orders to a worker.
 
@@ -44,7 +47,7 @@ class BootFailed:
 
 @dataclass
 class Report:
-    """`totals` holds only what is new since the last beat."""
+    """`totals` holds only what is new since the last report."""
 
     totals: Totals
     stats: WorkerStats
@@ -54,7 +57,7 @@ class Report:
 class Retiring:
     """It asks to be replaced."""
 
-    cause: str
+    cause: Cause
 
 
 class Withdrawn:
@@ -67,9 +70,9 @@ class Quiescent:
 
 @dataclass
 class Stuck:
-    """It asks to be killed, and for these endings to be carried out afterwards."""
+    """It asks to be killed, and for these settlements to be carried out afterwards."""
 
-    endings: Sequence[SettleRequest]
+    requests: Sequence[SettleRequest]
 
 
 @dataclass
@@ -107,7 +110,7 @@ class Release:
     queue: str
     crashed: bool = False
     timed_out: bool = False
-    endings: Sequence[SettleRequest] = ()
+    requests: Sequence[SettleRequest] = ()
 
 
 # From the sidecar.

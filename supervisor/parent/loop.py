@@ -13,11 +13,12 @@ from setproctitle import setproctitle
 from supervisor.ipc import messages
 from supervisor.ipc.channel import Channel, wait_for_any
 from supervisor.ipc.children import PARENT_ONLY, reap_strays, stop_resource_tracker
+from supervisor.ipc.listener import listen
 from supervisor.ipc.signals import STOPS, Signals
 from supervisor.parent.pool import WorkerPool
 from supervisor.parent.sidecar_handle import SidecarHandle
+from supervisor.parent.worker_handle import State
 from supervisor.plan import Plan
-from supervisor.sidecar import endpoint
 from supervisor.worker_process import DUMP_STACKS
 from workers.core.errors import ConfigurationError
 from workers.core.units import format_duration
@@ -52,8 +53,10 @@ class SupervisorLoop:
         self._owner = owner
         self._totals = Totals.zeros(plan.consumers())
         for consumer in plan.consumers().values():
-            locate(plan.settings, consumer.queue._url)  # a bad URL is told once, before any fork
-        listener = endpoint.listen(plan.settings.http) if plan.settings.http else None
+            locate(plan.settings, consumer.queue.url)  # a bad URL is told once, before any fork
+        # Bound here, so that a taken port fails the boot and a new sidecar keeps the port.
+        http = plan.settings.http
+        listener = listen(http, "set WORKQUEUE_HTTP to another host:port") if http else None
         if listener:
             PARENT_ONLY.add(listener)
         self._sidecar = SidecarHandle(plan, self._method, listener)
@@ -91,7 +94,7 @@ class SupervisorLoop:
 
     @property
     def is_quiescent(self) -> bool:
-        return self._pool.is_stopping and all(each.is_quiescent for each in self._pool.workers)
+        return self._pool.is_quiescent
 
     def close(self, deadline: float) -> bool:
         """The order of shutdown. Returns whether all work ended by itself."""
@@ -134,7 +137,7 @@ class SupervisorLoop:
             self._turn()
 
     def _turn(self) -> None:
-        self._forgive_own_pause()
+        self._discount_own_pause()
         for number in self._signals.received():
             self._on_signal(number)
         for report in self._sidecar.check():
@@ -144,7 +147,7 @@ class SupervisorLoop:
         reap_strays({child.pid for child in children if child})
         self._share_state()
 
-    def _forgive_own_pause(self) -> None:
+    def _discount_own_pause(self) -> None:
         """If the whole replica was frozen, its children's silence is not their fault."""
         pause, self._turned_at = monotonic() - self._turned_at, monotonic()
         if pause > 1:
@@ -159,7 +162,7 @@ class SupervisorLoop:
             self.should_stop = self._pool.is_stopping = True
         elif number == signal.SIGUSR1:
             for worker in self._pool.workers:
-                if worker.is_silent and worker.ready_at:
+                if worker.is_silent and worker.state > State.BOOTING:
                     worker.child.signal(DUMP_STACKS)
                 else:
                     worker.child.channel.send(messages.LogStacks())
@@ -178,7 +181,7 @@ class SupervisorLoop:
 
     def _share_state(self) -> None:
         pool, child = self._pool, self._sidecar.child
-        urgent = child, pool.is_stopping, [(m.name, m.is_silent, m.has_begun) for m in pool.workers]
+        urgent = child, pool.is_stopping, [(m.name, m.is_silent, m.state) for m in pool.workers]
         is_due = urgent != self._last_sent or monotonic() - self._state_sent_at >= _STATE_PERIOD
         if child and is_due and not child.channel.unsent:
             self._last_sent = urgent
@@ -191,8 +194,8 @@ class SupervisorLoop:
                 each.name,
                 each.slot.queue,
                 each.child.pid,
-                each.stats if each.ready_at else None,
-                is_silent=each.has_begun and each.is_silent,
+                each.stats if each.state > State.BOOTING else None,
+                is_silent=each.state >= State.SERVING and each.is_silent,
             )
             for each in pool.workers
         ]

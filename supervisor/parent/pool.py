@@ -1,12 +1,13 @@
-"""Keeps every slot filled: starts workers, hears them, and replaces those that go."""
+"""Keeps every worker slot filled: starts workers, reads their reports, and replaces them."""
 
 import logging
+import math
 from collections.abc import Callable
 from time import monotonic
 
 from supervisor.ipc import messages
 from supervisor.ipc.children import explain_exit
-from supervisor.parent.worker_handle import WorkerHandle, WorkerSlot
+from supervisor.parent.worker_handle import Kill, State, WorkerHandle, WorkerSlot
 from supervisor.plan import Plan
 from workers.core.units import format_duration
 from workers.telemetry import catalogue
@@ -24,10 +25,10 @@ class WorkerPool:
     ) -> None:
         self.workers: list[WorkerHandle] = []
         self.slots = [
-            WorkerSlot(key, place, options)
+            WorkerSlot(key, number, options)
             for key, consumer in plan.consumers().items()
             for options in [consumer.options(plan.settings)]
-            for place in range(options.processes)
+            for number in range(options.processes)
         ]
         self.is_stopping = False
         self.first_boot_failure: str | None = None
@@ -38,9 +39,14 @@ class WorkerPool:
         self._release = release
         self._warned: set[str] = set()
 
+    @property
+    def is_quiescent(self) -> bool:
+        at_work = (State.SERVING, State.WITHDRAWN)
+        return self.is_stopping and not any(each.state in at_work for each in self.workers)
+
     def check(self) -> None:
         for worker in list(self.workers):
-            status = worker.child.reap()  # first, so that its last words are read below
+            status = worker.child.reap()  # first, so that its last reports are read below
             for report in worker.child.channel.receive():
                 self._on_report(worker, report)
             if status is None:
@@ -52,25 +58,25 @@ class WorkerPool:
                 self._fill(slot)
 
     def why_not_ready(self) -> str | None:
-        serving = [each for each in self.workers if each.ready_at and not each.has_withdrawn]
         for worker in self.workers:
             if worker.stats and worker.stats.outage:
                 return worker.stats.outage
-        unserved = {slot.queue for slot in self.slots} - {each.slot.queue for each in serving}
+        served = {w.slot.queue for w in self.workers if w.state in (State.READY, State.SERVING)}
+        unserved = {slot.queue for slot in self.slots} - served
         return f"no worker is ready for {', '.join(sorted(unserved))}" if unserved else None
 
     def _fill(self, slot: WorkerSlot) -> None:
         """A successor boots while the worker that it replaces still serves, and then takes over."""
         present = [worker for worker in self.workers if worker.slot is slot]
-        leaving = [worker for worker in present if worker.leaving_because]
-        successor = next((worker for worker in present if not worker.leaving_because), None)
+        retiring = [worker for worker in present if worker.retiring]
+        successor = next((worker for worker in present if not worker.retiring), None)
         if successor is None:
             if monotonic() >= slot.fill_at:
                 self.workers.append(WorkerHandle(self._plan, self._method, slot))
-        elif successor.ready_at and not successor.has_begun:
-            for worker in leaving:
-                worker.close(deadline=float("inf"))
-            if all(worker.has_withdrawn or worker.is_silent for worker in leaving):
+        elif successor.state is State.READY:
+            for worker in retiring:
+                worker.close(deadline=math.inf)
+            if all(worker.state is not State.SERVING or worker.is_silent for worker in retiring):
                 successor.begin()
 
     def _on_report(self, worker: WorkerHandle, report: object) -> None:
@@ -80,94 +86,90 @@ class WorkerPool:
                 self._totals.add(totals)
                 worker.stats = stats
             case messages.Ready(warnings):
-                worker.ready_at = monotonic()
+                worker.state, worker.ready_at = State.READY, monotonic()
                 worker.slot.has_booted = True
                 worker.log(logging.INFO, "is ready")
                 for warning in sorted(set(warnings) - self._warned):
                     self._warned.add(warning)
                     log.warning(warning, extra={"queue": worker.slot.queue})
-            case messages.BootFailed(cause):
-                worker.boot_failure = cause
             case messages.Retiring(cause):
-                worker.leaving_because = cause
+                worker.retiring = cause
                 if cause == "signal":
                     worker.close(monotonic() + self._plan.settings.drain_timeout)
                     # The same signal is probably on its way to us.
                     worker.slot.fill_at = monotonic() + 0.1
-            case messages.Withdrawn():
-                worker.has_withdrawn = True
-            case messages.Quiescent():
-                worker.is_quiescent = True
-            case messages.Stuck(endings):
-                worker.endings = endings
+            case messages.Withdrawn() if worker.state is State.SERVING:
+                worker.state = State.WITHDRAWN
+            case messages.Quiescent() if worker.state is State.WITHDRAWN:
+                worker.state = State.QUIESCENT
+            case messages.Stuck(requests):
+                worker.kill(Kill("timeout", requests))
                 worker.log(logging.WARNING, "is killed to end a handler that is past its timeout")
-                worker.kill("timeout")
-            case messages.Closed(cleanly):
-                worker.closed_cleanly = cleanly
+            case messages.BootFailed() | messages.Closed():
+                worker.outcome = worker.outcome or report
 
     def _keep_deadlines(self, worker: WorkerHandle) -> None:
         options, boot_timeout = worker.slot.options, self._plan.settings.boot_timeout
         if monotonic() >= worker.kill_at:
-            if not worker.killed_because:
+            if not worker.killed:
                 worker.log_unfinished()
-            worker.kill("deadline")
-        elif worker.killed_because:
+            worker.kill(Kill("deadline"))
+        elif worker.killed:
             return
-        elif worker.ready_at is None:
+        elif worker.state is State.BOOTING:
             if monotonic() - worker.started_at > boot_timeout:
                 outage = worker.stats and worker.stats.outage
-                worker.boot_failure = (
+                worker.outcome = messages.BootFailed(
                     f"it was not ready within {format_duration(boot_timeout)} "
                     f"(WORKQUEUE_BOOT_TIMEOUT): {outage or 'its lifespan is still starting'}"
                 )
-                worker.kill("boot", after_stacks=not outage)
+                worker.kill(Kill("boot"), after_stacks=not outage)
         elif options.timeout and worker.silent_for > options.timeout + _SILENCE_PAST_TIMEOUT:
             self._kill_silent(worker, "timeout", "its handler's timeout")
         elif worker.silent_for > options.stall_timeout:
             self._kill_silent(worker, "stall", "the stall timeout")
 
-    def _kill_silent(self, worker: WorkerHandle, because: str, limit: str) -> None:
+    def _kill_silent(self, worker: WorkerHandle, cause: messages.Cause, limit: str) -> None:
         worker.log(
             logging.ERROR,
             f"has been silent for {format_duration(worker.silent_for)}, past {limit}, and is "
             "killed; most likely a handler holds the GIL. Its stacks follow.",
         )
-        worker.kill(because, after_stacks=True)
+        worker.kill(Kill(cause), after_stacks=True)
 
     def _on_exit(self, worker: WorkerHandle, status: int) -> None:
         """The worker has been reaped, so now, and only now, its leases can be released."""
         self.workers.remove(worker)
         worker.child.channel.close()
-        slot, killed = worker.slot, worker.killed_because
-        died = killed is None and worker.closed_cleanly is None
-        if worker.has_begun and not worker.closed_cleanly:
-            self._release(
-                messages.Release(
-                    worker.name,
-                    slot.queue,
-                    crashed=not self.is_stopping and (died or killed == "stall"),
-                    timed_out=killed == "timeout" and not worker.endings,
-                    endings=worker.endings,
-                )
-            )
-        if died and worker.ready_at:
+        slot, had_booted = worker.slot, worker.state > State.BOOTING
+        killed, requests = worker.killed or (None, ())
+        died = not (killed or worker.outcome)
+        if worker.state >= State.SERVING and worker.outcome != messages.Closed(cleanly=True):
+            crashed = not self.is_stopping and (died or killed == "stall")
+            timed_out = killed == "timeout" and not requests
+            self._release(messages.Release(worker.name, slot.queue, crashed, timed_out, requests))
+        if died and had_booted:
             worker.log(logging.ERROR, explain_exit(status))
         if self.is_stopping:
-            self._record_drain(worker, finished=worker.closed_cleanly is not None)
+            self._record_drain(worker, finished=worker.outcome is not None and not killed)
             return
 
-        cause = "crash" if died else worker.leaving_because or killed or "crash"
-        if worker.ready_at is None and not worker.leaving_because:
+        cause = "crash" if died else worker.retiring or killed or "crash"
+        if not (had_booted or worker.retiring):
             cause = "boot"
-            self._note_failed_boot(worker, worker.boot_failure or f"it {explain_exit(status)}")
+            self._on_failed_boot(worker, status)
         elif not (died or killed):
             worker.log(logging.INFO, f"has retired ({cause})")
         self._totals.count(Series(catalogue.RESTARTS, slot.queue, cause))
-        if not worker.leaving_because:
-            served_for = monotonic() - worker.ready_at if worker.ready_at else None
+        if not worker.retiring:
+            served_for = monotonic() - worker.ready_at if had_booted else None
             slot.fill_at = monotonic() + slot.restarts.delay(served_for)
 
-    def _note_failed_boot(self, worker: WorkerHandle, cause: str) -> None:
+    def _on_failed_boot(self, worker: WorkerHandle, status: int) -> None:
+        said = worker.outcome
+        cause = (
+            said.cause if isinstance(said, messages.BootFailed) else f"it {explain_exit(status)}"
+        )
         if worker.slot.has_booted:
             worker.log(logging.ERROR, f"failed to boot, and will be tried again: {cause}")
         elif not self.first_boot_failure:

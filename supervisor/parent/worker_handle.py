@@ -4,13 +4,16 @@ import logging
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from enum import IntEnum, auto
 from time import monotonic
+from typing import NamedTuple
 
 import multiprocess
 
 from supervisor import worker_process
 from supervisor.ipc import messages
 from supervisor.ipc.children import Child
+from supervisor.ipc.messages import Cause
 from supervisor.parent.restarts import RestartPolicy
 from supervisor.plan import Plan
 from workers.core.settings import QueueOptions
@@ -22,12 +25,29 @@ from workers.store.leases import SettleRequest
 log = logging.getLogger(__name__)
 
 
+class State(IntEnum):
+    """A worker passes through these in order, and may exit from any."""
+
+    BOOTING = auto()
+    READY = auto()  # it waits for the order to begin
+    SERVING = auto()
+    WITHDRAWN = auto()  # it claims no more, and finishes its work in hand
+    QUIESCENT = auto()
+
+
+class Kill(NamedTuple):
+    """Why the supervisor killed a worker, and what to settle once it is gone."""
+
+    cause: Cause
+    requests: Sequence[SettleRequest] = ()
+
+
 @dataclass(eq=False)
 class WorkerSlot:
     """One of a queue's `processes`. It outlasts the workers that fill it."""
 
     queue: str
-    place: int
+    number: int
     options: QueueOptions
     has_booted: bool = False
     fill_at: float = 0
@@ -40,22 +60,18 @@ class WorkerHandle:
         self.name = new_worker_name(plan.replica)
         # Shared memory, so that `lease.lost` is right from the instant a held GIL is let go.
         self.renewed_for_at = multiprocess.get_context(method).RawValue("d", 0)
-        arguments = plan, slot.queue, slot.place, self.name, self.renewed_for_at
+        arguments = plan, slot.queue, slot.number, self.name, self.renewed_for_at
         self.child = Child(method, f"worker: {slot.queue}", worker_process.main, *arguments)
 
-        self.started_at = self.heard_at = monotonic()
+        self.state = State.BOOTING
+        self.started_at = self.heard_at = self.ready_at = monotonic()
         self.stats: WorkerStats | None = None
-        self.ready_at: float | None = None
-        self.boot_failure: str | None = None
-        self.has_begun = False
-        self.has_withdrawn = False
-        self.is_quiescent = False
-        self.closed_cleanly: bool | None = None
+        # Why it is going, by its own word and by ours.
+        self.retiring: Cause | None = None
+        self.outcome: messages.BootFailed | messages.Closed | None = None
+        self.killed: Kill | None = None
         self.closing_since: float | None = None
-        self.leaving_because: str | None = None
         self.kill_at = math.inf
-        self.killed_because: str | None = None
-        self.endings: Sequence[SettleRequest] = ()
 
     @property
     def silent_for(self) -> float:
@@ -64,10 +80,10 @@ class WorkerHandle:
     @property
     def is_silent(self) -> bool:
         """Alive but not heard from, as when a handler holds the GIL."""
-        return self.silent_for > 2 * worker_process.beat_interval(self.slot.options)
+        return self.silent_for > 2 * worker_process.report_interval(self.slot.options)
 
     def begin(self) -> None:
-        self.has_begun = True
+        self.state = State.SERVING
         self.child.channel.send(messages.Begin())
 
     def close(self, deadline: float) -> None:
@@ -76,8 +92,8 @@ class WorkerHandle:
             self.child.channel.send(messages.Close(deadline))
         self.kill_at = min(self.kill_at, deadline)
 
-    def kill(self, because: str, *, after_stacks: bool = False) -> None:
-        self.killed_because = self.killed_because or because
+    def kill(self, why: Kill, *, after_stacks: bool = False) -> None:
+        self.killed = self.killed or why
         if after_stacks:
             self.child.signal(worker_process.DUMP_STACKS)
             self.kill_at = monotonic() + 0.1

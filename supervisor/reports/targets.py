@@ -7,9 +7,8 @@ from dataclasses import replace
 from pydantic import SecretStr
 
 from workers import config
-from workers.core.consumer import declared_consumers
+from workers.core import registry
 from workers.core.settings import FleetSettings, QueueOptions, QueueOverrides
-from workers.queue import declared_queues
 from workers.store import embedded, server
 from workers.store.address import Address
 from workers.store.admin import Admin
@@ -21,7 +20,7 @@ def server_for(
     loaded: config.LoadedSettings, keys: Collection[str], announce: Callable[[str], None]
 ) -> Iterator[config.LoadedSettings]:
     """Hold the embedded server if one of these queues, or of the app's, has no other."""
-    own_urls = {key: queue._url for key, queue in declared_queues().items()}
+    own_urls = {key: queue.url for key, queue in registry.queues().items()}
     wanted = [own_urls.get(key) for key in keys or own_urls]
     if loaded.settings.redis_url or (wanted and all(wanted)):
         yield loaded
@@ -42,13 +41,13 @@ def server_for(
 
 def find_queues(settings: FleetSettings, keys: Collection[str] = ()) -> dict[str, Admin]:
     """The given queues, or else the imported app's, or else those found in Redis."""
-    found = keys or sorted(declared_queues()) or server.find_queue_keys(locate(settings))
+    found = keys or sorted(registry.queues()) or server.find_queue_keys(locate(settings))
     return {key: _admin(settings, key) for key in found}
 
 
 def address_of(settings: FleetSettings, key: str) -> Address:
-    queue = declared_queues().get(key)
-    return locate(settings, queue._url if queue else None)
+    queue = registry.queues().get(key)
+    return locate(settings, queue.url if queue else None)
 
 
 def options_of(settings: FleetSettings, key: str) -> QueueOptions:
@@ -57,11 +56,11 @@ def options_of(settings: FleetSettings, key: str) -> QueueOptions:
 
 
 def _in_code(key: str) -> QueueOverrides | None:
-    for consumer in declared_consumers():
+    for consumer in registry.consumers():
         if consumer.key == key:
-            return consumer.in_code
-    queue = declared_queues().get(key)
-    return queue._in_code if queue else None
+            return consumer.overrides
+    queue = registry.queues().get(key)
+    return queue.overrides() if queue else None
 
 
 def _admin(settings: FleetSettings, key: str) -> Admin:

@@ -1,7 +1,6 @@
 """Serves `/metrics`, `/healthz` and `/readyz`."""
 
 import logging
-import os
 import socket
 import sys
 import threading
@@ -15,7 +14,6 @@ from itertools import accumulate
 from socketserver import ThreadingTCPServer
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from workers.core.errors import ConfigurationError
 from workers.telemetry.catalogue import INSTRUMENTS
 from workers.telemetry.metrics import BOUNDS, Snapshot
 
@@ -25,20 +23,6 @@ if TYPE_CHECKING:
 log = logging.getLogger(__name__)
 
 _MOST_CLIENTS = 64
-
-
-def listen(
-    address: tuple[str, int], fix: str = "set WORKQUEUE_HTTP to another host:port"
-) -> socket.socket:
-    """Bind in the parent, so that a taken port fails the boot and a new sidecar keeps the port."""
-    host, port = address
-    family = socket.AF_INET6 if ":" in host else socket.AF_INET
-    both_families = host == "::" and socket.has_dualstack_ipv6()
-    try:
-        return socket.create_server(address, family=family, dualstack_ipv6=both_families)
-    except OSError as error:
-        cause = os.strerror(error.errno) if error.errno and error.errno > 0 else "unknown host"
-        raise ConfigurationError(f"cannot listen on {host}:{port} ({cause}): {fix}") from None
 
 
 def serve(

@@ -76,18 +76,18 @@ class LeaseProxy:
 
     def _release(self, order: messages.Release) -> None:
         store, metrics = self._store(order.queue, order.worker), MetricBuffer(order.queue)
-        store.join()  # Redis may have been flushed meanwhile
-        endings = list(order.endings) or (self._charge(order, store) if order.timed_out else [])
-        _, results = store.settle([], endings)
-        for ending, result in zip(endings, results, strict=True):
-            how = ending.settlement
+        store.create_group()  # Redis may have been flushed meanwhile
+        requests = list(order.requests) or (self._charge(order, store) if order.timed_out else [])
+        _, results = store.settle([], requests)
+        for request, result in zip(requests, results, strict=True):
+            how = request.settlement
             if how.outcome and result in (b"done", b"parked"):
                 metrics.count(catalogue.MESSAGES, label=how.outcome)
             if result == b"parked":
-                fields = {"queue": order.queue, "message_id": ending.id}
+                fields = {"queue": order.queue, "message_id": request.id}
                 log.error("parked: %s", how.reason, extra=fields)
         # If any of several handlers may have held the GIL, they are sorted out as after a crash.
-        recovery = store.release(crashed=order.crashed or (order.timed_out and not endings))
+        recovery = store.release(crashed=order.crashed or (order.timed_out and not requests))
         report_recovery(recovery, order.queue, metrics, "of a worker that is gone")
         self._releases.remove(order)
         self._report(messages.Released(order.worker, metrics.take()))

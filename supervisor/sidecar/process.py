@@ -18,11 +18,12 @@ from supervisor.ipc.signals import STOPS, Signals
 from supervisor.plan import Plan
 from supervisor.sidecar import endpoint
 from supervisor.sidecar.lease_proxy import LeaseProxy
-from workers import schedules
+from workers.core import registry
 from workers.core.errors import WorkqueueError
+from workers.engine.scheduler import Scheduler
 from workers.engine.stats import queue_gauges, worker_gauges
 from workers.store import embedded
-from workers.store.admin import Admin
+from workers.store.admin import Admin, IdleDetector
 from workers.store.jobs import find_stores
 from workers.store.locate import locate
 from workers.telemetry import catalogue, otlp
@@ -45,7 +46,7 @@ class _Sidecar:
         self._channel_lock = threading.Lock()
         self._plan = plan
         self._state = messages.ReplicaState(Totals(), 0, [], "starting", False, monotonic())
-        self._scheduler = schedules.Scheduler(schedules.declared(plan.keys or None))
+        self._scheduler = Scheduler(registry.schedules(plan.keys or None))
         self._readings = Readings(self._read_gauges)
 
         options = {key: each.options(plan.settings) for key, each in plan.consumers().items()}
@@ -53,7 +54,7 @@ class _Sidecar:
         self._proxies: dict[str, LeaseProxy] = {}
         by_server: dict[object, LeaseProxy] = {}
         for key, consumer in plan.consumers().items():
-            address = locate(plan.settings, consumer.queue._url)
+            address = locate(plan.settings, consumer.queue.url)
             admin = self._admins[key] = Admin(address, key, options[key].consumer_group)
             if admin.server not in by_server:
                 admin.keep_to_one_connection()
@@ -134,8 +135,7 @@ class _Sidecar:
         return self._why_not_live() or self._state.why_not_ready
 
     def _watch_for_the_end(self) -> None:
-        """Queues are read one by one and may feed each other, so two idle readings must agree."""
-        previous = None
+        idle = IdleDetector()
         while True:
             sleep(_BURST_PACE)
             if self._state.why_not_ready:  # a lifespan may yet enqueue
@@ -143,10 +143,8 @@ class _Sidecar:
             with suppress(WorkqueueError):
                 counts = [admin.stats() for admin in self._admins.values()]
                 is_idle = not any(c.running or (c.ready and not c.paused) for c in counts)
-                reading = [stats.totals for stats in counts] if is_idle else None
-                if is_idle and reading == previous:
+                if idle.confirms(counts, look_idle=is_idle):
                     self._report(messages.Drained())
-                previous = reading
 
     def _stand_in_for_supervisor(self) -> None:
         """It is gone. Workers drain by themselves, but one that holds the GIL cannot even know."""

@@ -20,9 +20,18 @@ NEWLINES = st.sampled_from(["\n", "\r\n", "\r"])
 CHUNKS = st.integers(1, 40)
 
 
+class Source(io.BytesIO):
+    def close(self):
+        self.bytes_read = self.tell()
+
+
+def opened(raw):
+    return io.BufferedReader(Source(raw))
+
+
 def read(raw, chunk=65536, **options):
     with patch("supervisor.commands.records._CHUNK", chunk):
-        records = read_records(io.BytesIO(raw), LIMIT, **options)
+        records = read_records(opened(raw), LIMIT, **options)
         return [(line, json.loads(text)) for line, text in records]
 
 
@@ -48,7 +57,7 @@ def test_anything_is_read_or_refused_by_line_wherever_the_chunks_end(raw, chunk)
         try:
             return read(raw, chunk)
         except InvalidMessageError as error:
-            assert str(error).startswith("line ")
+            assert str(error).startswith(("line ", "not Unicode text"))
             return str(error)
 
     assert outcome(chunk) == outcome(65536)
@@ -88,15 +97,15 @@ def test_a_lone_array_is_one_record_only_when_asked():
 
 @pytest.mark.parametrize("raw", [b"[" + b"1," * 2_000_000, b"1\n" * 2_000_000], ids=["[", "lines"])
 def test_the_first_record_comes_before_much_is_read(raw):
-    file = io.BytesIO(raw)
+    file = opened(raw)
 
     assert next(read_records(file, LIMIT)).text == "1"
-    assert file.tell() < 200_000
+    assert file.raw.bytes_read < 200_000
 
 
 def test_an_endless_record_is_refused_before_much_is_read():
-    file = io.BytesIO(b'"' + b"x" * 4_000_000)
+    file = opened(b'"' + b"x" * 4_000_000)
 
     with pytest.raises(InvalidMessageError, match="size limit"):
         next(read_records(file, LIMIT))
-    assert file.tell() < 200_000
+    assert file.raw.bytes_read < 200_000

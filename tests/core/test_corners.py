@@ -14,6 +14,7 @@ from pydantic import BaseModel, SecretStr
 
 from tests.support import stays, wait_until
 from workers import InvalidMessageError, Queue
+from workers.client import client_of
 
 
 def test_an_exit_in_a_child_task_is_the_handlers_failure(queue, work, dead_letters):
@@ -137,7 +138,7 @@ def test_a_server_that_keeps_refusing_is_one_outage(start_redis, work, caplog, r
     queue.consumer()(lambda message: None)
     work(queue)
 
-    queue._producer.call(tuple(refusal.split()))
+    client_of(queue).producer.call(tuple(refusal.split()))
 
     wait_until(lambda: "reconnecting" in caplog.text)
     stays(lambda: caplog.text.count("reconnecting") == 1, 1)

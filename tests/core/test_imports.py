@@ -1,6 +1,5 @@
 """What importing the packages does, and what they may import."""
 
-import ast
 import shutil
 import sys
 
@@ -12,22 +11,6 @@ SUPERVISORD_MODULES = """
     options pidproxy poller process rpcinterface scripts skel socket_manager states supervisorctl
     supervisord templating tests ui web xmlrpc
 """
-
-
-def imported_by(package):
-    found = set()
-    for file in (ROOT / package).rglob("*.py"):
-        for node in ast.walk(ast.parse(file.read_text())):
-            if isinstance(node, ast.Import):
-                found |= {alias.name.partition(".")[0] for alias in node.names}
-            elif isinstance(node, ast.ImportFrom) and node.module:
-                found.add(node.module.partition(".")[0])
-    return found
-
-
-def test_imports_go_one_way():
-    assert "workers" in imported_by("supervisor")
-    assert "supervisor" not in imported_by("workers")
 
 
 def test_importing_workers_and_declaring_a_consumer_is_inert(fleet):

@@ -5,8 +5,10 @@ from contextlib import ExitStack
 import pytest
 
 from tests.support import stays, wait_until
-from workers import ConfigurationError, Queue, ReplyLostError, schedules
-from workers.core.recurrence import Every
+from workers import ConfigurationError, Queue, ReplyLostError
+from workers.core import registry
+from workers.engine import scheduler
+from workers.core.recurrence import Every, Schedule
 from workers.store.producer import Producer
 
 RECORD = "{reports}:wq1:schedule:daily"
@@ -23,8 +25,8 @@ def start(redis_url):
     """Start the scheduler of one more replica."""
 
     def start(rule, catch_up=True, url=None):
-        schedule = schedules.Schedule(Queue("reports", str, url=url), "daily", "go", rule, catch_up)
-        scheduler = schedules.Scheduler([schedule])
+        schedule = Schedule(Queue("reports", str, url=url), "daily", "go", rule, catch_up)
+        scheduler = scheduler.Scheduler([schedule])
         stack.callback(scheduler.stop)
         scheduler.start()
         return scheduler
@@ -54,7 +56,7 @@ def was_down(client, rule):
 
 def test_racing_replicas_fire_each_tick_once(client):
     barrier = threading.Barrier(6)
-    schedule = schedules.Schedule(Queue("reports", str), "daily", "go", Every(50), True)
+    schedule = Schedule(Queue("reports", str), "daily", "go", Every(50), True)
     tickers = [schedules._Ticker(schedule) for _ in range(barrier.parties)]
     for ticker in tickers:
         ticker.attend()
@@ -92,7 +94,7 @@ def test_ticks_missed_while_the_fleet_was_down_give_one_message(start, client):
 
 
 def test_a_first_tick_that_the_fleet_slept_through_is_caught_up(client):
-    schedule = schedules.Schedule(Queue("reports", str), "daily", "go", Every(200), True)
+    schedule = Schedule(Queue("reports", str), "daily", "go", Every(200), True)
     time.sleep(2 * schedules._Ticker(schedule).attend() / 1000 + 0.2)
     schedules._Ticker(schedule).attend()
     assert client.xlen("reports") == 1
@@ -163,7 +165,7 @@ def test_the_hosts_clock_plays_no_part(start, client, monkeypatch):
 
 
 def test_no_schedules_start_no_thread():
-    schedules.Scheduler([]).start()
+    scheduler.Scheduler([]).start()
     assert not scheduler_threads()
 
 
@@ -176,8 +178,8 @@ def test_a_declaration_is_checked_at_once_and_needs_no_redis():
         queue.schedule("weekly", "many", cron="@weekly")
     with pytest.raises(ConfigurationError, match="its name must be text"):
         queue.schedule("", 1, every="1h")
-    assert [each.name for each in schedules.declared(["reports"])] == ["daily"]
-    assert schedules.declared(["others"]) == []
+    assert [each.name for each in registry.schedules(["reports"])] == ["daily"]
+    assert registry.schedules(["others"]) == []
 
 
 APP = """

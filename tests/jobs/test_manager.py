@@ -9,7 +9,7 @@ from pydantic import BaseModel, Field
 
 from tests.jobs.scripted import PENDING, Scripted
 from workers import ConfigurationError, InvalidMessageError
-from workers.core.consumer import declared_consumers
+from workers.core import registry
 from workers.jobs import JobManager, UnknownJobError
 from workers.jobs.policy import Policy, own_max_duration
 from workers.store.job_wire import JobEntry
@@ -33,9 +33,9 @@ def test_a_bad_declaration_names_its_fault(backend, options, complaint):
 
 
 def test_a_producer_declares_no_consumer_and_needs_no_redis():
-    before = declared_consumers()
+    before = registry.consumers()
     JobManager(dict, name="builds")
-    assert declared_consumers() == before
+    assert registry.consumers() == before
 
 
 def test_cluster_refuses_a_manager_without_a_name(redis_url):

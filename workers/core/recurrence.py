@@ -3,11 +3,12 @@
 import difflib
 from dataclasses import dataclass
 from datetime import datetime
-from typing import TypeAlias
+from typing import Any, TypeAlias
 from zoneinfo import ZoneInfo, available_timezones
 
 from cronsim import CronSim, CronSimError
 
+from workers.core.spec import QueueSpec
 from workers.core.units import Duration, to_millis, to_seconds
 
 _SHORTEST_PERIOD = 10
@@ -54,6 +55,18 @@ class Cron:
 
 
 Rule: TypeAlias = Every | Cron
+
+
+@dataclass(frozen=True)
+class Schedule:
+    queue: QueueSpec[Any]
+    name: str
+    message: Any
+    rule: Rule
+    catch_up: bool
+
+    def __str__(self) -> str:
+        return f"schedule {self.name!r} of queue {self.queue.key!r}"
 
 
 def to_rule(cron: str | None, every: Duration | None, tz: str) -> Rule:

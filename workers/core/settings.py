@@ -1,5 +1,6 @@
 """Every setting, its default, and how those of one queue are worked out."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any, Literal
@@ -13,6 +14,7 @@ from pydantic import (
     PlainValidator,
     PositiveInt,
     SecretStr,
+    ValidationError,
 )
 from pydantic_settings import (
     BaseSettings,
@@ -129,12 +131,12 @@ class FleetSettings(BaseSettings):
         # `workers.config` merges the sources itself, to remember where each value came from.
         return (init_settings,)
 
-    def for_queue(self, key: str, in_code: QueueOverrides | None = None) -> "QueueOptions":
+    def for_queue(self, key: str, overrides: QueueOverrides | None = None) -> "QueueOptions":
         """The queue's own table beats its options in code, which beat the fleet's settings."""
         chosen = {name: value for name, value in self if name in QueueOverrides.model_fields}
         own = {
             name: value
-            for layer in (in_code, self.queues.get(key))
+            for layer in (overrides, self.queues.get(key))
             for name, value in layer or ()
             if value is not None
         }
@@ -177,3 +179,14 @@ class QueueOptions:
     max_crashes: int = 3
     max_running: int | None = None
     rate: Rate | None = None
+
+
+def explain(error: ValidationError, sources: Mapping[str, str]) -> str:
+    """One line for each bad value. Values are left out, since one may be a password."""
+    lines = []
+    for problem in error.errors(include_input=False):
+        name = ".".join(str(part) for part in problem["loc"])
+        source = sources.get(str(problem["loc"][0]))
+        where = f"{name} (from {source})" if source else name
+        lines.append(f"{where}: {problem['msg'].removeprefix('Value error, ')}")
+    return "\n".join(lines)

@@ -2,7 +2,7 @@
 
 # Claim ahead only what the slots would get through in this time.
 HORIZON = 0.02
-# What has waited this long behind slower work goes back to the queue.
+# What has waited this long behind slower work is given back.
 PATIENCE = 0.15
 MOST_AHEAD = 1000
 MOST_BYTES = 4 * 1024 * 1024
@@ -35,7 +35,7 @@ class BatchSizer:
         self.ahead = 0
 
     def wanted(self, in_hand: int, unstarted: int) -> int:
-        """How many to claim now: none until half the stock is used, so that reads stay large."""
+        """How many to claim now: none until half the buffer is used, so that reads stay large."""
         if unstarted > self.ahead // 2:
             return 0
         room = self._concurrency + self.ahead - in_hand

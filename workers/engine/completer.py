@@ -3,14 +3,15 @@
 import logging
 import math
 from collections import defaultdict
+from collections.abc import Callable
 from time import monotonic
 from typing import NamedTuple
 
 from workers.core import settlement
 from workers.core.settlement import ACK, Outcome, Settlement
+from workers.engine.context import WorkerContext
 from workers.engine.delivery import Delivery
-from workers.engine.desk import Desk
-from workers.store.keys import keys_of
+from workers.engine.held import HeldLeases
 from workers.store.leases import LeaseStore, Result
 from workers.telemetry import catalogue
 
@@ -26,25 +27,39 @@ class Flushed(NamedTuple):
 
 
 class Completer:
-    def __init__(self, desk: Desk, store: LeaseStore) -> None:
+    """For the dispatcher's thread alone."""
+
+    def __init__(
+        self,
+        context: WorkerContext,
+        held: HeldLeases,
+        store: LeaseStore,
+        rewrite: Callable[[Delivery, Settlement], Settlement] | None,
+    ) -> None:
         self.settled = 0
-        # Redis's clock minus ours, in seconds, for the time that messages waited.
-        self.clock_offset = 0.0
-        self._desk = desk
+        self._context = context
+        self._held = held
         self._store = store
+        self._rewrite = rewrite
         self._unsent: list[Delivery] = []
         self._maybe_applied: set[Delivery] = set()
-        self._wake = [desk.keys] if desk.options.max_running else []
-        if desk.consumer.upstream:
-            self._wake.append(keys_of(desk.consumer.upstream))
+        # The queues whose `max_running` a settlement here makes room under.
+        key, group = context.consumer.key, context.consumer.limit_group
+        self._wake = [*group[:1]] if key in group[1:] else []
+        self._wake += [key] if context.options.max_running else []
 
-    def __len__(self) -> int:
-        return len(self._unsent) + len(self._desk.finished)
+    @property
+    def waiting(self) -> int:
+        return len(self._unsent) + len(self._held.finished)
 
-    def flush(self) -> Flushed | None:
+    def flush(self, clock_offset: float) -> Flushed | None:
         """If this raises, the next call sends the same settlements again."""
-        finished, leases = self._desk.finished, self._unsent
-        leases += [finished.popleft() for _ in range(len(finished))]
+        finished, leases = self._held.finished, self._unsent
+        new = [finished.popleft() for _ in range(len(finished))]
+        if self._rewrite:
+            for lease in new:
+                lease.settlement = lease.settlement and self._rewrite(lease, lease.settlement)
+        leases += new
         if not leases:
             return None
         acks = [lease for lease in leases if lease.settlement is ACK and lease.is_plain]
@@ -56,14 +71,14 @@ class Completer:
         try:
             refused, results = self._store.settle(
                 [lease.entry for lease in acks],
-                [lease.ending(how) for lease, how in others],
+                [lease.settle_request(how) for lease, how in others],
                 self._wake,
             )
         except Exception:
             self._maybe_applied.update(lease for lease in leases if not lease.lost)
             raise
         self._unsent = []
-        held = self._desk.held
+        held = self._held.all
         for lease in leases:
             del held[lease.entry]
 
@@ -80,7 +95,7 @@ class Completer:
             if how.action not in ("ack", "park"):
                 next_due = min(next_due, monotonic() + how.delay)
         self._maybe_applied.clear()
-        self._count(by_outcome)
+        self._count(by_outcome, clock_offset)
         ran = [lease.ended_at - lease.started_at for lease in leases if lease.started_at]
         return Flushed(len(ran), sum(ran), next_due)
 
@@ -99,18 +114,18 @@ class Completer:
         """Whether a refusal only means that an earlier try, whose reply was lost, got through."""
         if lease in self._maybe_applied and not lease.lost:
             return True
-        self._desk.mark_lost(lease, "settlement")
+        self._held.mark_lost(lease, "settlement")
         return False
 
     def _fail_follow_up(self, lease: Delivery) -> None:
         error = "not acknowledged: the key of a follow-up's queue holds something but a stream"
         log.error(error, extra=lease.log_fields)
-        how = settlement.failure(error, lease.failures + 1, self._desk.options)
-        self._desk.held[lease.entry] = lease
-        self._desk.finish(lease, how, lease.ended_at)
+        how = settlement.failure(error, lease.failures + 1, self._context.options)
+        self._held.all[lease.entry] = lease
+        self._held.finish(lease, how, lease.ended_at)
 
-    def _count(self, by_outcome: dict[Outcome, list[Delivery]]) -> None:
-        metrics, offset = self._desk.metrics, self.clock_offset
+    def _count(self, by_outcome: dict[Outcome, list[Delivery]], offset: float) -> None:
+        metrics = self._context.metrics
         for outcome, leases in by_outcome.items():
             if not leases:
                 continue

@@ -1,48 +1,63 @@
 """A lease as a worker holds it."""
 
+import threading
 from collections.abc import Callable, Sequence
 from time import monotonic
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
+from workers.client import BaseQueue, client_of
 from workers.core import settlement
+from workers.core.envelope import (
+    DATA_FIELD,
+    DEDUP_FIELD,
+    DELIVERED_FIELD,
+    ID_FIELD,
+    Envelope,
+    field_of,
+)
 from workers.core.errors import ConfigurationError
 from workers.core.settlement import Settlement
+from workers.engine.context import WorkerContext
 from workers.lease import Lease
-from workers.store.keys import DEDUP_FIELD, DELIVERED_FIELD, ID_FIELD
-from workers.store.leases import SettleRequest, failures_in
-from workers.store.producer import Outgoing
+from workers.store.keys import keys_of
+from workers.store.leases import FollowUp, SettleRequest, failures_in
 
-if TYPE_CHECKING:
-    from workers.engine.desk import Desk
-    from workers.queue import Queue
+# Guards the fields of a lease that the app's threads change. Re-entrant, as a finalizer may settle.
+LOCK = threading.RLock()
 
 
 class Claim(NamedTuple):
     """What the deliveries of one round trip share. Redis leased them after `asked_at`."""
 
-    desk: "Desk"
+    context: WorkerContext
+    finish_deferred: Callable[["Delivery", Settlement], None]
     asked_at: float
     arrived_at: float
     start_by: float
+    refusals: int  # see `HeldLeases.refuse`
     counted_at: int | None  # by Redis's clock, if they count toward a rate
 
 
 class Delivery(Lease[Any]):
-    # One is made for every message, so whatever is usually the default stays on the class.
+    """One is made for every message, so whatever is usually the default stays on the class."""
+
+    # Written by the lane that runs it.
     started_at = 0.0
     returned_at = 0.0
-    ended_at = 0.0
     thread = 0
+    # Written by any thread, under LOCK.
     requested: Settlement | None = None
-    settlement: Settlement | None = None
-    follow_ups: Sequence[Outgoing] = ()
+    follow_ups: Sequence[FollowUp] = ()
     probe: Callable[[], bool] | None = None
     is_deferred = False
-    is_overdue = False
     is_lost = False
+    is_plain = True  # a first delivery with nothing stored beside it, whose ack can go in bulk
+    # Written by the thread that hands it to the completer.
+    settlement: Settlement | None = None
+    ended_at = 0.0
+    # Written by the watchdog.
+    is_overdue = False
     was_reported_slow = False
-    # A first delivery with nothing stored beside it, whose ack can go in bulk.
-    is_plain = True
 
     def __init__(
         self,
@@ -57,25 +72,25 @@ class Delivery(Lease[Any]):
         self.fields = fields
         self.count = count
         self.note = note
-        if len(fields) == 2 and count == 1 and fields[0] == b"data":
+        if len(fields) == 2 and count == 1 and fields[0] == DATA_FIELD:
             self.payload: bytes | None = fields[1]
             self.size = len(fields[1])
         else:
             self.size = sum(map(len, fields))
-            self.payload = self._field(b"data")
+            self.payload = field_of(fields, DATA_FIELD)
             self.is_plain = count == 1 and ID_FIELD not in fields and DEDUP_FIELD not in fields
 
     @property
     def id(self) -> str:
-        return (self._field(ID_FIELD) or self.entry).decode(errors="replace")
+        return (field_of(self.fields, ID_FIELD) or self.entry).decode(errors="replace")
 
     @property
     def queue(self) -> str:
-        return self.claim.desk.consumer.key
+        return self.claim.context.consumer.key
 
     @property
     def delivery(self) -> int:
-        earlier = self._field(DELIVERED_FIELD) or b""
+        earlier = field_of(self.fields, DELIVERED_FIELD) or b""
         return self.count + (int(earlier) if earlier.isdigit() else 0)
 
     @property
@@ -84,66 +99,81 @@ class Delivery(Lease[Any]):
 
     @property
     def lost(self) -> bool:
-        desk = self.claim.desk
-        held_at = max(self.claim.asked_at, desk.renewed_at, desk.renewed_for_at())
-        return self.is_lost or monotonic() - held_at >= desk.options.visibility_timeout
+        context = self.claim.context
+        held_at = max(self.claim.asked_at, context.renewed_at, context.renewed_for_at())
+        return self.is_lost or monotonic() - held_at >= context.options.visibility_timeout
 
     @property
     def stopping(self) -> bool:
-        return self.claim.desk.stopping
+        return self.claim.context.stopping
 
     @property
     def resources(self) -> Any:
-        return self.claim.desk.resources
+        return self.claim.context.resources
 
     @property
     def is_running(self) -> bool:
         return bool(self.started_at) and not self.returned_at and self.settlement is None
 
+    @property
+    def log_fields(self) -> dict[str, str]:
+        return {"queue": self.queue, "message_id": self.id}
+
     def retry(self) -> None:
-        self._settle(lambda: settlement.retry(self.claim.desk.options.visibility_timeout))
+        self.request(settlement.retry(self.claim.context.options.visibility_timeout))
 
     def bind_liveness(self, probe: Callable[[], bool]) -> None:
         self.probe = probe
 
-    def ending(self, how: Settlement) -> SettleRequest:
-        dedup = self._field(DEDUP_FIELD)
+    def request(self, how: Settlement) -> bool:
+        """Settle it now if it is deferred, or else when its run ends. True for the first call."""
+        with LOCK:
+            if self.requested or self.settlement:
+                return False
+            self.requested, is_deferred = how, self.is_deferred
+        if is_deferred:
+            self.claim.finish_deferred(self, how)
+        return True
+
+    def defer(self) -> bool:
+        """False if it has been settled already."""
+        with LOCK:
+            self.is_deferred = self.requested is None
+            return self.is_deferred
+
+    def add_follow_up(self, key: str, envelope: Envelope) -> None:
+        with LOCK:
+            if self.requested or self.settlement:
+                raise RuntimeError("the lease is already settled: enqueue_on_ack must come first")
+            self.follow_ups = (*self.follow_ups, (keys_of(key), envelope))
+            self.is_plain = False
+
+    def settle_request(self, how: Settlement) -> SettleRequest:
+        dedup = field_of(self.fields, DEDUP_FIELD)
         return SettleRequest(
             self.entry,
             self.count,
             how,
             self.id,
             dedup.decode(errors="replace") if dedup else None,
-            self.follow_ups if how is settlement.ACK else (),
+            self.follow_ups if how.action == "ack" else (),
             self.claim.counted_at,
         )
 
-    @property
-    def log_fields(self) -> dict[str, str]:
-        return {"queue": self.queue, "message_id": self.id}
-
     def _settle(self, make: Callable[[], Settlement]) -> None:
         if self.requested is None and self.settlement is None:
-            self.claim.desk.request(self, make())
+            self.request(make())
 
-    def _follow_with(self, queue: "Queue[Any]", message: Outgoing) -> None:
-        desk = self.claim.desk
-        if queue._producer.address != desk.address:
+    def _follow_with(self, queue: BaseQueue[Any], envelope: Envelope) -> None:
+        address = self.claim.context.address
+        if client_of(queue).producer.address != address:
             raise ConfigurationError(
                 f"queue {queue.key!r} is on another Redis than {self.queue!r}, so no atomic step "
                 "can reach both: use enqueue, with dedup= to make it safe to repeat"
             )
-        if desk.address.topology == "cluster" and message.keys.slot != desk.keys.slot:
+        if address.topology == "cluster" and keys_of(queue.key).slot != keys_of(self.queue).slot:
             raise ConfigurationError(
                 f"queues {self.queue!r} and {queue.key!r} lie in different cluster slots, so no "
                 "atomic step can reach both: give their keys one hash tag, as in {shop}:orders"
             )
-        with desk.lock:
-            if self.requested or self.settlement:
-                raise RuntimeError("the lease is already settled: enqueue_on_ack must come first")
-            self.follow_ups = (*self.follow_ups, message)
-            self.is_plain = False
-
-    def _field(self, name: bytes) -> bytes | None:
-        fields = self.fields
-        return next((fields[at + 1] for at in range(0, len(fields), 2) if fields[at] == name), None)
+        self.add_follow_up(queue.key, envelope)

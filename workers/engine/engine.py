@@ -1,32 +1,41 @@
-"""One consumer at work: its parts, and the order of their lives."""
+"""One consumer at work: its parts, and the order in which they start and stop."""
 
-import json
 import logging
-import os
 import threading
+from collections.abc import Callable
 from concurrent.futures import Future, wait
 from contextlib import suppress
-from itertools import islice
-from time import monotonic
 from typing import NamedTuple
 
-from workers.core.consumer import Consumer, is_async
+from workers.core.callables import is_async
+from workers.core.consumer import Consumer
 from workers.core.errors import RedisFullError, RedisUnavailableError, WorkqueueError
 from workers.core.settings import FleetSettings
-from workers.core.units import format_duration, to_millis
-from workers.engine.desk import Desk
+from workers.core.settlement import Settlement
+from workers.core.units import format_duration
+from workers.engine.completer import Completer
+from workers.engine.context import WorkerContext
+from workers.engine.delivery import Delivery
 from workers.engine.dispatcher import Dispatcher
+from workers.engine.executor import Executor
+from workers.engine.gate import Gate
 from workers.engine.heartbeat import Heartbeat
+from workers.engine.held import HeldLeases
 from workers.engine.identity import new_replica_name, new_worker_name
+from workers.engine.lifespan import Lifespan
+from workers.engine.loop import EventLoop
 from workers.engine.outage import Outage
+from workers.engine.runner import Runner
+from workers.engine.slots import Slots
 from workers.engine.stats import WorkerStats
-from workers.engine.tasks import TaskRunner
-from workers.engine.threads import ThreadRunner
+from workers.engine.threads import HandlerThreads
 from workers.engine.watchdog import Watchdog
+from workers.store.admin import Admin
 from workers.store.connection import TIMEOUT, Connection
 from workers.store.leases import LeaseStore, SettleRequest
 from workers.store.locate import locate
 from workers.store.server import check_at_boot
+from workers.telemetry.metrics import MetricBuffer
 
 log = logging.getLogger(__name__)
 
@@ -37,55 +46,77 @@ class Overdue(NamedTuple):
     """Handlers that are past their timeout, and how to settle once they have been killed."""
 
     handlers: int
-    endings: list[SettleRequest]
+    requests: list[SettleRequest]
     has_neighbours: bool
 
 
 class Engine:
-    """`boot`, `admit`, `stop_claiming` and `close` return at once; the futures tell the rest."""
+    """`boot`, `admit`, `stop_claiming` and `close` return at once; futures tell the rest.
+
+    Tests of an app may watch each failure, and `rewrite` each settlement before it is sent.
+    """
 
     def __init__(
-        self, consumer: Consumer, settings: FleetSettings, replica: str = "", name: str = ""
+        self,
+        consumer: Consumer,
+        settings: FleetSettings,
+        *,
+        replica: str = "",
+        name: str = "",
+        renewed_for_at: Callable[[], float] = float,
+        on_failure: Callable[[Delivery, BaseException], None] | None = None,
+        rewrite: Callable[[Delivery, Settlement], Settlement] | None = None,
     ) -> None:
-        self.replica = replica or new_replica_name()
-        self.name = name or new_worker_name(self.replica)
+        replica = replica or new_replica_name()
+        self.key = key = consumer.key
+        self.name = name = name or new_worker_name(replica)
+        self.options = options = consumer.options(settings)
+        self.metrics = MetricBuffer(key)
+        address = locate(settings, consumer.queue.url)
+        self.admin = Admin(address, key, options.consumer_group)
         self.booted: Future[list[str]] = Future()  # with warnings about the server
         self.closed: Future[bool] = Future()  # whether its name was taken out of the group
 
-        options = consumer.options(settings)
-        address = locate(settings, consumer.queue._url)
-        self.desk = desk = Desk(consumer, options, address)
-        self._store = LeaseStore(Connection(address, self.name), consumer.key, options, self.name)
-        # A dead connection must be noticed in time to renew on a new one.
-        patience = min(TIMEOUT, max(options.renewal_period, 0.5))
-        renewals = LeaseStore(
-            Connection(address, self.name, patience), consumer.key, options, self.name
-        )
+        context = WorkerContext(consumer, options, address, replica, self.metrics, renewed_for_at)
+        self._context = context
+        self._store = store = LeaseStore(Connection(address, name), key, options, name)
+        self._outage = outage = Outage(key)
+        self._slots = slots = Slots(options.concurrency)
+        self._held = held = HeldLeases(context, slots)
 
-        self._outage = Outage(consumer.key)
-        awaits = is_async(consumer.handler)
-        self._runner = (TaskRunner if awaits else ThreadRunner)(desk, self.close)
-        self._heartbeat = Heartbeat(desk, renewals, self._outage, self._record)
-        self._watchdog = Watchdog(desk, self._runner.is_to_blame, cancels=awaits)
-        self.dispatcher = Dispatcher(
-            desk, self._store, self._outage, self._record, self._runner.ask_gate
-        )
+        threads, loop = HandlerThreads(options.concurrency), EventLoop()
+        self._lifespan = Lifespan(context, threads, loop, self.close)
+        gate = Gate(context, threads, loop, self._lifespan) if consumer.ready else None
+        executor = Executor(context, held, loop, on_failure)
+        self._runner = runner = Runner(context, held, slots, executor, threads, loop, gate)
+        self._completer = Completer(context, held, store, rewrite)
+        self._dispatcher = Dispatcher(context, held, store, outage, self._completer, runner, gate)
+        # A dead connection must be noticed in time to renew on a new one.
+        renewals = Connection(address, name, min(TIMEOUT, max(options.renewal_period, 0.5)))
+        self._heartbeat = Heartbeat(context, held, LeaseStore(renewals, key, options, name), outage)
+        self._watchdog = Watchdog(context, held, runner, cancels=is_async(consumer.handler))
+
+        self.withdrawn = self._dispatcher.withdrawn  # it has given back what it had not started
+        self.quiescent = self._dispatcher.flushed  # all its work has ended and been settled
         self._admitted = threading.Event()
         self._closing = threading.Event()
-        self._last_busy = monotonic(), 0.0
+
+    @property
+    def is_stopping(self) -> bool:
+        return self._context.stopping
 
     def boot(self) -> None:
-        threading.Thread(target=self._live, name="workqueue-dispatcher", daemon=True).start()
+        threading.Thread(target=self._run, name="workqueue-dispatcher", daemon=True).start()
 
     def admit(self) -> None:
         """Let it claim, once it has booted."""
         self._admitted.set()
 
     def stop_claiming(self) -> None:
-        if not self.desk.stopping:
-            self.desk.stopping = True
+        if not self._context.stopping:
+            self._context.stopping = True
             self._admitted.set()
-            self.desk.wakeup.nudge()
+            self._context.wakeup.wake()
             self._heartbeat.tick_now()  # publish that a death from now on is no message's fault
 
     def close(self) -> None:
@@ -94,57 +125,43 @@ class Engine:
             self._closing.set()
             threading.Thread(target=self._shut_down, name="workqueue-close", daemon=True).start()
 
-    def _shut_down(self) -> None:
-        """The order of shutdown. Whoever called `close` keeps the deadline."""
-        # 1. Nothing more is claimed, and what had not started is given back.
-        # 2. The work in hand ends, deferred work too, while the heartbeat goes on renewing.
-        # 3. Its settlements are sent, or Redis has been found to be out.
-        self.dispatcher.idle.wait()
+    def overdue(self) -> Overdue:
+        stuck = [how for lease, how in self._watchdog.overdue.copy().items() if lease.is_running]
+        return Overdue(len(stuck), list(filter(None, stuck)), len(self._held.all) > len(stuck))
 
-        # 4. Only now is the lifespan left.
-        wait([self.booted])
-        if self._runner.entered.done() and not self._runner.entered.exception():
-            self._runner.leave()
-            if error := self._runner.left.exception():
-                fields = {"queue": self.desk.consumer.key}
-                log.error("the lifespan failed", exc_info=error, extra=fields)
+    def stats(self) -> WorkerStats:
+        oldest = self._held.snapshot(_LEASES_REPORTED)
+        return WorkerStats(
+            leased=len(self._held.all),
+            settled=self._completer.settled,
+            oldest=[(lease.id, lease.claim.arrived_at) for lease in oldest],
+            renewed_at=self._context.renewed_at,
+            utilization=self._slots.utilization(),
+            outage=self._outage.cause,
+        )
 
-        # 5. Settlements that an outage held up are sent, and the threads stop.
-        self.dispatcher.flushed.wait()
-        self._watchdog.stop()
-        self._heartbeat.stop()
-
-        # 6. Whatever Redis still has down as this worker's is released, and its name removed.
-        signed_off = False
-        if self._outage.cause is None and not self.booted.exception():
-            with suppress(WorkqueueError):
-                self._store.release(crashed=False)
-                signed_off = True
-        self._store.connection.close()
-        self.closed.set_result(signed_off)
-
-    def _live(self) -> None:
+    def _run(self) -> None:
         try:
-            warnings = self._join()
-            if not self.desk.stopping:
-                self._runner.start()
-                self._runner.entered.result()
+            warnings = self._connect()
+            if not self.is_stopping:
+                self._lifespan.enter()
+                self._runner.start(self._lifespan.entered.result())
                 self._heartbeat.start()
                 self._watchdog.start()
         except BaseException as error:
-            self.desk.stopping = True
+            self.stop_claiming()
             self.booted.set_exception(error)
         else:
             self.booted.set_result(warnings)
             self._admitted.wait()
-        self.dispatcher.run()
+        self._dispatcher.run()
 
-    def _join(self) -> list[str]:
+    def _connect(self) -> list[str]:
         """Wait for Redis, which may not be up yet. What waiting will not cure is raised."""
-        while not self.desk.stopping:
+        while not self.is_stopping:
             try:
                 warnings = check_at_boot(self._store.connection)
-                plain = self._store.join()
+                plain = self._store.create_group()
             except (RedisUnavailableError, RedisFullError) as error:
                 self._closing.wait(self._outage.failed(self, error))
                 continue
@@ -153,47 +170,36 @@ class Engine:
                 warnings.append(
                     f"the group has plain consumers ({', '.join(plain[:3])}), which never renew: "
                     "keep the visibility timeout "
-                    f"({format_duration(self.desk.options.visibility_timeout)}) at least as long "
+                    f"({format_duration(self.options.visibility_timeout)}) at least as long "
                     "as theirs, or their work will be taken while it runs"
                 )
             return warnings
         return []
 
-    def overdue(self) -> Overdue:
-        stuck = {
-            lease: end for lease, end in self._watchdog.overdue.copy().items() if lease.is_running
-        }
-        return Overdue(
-            len(stuck), list(filter(None, stuck.values())), len(self.desk.held) > len(stuck)
-        )
+    def _shut_down(self) -> None:
+        """The order of shutdown. Whoever called `close` keeps the deadline."""
+        # 1. Nothing more is claimed, and what had not started is given back.
+        # 2. The work in hand ends, deferred work too, while the heartbeat goes on renewing.
+        # 3. Its settlements are sent, or Redis has been found to be out.
+        self._dispatcher.idle.wait()
 
-    def stats(self) -> WorkerStats:
-        """Utilization covers the time since the last call that was half a second ago or more."""
-        desk, now, busy = self.desk, monotonic(), self.desk.busy_seconds()
-        since, busy_then = self._last_busy
-        if now - since >= 0.5:
-            self._last_busy = now, busy
-        oldest = islice(desk.held.copy().values(), _LEASES_REPORTED)
-        return WorkerStats(
-            leased=len(desk.held),
-            oldest=[(lease.id, lease.claim.arrived_at) for lease in oldest],
-            renewed_at=desk.renewed_at,
-            utilization=min(1, (busy - busy_then) / (now - since) / desk.options.concurrency),
-            outage=self._outage.cause,
-        )
+        # 4. Only now is the lifespan left.
+        wait([self.booted])
+        if self._lifespan.entered.done() and not self._lifespan.entered.exception():
+            self._lifespan.leave()
+            if error := self._lifespan.left.exception():
+                log.error("the lifespan failed", exc_info=error, extra=self._context.log_fields)
 
-    def _record(self) -> str:
-        """What the worker publishes of itself, for other workers and for `status`."""
-        desk, now = self.desk, monotonic()
-        oldest = islice(desk.held.copy().values(), 5)
-        record = {
-            "visibility": to_millis(desk.options.visibility_timeout),
-            "stopping": desk.stopping,
-            "replica": self.replica,
-            "pid": os.getpid(),
-            "concurrency": desk.options.concurrency,
-            "oldest": {
-                lease.entry.decode(): (lease.id, now - lease.claim.arrived_at) for lease in oldest
-            },
-        }
-        return json.dumps(record)
+        # 5. Settlements that an outage held up are sent, and the threads stop.
+        self.quiescent.wait()
+        self._watchdog.stop()
+        self._heartbeat.stop()
+
+        # 6. Whatever Redis still lists as this worker's is released, and its name removed.
+        is_removed = False
+        if self._outage.cause is None and not self.booted.exception():
+            with suppress(WorkqueueError):
+                self._store.release(crashed=False)
+                is_removed = True
+        self._store.connection.close()
+        self.closed.set_result(is_removed)

@@ -1,12 +1,12 @@
 """Renews a worker's leases, on a thread and a connection that run no code of the app."""
 
 import threading
-from collections.abc import Callable
 from contextlib import suppress
 from time import monotonic
 
 from workers.core.errors import WorkqueueError
-from workers.engine.desk import Desk
+from workers.engine.context import WorkerContext
+from workers.engine.held import HeldLeases
 from workers.engine.outage import Outage
 from workers.store.leases import LeaseStore
 from workers.telemetry import catalogue
@@ -14,12 +14,12 @@ from workers.telemetry import catalogue
 
 class Heartbeat:
     def __init__(
-        self, desk: Desk, store: LeaseStore, outage: Outage, record: Callable[[], str]
+        self, context: WorkerContext, held: HeldLeases, store: LeaseStore, outage: Outage
     ) -> None:
-        self._desk = desk
+        self._context = context
         self._store = store
         self._outage = outage
-        self._record = record
+        self._held = held
         self._stopped = False
         self._hurried = False
         self._thread = threading.Thread(target=self._run, name="workqueue-heartbeat", daemon=True)
@@ -29,16 +29,16 @@ class Heartbeat:
 
     def tick_now(self) -> None:
         self._hurried = True
-        self._desk.wakeup.rescheduled.set()
+        self._context.wakeup.rescheduled.set()
 
     def stop(self) -> None:
         self._stopped = True
-        self._desk.wakeup.rescheduled.set()
+        self._context.wakeup.rescheduled.set()
         if self._thread.is_alive():
             self._thread.join()
 
     def _run(self) -> None:
-        wakeup, next_tick = self._desk.wakeup, 0.0
+        wakeup, next_tick = self._context.wakeup, 0.0
         while True:
             wakeup.rescheduled.clear()
             if self._stopped:
@@ -46,28 +46,28 @@ class Heartbeat:
             if self._hurried or monotonic() >= next_tick:
                 self._hurried = False
                 next_tick = self._tick()
-            if wakeup.take_ring():
+            if wakeup.take_interrupt():
                 with suppress(WorkqueueError):  # the read then ends by itself, within a second
-                    self._store.nudge()
-            wakeup.rescheduled.wait(max(0, min(next_tick, wakeup.ring_at) - monotonic()))
+                    self._store.wake()
+            wakeup.rescheduled.wait(max(0, min(next_tick, wakeup.interrupt_at) - monotonic()))
         self._store.connection.close()
 
     def _tick(self) -> float:
         """Renew all, and return when to do so next."""
-        desk, began = self._desk, monotonic()
-        period = desk.options.renewal_period
+        context, held, began = self._context, self._held, monotonic()
+        period = context.options.renewal_period
         try:
-            leases = [lease for lease in desk.held.copy().values() if not lease.is_lost]
-            entries, counts = [each.entry for each in leases], [each.count for each in leases]
-            refused = self._store.renew(self._record(), entries, counts)
+            leases = [lease for lease in held.snapshot() if not lease.is_lost]
+            counts = {lease.entry: lease.count for lease in leases}
+            refused = self._store.renew(held.worker_record(), counts)
         except Exception as error:
-            desk.metrics.count(catalogue.RENEWAL_ERRORS)
+            context.metrics.count(catalogue.RENEWAL_ERRORS)
             return monotonic() + min(period, self._outage.failed(self, error))
         for lease in leases if refused else ():
             # One that was settled meanwhile is refused too; its settlement tells the truth.
             if lease.entry in refused and lease.settlement is None:
-                desk.mark_lost(lease, "renewal")
-        desk.renewed_at = began
-        desk.metrics.observe(catalogue.RENEWAL, [monotonic() - began])
+                held.mark_lost(lease, "renewal")
+        context.renewed_at = began
+        context.metrics.observe(catalogue.RENEWAL, [monotonic() - began])
         self._outage.succeeded(self)
         return began + period

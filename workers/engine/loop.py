@@ -1,11 +1,63 @@
-"""The event loop on which async handlers run."""
+"""A worker's event loop."""
 
 import asyncio
+import inspect
 import select
 import selectors
 import sys
+import threading
+from collections.abc import Callable
+from concurrent.futures import Future
+from contextlib import suppress
+from typing import Any
+
+from workers.engine.bridge import resolved
 
 _DESCRIPTORS_THAT_SELECT_TAKES = 1024
+
+
+class EventLoop:
+    """It has a thread of its own, and starts on first use. For any thread."""
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._thread = threading.Thread(target=self._run, name="workqueue-loop", daemon=True)
+        self._started: Future[asyncio.AbstractEventLoop] = Future()
+        self._closing: Future[None] = Future()
+
+    def get(self) -> asyncio.AbstractEventLoop:
+        with self._lock:
+            if self._thread.ident is None:
+                self._thread.start()
+        return self._started.result()
+
+    def call_soon(self, callback: Callable[[], object]) -> None:
+        loop = self.get()
+        is_own_thread = threading.get_ident() == self._thread.ident
+        (loop.call_soon if is_own_thread else loop.call_soon_threadsafe)(callback)
+
+    def submit(self, awaitable: Any) -> Future[Any]:
+        return asyncio.run_coroutine_threadsafe(resolved(awaitable), self.get())
+
+    def wait_for(self, answer: Any) -> Any:
+        """The answer itself or, if it is awaitable, its result. Not for the loop's own thread."""
+        return self.submit(answer).result() if inspect.isawaitable(answer) else answer
+
+    def close(self) -> None:
+        """Cancel the tasks that are left, and wait for them."""
+        self._closing.set_result(None)
+        if self._thread.ident:
+            self._thread.join()
+
+    def _run(self) -> None:
+        with asyncio.Runner(loop_factory=new_event_loop) as runner:
+            loop = runner.get_loop()
+            closing = asyncio.wrap_future(self._closing, loop=loop)
+            self._started.set_result(loop)
+            while not closing.done():
+                # These two stop the loop from any task. They also reach whoever awaits that task.
+                with suppress(SystemExit, KeyboardInterrupt):
+                    loop.run_until_complete(closing)
 
 
 def new_event_loop() -> asyncio.AbstractEventLoop:

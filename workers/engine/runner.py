@@ -1,83 +1,119 @@
-"""The thread in which a worker's lifespan lives, and from which its lanes start."""
+"""Schedules the executor on threads or on the event loop."""
 
 import asyncio
+import contextvars
 import threading
-from abc import ABC, abstractmethod
-from collections.abc import Callable
-from concurrent.futures import Future
-from contextlib import nullcontext, suppress
-from typing import Any
 
-from workers.core.errors import ConfigurationError
+from workers.core.callables import is_async
+from workers.core.current import running_lease
+from workers.engine.context import WorkerContext
 from workers.engine.delivery import Delivery
-from workers.engine.desk import Desk
-from workers.engine.executor import Executor, ask_gate
+from workers.engine.executor import Executor
+from workers.engine.gate import Gate
+from workers.engine.held import HeldLeases
+from workers.engine.loop import EventLoop
+from workers.engine.slots import Slots
+from workers.engine.threads import HandlerThreads
 
 
-class Runner(ABC):
-    def __init__(self, desk: Desk, close_worker: Callable[[], None]) -> None:
-        self.entered: Future[None] = Future()
-        self.left: Future[None] = Future()
-        self._leaving: Future[None] = Future()
-        self._close_worker = close_worker
-        self._desk = desk
-        self._handling = Executor(desk)
-        self._gate = ask_gate(desk)
-        # Under a rate a start must follow its claim at once, so the gate is asked only once.
-        self._asks_before_start = bool(self._gate and not desk.options.rate)
-        desk.start_lane = self._start_lane
+class Runner:
+    """Messages run in lanes: a thread, or a chain of tasks in which each starts the next.
 
-    def start(self) -> None:
-        threading.Thread(target=self._live, name="workqueue-handler", daemon=True).start()
+    A lane keeps its slot for as long as there are prefetched messages, so a message costs no
+    hand-off between threads. A deferred lease takes its lane's slot with it.
+    """
 
-    @abstractmethod
-    def ask_gate(self) -> Future[bool]:
-        """Ask where the handlers run, since the gate may share their resources."""
+    def __init__(
+        self,
+        context: WorkerContext,
+        held: HeldLeases,
+        slots: Slots,
+        executor: Executor,
+        threads: HandlerThreads,
+        loop: EventLoop,
+        gate: Gate | None,
+    ) -> None:
+        self.is_opening_lane = False  # set under the lock; cleared by the lane
+        self._is_async = is_async(context.consumer.handler)
+        self._wakeup = context.wakeup
+        self._held = held
+        self._slots = slots
+        self._executor = executor
+        self._threads = threads
+        self._event_loop = loop
+        # Under a rate a start must follow its claim at once, so the gate is asked only before that.
+        self._gate = None if context.options.rate else gate
+        self._lock = threading.Lock()
+        self._tasks: dict[Delivery, asyncio.Task[None]] = {}  # the loop holds them only weakly
 
-    def leave(self) -> None:
-        """Begin to leave the lifespan. No lease may be in hand."""
-        self._leaving.set_result(None)
+    def start(self, variables: contextvars.Context) -> None:
+        self._variables = variables
+        self._executor.find_tracer()
+        if self._is_async:
+            self._loop = self._event_loop.get()
+
+    def open_lane(self) -> None:
+        """Start one lane if there is work and a slot for it. Each lane then opens the next."""
+        with self._lock:
+            if self.is_opening_lane or not self._held.prefetched or not self._slots.take():
+                return
+            self.is_opening_lane = True
+        if self._is_async:
+            self._event_loop.call_soon(lambda: self._start_task(self._first()))
+        else:
+            self._threads.submit(self._run_lane)
 
     def is_to_blame(self, overdue: Delivery) -> bool | None:
         """Whether a handler is overdue by its own fault. None if that cannot be known."""
-        return True
+        if not self._is_async:
+            return True
+        task, running = self._tasks.get(overdue), asyncio.current_task(self._loop)
+        if task is running or (task and task.cancelling()):
+            return True
+        # The loop is blocked, by another handler or by a task that we know nothing of.
+        return False if running in self._tasks.copy().values() else None
 
-    @abstractmethod
-    def _serve_within_lifespan(self) -> None: ...
+    def _run_lane(self) -> None:
+        run, gate, thread = self._executor.run, self._gate, threading.get_ident()
+        lease = self._first()
+        while lease is not None:
+            lease.thread = thread
+            if gate is None or gate.is_open():
+                run(lease)
+            else:
+                self._held.refuse(lease)
+            lease = self._next(lease)
+        running_lease.set(None)
 
-    @abstractmethod
-    def _start_lane(self) -> None: ...
+    def _start_task(self, lease: Delivery | None) -> None:
+        if lease is not None:
+            variables = self._variables.copy()
+            self._tasks[lease] = self._loop.create_task(self._run_task(lease), context=variables)
 
-    def _live(self) -> None:
+    async def _run_task(self, lease: Delivery) -> None:
+        lease.thread = threading.get_ident()
+        if self._gate is None or await self._gate.ais_open():
+            await self._executor.arun(lease)
+        else:
+            self._held.refuse(lease)
+        del self._tasks[lease]
+        self._start_task(self._next(lease))
+
+    def _first(self) -> Delivery | None:
+        self.is_opening_lane = False
+        if (lease := self._next(None)) is None:
+            self._wakeup.wake()  # the dispatcher claims nothing while a lane is slow to start
+        else:
+            self.open_lane()
+        return lease
+
+    def _next(self, last: Delivery | None) -> Delivery | None:
+        """The lane's next lease, or None, in which case the lane no longer has a slot."""
+        if last is not None and last.is_deferred and not self._slots.take():
+            return None
         try:
-            self._serve_within_lifespan()
-        except BaseException as error:
-            (self.left if self.entered.done() else self.entered).set_exception(error)
-        if not self.left.done():
-            self.left.set_result(None)
-
-    def _lifespan(self) -> Any:
-        manager = (self._desk.consumer.lifespan or nullcontext)()
-        if not (hasattr(manager, "__enter__") or hasattr(manager, "__aenter__")):
-            raise ConfigurationError(
-                f"the lifespan returned a {type(manager).__name__}, not a context manager: "
-                "decorate it with @contextmanager or @asynccontextmanager"
-            )
-        return manager
-
-    async def _hold_lifespan_open(self) -> None:
-        """A task group in the lifespan cancels this when one of its tasks fails."""
-        leaving = asyncio.wrap_future(self._leaving)
-        try:
-            await asyncio.shield(leaving)
-        except asyncio.CancelledError:
-            self._close_worker()
-            while not leaving.done():
-                with suppress(asyncio.CancelledError):
-                    await asyncio.shield(leaving)
-            raise
-
-    def _enter(self, resources: Any) -> None:
-        self._desk.resources = resources
-        self._handling.find_tracer()
-        self.entered.set_result(None)
+            return self._held.prefetched.popleft()
+        except IndexError:
+            self._slots.free()
+            self.open_lane()  # for work that arrived while the slot still looked busy
+            return None

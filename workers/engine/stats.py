@@ -13,6 +13,7 @@ class WorkerStats(NamedTuple):
     """Moments on the host's monotonic clock, not ages, so that ages grow under a stuck worker."""
 
     leased: int
+    settled: int
     oldest: Sequence[tuple[str, float]]
     renewed_at: float
     utilization: float

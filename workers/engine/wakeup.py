@@ -6,54 +6,54 @@ from time import monotonic
 
 
 class Wakeup:
-    """The dispatcher sleeps either here or in a blocking read.
+    """The dispatcher waits either here or in a blocking read.
 
-    Only Redis can end a read cleanly, so the heartbeat, which has the other connection, rings the
-    worker's bell when `ring_at` comes. That also gives reads a precise time-out: Redis checks
-    its own only ten times a second.
+    Only Redis can end a read cleanly. So at `interrupt_at` the heartbeat, which has the other
+    connection, adds an entry to the worker's wake stream. That also gives reads a precise timeout:
+    Redis checks its own only ten times a second.
     """
 
     def __init__(self) -> None:
-        self.raised = False
-        self.ring_at = math.inf
-        self.rescheduled = threading.Event()
+        self.is_pending = False  # set by any thread, cleared by the dispatcher
+        self.interrupt_at = math.inf  # changed under the lock
+        self.rescheduled = threading.Event()  # what the heartbeat waits on
         self._reading = False
         self._changed = threading.Condition(threading.Lock())
 
-    def nudge(self, within: float = 0) -> None:
-        """Wake the dispatcher. A read may go on for `within` more seconds."""
+    def wake(self, within: float = 0) -> None:
+        """A read may go on for `within` more seconds, and often ends by itself in that time."""
         with self._changed:
-            self.raised = True
+            self.is_pending = True
             self._changed.notify()
             if self._reading:
-                self._ring_by(monotonic() + within)
+                self._interrupt_by(monotonic() + within)
 
     def sleep(self, until: float) -> None:
         with self._changed:
-            if not self.raised:
+            if not self.is_pending:
                 self._changed.wait(max(0, min(until - monotonic(), 1)))
 
-    def begin_read(self, ring_at: float) -> bool:
-        """Whether the dispatcher may block, as opposed to having been nudged already."""
+    def begin_read(self, until: float) -> bool:
+        """Whether the dispatcher may block, which it may not if it has been woken already."""
         with self._changed:
-            self._reading = not self.raised
+            self._reading = not self.is_pending
             if self._reading:
-                self._ring_by(ring_at)
+                self._interrupt_by(until)
             return self._reading
 
     def end_read(self) -> None:
         with self._changed:
             self._reading = False
-            self.ring_at = math.inf
+            self.interrupt_at = math.inf
 
-    def take_ring(self) -> bool:
+    def take_interrupt(self) -> bool:
         with self._changed:
-            due = self.ring_at <= monotonic()
+            due = self.interrupt_at <= monotonic()
             if due:
-                self.ring_at = math.inf
+                self.interrupt_at = math.inf
             return due
 
-    def _ring_by(self, moment: float) -> None:
-        if moment < self.ring_at:
-            self.ring_at = moment
+    def _interrupt_by(self, moment: float) -> None:
+        if moment < self.interrupt_at:
+            self.interrupt_at = moment
             self.rescheduled.set()

@@ -4,13 +4,14 @@ import logging
 import sys
 import threading
 import traceback
-from collections.abc import Callable
 from time import monotonic
 
 from workers.core import settlement
 from workers.core.units import format_duration
+from workers.engine.context import WorkerContext
 from workers.engine.delivery import Delivery
-from workers.engine.desk import Desk
+from workers.engine.held import HeldLeases
+from workers.engine.runner import Runner
 from workers.store.leases import SettleRequest
 from workers.telemetry import catalogue
 
@@ -24,11 +25,12 @@ class Watchdog:
     """It has a thread of its own because it calls the app's probes."""
 
     def __init__(
-        self, desk: Desk, is_to_blame: Callable[[Delivery], bool | None], *, cancels: bool
+        self, context: WorkerContext, held: HeldLeases, runner: Runner, *, cancels: bool
     ) -> None:
         self.overdue: dict[Delivery, SettleRequest | None] = {}
-        self._is_to_blame = is_to_blame
-        self._desk = desk
+        self._runner = runner
+        self._held = held
+        self._context = context
         self._grace = _TIME_TO_CANCEL if cancels else 0
         self._stopped = threading.Event()
 
@@ -39,17 +41,17 @@ class Watchdog:
         self._stopped.set()
 
     def _run(self) -> None:
-        options = self._desk.options
+        options = self._context.options
         shortest = min(options.warn_timeout, options.max_lease_age, options.timeout or 1, 1)
         while not self._stopped.wait(max(shortest / 4, 0.01)):
-            for lease in self._desk.held.copy().values():
+            for lease in self._held.snapshot():
                 if lease.is_running:
                     self._check_running(lease, monotonic() - lease.started_at)
                 elif lease.is_deferred and lease.requested is None:
                     self._check_deferred(lease, monotonic() - lease.returned_at)
 
     def _check_running(self, lease: Delivery, age: float) -> None:
-        options = self._desk.options
+        options = self._context.options
         if age > options.warn_timeout and not lease.was_reported_slow:
             lease.was_reported_slow = True
             log.warning(
@@ -60,9 +62,9 @@ class Watchdog:
 
     def _judge_overdue(self, lease: Delivery, timeout: float) -> SettleRequest | None:
         """None leaves it to be sorted out as after a crash."""
-        is_to_blame = self._is_to_blame(lease)
+        is_to_blame = self._runner.is_to_blame(lease)
         if is_to_blame is False:
-            return lease.ending(lease.requested or settlement.RELEASE)
+            return lease.settle_request(lease.requested or settlement.RELEASE)
         error = (
             f"the handler ran past its timeout of {format_duration(timeout)}, "
             f"stuck at:\n{stack_of(lease.thread)}"
@@ -71,15 +73,15 @@ class Watchdog:
         if not is_to_blame:
             return None
         lease.is_overdue = True
-        failure = settlement.failure(error, lease.failures + 1, self._desk.options)
-        return lease.ending(lease.requested or failure)
+        failure = settlement.failure(error, lease.failures + 1, self._context.options)
+        return lease.settle_request(lease.requested or failure)
 
     def _check_deferred(self, lease: Delivery, age: float) -> None:
-        if age < self._desk.options.max_lease_age or _owner_lives(lease):
+        if age < self._context.options.max_lease_age or _owner_lives(lease):
             return
-        if self._desk.request(lease, settlement.RELEASE):
+        if lease.request(settlement.RELEASE):
             lease.is_lost = True
-            self._desk.metrics.count(catalogue.LEAK)
+            self._context.metrics.count(catalogue.LEAK)
             log.error(
                 "lease leak: deferred %s ago and never settled, so it is given up. "
                 "Settle it on every path, or call bind_liveness if the work is just long.",

@@ -6,7 +6,7 @@ from typing import Any, Generic, Literal, Protocol, TypeVar
 
 from pydantic_core import to_json
 
-from workers.core.consumer import accepts
+from workers.core.callables import accepts
 from workers.core.errors import ConfigurationError
 from workers.store.jobs import JobState
 

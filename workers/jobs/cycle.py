@@ -2,22 +2,19 @@
 
 import logging
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import Any, TypeVar
 
 from workers.core import settlement
-from workers.core.consumer import accepts, is_async
+from workers.core.callables import accepts, is_async
+from workers.core.envelope import Envelope
+from workers.core.text import storable
 from workers.core.units import to_millis
-from workers.jobs import calls
+from workers.engine import bridge
+from workers.engine.delivery import Delivery
 from workers.jobs.backend import Job, Report, as_json, methods_of
 from workers.jobs.policy import Policy, own_max_duration
-from workers.queue import Queue
 from workers.store.job_wire import JobEntry, Role
 from workers.store.jobs import JobStore, Turn
-from workers.store.keys import keys_of
-from workers.store.producer import Outgoing
-
-if TYPE_CHECKING:
-    from workers.engine.delivery import Delivery
 
 log = logging.getLogger(__name__)
 
@@ -25,30 +22,29 @@ T = TypeVar("T")
 
 _CLOSING_STEPS = ("cancel", "on_complete", "cleanup")
 _CRASHES_BEFORE_A_PAUSE = 3
-_LONGEST_ERROR = 16_000
 
 
 class Cycle:
     def __init__(
-        self, backend: object, policy: Policy, store: Callable[[], JobStore], processing: Queue[Any]
+        self, backend: object, policy: Policy, store: Callable[[], JobStore], processing: str
     ) -> None:
         self._methods = methods_of(backend)
         self._policy = policy
         self._store = store
         self._processing = processing
         self._on_loop = any(map(is_async, self._methods.values()))
-        self._call = calls.call_on_loop if self._on_loop else calls.call_inline
+        self._call = bridge.call_on_loop if self._on_loop else bridge.call_inline
 
     def handler(self, role: Role) -> Callable[..., Any]:
-        async def run_job_on_loop(spec: object, lease: "Delivery") -> None:
+        async def run_job_on_loop(spec: object, lease: Delivery) -> None:
             await self._take_turn(role, spec, lease)
 
-        def run_job(spec: object, lease: "Delivery") -> None:
-            calls.run_inline(self._take_turn(role, spec, lease))
+        def run_job(spec: object, lease: Delivery) -> None:
+            bridge.run_inline(self._take_turn(role, spec, lease))
 
         return run_job_on_loop if self._on_loop else run_job
 
-    async def _take_turn(self, role: Role, spec: object, lease: "Delivery") -> None:
+    async def _take_turn(self, role: Role, spec: object, lease: Delivery) -> None:
         """Launch or check, and close a job that has ended. Returning unsettled is the ack."""
         entry = JobEntry.read(role, lease.id, lease.fields)
         limits = self._policy.keep_for, self._max_duration(spec, entry)
@@ -70,8 +66,7 @@ class Cycle:
         elif turn.state.status == role:
             self._come_back(lease, turn)
         else:
-            moved = Outgoing(keys_of(self._processing.key), entry.moved(), {})
-            lease._follow_with(self._processing, moved)
+            lease.add_follow_up(self._processing, Envelope(entry.moved(), {}))
 
     async def _consult(self, name: str, spec: object, turn: Turn) -> Turn:
         try:
@@ -83,7 +78,7 @@ class Cycle:
             return await self._record_raise(turn, name, error)
         return await self._record(turn, report.status, details)
 
-    async def _close(self, spec: object, turn: Turn, lease: "Delivery") -> None:
+    async def _close(self, spec: object, turn: Turn, lease: Delivery) -> None:
         """A raise resumes at its step. A crash records nothing, so the steps run again."""
         for done, name in enumerate(_CLOSING_STEPS):
             is_wanted = name in self._methods and (name != "cancel" or turn.must_stop)
@@ -96,11 +91,11 @@ class Cycle:
                     return
         await self._record(turn, "closed")
 
-    def _come_back(self, lease: "Delivery", turn: Turn) -> None:
+    def _come_back(self, lease: Delivery, turn: Turn) -> None:
         streak = turn.state.error_streak
         pause = self._policy.pause(streak, None if turn.state.final else turn.time_left)
         outcome: settlement.Outcome = "errored" if streak else "retried"
-        lease._settle(lambda: settlement.Settlement("wait", outcome, pause))
+        lease.request(settlement.Settlement("wait", outcome, pause))
 
     async def _call_backend(self, name: str, spec: object, turn: Turn) -> Any:
         method, job = self._methods[name], Job(turn.state.id, spec, turn.state, turn.time_left)
@@ -115,7 +110,7 @@ class Cycle:
             case "succeeded":
                 return as_json(report.result)
             case "failed":
-                return _storable(report.error or "")
+                return storable(report.error or "").encode()
             case "unknown":
                 return to_millis(self._policy.unknown_grace)
 
@@ -129,7 +124,7 @@ class Cycle:
 
     async def _record_raise(self, turn: Turn, where: str, error: Exception) -> Turn:
         log.error("job %r: %s failed, and is tried again", turn.state.id, where, exc_info=error)
-        text = _storable(f"{type(error).__name__}: {error}")
+        text = storable(f"{type(error).__name__}: {error}").encode()
         return await self._record(turn, "raised", text, turn.steps_done)
 
     async def _record(self, turn: Turn, event: str, *details: bytes | int) -> Turn:
@@ -138,7 +133,3 @@ class Cycle:
     async def _ask_store(self, ask: Callable[[JobStore], T]) -> T:
         store = self._store()
         return await store.offload(lambda: ask(store)) if self._on_loop else ask(store)
-
-
-def _storable(text: str) -> bytes:
-    return text[:_LONGEST_ERROR].encode(errors="backslashreplace")

@@ -11,7 +11,9 @@ from typing import Any, Generic, TypeVar
 
 from typing_extensions import TypeForm
 
-from workers.core.consumer import Consumer, register
+from workers.client import client_of, traced
+from workers.core import registry
+from workers.core.consumer import Consumer
 from workers.core.errors import (
     ConfigurationError,
     InvalidMessageError,
@@ -81,10 +83,9 @@ class JobManager(Generic[Spec]):
         self._processing: Queue[Spec] = Queue(processing_key, spec, group=group, url=url)
         if backend is not None:
             self._declare_consumers(
-                Cycle(backend, self._policy, lambda: self._store, self._processing),
+                Cycle(backend, self._policy, lambda: self._store, processing_key),
                 ready,
                 max_running,
-                consumer_group=group,
                 processes=processes,
                 concurrency=concurrency,
                 visibility_timeout=visibility_timeout,
@@ -103,7 +104,7 @@ class JobManager(Generic[Spec]):
         """Queue a job and return its id. If a job with that id is known, nothing is queued."""
         limit = None if max_duration is None else _positive("max_duration", max_duration)
         with tracing.sending(self._pending.key):
-            fields = self._pending._prepare(spec).fields
+            fields = traced(client_of(self._pending).prepare(spec, {})).fields
             members = job_wire.members_of(fields[1])
             try:
                 own_max_duration(spec, members)
@@ -165,9 +166,9 @@ class JobManager(Generic[Spec]):
 
     @located_property
     def _store(self) -> JobStore:
-        pending = self._pending
-        group = pending._options.consumer_group
-        store = JobStore(pending._producer.address, pending.key, self._processing.key, group)
+        client = client_of(self._pending)
+        keys = self._pending.key, self._processing.key
+        store = JobStore(client.producer.address, *keys, client.options.consumer_group)
         store.require_one_slot()
         return store
 
@@ -182,26 +183,17 @@ class JobManager(Generic[Spec]):
         def fail_the_boot_if_unusable() -> Iterator[JobStore]:
             yield self._store
 
-        pending, processing = self.queues
+        pending, processing = (client_of(queue).spec for queue in self.queues)
         # The back-off covers faults of Redis. Those of the backend never reach the engine.
         options |= {"backoff": self._policy.pause, "max_crashes": _NEVER_PARK}
-        launcher = Consumer(
-            pending,
-            cycle.handler("pending"),
-            pending._validated(max_running=max_running, **options),
-            ready,
-            fail_the_boot_if_unusable,
-            downstream=processing.key,
+        declare = partial(
+            Consumer, lifespan=fail_the_boot_if_unusable, limit_group=(pending.key, processing.key)
         )
-        watcher = Consumer(
-            processing,
-            cycle.handler("processing"),
-            processing._validated(**options),
-            lifespan=fail_the_boot_if_unusable,
-            upstream=pending.key,
-        )
-        register(launcher)
-        register(watcher)
+        limited = pending.overrides(max_running=max_running, **options)
+        launcher = declare(pending, cycle.handler("pending"), limited, ready)
+        watcher = declare(processing, cycle.handler("processing"), processing.overrides(**options))
+        registry.add_consumer(launcher)
+        registry.add_consumer(watcher)
 
 
 def _id_under_an_alias(spec: object) -> str | None:

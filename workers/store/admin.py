@@ -67,12 +67,12 @@ class Admin(Pooled):
         self.group = group
 
     def stats(self) -> QueueStats:
-        found = json.loads(self.run("census", self.group))
+        found = json.loads(self.run("stats", group=self.group))
         totals = {outcome: int(total) for outcome, total in dict(found.pop("totals")).items()}
         return QueueStats(totals=totals, at=found.pop("now") / 1000, **found)
 
     def roster(self, leases: int = 5) -> Roster:
-        now, flat, owners = self.run("roster", self.group, leases)
+        now, flat, owners = self.run("workers", group=self.group, limit=leases)
         records = {_text(name): json.loads(record) for name, record in _pairs(flat)}
         leased = {_text(owner): count for owner, count, _ in owners}
         held = []
@@ -101,7 +101,7 @@ class Admin(Pooled):
         return Roster(workers, sorted(held, key=lambda lease: -lease.age)[:leases])
 
     def set_paused(self, paused: bool) -> None:
-        self.run("pause", int(paused))
+        self.run("pause", paused=paused)
 
     def dead_ids(self, offset: int, count: int) -> list[str]:
         """Newest first."""
@@ -110,7 +110,7 @@ class Admin(Pooled):
 
     def dead_letters(self, ids: Sequence[str], *, whole: bool) -> Iterator[DeadLetter]:
         for message_id, data, size, reason, error, *counts, at in self._in_steps(
-            "dead_read", int(whole), ids
+            "dead_read", ids, whole=whole
         ):
             failures, crashes, delivery = counts
             yield DeadLetter(
@@ -127,22 +127,37 @@ class Admin(Pooled):
 
     def clear_dead(self, how: Literal["retry", "purge"], ids: Sequence[str]) -> list[str]:
         """Send letters back or delete them, each in one atomic step. Returns the ids found."""
-        return [_text(message_id) for message_id in self._in_steps("dead_clear", how, ids)]
+        return [_text(message_id) for message_id in self._in_steps("dead_clear", ids, action=how)]
 
     def clear_all_dead(self, how: Literal["retry", "purge"]) -> int:
         """Oldest first, and only as many as there are now: one sent back may be parked anew."""
         key, cleared = self.keys.prefix + "dead", 0
         for left in range(self.call(("ZCARD", key)), 0, -_IDS_PER_CALL):
-            ids = self.call(("ZRANGE", key, 0, min(left, _IDS_PER_CALL) - 1))
+            ids = list(map(_text, self.call(("ZRANGE", key, 0, min(left, _IDS_PER_CALL) - 1))))
             cleared += len(self.clear_dead(how, ids))
         return cleared
 
-    def _in_steps(self, script: str, mode: object, ids: Sequence[str]) -> Iterator[Any]:
+    def _in_steps(self, script: str, ids: Sequence[str], **named: object) -> Iterator[Any]:
         done = 0
         while done < len(ids):
-            got_through, results = self.run(script, mode, *ids[done : done + _IDS_PER_CALL])
+            got_through, results = self.run(script, ids=ids[done : done + _IDS_PER_CALL], **named)
             done += got_through
             yield from results
+
+
+class IdleDetector:
+    """Queues are read one by one and may feed each other, so one idle reading proves nothing."""
+
+    def __init__(self) -> None:
+        self._totals: object = None
+
+    def confirms(self, readings: Sequence[QueueStats], *, look_idle: bool) -> bool:
+        """Whether this reading and the last both looked idle, with no settlement between them."""
+        before, self._totals = (
+            self._totals,
+            [each.totals for each in readings] if look_idle else None,
+        )
+        return look_idle and before == self._totals
 
 
 def _text(raw: bytes) -> str:

@@ -6,7 +6,7 @@ from typing import Any, Literal, NamedTuple, TypeAlias
 
 from pydantic_core import from_json
 
-from workers.store.keys import DEDUP_FIELD, DELIVERED_FIELD, ID_FIELD
+from workers.core.envelope import DEDUP_FIELD, DELIVERED_FIELD, ID_FIELD
 
 Role: TypeAlias = Literal["pending", "processing"]
 

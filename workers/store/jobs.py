@@ -65,7 +65,7 @@ class JobStore(Pooled):
         self._group = group
 
     def counts(self) -> dict[str, int]:
-        counts, _, unread = self.run("job_index", self._group, 0, 0, *STATUSES)
+        counts, _, unread = self._index(STATUSES, 0, 0)
         found: dict[str, int] = dict(zip(STATUSES, counts, strict=True))
         # A plain producer's jobs have no record until they are claimed.
         return found | {"pending": max(found["pending"], unread)}
@@ -73,7 +73,7 @@ class JobStore(Pooled):
     def list(self, status: str | None, offset: int, count: int) -> Sequence[JobState]:
         """Jobs of one status, or of each in turn. Unended: oldest first. Ended: newest first."""
         statuses = [status] if status else STATUSES
-        _, ids, _ = self.run("job_index", self._group, offset, count, *statuses)
+        _, ids, _ = self._index(statuses, offset, count)
         ids = [job_id.decode() for job_id in ids]
         records = unless_refused(self.attempt(list(map(self._read, ids)))) if ids else []
         return [_state(i, _decoded(flat)) for i, flat in zip(ids, records, strict=True) if flat]
@@ -94,28 +94,31 @@ class JobStore(Pooled):
         """False if the job has ended already, or is unknown."""
         outcome = self._run_on(job_id, "job_cancel")
         if outcome == -1:
-            adoption: tuple[object, ...] = ()
+            found = None
             if entry := self._search(job_id):
-                queued_at = entry.queued_at or to_millis(time.time())
-                adoption = entry.role, entry.message_id, queued_at, to_millis(keep)
-            outcome = self._run_on(job_id, "job_cancel", *adoption)
+                found = {
+                    "queue": entry.role,
+                    "message": entry.message_id,
+                    "submitted_at": entry.queued_at or to_millis(time.time()),
+                    "keep": to_millis(keep),
+                }
+            outcome = self._run_on(job_id, "job_cancel", found=found)
         return bool(outcome == 1)
 
     def submit(
         self, job_id: str, fields: Sequence[bytes], keep: float, max_duration: float | None
     ) -> None:
-        self._run_on(job_id, "job_submit", to_millis(keep), _millis(max_duration), *fields)
+        self._run_on(job_id, "job_submit", *fields, **_limits(keep, max_duration))
 
     def begin(self, entry: JobEntry, keep: float, max_duration: float | None) -> Turn | None:
         """None if the job needs nothing of this entry: it is over, or another entry has it."""
-        where = entry.role, entry.message_id, entry.queued_at or ""
-        limits = to_millis(keep), _millis(max_duration)
-        reply = self._run_on(entry.job_id, "job_begin", *where, *limits)
+        where = {"role": entry.role, "message": entry.message_id, "queued_at": entry.queued_at}
+        reply = self._run_on(entry.job_id, "job_begin", **where, **_limits(keep, max_duration))
         return _turn(entry.job_id, *reply) if reply else None
 
     def record(self, job_id: str, event: str, *details: bytes | int) -> Turn:
         """`event` names a function in lua/job_record.lua."""
-        reply = self._run_on(job_id, "job_record", event, *details)
+        reply = self._run_on(job_id, "job_record", *details, event=event)
         if not reply:
             raise RedisUnavailableError(f"the record of job {job_id!r} was deleted or evicted")
         return _turn(job_id, *reply)
@@ -127,8 +130,14 @@ class JobStore(Pooled):
                 "Redis Cluster cannot move a job between them: give the JobManager a name="
             )
 
-    def _run_on(self, job_id: str, name: str, *args: Any) -> Any:
-        return self.run(name, self._group, *self._processing, _encoded(job_id), *args)
+    def _index(self, statuses: Sequence[str], offset: int, count: int) -> Any:
+        return self.run(
+            "job_index", group=self._group, statuses=statuses, offset=offset, count=count
+        )
+
+    def _run_on(self, job_id: str, name: str, *binary: bytes | int, **named: object) -> Any:
+        named |= {"group": self._group, "processing": self._processing._asdict()}
+        return self.run(name, *binary, id=_encoded(job_id).decode(), **named)
 
     def _read(self, job_id: str) -> tuple[str, bytes]:
         return "HGETALL", _encoded(f"{self.keys.prefix}job:{job_id}")
@@ -199,8 +208,8 @@ def _encoded(text: str) -> bytes:
     return text.encode(errors="backslashreplace")
 
 
-def _millis(seconds: float | None) -> int | str:
-    return to_millis(seconds) if seconds else ""
+def _limits(keep: float, max_duration: float | None) -> dict[str, int | None]:
+    return {"keep": to_millis(keep), "max_duration": to_millis(max_duration or 0) or None}
 
 
 def _time(millis: str | int | None) -> datetime | None:

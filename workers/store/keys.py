@@ -9,11 +9,6 @@ from redis.crc import key_slot
 FORMAT = "wq1"
 WORKER_PREFIX = "wq:"
 
-# Optional fields of an entry, beside `data`.
-ID_FIELD = b"wq1.id"
-DELIVERED_FIELD = b"wq1.delivered"
-DEDUP_FIELD = b"wq1.dedup"
-
 
 class QueueKeys(NamedTuple):
     """Scripts take both as their KEYS, and derive the other names from the prefix.

@@ -1,24 +1,26 @@
-"""One worker's dealings with its queue: claim, renew, settle, release."""
+"""One worker's commands to its queue: claim, renew, settle and release."""
 
 import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, Literal, NamedTuple, TypeAlias, TypeVar
 
+from workers.core.envelope import Envelope
 from workers.core.errors import ConfigurationError
 from workers.core.settings import QueueOptions
 from workers.core.settlement import Settlement
 from workers.core.units import Rate, to_millis
 from workers.store.connection import Connection
 from workers.store.keys import WORKER_PREFIX, QueueKeys, keys_of
-from workers.store.producer import Outgoing
-from workers.store.scripts import Command, script
+from workers.store.producer import with_id
+from workers.store.scripts import Command, script, without_none
 
 T = TypeVar("T")
 Result: TypeAlias = Literal[b"done", b"parked", b"refused", b"blocked"]
+FollowUp: TypeAlias = tuple[QueueKeys, Envelope]
 
 # Sized to keep each script to about a millisecond or two.
 _ENTRIES_PER_SCRIPT = 250
-_ENDINGS_PER_SCRIPT = 100
+_REQUESTS_PER_SCRIPT = 100
 _END_OF_TIME = 2**64 - 1
 
 
@@ -30,7 +32,7 @@ class SettleRequest(NamedTuple):
     settlement: Settlement
     id: str | None = None
     dedup: str | None = None
-    follow_ups: Sequence[Outgoing] = ()
+    follow_ups: Sequence[FollowUp] = ()
     counted_at: int | None = None
 
 
@@ -40,8 +42,8 @@ class Recovery(NamedTuple):
     parked: list[bytes]
 
 
-class Look(NamedTuple):
-    """`claimed` has rows of entry, fields, delivery count and note. Times are in millis."""
+class Poll(NamedTuple):
+    """`claimed` has rows of entry, fields, delivery count and note. Times are in milliseconds."""
 
     state: Literal[b"open", b"paused", b"limited", b"alone", b"making_room"]
     claimed: list[list[Any]]
@@ -50,6 +52,14 @@ class Look(NamedTuple):
     pending_before: int
     last_delivered: bytes | None
     swept: Recovery | None
+
+
+class Read(NamedTuple):
+    """New entries, and what the worker's wake stream said."""
+
+    claimed: list[list[Any]]
+    should_poll: bool
+    is_paused: bool = False
 
 
 def start_slack(rate: Rate) -> float:
@@ -70,12 +80,11 @@ class LeaseStore:
         self._options = options
         self._group = options.consumer_group
         self._worker = worker
-        self._bell = f"{self._keys.prefix}bell:{worker}"
+        self._wake_stream = f"{self._keys.prefix}bell:{worker}"
 
-    def join(self) -> list[str]:
+    def create_group(self) -> list[str]:
         """Make sure of the group, and return the names of the plain consumers in it."""
-        chosen = int(self._options.group_is_chosen)
-        answer, found = self.connection.call(script("join", self._keys, self._group, chosen))
+        answer, found = self._run("create_group", is_chosen=self._options.group_is_chosen)
         names = [name.decode(errors="replace") for name in found]
         if answer == b"type":
             raise ConfigurationError(
@@ -90,75 +99,96 @@ class LeaseStore:
             )
         return [name for name in names if not name.startswith(WORKER_PREFIX)]
 
-    def look(self, record: str, request: dict[str, Any], *, sweep: bool) -> Look:
-        """Run look.lua, which first sweeps for expired leases if asked to.
+    def poll(
+        self,
+        record: Mapping[str, object],
+        *,
+        want: int,
+        holding: int,
+        retries_first: bool,
+        peeks: bool,
+        also_running: Sequence[str],
+        sweep: bool,
+    ) -> Poll:
+        """Claim up to `want` messages for a worker that is `holding` so many already.
 
-        The request says how many leases the worker `want`s and is `holding`, whether it is the
-        turn of `retries_first`, whether it `peeks`, and any `downstream` key.
+        The entries of the streams `also_running` count toward `max_running`. A worker that `peeks`
+        is told the group's last entry. With `sweep`, expired leases are first put back.
         """
-        options = self._options
-        request = {**request, "max_running": options.max_running}
-        if rate := options.rate:
-            request["rate"] = rate.starts
-            request["interval"] = to_millis(rate.seconds + start_slack(rate))
-        if sweep:
-            request["sweep"] = {
-                "visibility": to_millis(options.visibility_timeout),
-                "max_crashes": options.max_crashes,
-                "pause": to_millis(min(options.poll_interval, 1) / 2),
-            }
-        reply = self.connection.call(
-            self._script("look", record, json.dumps(_without_none(request)))
+        options, rate = self._options, self._options.rate
+        sweep_terms = {
+            "visibility": to_millis(options.visibility_timeout),
+            "max_crashes": options.max_crashes,
+            "pause": to_millis(min(options.poll_interval, 1) / 2),
+        }
+        poll = Poll(
+            *self._run(
+                "poll",
+                record=record,
+                want=want,
+                holding=holding,
+                retries_first=retries_first,
+                peeks=peeks,
+                also_running=also_running,
+                max_running=options.max_running,
+                rate=rate and rate.starts,
+                interval=rate and to_millis(rate.seconds + start_slack(rate)),
+                sweep=sweep and sweep_terms,
+            )
         )
-        look = Look(*reply)
-        return look._replace(swept=Recovery(*look.swept)) if look.swept else look
+        return poll._replace(swept=Recovery(*poll.swept)) if poll.swept else poll
 
-    def read(self, count: int, block: float) -> tuple[list[list[Any]], set[bytes]]:
-        """Claim new entries. Also returns what the bell said: nudge, look or pause."""
+    def read(self, count: int, block: float) -> Read:
         command = ("XREADGROUP", "GROUP", self._group, self._worker, "COUNT", count)
-        streams = ("STREAMS", self._keys.stream, self._bell, ">", ">")
+        streams = ("STREAMS", self._keys.stream, self._wake_stream, ">", ">")
         found = dict(self.connection.call((*command, *_blocking(block), *streams), block) or ())
-        entries = found.pop(self._keys.stream.encode(), [])
-        return entries, {fields[0] for rings in found.values() for _, fields in rings}
+        claimed = found.pop(self._keys.stream.encode(), [])
+        said = {fields[0] for entries in found.values() for _, fields in entries}
+        return Read(claimed, bool(said - {b"nudge"}), b"pause" in said)
 
     def read_nothing(self) -> None:
         """Raises if the server refuses reads."""
         streams = ("STREAMS", self._keys.stream, _END_OF_TIME)
         self.connection.call(("XREADGROUP", "GROUP", self._group, self._worker, *streams))
 
-    def peek(self, after: bytes | None, block: float) -> bool:
-        """Wait, claiming nothing, for the bell or for an entry newer than `after`."""
-        streams = (self._bell, self._keys.stream, 0, after) if after else (self._bell, 0)
-        command = ("XREAD", "COUNT", 1, *_blocking(block), "STREAMS", *streams)
-        return bool(self.connection.call(command, block))
+    def peek(self, after: bytes | None, block: float) -> Read:
+        """Wait, claiming nothing, to be woken or for an entry newer than `after`."""
+        streams = {self._wake_stream: b"0"} | ({self._keys.stream: after} if after else {})
+        command = ("XREAD", "COUNT", 1, *_blocking(block), "STREAMS", *streams, *streams.values())
+        return Read([], bool(self.connection.call(command, block)))
 
-    def nudge(self) -> None:
-        self.connection.call(script("nudge", self._keys, self._worker))
+    def wake(self) -> None:
+        """End this worker's blocking read, which is on another connection."""
+        self._run("wake")
 
-    def renew(self, record: str, entries: list[bytes], counts: list[int]) -> set[bytes]:
-        """Renew in one round trip, and return the entries that are no longer this worker's."""
-        commands = [
-            self._script("renew", "", _json_list(some), json.dumps(their_counts))
-            for some, their_counts in zip(_chunks(entries), _chunks(counts), strict=True)
+    def renew(self, record: Mapping[str, object], counts: Mapping[bytes, int]) -> set[bytes]:
+        """Renew these entries at these delivery counts, and return those no longer owned."""
+        commands = [self._script("renew", record=record)] + [
+            self._script(
+                "renew", entries=list(map(bytes.decode, some)), counts=list(map(counts.get, some))
+            )
+            for some in _chunks(list(counts))
         ]
-        replies = self.connection.pipeline([self._script("renew", record, "[]", "[]"), *commands])
-        return {entry for refused in replies for entry in refused}
+        return {entry for refused in self.connection.pipeline(commands) for entry in refused}
 
     def settle(
-        self, acks: list[bytes], endings: list[SettleRequest], wake: Sequence[QueueKeys] = ()
+        self, acks: list[bytes], requests: list[SettleRequest], wake: Sequence[str] = ()
     ) -> tuple[set[bytes], list[Result]]:
-        """In one round trip. Returns the `acks` that were refused, and each ending's result."""
-        plain = [self._script("ack", _json_list(some)) for some in _chunks(acks)]
-        other = [self._settling(some) for some in _chunks(endings, _ENDINGS_PER_SCRIPT)]
-        replies = self.connection.pipeline(
-            [*plain, *other, *(script("ring_all", keys) for keys in wake)]
-        )
+        """Settle in one round trip, and then `wake` the workers of those queues.
+
+        Returns the `acks` that were refused, and each request's result.
+        """
+        # One argument costs both sides far less than hundreds.
+        plain = [self._script("ack", b'["%s"]' % b'","'.join(some)) for some in _chunks(acks)]
+        other = [self._settling(some) for some in _chunks(requests, _REQUESTS_PER_SCRIPT)]
+        waking = [script("wake_all", keys_of(key)) for key in wake]
+        replies = self.connection.pipeline([*plain, *other, *waking])
         refused = {entry for reply in replies[: len(plain)] for entry in reply}
         results = replies[len(plain) : len(plain) + len(other)]
         return refused, [result for reply in results for result in reply]
 
     def pending(self) -> Iterator[tuple[bytes, int]]:
-        """Each entry that Redis has down as this worker's, with its delivery count."""
+        """Each entry that Redis lists as this worker's, with its delivery count."""
         start = b"-"
         while rows := self.connection.call(
             ("XPENDING", self._keys.stream, self._group, start, "+", 1000, self._worker)
@@ -173,58 +203,51 @@ class LeaseStore:
         """Renew all of the worker's leases on its behalf."""
         start = b"-"
         while start:
-            start = self.connection.call(self._script("renew_for", start))
+            start = self._run("renew_for", start=start.decode())
 
     def release(self, *, crashed: bool) -> Recovery:
         """Put back all that the worker holds. None of its handlers may still be running."""
         done, recovered, parked = False, 0, []
+        max_crashes = self._options.max_crashes if crashed else None
         while not done:
-            blame = self._options.max_crashes if crashed else 0
-            done, moved, message_id = self.connection.call(self._script("release", blame))
+            done, moved, message_id = self._run("release", max_crashes=max_crashes)
             recovered += moved
             parked += [message_id] if message_id else []
         return Recovery(recovered, False, parked)
 
-    def _script(self, name: str, *args: Any) -> Command:
-        return script(name, self._keys, self._group, self._worker, *args)
+    def _run(self, name: str, **named: object) -> Any:
+        return self.connection.call(self._script(name, **named))
 
-    def _settling(self, endings: Sequence[SettleRequest]) -> Command:
+    def _script(self, name: str, *binary: bytes, **named: object) -> Command:
+        return script(name, self._keys, *binary, group=self._group, worker=self._worker, **named)
+
+    def _settling(self, requests: Sequence[SettleRequest]) -> Command:
         fields: list[bytes] = []  # payloads are not text, so they travel outside the JSON
         described = []
-        for ending in endings:
+        for request in requests:
             follow_ups = []
-            for message in ending.follow_ups:
-                places = {"first": len(fields) + 1, "last": len(fields) + len(message.fields)}
+            for keys, envelope in request.follow_ups:
+                span = {"first": len(fields) + 1, "last": len(fields) + len(envelope.fields)}
                 follow_ups.append(
-                    {"queue": message.keys._asdict(), "terms": message.terms} | places
+                    {"queue": keys._asdict(), "terms": with_id(envelope.terms)} | span
                 )
-                fields += message.fields
-            details = ending.settlement._asdict() | {
-                "entry": ending.entry.decode(),
-                "count": ending.delivery_count,
-                "id": ending.id,
-                "dedup": ending.dedup,
+                fields += envelope.fields
+            details = request.settlement._asdict() | {
+                "entry": request.entry.decode(),
+                "count": request.delivery_count,
+                "id": request.id,
+                "dedup": request.dedup,
                 "follow_ups": follow_ups,
-                "counted_at": ending.counted_at,
-                "delay": to_millis(ending.settlement.delay),
-                "patience": to_millis(self._options.invalid_timeout),
+                "counted_at": request.counted_at,
+                "delay": to_millis(request.settlement.delay),
             }
-            described.append(_without_none(details))
-        return self._script("settle", json.dumps(described), *fields)
+            described.append(without_none(details))
+        patience = to_millis(self._options.invalid_timeout)
+        return self._script("settle", *fields, requests=described, invalid_timeout=patience)
 
 
 def _chunks(items: Sequence[T], size: int = _ENTRIES_PER_SCRIPT) -> Iterator[Sequence[T]]:
     return (items[at : at + size] for at in range(0, len(items), size))
-
-
-def _json_list(entries: Sequence[bytes]) -> bytes:
-    """One argument costs both sides far less than hundreds."""
-    return b'["' + b'","'.join(entries) + b'"]'
-
-
-def _without_none(values: dict[str, Any]) -> dict[str, Any]:
-    """To Lua, JSON's null is true."""
-    return {name: value for name, value in values.items() if value is not None}
 
 
 def _blocking(seconds: float) -> tuple[Any, ...]:

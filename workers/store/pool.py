@@ -37,8 +37,8 @@ class Pooled:
         self.keys = keys
         self.server = address, keys.slot if address.topology == "cluster" else None
 
-    def run(self, name: str, *args: Any) -> Any:
-        return self.call(script(name, self.keys, *args))
+    def run(self, script_name: str, /, *binary: bytes | int, **named: object) -> Any:
+        return self.call(script(script_name, self.keys, *binary, **named))
 
     def call(self, command: Command) -> Any:
         return unless_refused(self.attempt([command]))[0]

@@ -1,7 +1,9 @@
-"""Loads the Lua scripts."""
+"""Loads the Lua scripts, and builds the commands that run them."""
 
 import hashlib
+import json
 import re
+from collections.abc import Mapping
 from functools import cache
 from importlib.resources import files
 from typing import Any, TypeAlias
@@ -12,19 +14,32 @@ Command: TypeAlias = tuple[Any, ...]
 
 SOURCES: dict[str, str] = {}
 
+_to_json = json.JSONEncoder(ensure_ascii=False, separators=(",", ":")).encode
 
-def script(name: str, keys: QueueKeys, *args: Any) -> Command:
-    """The command that runs lua/NAME.lua on a queue."""
-    return "EVALSHA", _digest(name), 2, *keys, *args
+
+def script(name: str, keys: QueueKeys, /, *binary: bytes | int, **named: object) -> Command:
+    """The command that runs lua/NAME.lua on a queue. The script finds `named` in `args`."""
+    args = _to_json(without_none(named)).encode(errors="surrogatepass")
+    return "EVALSHA", _digest(name), 2, *keys, args, *binary
+
+
+def without_none(values: Mapping[str, object]) -> dict[str, object]:
+    """To Lua, JSON's null is true."""
+    return {name: value for name, value in values.items() if value is not None}
 
 
 @cache
 def _digest(name: str) -> str:
-    """Redis has no `require`, so the libraries on a script's `-- uses:` line are put before it."""
-    folder = files(__package__) / "lua"
-    body = (folder / f"{name}.lua").read_text("utf-8")
-    libraries = " ".join(re.findall(r"(?m)^-- uses: (.*)$", body)).split()
-    source = "".join((folder / "lib" / f"{lib}.lua").read_text("utf-8") for lib in libraries) + body
+    source = "".join(_with_libraries(name, _with_libraries("lib/queue", {})).values())
     digest = hashlib.sha1(source.encode(), usedforsecurity=False).hexdigest()
     SOURCES[digest] = source
     return digest
+
+
+def _with_libraries(name: str, loaded: dict[str, str]) -> dict[str, str]:
+    """Redis has no `require`, so the libraries on a file's `-- uses:` line are put before it."""
+    text = (files(__package__) / "lua" / f"{name}.lua").read_text("utf-8")
+    for library in " ".join(re.findall(r"(?m)^-- uses: (.*)$", text)).split():
+        _with_libraries(f"lib/{library}", loaded)
+    loaded[name] = text
+    return loaded

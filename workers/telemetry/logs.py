@@ -5,14 +5,11 @@ import logging
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
-from contextvars import ContextVar
 from datetime import UTC, datetime
 
+from workers.core.current import running_lease
 from workers.core.settings import FleetSettings
-from workers.lease import Lease
 from workers.telemetry import tracing
-
-current_lease: ContextVar[Lease | None] = ContextVar("current_lease", default=None)
 
 _OUR_PACKAGES = ("workers", "supervisor")
 _STANDARD_ATTRIBUTES = {*vars(logging.makeLogRecord({})), "message", "asctime"}
@@ -95,7 +92,7 @@ def _is_not_yet_shown(record: logging.LogRecord) -> bool:
 
 
 def _add_context(record: logging.LogRecord) -> bool:
-    lease = current_lease.get()
+    lease = running_lease.get()
     vars(record).setdefault("queue", lease.queue if lease else _queue)
     vars(record).setdefault("message_id", lease.id if lease else "")
     return True

@@ -7,14 +7,15 @@ from concurrent.futures import wait
 from typing import Any
 
 from workers import config
-from workers.core.consumer import Consumer, consumer_of, declared_consumers
+from workers.client import BaseQueue, client_of
+from workers.core import registry
+from workers.core.consumer import Consumer
 from workers.core.errors import ConfigurationError
+from workers.core.settlement import RELEASE, Settlement
 from workers.core.units import Duration, format_duration, to_seconds
 from workers.engine.engine import Engine
 from workers.lease import Lease
-from workers.queue import Queue
-from workers.store.admin import Admin, QueueStats
-from workers.testing.twice import losing_first_acks
+from workers.store.admin import IdleDetector, QueueStats
 
 log = logging.getLogger(__name__)
 
@@ -25,7 +26,7 @@ twice_by_default = False
 
 
 def drain(
-    *queues: Queue[Any],
+    *queues: BaseQueue[Any],
     timeout: Duration = 10,
     leave_delayed: bool = False,
     raise_errors: bool = True,
@@ -36,14 +37,12 @@ def drain(
     `leave_delayed` does not wait for what is due later, and `twice` delivers every message twice.
     """
     __tracebackhide__ = True
-    consumers = [consumer_of(queue) for queue in queues] or declared_consumers()
+    specs = {client_of(queue).spec.identity: client_of(queue).spec for queue in queues}
+    consumers = list(map(registry.consumer_of, specs.values())) or registry.consumers()
     if not consumers:
         raise ConfigurationError("no consumer is declared: import the module with the handlers")
-    consumers = list({consumer.queue._identity: consumer for consumer in consumers}.values())
-    if twice_by_default if twice is None else twice:
-        consumers = [losing_first_acks(consumer) for consumer in consumers]
-
-    run = _Run(consumers, to_seconds(timeout), raise_errors)
+    twice = twice_by_default if twice is None else twice
+    run = _Run(consumers, to_seconds(timeout), raise_errors, twice)
     try:
         run.until_empty(leave_delayed)
     finally:
@@ -53,43 +52,44 @@ def drain(
 
 
 class _Run:
-    def __init__(self, consumers: Sequence[Consumer], timeout: float, raise_errors: bool) -> None:
+    def __init__(
+        self, consumers: Sequence[Consumer], timeout: float, raise_errors: bool, twice: bool
+    ) -> None:
         self.errors: list[BaseException] = []
         self._timeout = timeout
         self._deadline = time.monotonic() + timeout
-        self._engines = [Engine(consumer, config.current()) for consumer in consumers]
-        self._admins = [
-            Admin(desk.address, desk.consumer.key, desk.options.consumer_group)
-            for desk in (engine.desk for engine in self._engines)
+        self._repeated: set[tuple[str, str]] = set()
+        self._engines = [
+            Engine(
+                consumer,
+                config.current(),
+                on_failure=self._record_failure if raise_errors else None,
+                rewrite=self._lose_first_ack if twice else None,
+            )
+            for consumer in consumers
         ]
         for engine in self._engines:
-            if raise_errors:
-                engine.desk.on_failure = self._record_failure
             engine.boot()
 
     def until_empty(self, leave_delayed: bool) -> None:
         for engine in self._engines:
             if not wait([engine.booted], self._deadline - time.monotonic()).done:
                 cause = engine.stats().outage or "its lifespan has not been entered"
-                raise self._timed_out(f"{engine.desk.consumer.key!r} has not started: {cause}")
+                raise self._timed_out(f"{engine.key!r} has not started: {cause}")
             engine.booted.result()
         for engine in self._engines:
             engine.admit()
 
-        totals_when_empty = None
+        idle = IdleDetector()
         while not self.errors:
-            counts = [admin.stats() for admin in self._admins]
+            counts = [engine.admin.stats() for engine in self._engines]
             left = [
-                _describe(admin.keys.stream, count)
-                for admin, count in zip(self._admins, counts, strict=True)
+                _describe(engine.key, count)
+                for engine, count in zip(self._engines, counts, strict=True)
                 if count.ready or count.running or (count.delayed and not leave_delayed)
             ]
-            # Work can hop to a queue that was counted already, so it takes two empty counts
-            # with no settlement between them.
-            totals = None if left else [count.totals for count in counts]
-            if totals and totals == totals_when_empty:
+            if idle.confirms(counts, look_idle=not left):
                 return
-            totals_when_empty = totals
             if left and time.monotonic() > self._deadline:
                 raise self._timed_out(
                     f"{'; '.join(left)}. Raise timeout=, or pass leave_delayed=True "
@@ -106,6 +106,13 @@ class _Run:
     def _record_failure(self, lease: Lease[Any], error: BaseException) -> None:
         error.add_note(f"in delivery {lease.delivery} of message {lease.id} of {lease.queue!r}")
         self.errors.append(error)
+
+    def _lose_first_ack(self, lease: Lease[Any], how: Settlement) -> Settlement:
+        """Redis then delivers the message again, as it would after a crash just before the ack."""
+        if how.action != "ack" or (lease.queue, lease.id) in self._repeated:
+            return how
+        self._repeated.add((lease.queue, lease.id))
+        return RELEASE
 
     def _timed_out(self, cause: str) -> TimeoutError:
         return TimeoutError(f"not drained within {format_duration(self._timeout)}: {cause}")

@@ -3,14 +3,12 @@
 import threading
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, Literal, TypeAlias
+from typing import Any, Literal, TypeAlias
 
+from workers.client import BaseQueue, client_of
+from workers.core.envelope import Envelope
 from workers.core.settlement import Settlement
 from workers.lease import Lease
-
-if TYPE_CHECKING:
-    from workers.queue import Queue
-    from workers.store.producer import Outgoing
 
 _Verb: TypeAlias = Literal["ack", "retry", "reject"]
 _VERBS: dict[str, _Verb] = {"ack": "ack", "wait": "retry", "park": "reject"}
@@ -34,7 +32,7 @@ class RecordingLease(Lease[Any]):
     """The seconds given to `retry_after`."""
     reason: str | None = field(default=None, init=False)
     """The text given to `reject`."""
-    follow_ups: list[tuple["Queue[Any]", Any]] = field(default_factory=list, init=False)
+    follow_ups: list[tuple[BaseQueue[Any], Any]] = field(default_factory=list, init=False)
     """The queues and messages that an ack would enqueue."""
     probe: Callable[[], bool] | None = field(default=None, init=False)
     """The function given to `bind_liveness`."""
@@ -70,8 +68,8 @@ class RecordingLease(Lease[Any]):
             self.follow_ups.clear()
         self._change.notify_all()
 
-    def _follow_with(self, queue: "Queue[Any]", message: "Outgoing") -> None:
+    def _follow_with(self, queue: BaseQueue[Any], envelope: Envelope) -> None:
         with self._change:
             if self.settled:
                 raise RuntimeError("the lease is already settled: enqueue_on_ack must come first")
-            self.follow_ups.append((queue, queue._codec.decode(message.fields[1])))
+            self.follow_ups.append((queue, client_of(queue).spec.codec.decode(envelope.payload)))

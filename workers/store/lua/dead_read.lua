@@ -1,15 +1,13 @@
--- Read dead letters. ARGV: 1 for whole payloads or 0 for their beginnings, then ids.
+-- Read the dead letters `ids`, with their payloads `whole` or only their beginnings.
 -- Returns how many ids it got through, and for each letter found the fields of `DeadLetter`.
--- uses: queue
 
 local letters, bytes = {}, 0
-for at = 2, #ARGV do
-  local id = ARGV[at]
+for at, id in ipairs(args.ids) do
   local packed = call('HGET', key('dead:notes'), id)
   if packed then
     local note = cmsgpack.unpack(packed)
     local data = note.preview
-    if ARGV[1] == '1' and note.size > #data then
+    if args.whole and note.size > #data then
       data = as_map(cmsgpack.unpack(call('HGET', key('dead:fields'), id))).data
     end
     letters[#letters + 1] = {
@@ -17,7 +15,7 @@ for at = 2, #ARGV do
       note.failures, note.crashes, note.delivery, note.parked_at,
     }
     bytes = bytes + #data + #packed
-    if bytes > MAX_BYTES then return {at - 1, letters} end
+    if bytes > MAX_BYTES then return {at, letters} end
   end
 end
-return {#ARGV - 1, letters}
+return {#args.ids, letters}

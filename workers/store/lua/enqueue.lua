@@ -1,5 +1,5 @@
--- Enqueue with a delay or a dedup key.
--- ARGV: terms (JSON), then the entry's fields. Returns the message's id.
--- uses: queue messages
+-- Enqueue with a delay or a dedup key, and return the message's id.
+-- The arguments are the terms of `add`, and the entry's fields follow them.
+-- uses: messages
 
-return add(queue, {unpack(ARGV, 2)}, cjson.decode(ARGV[1]))
+return add(queue, {unpack(ARGV, 2)}, args)

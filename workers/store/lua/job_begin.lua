@@ -1,11 +1,10 @@
 -- Begin a worker's turn at a job. This is the fence between cancel and launch: either the job is
 -- cancelled by now and never starts, or it counts as started and a cancel must stop it.
--- ARGV, after those of `jobs`: the queue's role, the message's id, when it was queued, how long to
--- keep the record, max_duration or ''. Returns nothing if the message has no work left in it.
--- uses: queue messages jobs
+-- Returns nothing if the message has no work left in it.
+-- uses: jobs
 
-local role, message, queued_at = ARGV[5], ARGV[6], math.min(now, tonumber(ARGV[7]) or now)
-work_even_when_full()
+local role, message, queued_at = args.role, args.message, math.min(now, args.queued_at or now)
+allow_when_full()
 
 local function is_duplicate()
   if not job.message or (job.queue == role and job.message == message) then return false end
@@ -26,11 +25,11 @@ end
 if not job.started_at then
   -- On the processing queue it was launched by a plain consumer, which knows nothing of cancels.
   local started_at = role == 'pending' and now or queued_at
-  local max_duration = tonumber(job.max_duration or ARGV[9])
+  local max_duration = tonumber(job.max_duration) or args.max_duration
   update({started_at = started_at, deadline = max_duration and started_at + max_duration})
 end
 if job.queue ~= role or job.message ~= message then update({queue = role, message = message}) end
-update({keep = ARGV[8], unanswered = (job.unanswered or 0) + 1})
+update({keep = args.keep, unanswered = (job.unanswered or 0) + 1})
 
 if IS_FINAL[job.status] then
   call('PERSIST', record)

@@ -1,13 +1,11 @@
--- Count the jobs of some statuses, and list a page of them. Reads only.
--- ARGV: group, offset, count, then the statuses.
+-- Count the jobs of some `statuses`, and list `count` of them from `offset`.
 -- Returns the counts, the page's ids, and how many entries of the pending queue nobody has read.
--- uses: queue leases
+-- uses: leases
 
-local offset, wanted = tonumber(ARGV[2]), tonumber(ARGV[3])
+local offset, wanted = args.offset, args.count
 local counts, ids = {}, {}
 
-for at = 4, #ARGV do
-  local status = ARGV[at]
+for _, status in ipairs(args.statuses) do
   local index = key('jobs:' .. status)
   local count = call('ZCOUNT', index, now, '+inf') -- ended jobs are scored by their expiry
   counts[#counts + 1] = count

@@ -1,6 +1,6 @@
 -- Record what came of a call to the backend. The first final state wins.
--- ARGV, after those of `jobs`: the name of a function below, then its arguments.
--- uses: queue messages jobs
+-- `event` names a function below, whose own arguments follow.
+-- uses: jobs
 
 local events = {}
 
@@ -50,10 +50,10 @@ function events.closed()
 end
 
 if not job.status then return false end
-work_even_when_full()
-local event = ARGV[5]
+allow_when_full()
+local event = args.event
 if not IS_FINAL[job.status] or event == 'raised' or event == 'closed' then
-  events[event](unpack(ARGV, 6))
+  events[event](unpack(ARGV, 2))
 end
 update({updated_at = now, unanswered = false})
 fail_if_overdue()

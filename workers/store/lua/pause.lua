@@ -1,14 +1,13 @@
--- ARGV: 1 to pause, 0 to resume.
--- uses: queue
+-- Pause the queue, or resume it, as `paused` says.
 
-work_even_when_full()
-if ARGV[1] == '0' then
+allow_when_full()
+if not args.paused then
   call('DEL', key('paused'))
-  return ring_all()
+  return wake_all()
 end
 
 call('SET', key('paused'), now)
 -- A busy worker's next read brings this along with any messages, which it then gives back.
 for _, worker in ipairs(call('HKEYS', key('workers'))) do
-  call('XADD', key('bell:' .. worker), 'NOMKSTREAM', 'MAXLEN', 1, '*', 'pause', 1)
+  call('XADD', wake_stream(worker), 'NOMKSTREAM', 'MAXLEN', 1, '*', 'pause', 1)
 end

@@ -1,17 +1,14 @@
--- Give up what a worker that is gone left pending, and remove its name.
--- ARGV: group, worker, max_crashes if it crashed or else 0.
--- Returns whether all is done, how many entries were moved, and the id of one that was parked.
--- uses: queue messages leases parking recovery
+-- Put back what the departed `worker` left pending, and remove its name. With `max_crashes`, it
+-- crashed. Returns whether all is done, how many entries moved, and the id of one that was parked.
+-- uses: recovery
 
-local worker, max_crashes = ARGV[2], tonumber(ARGV[3])
-work_even_when_full()
-
-if call('EXISTS', queue.stream) == 0 or not describe_group() then
-  call('HDEL', key('workers'), worker)
+allow_when_full()
+if not describe_group() then
+  call('HDEL', key('workers'), args.worker)
   return {1, 0, false}
 end
 
-local moved, parked = recover(worker, 0, MAX_ENTRIES, max_crashes > 0 and max_crashes or nil)
-local done = dismiss_if_empty(worker)
-if done then ring_all() end
+local moved, parked = recover(args.worker, 0, MAX_ENTRIES, args.max_crashes)
+local done = remove_if_empty(args.worker)
+if done then wake_all() end
 return {done and 1 or 0, moved, parked or false}

@@ -1,18 +1,11 @@
--- Renew the leases that the worker still owns, and publish its record.
--- ARGV: group, worker, its record (JSON, or empty), entries (JSON), their delivery counts (JSON).
--- Returns the entries that are no longer its own.
--- uses: queue leases
+-- Publish the worker's `record`, if given. Renew those of `entries` that it still owns at the
+-- delivery `counts`, and return the others.
+-- uses: leases
 
-local worker, entries = ARGV[2], cjson.decode(ARGV[4])
-work_even_when_full()
+allow_when_full()
+if args.record then publish(args.worker, args.record) end
+if not args.entries then return {} end
 
-if ARGV[3] ~= '' then
-  local record = cjson.decode(ARGV[3])
-  record.seen = now
-  save(key('workers'), worker, record)
-end
-if #entries == 0 then return {} end
-
-local owned, refused = split_by_ownership(worker, entries, cjson.decode(ARGV[5]))
-renew(worker, owned)
+local owned, refused = split_by_ownership(args.worker, args.entries, args.counts)
+renew(args.worker, owned)
 return refused

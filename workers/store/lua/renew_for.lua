@@ -1,17 +1,14 @@
--- Renew for a worker that lives but cannot speak.
--- ARGV: group, worker, where to begin. Returns where to go on, or nothing at the end.
--- uses: queue leases
+-- Renew for a `worker` that is alive but silent, beginning at the entry `start`.
+-- Returns where to go on, or nothing at the end.
+-- uses: leases
 
-local worker, entries = ARGV[2], {}
-work_even_when_full()
+local worker, entries = args.worker, {}
+allow_when_full()
 
 local record = load(key('workers'), worker)
-if record then
-  record.seen = now
-  save(key('workers'), worker, record)
-end
+if record then publish(worker, record) end
 
-for at, row in ipairs(pending_of(worker, MAX_ENTRIES, ARGV[3])) do entries[at] = row[1] end
+for at, row in ipairs(pending_of(worker, MAX_ENTRIES, args.start)) do entries[at] = row[1] end
 local last = entries[MAX_ENTRIES]
 renew(worker, entries)
 return last and '(' .. last

@@ -1,8 +1,6 @@
--- Note when a schedule's rule was first seen, so that no earlier tick of it is caught up.
--- ARGV: schedule, rule, since, how long to remember it.
--- uses: queue
+-- Note `since` when the schedule `name` has had its `rule`, so that no earlier tick is caught up.
 
-local record = key('schedule:' .. ARGV[1])
-if call('HGET', record, 'rule') == ARGV[2] then return end
-call('HSET', record, 'rule', ARGV[2], 'since', ARGV[3])
-call('PEXPIRE', record, ARGV[4])
+local record = key('schedule:' .. args.name)
+if call('HGET', record, 'rule') == args.rule then return end
+call('HSET', record, 'rule', args.rule, 'since', args.since)
+call('PEXPIRE', record, args.keep)

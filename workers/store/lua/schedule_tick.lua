@@ -1,11 +1,9 @@
--- Enqueue a schedule's message and record its tick, unless another replica already has.
--- ARGV: schedule, rule, the tick, the time up to which it stands for later ticks too, how long to
--- remember it, then the entry's fields.
--- uses: queue
+-- Enqueue one message for the ticks from `due` to `through`, unless another replica already has.
+-- The entry's fields follow the arguments.
 
-local record = key('schedule:' .. ARGV[1])
-if tonumber(ARGV[3]) <= (tonumber(call('HGET', record, 'tick')) or 0) then return end
-call('XADD', queue.stream, '*', unpack(ARGV, 6))
-call('HSET', record, 'rule', ARGV[2], 'tick', ARGV[4])
-call('HSETNX', record, 'since', ARGV[3])
-call('PEXPIRE', record, ARGV[5])
+local record = key('schedule:' .. args.name)
+if args.due <= (tonumber(call('HGET', record, 'tick')) or 0) then return end
+call('XADD', queue.stream, '*', unpack(ARGV, 2))
+call('HSET', record, 'rule', args.rule, 'tick', args.through)
+call('HSETNX', record, 'since', args.due)
+call('PEXPIRE', record, args.keep)

@@ -1,12 +1,11 @@
 -- Settle leases in any way, each only if the worker still owns that delivery.
--- ARGV: group, worker, settlements (JSON), then the fields of follow-up messages.
+-- `requests` are those of `SettleRequest`, and the fields of follow-ups come after the arguments.
 -- Returns, for each: 'done', 'parked', 'refused', or 'blocked' if a follow-up cannot be stored.
--- uses: queue messages leases parking
+-- uses: ending
 
-local worker = ARGV[2]
 local any_put_back = false
 
--- The run ended without killing its worker, which clears the message of others' crashes.
+-- The run did not crash its worker, so crashes that the message shared stop counting against it.
 local function note_after_run(lease)
   local note = load(key('notes'), lease.entry) or {}
   note.suspected, note.isolate = nil, nil
@@ -21,7 +20,7 @@ local function wait(lease, note)
     call('HDEL', key('notes'), lease.entry)
   end
   hand_to(WAITING, lease.entry, lease.count, 0)
-  put_on_timetable('retries', lease.entry, now + lease.delay + 1)
+  set_due('retries', lease.entry, now + lease.delay + 1)
 end
 
 local actions = {}
@@ -33,10 +32,9 @@ function actions.ack(lease)
     local kind = call('TYPE', message.queue.stream).ok
     if kind ~= 'stream' and kind ~= 'none' then return 'blocked' end
   end
-  remove(group, lease.entry)
-  forget(lease.id or lease.entry, lease.dedup, now)
+  end_message(lease, 'acked')
   for _, message in ipairs(follow_ups) do
-    add(message.queue, {unpack(ARGV, 3 + message.first, 3 + message.last)}, message.terms)
+    add(message.queue, {unpack(ARGV, 1 + message.first, 1 + message.last)}, message.terms)
   end
 end
 
@@ -54,7 +52,7 @@ end
 function actions.invalid(lease)
   local note = note_after_run(lease)
   note.invalid_since = note.invalid_since or now
-  if now - note.invalid_since >= lease.patience then return actions.park(lease) end
+  if now - note.invalid_since >= args.invalid_timeout then return actions.park(lease) end
   wait(lease, note)
 end
 
@@ -70,11 +68,11 @@ function actions.give_back(lease)
   any_put_back = true
 end
 
-work_even_when_full()
+allow_when_full()
 local results, outcomes = {}, {}
-for at, lease in ipairs(cjson.decode(ARGV[3])) do
+for at, lease in ipairs(args.requests) do
   results[at] = 'refused'
-  if confirm_lease(worker, lease.entry, lease.count) then
+  if confirm_lease(args.worker, lease.entry, lease.count) then
     results[at] = actions[lease.action](lease) or 'done'
   end
   if results[at] == 'done' and lease.outcome then
@@ -82,5 +80,5 @@ for at, lease in ipairs(cjson.decode(ARGV[3])) do
   end
 end
 for outcome, amount in pairs(outcomes) do count_outcome(outcome, amount) end
-if any_put_back then ring_all() end
+if any_put_back then wake_all() end
 return results

@@ -1,9 +1,9 @@
--- A job's record, kept beside the pending queue. Needs `messages`.
--- ARGV begins: group, the processing queue's stream and prefix, the job's id.
+-- The record of the job `id`, which is kept beside the pending queue.
+-- uses: messages
 
-local QUEUES = {pending = queue, processing = {stream = ARGV[2], prefix = ARGV[3]}}
+local QUEUES = {pending = queue, processing = args.processing}
 local IS_FINAL = {succeeded = true, failed = true, cancelled = true}
-local id = ARGV[4]
+local id = args.id
 local record = key('job:' .. id)
 local job = as_map(call('HGETALL', record))
 

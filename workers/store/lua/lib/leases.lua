@@ -1,17 +1,17 @@
--- Who holds an entry. A worker's pending list is exactly its live leases: whatever else is
--- pending belongs to a plain consumer or to one of three names that nobody reads under.
+-- Who holds an entry. A worker's pending list is exactly its live leases. Whatever else is
+-- pending belongs to a plain consumer, or to one of three holding consumers that never read.
 
-local group = ARGV[1]
+local group = args.group
 local WAITING, RETURNED, SUSPECTS = 'wq:waiting', 'wq:returned', 'wq:suspects'
-local IS_SHELF = {[WAITING] = true, [RETURNED] = true, [SUSPECTS] = true}
+local IS_HOLDING = {[WAITING] = true, [RETURNED] = true, [SUSPECTS] = true}
 
 -- Rows of {entry, owner, idle, delivery count}.
 local function pending_of(owner, limit, from, to)
   return call('XPENDING', queue.stream, group, from or '-', to or '+', limit, owner)
 end
 
--- A worker that is back to ask about an expired lease was cut off, not killed by its message.
-local function pardon(worker, entry)
+-- A worker that comes back to an expired lease was cut off, so the message did not crash it.
+local function uncount_crash(worker, entry)
   local note = load(key('notes'), entry)
   if not (note and note.killed) then return end
   for _, deaths in ipairs({note.killed, note.suspected or {}}) do
@@ -25,7 +25,7 @@ end
 local function confirm_lease(owner, entry, count)
   local row = pending_of(owner, 1, entry, entry)[1]
   if row and row[4] == count then return true end
-  pardon(owner, entry)
+  uncount_crash(owner, entry)
 end
 
 -- Split entries into those that the owner holds at the given delivery counts (1 if none are
@@ -49,8 +49,8 @@ local function renew(owner, entries)
   call('XCLAIM', queue.stream, group, owner, 0, unpack(entries))
 end
 
-local function hand_to(shelf, entry, count, idle)
-  call('XCLAIM', queue.stream, group, shelf, 0, entry, 'IDLE', idle, 'RETRYCOUNT', count, 'JUSTID')
+local function hand_to(holder, entry, count, idle)
+  call('XCLAIM', queue.stream, group, holder, 0, entry, 'IDLE', idle, 'RETRYCOUNT', count, 'JUSTID')
 end
 
 -- Make an entry claimable at once. It is marked a day idle, so that plain consumers think so too.
@@ -65,9 +65,20 @@ local function pending_counts()
   return setmetatable(counts, {__index = function() return 0 end}), summary[1]
 end
 
+local function publish(worker, record)
+  record.seen = now
+  save(key('workers'), worker, record)
+end
+
 local function describe_group()
+  if call('EXISTS', queue.stream) == 0 then return end
   for _, fields in ipairs(call('XINFO', 'GROUPS', queue.stream)) do
     local found = as_map(fields)
     if found.name == group then return found end
   end
+end
+
+local function owner_of(entry)
+  local row = describe_group() and call('XPENDING', queue.stream, group, entry, entry, 1)[1]
+  return row and row[2]
 end

@@ -1,10 +1,15 @@
--- A message's way into the stream and out of it: delay, deduplication and its lasting id.
+-- Where a message is stored, and how it gets there: delay, deduplication and its lasting id.
 
 local ID, DELIVERED, DEDUP = 'wq1.id', 'wq1.delivered', 'wq1.dedup'
 
 local function fields_at(entry, of)
   local found = call('XRANGE', (of or queue).stream, entry, entry)[1]
   return found and found[2]
+end
+
+local function add_field(fields, name, value)
+  table.insert(fields, name)
+  table.insert(fields, value)
 end
 
 local function size_of(fields)
@@ -26,9 +31,17 @@ local function is_alive(id, of)
   return entry and fields_at(entry, of) ~= nil
 end
 
+-- A message that is delayed or in the stream, in the form that `end_message` takes.
+local function find_message(id)
+  local delayed = call('HGET', key('delayed:fields'), id)
+  local entry = not delayed and entry_of(id)
+  local fields = delayed and cmsgpack.unpack(delayed) or entry and fields_at(entry)
+  return fields and {id = id, entry = entry, delayed = delayed, dedup = as_map(fields)[DEDUP]}
+end
+
+-- Add an entry for a message that already has an id.
 local function append_as(id, fields)
-  table.insert(fields, ID)
-  table.insert(fields, id)
+  add_field(fields, ID, id)
   call('HSET', key('moved'), id, call('XADD', queue.stream, '*', unpack(fields)))
 end
 
@@ -52,15 +65,14 @@ local function add(of, fields, terms)
   if terms.dedup then
     local first = holder_of(terms.dedup, of)
     if first then return first end
-    table.insert(fields, DEDUP)
-    table.insert(fields, terms.dedup)
+    add_field(fields, DEDUP, terms.dedup)
   end
   local id
   local due = terms.at or (terms.delay and now + terms.delay + 1)
   if due and due > now then
     id = terms.id
     call('HSET', key('delayed:fields', of), id, cmsgpack.pack(fields))
-    put_on_timetable('delayed', id, due, of)
+    set_due('delayed', id, due, of)
   else
     id = call('XADD', of.stream, '*', unpack(fields))
   end
@@ -70,15 +82,13 @@ local function add(of, fields, terms)
   return id
 end
 
--- Drop all that is kept beside a message which has ended.
-local function forget(id, dedup, ended_at)
-  call('HDEL', key('moved'), id)
-  local claim = dedup and load(key('dedup'), dedup)
-  if claim and claim.id == id then end_dedup(dedup, claim, ended_at) end
+local function remove_delayed(id)
+  call('HDEL', key('delayed:fields'), id)
+  call('ZREM', key('delayed'), id)
 end
 
-local function remove(group, entry)
-  redis.pcall('XACK', queue.stream, group, entry)
-  call('XDEL', queue.stream, entry)
-  call('HDEL', key('notes'), entry)
+local function remove_dead(id)
+  call('HDEL', key('dead:fields'), id)
+  call('HDEL', key('dead:notes'), id)
+  call('ZREM', key('dead'), id)
 end

@@ -1,6 +1,8 @@
--- What every script needs: the queue, Redis's clock, and a way to wake workers.
+-- What every script needs: its arguments, the queue, Redis's clock, and a way to wake workers.
+-- ARGV[1] is a JSON object of named arguments. Binary data follows it.
 
 local call = redis.call
+local args = cjson.decode(ARGV[1])
 local queue = {stream = KEYS[1], prefix = KEYS[2]}
 
 local clock = call('TIME')
@@ -8,9 +10,10 @@ local now = clock[1] * 1000 + math.floor(clock[2] / 1000)
 
 -- Bounds on the work of one call, which keep every script to a few milliseconds.
 local MAX_ENTRIES, MAX_BYTES = 200, 1048576
--- Workers look at the due times every second, so only nearer ones need their bells rung.
+-- Workers poll every second, so they need waking only for a due time that is nearer than this.
 local SOON = 1500
 
+-- Here and elsewhere, `of` names another queue than the script's own.
 local function key(name, of)
   return (of or queue).prefix .. name
 end
@@ -31,35 +34,36 @@ local function as_map(pairs_list)
 end
 
 -- At maxmemory Redis judges a script by its first write. Workers must be able to drain a full
--- server, so theirs begin with a write that is always allowed and changes nothing.
-local function work_even_when_full()
+-- server, so their scripts begin with a write that is always allowed and changes nothing.
+local function allow_when_full()
   call('DEL', queue.prefix)
 end
 
--- Have a worker look at its queue, unless it has been told to since it last did.
-local function ring(worker, of)
-  local bell = key('bell:' .. worker, of)
-  local last = call('XREVRANGE', bell, '+', '-', 'COUNT', 1)[1]
-  if not last or last[2][1] == 'nudge' then call('XADD', bell, 'NOMKSTREAM', '*', 'look', 1) end
+local function wake_stream(worker, of)
+  return key('bell:' .. worker, of)
 end
 
-local function ring_all(of)
-  for _, worker in ipairs(call('HKEYS', key('workers', of))) do ring(worker, of) end
+-- Have each worker poll, unless it has been told to since its last poll.
+local function wake_all(of)
+  for _, worker in ipairs(call('HKEYS', key('workers', of))) do
+    local stream = wake_stream(worker, of)
+    local last = call('XREVRANGE', stream, '+', '-', 'COUNT', 1)[1]
+    if not last or last[2][1] == 'nudge' then call('XADD', stream, 'NOMKSTREAM', '*', 'look', 1) end
+  end
 end
 
-local function earliest(timetable)
-  return tonumber(call('ZRANGE', timetable, 0, 0, 'WITHSCORES')[2])
+local function earliest(due_times)
+  return tonumber(call('ZRANGE', due_times, 0, 0, 'WITHSCORES')[2])
 end
 
-local function put_on_timetable(name, member, due, of)
-  local timetable = key(name, of)
-  local is_next = due - now < SOON and due < (earliest(timetable) or math.huge)
-  call('ZADD', timetable, due, member)
-  if is_next then ring_all(of) end
+local function set_due(name, member, due, of)
+  local due_times = key(name, of)
+  local is_next = due - now < SOON and due < (earliest(due_times) or math.huge)
+  call('ZADD', due_times, due, member)
+  if is_next then wake_all(of) end
 end
 
 local function count_outcome(outcome, amount)
-  if amount == 0 then return end
   call('HINCRBY', key('totals'), outcome, amount)
   call('PEXPIRE', key('totals'), 3600000)
 end

@@ -1,12 +1,13 @@
--- Takes entries from an owner that is gone. Needs `parking`.
+-- Takes entries from an owner that is gone.
+-- uses: ending
 
--- The workers that died while they held this message among others, and for no known culprit.
-local function open_cases(note)
-  local cases = {}
+-- The workers that died holding this message among others, where no culprit has been parked since.
+local function unexplained_crashes(note)
+  local crashes = {}
   for _, worker in ipairs(note.suspected or {}) do
-    if call('EXISTS', key('solved:' .. worker)) == 0 then cases[#cases + 1] = worker end
+    if call('EXISTS', key('solved:' .. worker)) == 0 then crashes[#crashes + 1] = worker end
   end
-  return cases
+  return crashes
 end
 
 -- Nobody knows which of a dead worker's messages killed it, unless it held only one. So all are
@@ -14,12 +15,12 @@ end
 -- message's fault; after that each runs alone, and only a death then can park it.
 local function blame(entry, count, owner, alone, max_crashes)
   local note = load(key('notes'), entry) or {}
-  note.suspected = open_cases(note)
+  note.suspected = unexplained_crashes(note)
   note.killed = note.killed or {}
   table.insert(alone and note.killed or note.suspected, owner)
   local deaths = #note.killed + #note.suspected
   if alone and deaths >= max_crashes then
-    -- This clears its neighbours, which one stray kill would otherwise park as well.
+    -- Earlier crashes that this message shared with others stop counting against them.
     for _, worker in ipairs(note.suspected) do
       call('SET', key('solved:' .. worker), 1, 'EX', 3600)
     end
@@ -38,7 +39,7 @@ local function recover(owner, idle, limit, max_crashes)
   if #rows == 0 then return 0 end
   local alone, parked
   if max_crashes then
-    -- Remembered, lest the last entry of a crowd look as if it had been alone.
+    -- Stored, or else the last of many entries would look as if it had been alone.
     local record = load(key('workers'), owner) or {visibility = idle, seen = 0}
     record.crowded = record.crowded or #pending_of(owner, 2) > 1
     save(key('workers'), owner, record)
@@ -55,10 +56,10 @@ local function recover(owner, idle, limit, max_crashes)
 end
 
 -- Deleting a consumer strands what it has pending, so only an empty one may go.
-local function dismiss_if_empty(worker)
+local function remove_if_empty(worker)
   if #pending_of(worker, 1) > 0 then return false end
   call('XGROUP', 'DELCONSUMER', queue.stream, group, worker)
   call('HDEL', key('workers'), worker)
-  call('DEL', key('bell:' .. worker))
+  call('DEL', wake_stream(worker))
   return true
 end

@@ -1,4 +1,4 @@
-"""Declared schedules, and the thread that fires them.
+"""The thread that fires schedules.
 
 Every replica tries every tick, and Redis lets the first one through. So there is no leader to
 elect or to lose, and a schedule that no replica declares simply stops.
@@ -7,16 +7,11 @@ elect or to lose, and a schedule that no replica declares simply stops.
 import logging
 import threading
 import time
-from collections.abc import Collection, Sequence
-from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from collections.abc import Sequence
 
-from workers.core.errors import ConfigurationError, WorkqueueError
-from workers.core.recurrence import Rule, to_rule
-from workers.core.units import Duration
-
-if TYPE_CHECKING:
-    from workers.queue import Queue
+from workers.client import Client, traced
+from workers.core.errors import WorkqueueError
+from workers.core.recurrence import Schedule
 
 log = logging.getLogger(__name__)
 
@@ -26,48 +21,6 @@ _REMEMBERED_PAST_NEXT_TICK = 30 * 86_400_000
 _PAUSE_AFTER_FAULT = 1000
 # This host's clock may drift from Redis's, or stand still while it is suspended.
 _LONGEST_SLEEP = 30_000
-
-
-@dataclass(frozen=True)
-class Schedule:
-    queue: "Queue[Any]"
-    name: str
-    message: Any
-    rule: Rule
-    catch_up: bool
-
-    def __str__(self) -> str:
-        return f"schedule {self.name!r} of queue {self.queue.key!r}"
-
-
-_schedules: dict[tuple[object, str], Schedule] = {}
-
-
-def declare(
-    queue: "Queue[Any]",
-    name: str,
-    message: Any,
-    *,
-    cron: str | None,
-    every: Duration | None,
-    tz: str,
-    catch_up: bool,
-) -> None:
-    try:
-        if not (isinstance(name, str) and name):
-            raise ValueError("its name must be text such as 'nightly'")
-        if (queue._identity, name) in _schedules:
-            raise ValueError("it is declared twice: give each schedule a name of its own")
-        rule = to_rule(cron, every, tz)
-        own_copy = queue._codec.decode(queue._codec.encode(message))
-    except ValueError as error:
-        raise ConfigurationError(f"schedule {name!r:.80} of queue {queue.key!r}: {error}") from None
-    _schedules[queue._identity, name] = Schedule(queue, name, own_copy, rule, catch_up)
-
-
-def declared(keys: Collection[str] | None = None) -> list[Schedule]:
-    """The schedules of these queues, or of all."""
-    return [each for each in _schedules.values() if keys is None or each.queue.key in keys]
 
 
 class Scheduler:
@@ -89,7 +42,7 @@ class Scheduler:
             ticker = min(wake_at, key=wake_at.__getitem__)
             if self._stopped.wait(wake_at[ticker] - time.monotonic()):
                 return
-            pause = min(ticker.attend(), _LONGEST_SLEEP)
+            pause = min(ticker.tick_if_due(), _LONGEST_SLEEP)
             wake_at[ticker] = time.monotonic() + pause / 1000
 
 
@@ -98,11 +51,12 @@ class _Ticker:
 
     def __init__(self, schedule: Schedule) -> None:
         self._schedule = schedule
+        self._client = Client(schedule.queue)
         self._done_until: int | None = None
         self._watching_since: int | None = None
         self._failing = False
 
-    def attend(self) -> int:
+    def tick_if_due(self) -> int:
         """Fire the next tick if it is due, and return how long to wait. Never raises."""
         extra = {"queue": self._schedule.queue.key}
         try:
@@ -124,12 +78,12 @@ class _Ticker:
         return pause
 
     def _advance(self) -> int:
-        queue, name, rule = self._schedule.queue, self._schedule.name, self._schedule.rule
-        now, last_tick, rule_since = queue._producer.read_schedule(name, str(rule))
+        producer, name, rule = self._client.producer, self._schedule.name, self._schedule.rule
+        now, last_tick, rule_since = producer.read_schedule(name, str(rule))
         if self._done_until is None:
             self._done_until = rule_since or now
             if not rule_since:
-                queue._producer.adopt_rule(name, str(rule), now, self._keep(now))
+                producer.adopt_rule(name, str(rule), now, self._keep(now))
         if self._watching_since is None:
             self._watching_since = now
 
@@ -140,8 +94,8 @@ class _Ticker:
         # One message stands for all the ticks that were missed.
         through = now if missed else due
         if self._schedule.catch_up or not missed:
-            message = queue._prepare(self._schedule.message)
-            queue._producer.tick(name, str(rule), due, through, self._keep(now), message)
+            message = traced(self._client.prepare(self._schedule.message, {}))
+            producer.tick(name, str(rule), due, through, self._keep(now), message)
         self._done_until = through
         return 0
 

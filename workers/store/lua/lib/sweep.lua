@@ -1,4 +1,5 @@
--- The look for expired leases, and for whatever the departed have left behind. Needs `recovery`.
+-- The periodic search for expired leases, and for records of messages that are gone.
+-- uses: recovery
 
 local TIDY_SAMPLE = 20
 
@@ -9,7 +10,7 @@ local function owners()
   for _, row in ipairs(call('XINFO', 'CONSUMERS', queue.stream, group)) do
     local consumer = as_map(row)
     local is_ours = string.sub(consumer.name, 1, 3) == 'wq:'
-    if not IS_SHELF[consumer.name] and (is_ours or consumer.pending > 0) then
+    if not IS_HOLDING[consumer.name] and (is_ours or consumer.pending > 0) then
       found[consumer.name] = is_ours
     end
   end
@@ -31,7 +32,7 @@ local function tidy()
     end
   end
   for _, id in ipairs(call('HRANDFIELD', key('moved'), TIDY_SAMPLE)) do
-    if not is_alive(id) then call('HDEL', key('moved'), id) end
+    if not is_alive(id) then end_message({id = id}, 'vanished') end
   end
 end
 
@@ -51,7 +52,7 @@ local function sweep(sweeper, terms)
       local moved, id = recover(owner, visibility, MAX_ENTRIES - recovered, max_crashes)
       recovered = recovered + moved
       parked[#parked + 1] = id
-      if is_ours and now - record.seen > visibility then dismiss_if_empty(owner) end
+      if is_ours and now - record.seen > visibility then remove_if_empty(owner) end
     end
   end
 
@@ -63,6 +64,6 @@ local function sweep(sweeper, terms)
 
   local more = recovered == MAX_ENTRIES
   if more then call('DEL', key('swept')) end
-  if recovered > 0 then ring_all() end
+  if recovered > 0 then wake_all() end
   return {recovered, more and 1 or 0, parked}
 end

@@ -1,9 +1,7 @@
--- Create the group unless it exists, or unless it would be an unwanted second one.
--- ARGV: group, whether the user chose it.
+-- Create the group unless it exists, or unless it would be a second one that nobody chose.
 -- Returns {'type', the key's type}, {'groups', the others} or {'joined', the consumers' names}.
--- uses: queue
 
-local group, is_chosen = ARGV[1], ARGV[2] == '1'
+local group = args.group
 
 local function names(rows)
   local found = {}
@@ -12,7 +10,7 @@ local function names(rows)
 end
 
 -- Also shows whether the server takes writes at all.
-work_even_when_full()
+allow_when_full()
 
 local kind = call('TYPE', queue.stream).ok
 if kind ~= 'stream' and kind ~= 'none' then return {'type', {kind}} end
@@ -23,7 +21,7 @@ for _, name in ipairs(groups) do
     return {'joined', names(call('XINFO', 'CONSUMERS', queue.stream, group))}
   end
 end
-if #groups > 0 and not is_chosen then return {'groups', groups} end
+if #groups > 0 and not args.is_chosen then return {'groups', groups} end
 
 call('XGROUP', 'CREATE', queue.stream, group, 0, 'MKSTREAM')
 return {'joined', {}}

@@ -1,7 +1,7 @@
--- Count a queue's messages by state. Reads only. ARGV: group. Returns JSON; see `QueueStats`.
--- uses: queue leases
+-- Count a queue's messages by state. Returns the fields of `QueueStats`, as JSON.
+-- uses: leases
 
-local census = {
+local stats = {
   entries = call('XLEN', queue.stream),
   dead = call('ZCARD', key('dead')),
   paused = call('EXISTS', key('paused')) == 1,
@@ -19,24 +19,24 @@ local function count_due(name)
   return call('ZCOUNT', key(name), '-inf', now)
 end
 
-local described = census.entries > 0 and describe_group()
+local described = stats.entries > 0 and describe_group()
 local counts, pending = {[WAITING] = 0, [RETURNED] = 0, [SUSPECTS] = 0}, 0
 if described then counts, pending = pending_counts() end
 
 -- XINFO's `lag` is wrong after XDEL, so new entries are those that are not pending.
 local after = described and '(' .. described['last-delivered-id'] or '-'
 local first_new = call('XRANGE', queue.stream, after, '+', 'COUNT', 1)[1]
-local new = first_new and math.max(1, census.entries - pending) or 0
+local new = first_new and math.max(1, stats.entries - pending) or 0
 consider(first_new and first_new[1])
-for _, shelf in ipairs({RETURNED, SUSPECTS}) do
-  if counts[shelf] > 0 then consider(pending_of(shelf, 1)[1][1]) end
+for _, holder in ipairs({RETURNED, SUSPECTS}) do
+  if counts[holder] > 0 then consider(pending_of(holder, 1)[1][1]) end
 end
 
 local put_back_count = counts[RETURNED] + counts[SUSPECTS]
 local due = count_due('delayed') + (counts[WAITING] > 0
   and math.min(counts[WAITING], count_due('retries')) or 0)
-census.ready = new + put_back_count + due
-census.running = pending - put_back_count - counts[WAITING]
-census.delayed = call('ZCARD', key('delayed')) + counts[WAITING] - due
-census.oldest_ready_age = (now - oldest) / 1000
-return cjson.encode(census)
+stats.ready = new + put_back_count + due
+stats.running = pending - put_back_count - counts[WAITING]
+stats.delayed = call('ZCARD', key('delayed')) + counts[WAITING] - due
+stats.oldest_ready_age = (now - oldest) / 1000
+return cjson.encode(stats)

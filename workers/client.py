@@ -1,0 +1,67 @@
+"""The producer's side of a queue: it checks messages, and sends them to the queue's server."""
+
+from collections.abc import Iterable
+from functools import cached_property
+from typing import Generic, TypeVar
+
+from workers import config
+from workers.core import registry
+from workers.core.codec import check_size
+from workers.core.envelope import DATA_FIELD, Envelope, Terms
+from workers.core.settings import QueueOptions
+from workers.core.spec import QueueSpec
+from workers.store.keys import keys_of
+from workers.store.locate import locate, located_property
+from workers.store.producer import Producer
+from workers.telemetry import tracing
+
+M = TypeVar("M")
+
+
+class Client(Generic[M]):
+    """It reads the settings and finds the server on first use, not when it is made."""
+
+    def __init__(self, spec: QueueSpec[M]) -> None:
+        self.spec = spec
+
+    @cached_property
+    def options(self) -> QueueOptions:
+        return config.current().for_queue(self.spec.key, self.spec.overrides())
+
+    @located_property
+    def producer(self) -> Producer:
+        return Producer(locate(config.current(), self.spec.url), keys_of(self.spec.key))
+
+    def prepare(self, message: M, terms: Terms) -> Envelope:
+        payload = self.spec.codec.encode(message)
+        check_size(payload, self.options.max_payload_size)
+        return Envelope((DATA_FIELD, payload), terms)
+
+    def enqueue(self, message: M, terms: Terms) -> str:
+        with tracing.sending(self.spec.key):
+            return self.producer.add(traced(self.prepare(message, terms)))
+
+    def enqueue_many(self, messages: Iterable[M], terms: Terms) -> list[str]:
+        with tracing.sending(self.spec.key):
+            return self.producer.add_many([traced(self.prepare(each, terms)) for each in messages])
+
+
+class BaseQueue(Generic[M]):
+    """What lower layers know of the public queue classes."""
+
+    def __init__(self, spec: QueueSpec[M]) -> None:
+        self.key = spec.key
+        self._client = Client(spec)
+        registry.add_queue(spec)
+
+    def __repr__(self) -> str:
+        return f"<{type(self).__name__} {self.key}>"
+
+
+def client_of(queue: BaseQueue[M]) -> Client[M]:
+    """A function, since an attribute of a public class would be public too."""
+    return queue._client
+
+
+def traced(envelope: Envelope) -> Envelope:
+    return envelope.with_fields(tracing.context_fields())

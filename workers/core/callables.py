@@ -1,0 +1,24 @@
+"""What kind of function the app has given us."""
+
+import inspect
+from collections.abc import Callable
+from typing import Any
+
+
+def accepts(function: Callable[..., Any], arguments: int) -> bool:
+    try:
+        inspect.signature(function).bind(*range(arguments))
+    except TypeError:
+        return False
+    except ValueError:  # a built-in without a signature: assume that it needs no more
+        return arguments < 2
+    return True
+
+
+def with_optional_second(function: Callable[..., Any]) -> Callable[[Any, Any], Any]:
+    """A function of two arguments, from one that may take only the first."""
+    return function if accepts(function, 2) else lambda first, _: function(first)
+
+
+def is_async(function: Callable[..., Any]) -> bool:
+    return any(map(inspect.iscoroutinefunction, (function, type(function).__call__)))

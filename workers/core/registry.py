@@ -1,0 +1,55 @@
+"""The queues, consumers and schedules that this process has declared."""
+
+from collections.abc import Collection
+from typing import Any
+
+from workers.core.consumer import Consumer
+from workers.core.errors import ConfigurationError
+from workers.core.recurrence import Schedule
+from workers.core.spec import QueueSpec
+
+# One spec for each key: the consumer's if there is one, and otherwise the first.
+_queues: dict[str, QueueSpec[Any]] = {}
+_consumers: dict[object, Consumer] = {}
+_schedules: dict[object, Schedule] = {}
+
+
+def add_queue(queue: QueueSpec[Any]) -> None:
+    _queues.setdefault(queue.key, queue)
+
+
+def add_consumer(consumer: Consumer) -> None:
+    first = _consumers.setdefault(consumer.queue.identity, consumer)
+    if first is not consumer:
+        name = getattr(first.handler, "__qualname__", first.handler)
+        raise ConfigurationError(
+            f"queue {consumer.key!r} already has a consumer, {name}: "
+            "a queue has one handler, so give the second a queue of its own"
+        )
+    _queues[consumer.key] = consumer.queue
+
+
+def add_schedule(schedule: Schedule) -> None:
+    if _schedules.setdefault((schedule.queue.identity, schedule.name), schedule) is not schedule:
+        raise ValueError("it is declared twice: give each schedule a name of its own")
+
+
+def queues() -> dict[str, QueueSpec[Any]]:
+    return dict(_queues)
+
+
+def consumers() -> list[Consumer]:
+    return list(_consumers.values())
+
+
+def consumer_of(queue: QueueSpec[Any]) -> Consumer:
+    if queue.identity not in _consumers:
+        raise ConfigurationError(
+            f"queue {queue.key!r} has no consumer: decorate a handler with @queue.consumer()"
+        )
+    return _consumers[queue.identity]
+
+
+def schedules(keys: Collection[str] | None = None) -> list[Schedule]:
+    """The schedules of these queues, or of all."""
+    return [each for each in _schedules.values() if keys is None or each.queue.key in keys]

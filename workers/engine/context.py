@@ -1,0 +1,33 @@
+"""What every part of one worker may know."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from time import monotonic
+from typing import Any
+
+from workers.core.consumer import Consumer
+from workers.core.settings import QueueOptions
+from workers.engine.wakeup import Wakeup
+from workers.store.address import Address
+from workers.telemetry.metrics import MetricBuffer
+
+
+@dataclass
+class WorkerContext:
+    consumer: Consumer
+    options: QueueOptions
+    address: Address
+    replica: str
+    metrics: MetricBuffer
+    # When the sidecar last renewed this worker's leases for it.
+    renewed_for_at: Callable[[], float]
+    wakeup: Wakeup = field(default_factory=Wakeup)
+
+    # Any thread reads the fields below. Each has one writer.
+    resources: Any = None  # the lifespan's thread, before any handler runs
+    renewed_at: float = field(default_factory=monotonic)  # the heartbeat
+    stopping: bool = False  # `Engine`, once
+
+    @property
+    def log_fields(self) -> dict[str, str]:
+        return {"queue": self.consumer.key}

@@ -1,0 +1,100 @@
+"""The leases that a worker has in hand."""
+
+import logging
+import os
+from collections import deque
+from contextlib import suppress
+from itertools import islice
+from time import monotonic
+
+from workers.core.settlement import GIVE_BACK, Settlement
+from workers.core.units import to_millis
+from workers.engine.context import WorkerContext
+from workers.engine.delivery import LOCK, Delivery
+from workers.engine.slots import Slots
+from workers.telemetry import catalogue
+
+log = logging.getLogger(__name__)
+
+# How long a finished lease may wait for a blocking read to end by itself.
+_LINGER = 0.02
+_LEASES_PUBLISHED = 5
+
+
+class HeldLeases:
+    """A lease goes from `prefetched` through a lane to `finished`, and is in `all` throughout.
+
+    So a message costs two deque operations and no lock.
+    """
+
+    def __init__(self, context: WorkerContext, slots: Slots) -> None:
+        self.all: dict[bytes, Delivery] = {}  # the dispatcher writes; others read a copy
+        self.prefetched: deque[Delivery] = deque()  # the dispatcher adds; lanes take
+        self.finished: deque[Delivery] = deque()  # any thread adds; the dispatcher takes
+        self.refill_at = 0  # the dispatcher writes
+        self.refusals = 0  # lanes write, under LOCK
+        self._context = context
+        self._slots = slots
+        self._wakeup = context.wakeup
+        # Under a fleet-wide limit, others are waiting for the place that an ack frees.
+        is_limited = context.options.max_running or context.consumer.limit_group
+        self._linger = 0 if is_limited else _LINGER
+
+    def snapshot(self, limit: int | None = None) -> list[Delivery]:
+        """The oldest first. For any thread."""
+        return list(islice(self.all.copy().values(), limit))
+
+    def finish(self, lease: Delivery, how: Settlement, now: float) -> None:
+        lease.settlement = how
+        lease.ended_at = now
+        self.finished.append(lease)
+        if not self._wakeup.is_pending and len(self.prefetched) <= self.refill_at:
+            self._wakeup.wake(self._linger)
+
+    def finish_deferred(self, lease: Delivery, how: Settlement) -> None:
+        self._slots.free()
+        self.finish(lease, how, monotonic())
+        if self.prefetched:
+            self._wakeup.wake()  # for the dispatcher to fill the slot
+
+    def refuse(self, lease: Delivery) -> None:
+        """Give back a lease that may not start.
+
+        Nothing may overtake it, so a lease starts only if its claim knew of every refusal.
+        """
+        self.finish(lease, GIVE_BACK, 0)
+        with LOCK:
+            self.refusals += 1
+        self._wakeup.wake()
+
+    def give_back_prefetched(self) -> None:
+        with suppress(IndexError):
+            while True:  # from the far end, so that a lane still gets the earliest
+                self.finish(self.prefetched.pop(), GIVE_BACK, 0)
+
+    def mark_lost(self, lease: Delivery, refused: str) -> None:
+        with LOCK:
+            if lease.is_lost:
+                return
+            lease.is_lost = True
+        self._context.metrics.count(catalogue.LOST)
+        log.warning(
+            "lease lost: Redis refused its %s, so another consumer may be running the message",
+            refused,
+            extra=lease.log_fields,
+        )
+
+    def worker_record(self) -> dict[str, object]:
+        """What the worker publishes of itself, for other workers and for `status`."""
+        context, now = self._context, monotonic()
+        return {
+            "visibility": to_millis(context.options.visibility_timeout),
+            "stopping": context.stopping,
+            "replica": context.replica,
+            "pid": os.getpid(),
+            "concurrency": context.options.concurrency,
+            "oldest": {
+                lease.entry.decode(): (lease.id, now - lease.claim.arrived_at)
+                for lease in self.snapshot(_LEASES_PUBLISHED)
+            },
+        }

@@ -1,0 +1,103 @@
+"""Keeps the app's lifespan open around all of a worker's handlers."""
+
+import asyncio
+import contextvars
+import threading
+from collections.abc import Callable
+from concurrent.futures import FIRST_COMPLETED, Future, wait
+from contextlib import AsyncExitStack, ExitStack, nullcontext, suppress
+from typing import Any
+
+from workers.core.callables import is_async
+from workers.core.errors import ConfigurationError
+from workers.engine.context import WorkerContext
+from workers.engine.loop import EventLoop
+from workers.engine.threads import HandlerThreads
+
+
+class Lifespan:
+    """It is entered where the handler runs: on the event loop, or on the first handler thread.
+
+    So at concurrency 1 a resource that is bound to its thread, such as an SQLite connection, works.
+    """
+
+    def __init__(
+        self,
+        context: WorkerContext,
+        threads: HandlerThreads,
+        loop: EventLoop,
+        close_worker: Callable[[], None],
+    ) -> None:
+        # Gives the context variables as the lifespan has set them.
+        self.entered: Future[contextvars.Context] = Future()
+        self.left: Future[None] = Future()
+        # Held on the event loop by whatever uses the resources without a lease.
+        self.in_use = asyncio.Lock()
+        self._context = context
+        self._threads = threads
+        self._loop = loop
+        self._close_worker = close_worker
+        self._leaving: Future[None] = Future()
+
+    def enter(self) -> None:
+        threading.Thread(target=self._run, name="workqueue-handler", daemon=True).start()
+
+    def leave(self) -> None:
+        """Begin to leave. No lease may be in hand."""
+        self._threads.stop()
+
+    def _run(self) -> None:
+        try:
+            with ExitStack() as stack:
+                stack.callback(self._loop.close)
+                self.entered.set_result(self._enter(stack))
+                self._threads.serve()
+        except BaseException as error:
+            (self.left if self.entered.done() else self.entered).set_exception(error)
+        if not self.left.done():
+            self.left.set_result(None)
+
+    def _enter(self, stack: ExitStack) -> contextvars.Context:
+        manager = None if is_async(self._context.consumer.handler) else self._manager()
+        if manager is not None and hasattr(manager, "__enter__"):
+            self._context.resources = stack.enter_context(manager)
+            return contextvars.copy_context()
+        entered: Future[contextvars.Context] = Future()
+        held = self._loop.submit(self._hold(manager, entered))
+        wait([entered, held], return_when=FIRST_COMPLETED)
+        variables: contextvars.Context = (entered if entered.done() else held).result()
+        stack.callback(held.result)
+        stack.callback(self._leaving.set_result, None)
+        return variables
+
+    async def _hold(self, manager: Any, entered: Future[contextvars.Context]) -> None:
+        """Enter and leave in one task, as task groups and cancel scopes require."""
+        manager = self._manager() if manager is None else manager
+        async with AsyncExitStack() as stack:
+            if hasattr(manager, "__aenter__"):
+                self._context.resources = await stack.enter_async_context(manager)
+            else:
+                self._context.resources = stack.enter_context(manager)
+            entered.set_result(contextvars.copy_context())
+            stack.push_async_callback(self.in_use.acquire)
+            await self._wait_until_leaving()
+
+    async def _wait_until_leaving(self) -> None:
+        leaving = asyncio.wrap_future(self._leaving)
+        try:
+            await asyncio.shield(leaving)
+        except asyncio.CancelledError:  # a task in the lifespan's task group has failed
+            self._close_worker()
+            while not leaving.done():
+                with suppress(asyncio.CancelledError):
+                    await asyncio.shield(leaving)
+            raise
+
+    def _manager(self) -> Any:
+        manager = (self._context.consumer.lifespan or nullcontext)()
+        if not (hasattr(manager, "__enter__") or hasattr(manager, "__aenter__")):
+            raise ConfigurationError(
+                f"the lifespan returned a {type(manager).__name__}, not a context manager: "
+                "decorate it with @contextmanager or @asynccontextmanager"
+            )
+        return manager

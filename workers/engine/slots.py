@@ -1,0 +1,41 @@
+"""Counts how many of a worker's `concurrency` slots are in use."""
+
+import threading
+from time import monotonic
+
+
+class Slots:
+    """A slot belongs to a lane or to a deferred lease. For any thread."""
+
+    def __init__(self, concurrency: int) -> None:
+        self._concurrency = concurrency
+        self._lock = threading.RLock()  # re-entrant, as a finalizer may settle a lease
+        self._busy = 0
+        self._busy_seconds = 0.0
+        self._counted_at = monotonic()
+        self._last_reading = self._counted_at, 0.0
+
+    def take(self) -> bool:
+        with self._lock:
+            is_free = self._busy < self._concurrency
+            self._change(int(is_free))
+            return is_free
+
+    def free(self) -> None:
+        with self._lock:
+            self._change(-1)
+
+    def utilization(self) -> float:
+        """The busy share since the last reading that is at least half a second old."""
+        with self._lock:
+            self._change(0)
+            (since, before), now = self._last_reading, self._counted_at
+            if now - since >= 0.5:
+                self._last_reading = now, self._busy_seconds
+            return min(1, (self._busy_seconds - before) / (now - since) / self._concurrency)
+
+    def _change(self, change: int) -> None:
+        now = monotonic()
+        self._busy_seconds += self._busy * (now - self._counted_at)
+        self._counted_at = now
+        self._busy += change

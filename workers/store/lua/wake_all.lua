@@ -1,0 +1,4 @@
+-- Make every worker of the queue poll.
+
+allow_when_full()
+wake_all()
