@@ -10,7 +10,6 @@ from pathlib import Path
 from typing import Any
 
 from pydantic import ValidationError
-from pydantic_settings import EnvSettingsSource
 
 from workers.core.errors import ConfigurationError
 from workers.core.settings import ENV_PREFIX, FleetSettings, QueueOverrides, explain
@@ -115,23 +114,17 @@ class _Merger:
     def add_environment(self) -> None:
         if url := os.environ.get("REDIS_URL"):
             self.put("redis_url", url, "REDIS_URL")
-        known = [
-            ENV_PREFIX + name.upper() for name in FleetSettings.model_fields if name != "queues"
-        ]
-        values = EnvSettingsSource(FleetSettings)()
+        known = {ENV_PREFIX + name.upper(): name for name in FleetSettings.model_fields}
+        del known[ENV_PREFIX + "QUEUES"]
+        given = {variable.upper(): value for variable, value in os.environ.items() if value}
         former, present = (ENV_PREFIX + name.upper() for name in (_FORMER_NAME, _PRESENT_NAME))
-        if os.environ.get(former) and _PRESENT_NAME not in values:
+        if former in given and present not in given:
             self._warn_of_former(former, present)
-            self.put(_PRESENT_NAME, os.environ[former], former)
-        for name, value in values.items():
-            if (variable := ENV_PREFIX + name.upper()) in known:
-                self.put(name, value, variable)
-        for variable in map(str.upper, os.environ):
-            if variable.startswith(ENV_PREFIX) and variable not in (
-                *known,
-                former,
-                CONFIG_VARIABLE,
-            ):
+            self.put(_PRESENT_NAME, given[former], former)
+        for variable, value in given.items():
+            if variable in known:
+                self.put(known[variable], value, variable)
+            elif variable.startswith(ENV_PREFIX) and variable not in (former, CONFIG_VARIABLE):
                 self._warn_of_unknown(variable, known, "in the environment")
 
     def finish(self) -> LoadedSettings:

@@ -2,15 +2,14 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from datetime import datetime
 from enum import Enum
-from typing import Any, Generic
+from typing import Any, Generic, Unpack
 
 from typing_extensions import TypeVar
 
 from workers.client import BaseQueue, client_of, traced
 from workers.core import settlement
-from workers.core.envelope import Envelope, to_terms
+from workers.core.envelope import EnqueueOptions, Envelope, to_terms
 from workers.core.settlement import Settlement
 from workers.core.units import Duration, to_seconds
 
@@ -90,18 +89,10 @@ class Lease(ABC, Generic[Resources_co]):
         """Keep a deferred lease past `max_lease_age` for as long as `probe()` is true."""
 
     def enqueue_on_ack(
-        self,
-        queue: BaseQueue[M],
-        message: M,
-        *,
-        delay: Duration | None = None,
-        at: datetime | None = None,
-        dedup: str | None = None,
-        dedup_for: Duration | None = None,
+        self, queue: BaseQueue[M], message: M, **options: Unpack[EnqueueOptions]
     ) -> None:
         """Enqueue a message in the same atomic step as this lease's ack: both, or neither."""
-        terms = to_terms(delay, at, dedup, dedup_for)
-        self._follow_with(queue, traced(client_of(queue).prepare(message, terms)))
+        self._follow_with(queue, traced(client_of(queue).prepare(message, to_terms(options))))
 
     @abstractmethod
     def _settle(self, make: Callable[[], Settlement]) -> None:

@@ -2,19 +2,19 @@
 
 from collections.abc import Awaitable, Callable, Iterable
 from contextlib import AbstractAsyncContextManager, AbstractContextManager
-from datetime import datetime
-from typing import Any, Protocol, TypeAlias, TypeVar, overload
+from typing import Any, Protocol, TypeAlias, TypeVar, Unpack, overload
 
 from typing_extensions import TypeForm
 
 from workers.client import BaseQueue
 from workers.core import registry
-from workers.core.backoff import BackoffPolicy
+from workers.core.callables import known
 from workers.core.codec import Codec
 from workers.core.consumer import Consumer
-from workers.core.envelope import to_terms
+from workers.core.envelope import BatchOptions, EnqueueOptions, to_terms
 from workers.core.errors import ConfigurationError, InvalidMessageError
 from workers.core.recurrence import Schedule, to_rule
+from workers.core.settings import ConsumerOptions
 from workers.core.spec import QueueSpec
 from workers.core.units import Duration
 from workers.lease import Decision, Lease
@@ -46,33 +46,13 @@ class Queue(BaseQueue[M]):
     def consumer(
         self,
         *,
-        processes: int = 1,
-        concurrency: int = 1,
         ready: Gate[R] | None = None,
         lifespan: Lifespan[R] | None = None,
-        visibility_timeout: Duration | None = None,
-        poll_interval: Duration | None = None,
-        timeout: Duration | None = None,
-        backoff: BackoffPolicy | Duration | None = None,
-        max_attempts: int | None = None,
-        max_crashes: int = 3,
-        max_running: int | None = None,
-        rate: str | None = None,
+        **options: Unpack[ConsumerOptions],
     ) -> Decorator[M, R]:
         """Declare the queue's one handler. docs/handlers.md describes each option."""
         spec = self._client.spec
-        overrides = spec.overrides(
-            processes=processes,
-            concurrency=concurrency,
-            visibility_timeout=visibility_timeout,
-            poll_interval=poll_interval,
-            timeout=timeout,
-            backoff=backoff,
-            max_attempts=max_attempts,
-            max_crashes=max_crashes,
-            max_running=max_running,
-            rate=rate,
-        )
+        overrides = spec.overrides(**known(options, ConsumerOptions))
 
         def declare(handler: Any, /) -> Any:
             registry.add_consumer(Consumer(spec, handler, overrides, ready, lifespan))
@@ -102,25 +82,15 @@ class Queue(BaseQueue[M]):
                 f"schedule {name!r:.80} of queue {self.key!r}: {error}"
             ) from None
 
-    def enqueue(
-        self,
-        message: M,
-        *,
-        delay: Duration | None = None,
-        at: datetime | None = None,
-        dedup: str | None = None,
-        dedup_for: Duration | None = None,
-    ) -> str:
+    def enqueue(self, message: M, **options: Unpack[EnqueueOptions]) -> str:
         """Store a message and return its id, or that of the one which holds the `dedup` key."""
-        return self._client.enqueue(message, to_terms(delay, at, dedup, dedup_for))
+        return self._client.enqueue(message, to_terms(options))
 
-    def enqueue_many(
-        self, messages: Iterable[M], *, delay: Duration | None = None, at: datetime | None = None
-    ) -> list[str]:
+    def enqueue_many(self, messages: Iterable[M], **options: Unpack[BatchOptions]) -> list[str]:
         """Store messages in order and return their ids. If one is invalid, none is stored."""
         if isinstance(messages, str | bytes | dict):
             raise InvalidMessageError("enqueue_many takes a list of messages: for one, use enqueue")
-        return self._client.enqueue_many(messages, to_terms(delay, at))
+        return self._client.enqueue_many(messages, to_terms(options, BatchOptions))
 
     def length(self) -> int:
         """The entries in the stream: ready, running, or waiting for a retry."""
@@ -130,25 +100,13 @@ class Queue(BaseQueue[M]):
         """Delete a delayed or waiting message. False if it is running or gone."""
         return self._client.producer.cancel(self._client.options.consumer_group, message_id)
 
-    async def aenqueue(
-        self,
-        message: M,
-        *,
-        delay: Duration | None = None,
-        at: datetime | None = None,
-        dedup: str | None = None,
-        dedup_for: Duration | None = None,
-    ) -> str:
-        return await self._client.producer.offload(
-            lambda: self.enqueue(message, delay=delay, at=at, dedup=dedup, dedup_for=dedup_for)
-        )
+    async def aenqueue(self, message: M, **options: Unpack[EnqueueOptions]) -> str:
+        return await self._client.producer.offload(lambda: self.enqueue(message, **options))
 
     async def aenqueue_many(
-        self, messages: Iterable[M], *, delay: Duration | None = None, at: datetime | None = None
+        self, messages: Iterable[M], **options: Unpack[BatchOptions]
     ) -> list[str]:
-        return await self._client.producer.offload(
-            lambda: self.enqueue_many(messages, delay=delay, at=at)
-        )
+        return await self._client.producer.offload(lambda: self.enqueue_many(messages, **options))
 
     async def alength(self) -> int:
         return await self._client.producer.offload(self.length)

@@ -7,8 +7,9 @@ import sys
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
+from supervisor.commands import terminal
 from supervisor.commands.terminal import (
-    add_json_flag,
+    ROWS,
     counted,
     labelled,
     moment,
@@ -23,7 +24,6 @@ from workers.core.settings import FleetSettings
 from workers.core.text import shorten
 from workers.store.admin import Admin, DeadLetter
 
-_ROWS = 50
 _PAGE = 500
 
 _DESCRIPTION = """\
@@ -39,23 +39,18 @@ def add_parser(subparsers: Any) -> None:
         "dead", help="list, show, retry or purge parked messages", description=_DESCRIPTION
     )
     parser.set_defaults(run=run)
-    actions = parser.add_subparsers(title="actions", metavar="ACTION", dest="action", required=True)
-    for name, summary in (
-        ("list", "one line for each, newest first"),
-        ("show", "the whole payload and the last traceback"),
-        ("retry", "send them back to the queue, under the same ids"),
-        ("purge", "delete them for good"),
-    ):
-        action = actions.add_parser(name, help=summary, description=f"Dead letters: {summary}.")
+    actions = terminal.add_actions(
+        parser,
+        list="one line for each dead letter, newest first",
+        show="their whole payloads and last tracebacks",
+        retry="send them back to the queue, under the same ids",
+        purge="delete them for good",
+    )
+    for name, action in actions.items():
         action.add_argument("key", metavar="KEY", help="the queue")
         action.add_argument("--all", action="store_true", help="every dead letter of the queue")
-        if name == "list":
-            action.add_argument(
-                "--limit", metavar="N", type=int, help=f"default: {_ROWS}, or all with --json"
-            )
-        else:
+        if name != "list":
             action.add_argument("ids", metavar="ID", nargs="*", help="as `dead list` shows them")
-        add_json_flag(action)
 
 
 def run(args: argparse.Namespace, settings: FleetSettings) -> int:
@@ -74,10 +69,8 @@ def run(args: argparse.Namespace, settings: FleetSettings) -> int:
 
 
 def _list(args: argparse.Namespace, admin: Admin) -> None:
-    if args.limit is not None and args.limit < 1:
-        raise ConfigurationError("--limit must be 1 or more")
     total = admin.stats().dead
-    limit = args.limit or (total if args.all or args.json else _ROWS)
+    limit = args.limit or (total if args.all or args.json else ROWS)
     letters = _newest(admin, limit, whole=args.json)
     if args.json:
         _show_json_list(letters)

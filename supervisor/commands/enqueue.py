@@ -90,7 +90,7 @@ class _Payloads:
                 return self._checked(self._payload(text))
             return self._checked(os.fsencode(text))
         try:
-            file = io.BufferedReader(io.BytesIO(os.fsencode(text)))
+            file: Any = io.BufferedReader(io.BytesIO(os.fsencode(text)))
             found = [each for _, each in self.of_file(file, lines=True)]
         except InvalidMessageError as error:
             raise InvalidMessageError(str(error).removeprefix("line 1: ")) from None

@@ -9,8 +9,9 @@ from typing import Any
 
 from pydantic_core import to_jsonable_python
 
+from supervisor.commands import terminal
 from supervisor.commands.terminal import (
-    add_json_flag,
+    ROWS,
     labelled,
     moment,
     say,
@@ -25,7 +26,6 @@ from workers.core.text import shorten
 from workers.store.job_wire import pending_key, processing_key
 from workers.store.jobs import STATUSES, JobState, JobStore, find_stores
 
-_ROWS = 50
 _PAGE = 500
 
 _DESCRIPTION = """\
@@ -41,22 +41,17 @@ def add_parser(subparsers: Any) -> None:
         "jobs", help="list, show or cancel jobs", description=_DESCRIPTION
     )
     parser.set_defaults(run=run)
-    actions = parser.add_subparsers(title="actions", metavar="ACTION", dest="action", required=True)
-    for name, summary in (
-        ("list", "one line for each, those that have not ended first"),
-        ("show", "the whole state of one"),
-        ("cancel", "stop one from launching, or have its backend end it"),
-    ):
-        action = actions.add_parser(name, help=summary, description=f"Jobs: {summary}.")
-        if name == "list":
-            action.add_argument("--status", type=str.lower, choices=STATUSES)
-            action.add_argument(
-                "--limit", metavar="N", type=int, help=f"default: {_ROWS}, or all with --json"
-            )
-        else:
-            action.add_argument("id", metavar="ID", help="as `jobs list` shows it")
+    actions = terminal.add_actions(
+        parser,
+        list="one line for each job, those that have not ended first",
+        show="the whole state of one job",
+        cancel="stop one from launching, or have its backend end it",
+    )
+    actions["list"].add_argument("--status", type=str.lower, choices=STATUSES)
+    for name, action in actions.items():
         action.add_argument("--name", help="one manager's name, or the key of its pending queue")
-        add_json_flag(action)
+        if name != "list":
+            action.add_argument("id", metavar="ID", help="as `jobs list` shows it")
 
 
 def run(args: argparse.Namespace, settings: FleetSettings) -> int:
@@ -95,9 +90,7 @@ def _find(stores: Mapping[str, JobStore], job_id: str) -> tuple[str, JobState]:
 
 
 def _list(args: argparse.Namespace, stores: Mapping[str, JobStore]) -> None:
-    if args.limit is not None and args.limit < 1:
-        raise ConfigurationError("--limit must be 1 or more")
-    limit = args.limit or (None if args.json else _ROWS)
+    limit = args.limit or (None if args.json else ROWS)
     listed = {key: list(islice(_all(store, args.status), limit)) for key, store in stores.items()}
     if args.json:
         show_json([_as_json(key, state) for key, states in listed.items() for state in states])

@@ -6,9 +6,11 @@ import sys
 import time
 from collections.abc import Iterable, Mapping, Sequence
 from datetime import UTC, datetime
-from typing import Self
+from typing import Any, Self
 
 from workers.telemetry.logs import escape
+
+ROWS = 50
 
 
 def say(text: str) -> None:
@@ -27,6 +29,26 @@ def show_json(result: object) -> None:
 
 def add_json_flag(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--json", action="store_true", help="print JSON, for scripts")
+
+
+def add_actions(parser: argparse.ArgumentParser, **summaries: str) -> dict[str, Any]:
+    """A parser for each action of a command, with `--json`, and with `--limit` for `list`."""
+    group = parser.add_subparsers(title="actions", metavar="ACTION", dest="action", required=True)
+    actions = {
+        name: group.add_parser(name, help=text, description=text)
+        for name, text in summaries.items()
+    }
+    meaning = f"default: {ROWS}, or all with --json"
+    actions["list"].add_argument("--limit", metavar="N", type=_positive, help=meaning)
+    for action in actions.values():
+        add_json_flag(action)
+    return actions
+
+
+def _positive(text: str) -> int:
+    if not text.strip().isdecimal() or int(text) < 1:
+        raise argparse.ArgumentTypeError("must be 1 or more")
+    return int(text)
 
 
 def table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> str:

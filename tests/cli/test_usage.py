@@ -74,16 +74,17 @@ def test_each_setting_is_logged_with_its_source_and_no_password(shop, start_redi
     assert done.returncode == 0, done.stderr
     assert "hunter2" not in done.stderr
     for expected in (
-        "drain_timeout = 9s (--drain-timeout)",
-        "warn_timeout = 2m (fleet.toml)",
-        "visibility_timeout = 40s (WORKQUEUE_CLAIM_TIMEOUT)",
-        "renewal_period = 10s (default)",
-        "queues.orders.rate = 30/1m (fleet.toml)",
+        "drain_timeout=9s (--drain-timeout)",
+        "warn_timeout=2m (fleet.toml)",
+        "visibility_timeout=40s (WORKQUEUE_CLAIM_TIMEOUT)",
+        "queues.orders.rate=30/1m (fleet.toml)",
         "the former name of WORKQUEUE_VISIBILITY_TIMEOUT",
         "did you mean WORKQUEUE_POLL_INTERVAL?",
         "the settings of queue 'odrers' are ignored",
     ):
         assert expected in done.stderr
+    assert "renewal_period" not in done.stderr
+    assert "stall_timeout=5m" in fleet.run("--burst", "--log-level", "debug").stderr
 
 
 def test_the_fleet_imports_no_subcommand(fleet):

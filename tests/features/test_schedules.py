@@ -6,9 +6,10 @@ import pytest
 
 from tests.support import stays, wait_until
 from workers import ConfigurationError, Queue, ReplyLostError
+from workers.client import client_of
 from workers.core import registry
-from workers.engine import scheduler
 from workers.core.recurrence import Every, Schedule
+from workers.engine.scheduler import Scheduler, _Ticker
 from workers.store.producer import Producer
 
 RECORD = "{reports}:wq1:schedule:daily"
@@ -25,8 +26,10 @@ def start(redis_url):
     """Start the scheduler of one more replica."""
 
     def start(rule, catch_up=True, url=None):
-        schedule = Schedule(Queue("reports", str, url=url), "daily", "go", rule, catch_up)
-        scheduler = scheduler.Scheduler([schedule])
+        schedule = Schedule(
+            client_of(Queue("reports", str, url=url)).spec, "daily", "go", rule, catch_up
+        )
+        scheduler = Scheduler([schedule])
         stack.callback(scheduler.stop)
         scheduler.start()
         return scheduler
@@ -56,10 +59,10 @@ def was_down(client, rule):
 
 def test_racing_replicas_fire_each_tick_once(client):
     barrier = threading.Barrier(6)
-    schedule = Schedule(Queue("reports", str), "daily", "go", Every(50), True)
-    tickers = [schedules._Ticker(schedule) for _ in range(barrier.parties)]
+    schedule = Schedule(client_of(Queue("reports", str)).spec, "daily", "go", Every(50), True)
+    tickers = [_Ticker(schedule) for _ in range(barrier.parties)]
     for ticker in tickers:
-        ticker.attend()
+        ticker.tick_if_due()
     client.delete("reports")
     first = max(int(value or 0) for value in client.hmget(RECORD, "since", "tick")) // 50 + 1
 
@@ -67,7 +70,7 @@ def test_racing_replicas_fire_each_tick_once(client):
         for _ in range(10):
             time.sleep(0.05)
             barrier.wait()
-            ticker.attend()
+            ticker.tick_if_due()
 
     threads = [threading.Thread(target=race, args=[ticker]) for ticker in tickers]
     for thread in threads:
@@ -94,9 +97,9 @@ def test_ticks_missed_while_the_fleet_was_down_give_one_message(start, client):
 
 
 def test_a_first_tick_that_the_fleet_slept_through_is_caught_up(client):
-    schedule = Schedule(Queue("reports", str), "daily", "go", Every(200), True)
-    time.sleep(2 * schedules._Ticker(schedule).attend() / 1000 + 0.2)
-    schedules._Ticker(schedule).attend()
+    schedule = Schedule(client_of(Queue("reports", str)).spec, "daily", "go", Every(200), True)
+    time.sleep(2 * _Ticker(schedule).tick_if_due() / 1000 + 0.2)
+    _Ticker(schedule).tick_if_due()
     assert client.xlen("reports") == 1
 
 
@@ -165,7 +168,7 @@ def test_the_hosts_clock_plays_no_part(start, client, monkeypatch):
 
 
 def test_no_schedules_start_no_thread():
-    scheduler.Scheduler([]).start()
+    Scheduler([]).start()
     assert not scheduler_threads()
 
 

@@ -1,7 +1,7 @@
-"""What kind of function the app has given us."""
+"""Checks on the functions and keywords that the app gives us."""
 
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 
@@ -18,6 +18,13 @@ def accepts(function: Callable[..., Any], arguments: int) -> bool:
 def with_optional_second(function: Callable[..., Any]) -> Callable[[Any, Any], Any]:
     """A function of two arguments, from one that may take only the first."""
     return function if accepts(function, 2) else lambda first, _: function(first)
+
+
+def known(options: Mapping[str, Any], kind: type) -> Mapping[str, Any]:
+    """Refuse keywords that the TypedDict `kind` lacks, as a spelled-out signature would."""
+    if unknown := options.keys() - kind.__annotations__.keys():
+        raise TypeError(f"{min(unknown)}= is not one of {', '.join(kind.__annotations__)}")
+    return options
 
 
 def is_async(function: Callable[..., Any]) -> bool:

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from datetime import datetime
 from typing import NamedTuple, TypedDict
 
+from workers.core.callables import known
 from workers.core.units import Duration, to_millis, to_seconds
 
 DATA_FIELD = b"data"
@@ -12,6 +13,18 @@ DELIVERED_FIELD = b"wq1.delivered"
 DEDUP_FIELD = b"wq1.dedup"
 
 _LONGEST_DEDUP_KEY = 1024
+
+
+class BatchOptions(TypedDict, total=False):
+    """The options that many messages can share."""
+
+    delay: Duration | None
+    at: datetime | None
+
+
+class EnqueueOptions(BatchOptions, total=False):
+    dedup: str | None
+    dedup_for: Duration | None
 
 
 class Terms(TypedDict, total=False):
@@ -41,7 +54,11 @@ def field_of(fields: Sequence[bytes], name: bytes) -> bytes | None:
     return next((fields[at + 1] for at in range(0, len(fields), 2) if fields[at] == name), None)
 
 
-def to_terms(
+def to_terms(options: EnqueueOptions | BatchOptions, kind: type = EnqueueOptions) -> Terms:
+    return _checked(**known(options, kind))
+
+
+def _checked(
     delay: Duration | None = None,
     at: datetime | None = None,
     dedup: str | None = None,

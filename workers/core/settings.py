@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Literal, TypedDict
 
 from pydantic import (
     AfterValidator,
@@ -16,16 +16,10 @@ from pydantic import (
     SecretStr,
     ValidationError,
 )
-from pydantic_settings import (
-    BaseSettings,
-    NoDecode,
-    PydanticBaseSettingsSource,
-    SettingsConfigDict,
-)
 
 from workers.core.backoff import BackoffPolicy, to_backoff
 from workers.core.errors import ConfigurationError
-from workers.core.units import Rate, format_duration, to_rate, to_seconds
+from workers.core.units import Duration, Rate, format_duration, to_rate, to_seconds
 
 ENV_PREFIX = "WORKQUEUE_"
 DEFAULT_GROUP = "workqueue"
@@ -66,6 +60,21 @@ Listener = Annotated[tuple[str, int], PlainValidator(_host_and_port)]
 Lowered = BeforeValidator(_lowered)
 
 
+class ConsumerOptions(TypedDict, total=False):
+    """The overrides that code may set. docs/handlers.md describes each."""
+
+    processes: int
+    concurrency: int
+    visibility_timeout: Duration | None
+    poll_interval: Duration | None
+    timeout: Duration | None
+    backoff: BackoffPolicy | Duration | None
+    max_attempts: int | None
+    max_crashes: int
+    max_running: int | None
+    rate: str | None
+
+
 class QueueOverrides(BaseModel, frozen=True):
     """What one queue may set, in code or in its own table. None leaves it to the next source."""
 
@@ -90,12 +99,10 @@ class QueueOverrides(BaseModel, frozen=True):
     recycle_after_memory: Size | None = None
 
 
-class FleetSettings(BaseSettings):
+class FleetSettings(BaseModel, frozen=True, extra="forbid"):
     """The fleet-wide settings. docs/settings.md says what each one does."""
 
-    model_config = SettingsConfigDict(env_prefix=ENV_PREFIX, env_ignore_empty=True, frozen=True)
-
-    app: Annotated[tuple[str, ...], NoDecode, BeforeValidator(_names)] = ()
+    app: Annotated[tuple[str, ...], BeforeValidator(_names)] = ()
     redis_url: SecretStr | None = None
     redis_tls_verify: Annotated[
         bool | Path, Field(union_mode="left_to_right"), AfterValidator(_existing)
@@ -114,22 +121,11 @@ class FleetSettings(BaseSettings):
     recycle_after_messages: PositiveInt | None = None
     recycle_after_memory: Size | None = None
     start_method: Annotated[Literal["auto", "fork", "spawn"], Lowered] = "auto"
-    http: Annotated[Listener | None, NoDecode, BeforeValidator(_off)] = None
+    http: Annotated[Listener | None, BeforeValidator(_off)] = None
     web_password: SecretStr | None = None
     log_format: Annotated[Literal["text", "json"], Lowered] = "text"
     log_level: Annotated[Literal["debug", "info", "warning", "error"], Lowered] = "info"
-    queues: Annotated[dict[str, QueueOverrides], NoDecode] = {}
-
-    @classmethod
-    def settings_customise_sources(
-        cls,
-        settings_cls: type[BaseSettings],
-        init_settings: PydanticBaseSettingsSource,
-        *args: Any,
-        **kwargs: Any,
-    ) -> tuple[PydanticBaseSettingsSource, ...]:
-        # `workers.config` merges the sources itself, to remember where each value came from.
-        return (init_settings,)
+    queues: dict[str, QueueOverrides] = {}
 
     def for_queue(self, key: str, overrides: QueueOverrides | None = None) -> "QueueOptions":
         """The queue's own table beats its options in code, which beat the fleet's settings."""

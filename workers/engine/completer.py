@@ -4,6 +4,7 @@ import logging
 import math
 from collections import defaultdict
 from collections.abc import Callable
+from dataclasses import dataclass
 from time import monotonic
 from typing import NamedTuple
 
@@ -26,27 +27,23 @@ class Flushed(NamedTuple):
     next_due: float
 
 
+@dataclass
 class Completer:
     """For the dispatcher's thread alone."""
 
-    def __init__(
-        self,
-        context: WorkerContext,
-        held: HeldLeases,
-        store: LeaseStore,
-        rewrite: Callable[[Delivery, Settlement], Settlement] | None,
-    ) -> None:
+    _context: WorkerContext
+    _held: HeldLeases
+    _store: LeaseStore
+    _rewrite: Callable[[Delivery, Settlement], Settlement] | None
+
+    def __post_init__(self) -> None:
         self.settled = 0
-        self._context = context
-        self._held = held
-        self._store = store
-        self._rewrite = rewrite
         self._unsent: list[Delivery] = []
         self._maybe_applied: set[Delivery] = set()
         # The queues whose `max_running` a settlement here makes room under.
-        key, group = context.consumer.key, context.consumer.limit_group
+        key, group = self._context.consumer.key, self._context.consumer.limit_group
         self._wake = [*group[:1]] if key in group[1:] else []
-        self._wake += [key] if context.options.max_running else []
+        self._wake += [key] if self._context.options.max_running else []
 
     @property
     def waiting(self) -> int:

@@ -6,6 +6,7 @@ It alone claims and settles, so the two never race.
 import math
 import threading
 from concurrent.futures import Future
+from dataclasses import dataclass
 from time import monotonic, sleep
 
 from workers.engine.batching import HORIZON, PATIENCE, BatchSizer
@@ -23,32 +24,25 @@ from workers.telemetry import catalogue
 _GRACE_AFTER_OUTAGE = 2.0
 
 
+@dataclass
 class Dispatcher:
-    def __init__(
-        self,
-        context: WorkerContext,
-        held: HeldLeases,
-        store: LeaseStore,
-        outage: Outage,
-        completer: Completer,
-        runner: Runner,
-        gate: Gate | None,
-    ) -> None:
+    _context: WorkerContext
+    _held: HeldLeases
+    _store: LeaseStore
+    _outage: Outage
+    _completer: Completer
+    _runner: Runner
+    _gate: Gate | None
+
+    def __post_init__(self) -> None:
         # The stages of a stop: nothing unstarted is left; no work is left; all is settled.
         self.withdrawn = threading.Event()
         self.idle = threading.Event()
         self.flushed = threading.Event()
-        self._context = context
-        self._options = context.options
-        self._wakeup = context.wakeup
-        self._held = held
-        self._store = store
-        self._outage = outage
-        self._completer = completer
-        self._runner = runner
-        self._gate = gate
+        self._options = self._context.options
+        self._wakeup = self._context.wakeup
         self._sizer = BatchSizer(self._options.concurrency)
-        self._fetcher = Fetcher(context, held, store, self._sizer)
+        self._fetcher = Fetcher(self._context, self._held, self._store, self._sizer)
         self._gate_answer: Future[bool] | None = None
         self._gate_closed_until = 0.0
         self._next_skip = 0.0
@@ -70,7 +64,7 @@ class Dispatcher:
                     self._wakeup.sleep(math.inf)
             except Exception as error:
                 is_connected = False
-                pause = self._outage.failed(self, error)
+                pause = self._outage.failed("dispatcher", error)
                 if not (context.stopping and self._note_progress_of_stop()):
                     sleep(pause)
 
@@ -81,7 +75,7 @@ class Dispatcher:
         # A server may take scripts and refuse the rest, which must not pass for many outages.
         self._settle()
         self._store.read_nothing()
-        self._outage.succeeded(self)
+        self._outage.succeeded("dispatcher")
 
     def _give_back_what_cannot_start(self) -> None:
         refusals, now = self._held.refusals, monotonic()

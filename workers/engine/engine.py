@@ -88,7 +88,9 @@ class Engine:
         self._lifespan = Lifespan(context, threads, loop, self.close)
         gate = Gate(context, threads, loop, self._lifespan) if consumer.ready else None
         executor = Executor(context, held, loop, on_failure)
-        self._runner = runner = Runner(context, held, slots, executor, threads, loop, gate)
+        # Under a rate a start must follow its claim at once, so only the claim waits for the gate.
+        start_gate = None if options.rate else gate
+        self._runner = runner = Runner(context, held, slots, executor, threads, loop, start_gate)
         self._completer = Completer(context, held, store, rewrite)
         self._dispatcher = Dispatcher(context, held, store, outage, self._completer, runner, gate)
         # A dead connection must be noticed in time to renew on a new one.

@@ -6,6 +6,7 @@ import logging
 import traceback
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
+from dataclasses import dataclass
 from time import monotonic
 from typing import Any
 
@@ -29,27 +30,24 @@ _NO_SPAN = nullcontext()
 _ACK = Decision.ACK
 
 
+@dataclass
 class Executor:
     """`run` and `arun` are the hot path. When they return, the lease is finished or deferred."""
 
-    def __init__(
-        self,
-        context: WorkerContext,
-        held: HeldLeases,
-        loop: EventLoop,
-        on_failure: Callable[[Delivery, BaseException], None] | None,
-    ) -> None:
-        self._context = context
-        self._options = context.options
-        self._held = held
-        self._on_failure = on_failure
-        self._decode = context.consumer.queue.codec.decode
+    _context: WorkerContext
+    _held: HeldLeases
+    _loop: EventLoop
+    _on_failure: Callable[[Delivery, BaseException], None] | None
+
+    def __post_init__(self) -> None:
+        self._options = self._context.options
+        self._decode = self._context.consumer.queue.codec.decode
         self._receiver: tracing.Receiver | None = None
-        handler = context.consumer.handler
+        handler = self._context.consumer.handler
         self._call = call = with_optional_second(handler)
         if not is_async(handler) and is_async(inspect.unwrap(handler)):
             # A sync decorator may run the coroutine itself, or hand it on to us.
-            self._call = lambda message, lease: loop.wait_for(call(message, lease))
+            self._call = lambda message, lease: self._loop.wait_for(call(message, lease))
 
     def find_tracer(self) -> None:
         """Only within the lifespan, since an app may set its tracer provider there."""

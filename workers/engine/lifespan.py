@@ -6,6 +6,7 @@ import threading
 from collections.abc import Callable
 from concurrent.futures import FIRST_COMPLETED, Future, wait
 from contextlib import AsyncExitStack, ExitStack, nullcontext, suppress
+from dataclasses import dataclass
 from typing import Any
 
 from workers.core.callables import is_async
@@ -15,28 +16,24 @@ from workers.engine.loop import EventLoop
 from workers.engine.threads import HandlerThreads
 
 
+@dataclass
 class Lifespan:
     """It is entered where the handler runs: on the event loop, or on the first handler thread.
 
     So at concurrency 1 a resource that is bound to its thread, such as an SQLite connection, works.
     """
 
-    def __init__(
-        self,
-        context: WorkerContext,
-        threads: HandlerThreads,
-        loop: EventLoop,
-        close_worker: Callable[[], None],
-    ) -> None:
+    _context: WorkerContext
+    _threads: HandlerThreads
+    _loop: EventLoop
+    _close_worker: Callable[[], None]
+
+    def __post_init__(self) -> None:
         # Gives the context variables as the lifespan has set them.
         self.entered: Future[contextvars.Context] = Future()
         self.left: Future[None] = Future()
         # Held on the event loop by whatever uses the resources without a lease.
         self.in_use = asyncio.Lock()
-        self._context = context
-        self._threads = threads
-        self._loop = loop
-        self._close_worker = close_worker
         self._leaving: Future[None] = Future()
 
     def enter(self) -> None:

@@ -3,6 +3,7 @@
 import asyncio
 import contextvars
 import threading
+from dataclasses import dataclass
 
 from workers.core.callables import is_async
 from workers.core.current import running_lease
@@ -16,6 +17,7 @@ from workers.engine.slots import Slots
 from workers.engine.threads import HandlerThreads
 
 
+@dataclass
 class Runner:
     """Messages run in lanes: a thread, or a chain of tasks in which each starts the next.
 
@@ -23,26 +25,17 @@ class Runner:
     hand-off between threads. A deferred lease takes its lane's slot with it.
     """
 
-    def __init__(
-        self,
-        context: WorkerContext,
-        held: HeldLeases,
-        slots: Slots,
-        executor: Executor,
-        threads: HandlerThreads,
-        loop: EventLoop,
-        gate: Gate | None,
-    ) -> None:
+    _context: WorkerContext
+    _held: HeldLeases
+    _slots: Slots
+    _executor: Executor
+    _threads: HandlerThreads
+    _event_loop: EventLoop
+    _gate: Gate | None
+
+    def __post_init__(self) -> None:
         self.is_opening_lane = False  # set under the lock; cleared by the lane
-        self._is_async = is_async(context.consumer.handler)
-        self._wakeup = context.wakeup
-        self._held = held
-        self._slots = slots
-        self._executor = executor
-        self._threads = threads
-        self._event_loop = loop
-        # Under a rate a start must follow its claim at once, so the gate is asked only before that.
-        self._gate = None if context.options.rate else gate
+        self._is_async = is_async(self._context.consumer.handler)
         self._lock = threading.Lock()
         self._tasks: dict[Delivery, asyncio.Task[None]] = {}  # the loop holds them only weakly
 
@@ -102,7 +95,7 @@ class Runner:
     def _first(self) -> Delivery | None:
         self.is_opening_lane = False
         if (lease := self._next(None)) is None:
-            self._wakeup.wake()  # the dispatcher claims nothing while a lane is slow to start
+            self._context.wakeup.wake()  # the dispatcher claims nothing until a lane starts
         else:
             self.open_lane()
         return lease

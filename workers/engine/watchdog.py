@@ -99,5 +99,5 @@ def _owner_lives(lease: Delivery) -> bool:
 
 
 def stack_of(thread: int) -> str:
-    frame = sys._current_frames().get(thread)
+    frame = sys._current_frames().get(thread)  # noqa: SLF001
     return "".join(traceback.format_stack(frame)).rstrip() if frame else ""

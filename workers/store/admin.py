@@ -109,21 +109,10 @@ class Admin(Pooled):
         return [_text(message_id) for message_id in found]
 
     def dead_letters(self, ids: Sequence[str], *, whole: bool) -> Iterator[DeadLetter]:
-        for message_id, data, size, reason, error, *counts, at in self._in_steps(
-            "dead_read", ids, whole=whole
-        ):
-            failures, crashes, delivery = counts
-            yield DeadLetter(
-                id=_text(message_id),
-                data=data,
-                size=size,
-                reason=_text(reason),
-                error=_text(error),
-                failures=failures,
-                crashes=crashes,
-                delivery=delivery,
-                parked_at=at / 1000,
-            )
+        rows = self._in_steps("dead_read", ids, whole=whole)
+        for message_id, data, size, reason, error, failures, crashes, delivery, at in rows:
+            texts, counts = (_text(reason), _text(error)), (failures, crashes, delivery)
+            yield DeadLetter(_text(message_id), data, size, *texts, *counts, at / 1000)
 
     def clear_dead(self, how: Literal["retry", "purge"], ids: Sequence[str]) -> list[str]:
         """Send letters back or delete them, each in one atomic step. Returns the ids found."""
