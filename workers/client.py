@@ -60,7 +60,7 @@ class BaseQueue(Generic[M]):
 
 def client_of(queue: BaseQueue[M]) -> Client[M]:
     """A function, since an attribute of a public class would be public too."""
-    return queue._client
+    return queue._client  # noqa: SLF001
 
 
 def traced(envelope: Envelope) -> Envelope:

@@ -101,7 +101,7 @@ def stop_resource_tracker(timeout: float) -> None:
 
     def stop() -> None:
         with suppress(ChildProcessError):
-            resource_tracker._resource_tracker._stop()
+            resource_tracker._resource_tracker._stop()  # noqa: SLF001
 
     # It waits for every process that has its pipe, so the wait needs a bound.
     stopping = threading.Thread(target=stop, daemon=True)

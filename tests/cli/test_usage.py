@@ -84,7 +84,6 @@ def test_each_setting_is_logged_with_its_source_and_no_password(shop, start_redi
     ):
         assert expected in done.stderr
     assert "renewal_period" not in done.stderr
-    assert "stall_timeout=5m" in fleet.run("--burst", "--log-level", "debug").stderr
 
 
 def test_the_fleet_imports_no_subcommand(fleet):
@@ -106,3 +105,9 @@ def test_a_thread_of_the_app_does_not_keep_the_command_alive(fleet):
     fleet.write_app("threading.Thread(target=hold).start()")
 
     assert fleet.start("status").wait() == 0
+
+
+def test_defaults_are_logged_at_debug_level(fleet):
+    fleet.write_app('Queue("q", int).consumer()(print)')
+
+    assert "stall_timeout=5m" in fleet.run("--burst", "--log-level", "debug").stderr
