@@ -28,7 +28,7 @@ from workers.store.scripts import SOURCES, Command
 
 TIMEOUT = 5.0
 # Hosts and load balancers drop idle connections, some without a word.
-_LONGEST_IDLE = 120.0
+LONGEST_IDLE = 120.0
 _PAUSE_WHILE_SLOT_MOVES = 0.02
 _DID_NOT_RUN = (exceptions.NoScriptError, exceptions.AskError, exceptions.TryAgainError)
 
@@ -41,7 +41,7 @@ class Connection:
         self._name = name
         self._timeout = timeout
         self._bare: AbstractConnection | None = None
-        self._used_at = 0.0
+        self.used_at = 0.0
         self._slot_owner: Node | None = None
         self._nodes = list(address.nodes)
 
@@ -111,11 +111,11 @@ class Connection:
                 replies[at] = answer
 
     def _live(self) -> AbstractConnection:
-        last_used_at, self._used_at = self._used_at, time.monotonic()
+        last_used_at, self.used_at = self.used_at, time.monotonic()
         if self._bare:
             try:
                 # A hang-up noticed before sending is a reconnect; after, it is a lost reply.
-                is_fresh = self._used_at - last_used_at < _LONGEST_IDLE
+                is_fresh = self.used_at - last_used_at < LONGEST_IDLE
                 if is_fresh and not self._bare.can_read():
                     return self._bare
             except exceptions.RedisError:

@@ -1,32 +1,33 @@
-"""Connections that a process shares among its threads, for all that is not a worker's own."""
+"""Connections that a process shares among its threads, for all that is not a worker's own.
 
+Each server has a small pool, and callers wait their turn for a connection. Nothing runs in the
+background: idle connections are closed by a later call, to any server.
+"""
+
+import asyncio
+import contextvars
 import os
 import threading
-from collections import defaultdict, deque
+from collections import deque
 from collections.abc import Callable, Sequence
-from contextlib import AbstractContextManager, nullcontext
+from concurrent.futures import Future, ThreadPoolExecutor
+from time import monotonic
 from typing import Any, TypeAlias, TypeVar
 
-from workers.store import offload
+from workers.core.errors import RedisUnavailableError
+from workers.core.units import format_duration
 from workers.store.address import Address
-from workers.store.connection import Connection, unless_refused
+from workers.store.connection import LONGEST_IDLE, TIMEOUT, Connection, unless_refused
 from workers.store.keys import QueueKeys
 from workers.store.scripts import Command, script
 
 T = TypeVar("T")
 _Server: TypeAlias = tuple[Address, int | None]
 
-_idle: defaultdict[_Server, deque[Connection]] = defaultdict(deque)
-_turns: dict[_Server, AbstractContextManager[object]] = {}
-_NO_TURNS = nullcontext()
-# A child must not speak on its parent's sockets. redis-py closes them without a shutdown.
-os.register_at_fork(after_in_child=_idle.clear)
-
-
-def close_idle(address: Address) -> None:
-    """Let go of a single server that is gone for good."""
-    for connection in _idle.pop((address, None), ()):
-        connection.close()
+MAX_CONNECTIONS = 8
+MAX_THREADS = 4
+_LONGEST_WAIT = TIMEOUT
+_LONGEST_SPARE = 10.0
 
 
 class Pooled:
@@ -44,23 +45,134 @@ class Pooled:
         return unless_refused(self.attempt([command]))[0]
 
     def attempt(self, commands: Sequence[Command]) -> list[Any]:
-        with _turns.get(self.server, _NO_TURNS):
-            connection = self._borrow()
-            try:
-                return connection.attempt(commands)
-            finally:
-                _idle[self.server].append(connection)
+        pools = _pools_of_this_process()
+        pools.trim()
+        return pools[self.server].attempt(commands)
 
     async def offload(self, call: Callable[[], T]) -> T:
         """Run a blocking call to this server without blocking the event loop."""
-        return await offload.run(call)
+        return await _pools_of_this_process()[self.server].offload(call)
 
     def keep_to_one_connection(self) -> None:
-        """From now on all threads take turns at this server. Not for a process that forks."""
-        _turns[self.server] = threading.Lock()
+        """From now on this process's threads take turns at this server."""
+        _pools_of_this_process()[self.server].limit = 1
+
+
+def close_idle(address: Address) -> None:
+    """Let go of a single server that is gone for good."""
+    if pool := _pools_of_this_process().pop((address, None), None):
+        pool.close()
+
+
+class _Pool:
+    """One server's connections, and the threads on which async code uses them."""
+
+    def __init__(self, address: Address) -> None:
+        self.limit = MAX_CONNECTIONS
+        self._address = address
+        self._threads = ThreadPoolExecutor(MAX_THREADS, thread_name_prefix="workqueue-call")
+        self._failing_since: float | None = None
+        # Reentrant, since a signal handler may enqueue. It guards the fields below.
+        self._lock = threading.RLock()
+        self._size = 0
+        self._idle: list[Connection] = []  # the last was used last
+        self._waiting: deque[Future[Connection]] = deque()
+
+    def attempt(self, commands: Sequence[Command]) -> list[Any]:
+        connection = self._borrow()
+        try:
+            replies = connection.attempt(commands)
+        except RedisUnavailableError:
+            self._failing_since = self._failing_since or connection.used_at
+            raise
+        finally:
+            self._give_back(connection)
+        self._failing_since = None
+        return replies
+
+    async def offload(self, call: Callable[[], T]) -> T:
+        """A call that has begun runs to its end, so a cancelled task abandons no reply."""
+        context, queued_at = contextvars.copy_context(), monotonic()
+
+        def run() -> T:
+            # A long queue is worked off while the server answers, and dropped when it does not.
+            since = self._failing_since
+            if since and monotonic() - max(since, queued_at) > _LONGEST_WAIT:
+                raise self._no_turn()
+            return context.run(call)
+
+        return await asyncio.get_running_loop().run_in_executor(self._threads, run)
+
+    def trim(self, now: float) -> None:
+        """Close what a burst left over. One connection stays for longer, for the next call."""
+        with self._lock:
+            for connection in self._idle:
+                longest = LONGEST_IDLE if connection is self._idle[-1] else _LONGEST_SPARE
+                if now - connection.used_at > longest:
+                    connection.close()
+
+    def close(self) -> None:
+        self._threads.shutdown(wait=False)
+        with self._lock:
+            for connection in self._idle:
+                connection.close()
 
     def _borrow(self) -> Connection:
+        with self._lock:
+            if self._idle:
+                return self._idle.pop()
+            if self._size < self.limit:
+                self._size += 1
+                return Connection(self._address, "wq-producer")
+            turn: Future[Connection] = Future()
+            self._waiting.append(turn)
         try:
-            return _idle[self.server].pop()
-        except IndexError:
-            return Connection(self.address, "wq-producer")
+            return turn.result(_LONGEST_WAIT)
+        except BaseException as error:
+            if not turn.cancel():  # it came just too late
+                self._give_back(turn.result())
+            if isinstance(error, TimeoutError):
+                raise self._no_turn() from None
+            raise
+
+    def _give_back(self, connection: Connection) -> None:
+        """The longest waiter is handed it, so that a busy thread cannot take it again first."""
+        with self._lock:
+            while self._waiting:
+                turn = self._waiting.popleft()
+                if turn.set_running_or_notify_cancel():
+                    turn.set_result(connection)
+                    return
+            self._idle.append(connection)
+
+    def _no_turn(self) -> RedisUnavailableError:
+        return RedisUnavailableError(
+            f"Redis at {self._address} is not available: this call waited "
+            f"{format_duration(_LONGEST_WAIT)} behind earlier ones, and was not sent"
+        )
+
+
+class _Pools(dict[_Server, _Pool]):
+    _trim_at = 0.0
+
+    def __missing__(self, server: _Server) -> _Pool:
+        return self.setdefault(server, _Pool(server[0]))
+
+    def trim(self) -> None:
+        now = monotonic()
+        if now > self._trim_at:
+            self._trim_at = now + _LONGEST_SPARE / 10
+            for pool in self.copy().values():
+                pool.trim(now)
+
+
+_by_process: dict[int, _Pools] = {}
+os.register_at_fork(after_in_child=_by_process.clear)
+
+
+def _pools_of_this_process() -> _Pools:
+    """A child must not use its parent's sockets, locks or threads, and uWSGI runs no fork hook."""
+    try:
+        return _by_process[os.getpid()]
+    except KeyError:
+        return _by_process.setdefault(os.getpid(), _Pools())
