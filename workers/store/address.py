@@ -1,11 +1,13 @@
 """Where Redis is, read from a URL."""
 
+import inspect
 import re
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal
 from urllib.parse import unquote, urlsplit
 
+import redis
 from redis.connection import parse_url
 
 from workers.core.errors import ConfigurationError
@@ -17,9 +19,15 @@ _FORMS = (
     "redis+sentinel://host:port[,host:port]/service[/db] or redis+cluster://host:port, "
     "with any / ? # or @ in a password percent-encoded"
 )
-_SCHEME = re.compile(r"(unix)|(rediss?)(?:\+(sentinel|cluster))?")
+_SCHEME = re.compile(r"(?P<unix>unix)|(?:redis|valkey)(?P<tls>s)?(?:\+(?P<kind>sentinel|cluster))?")
 # Others that redis-py reads from a URL would change reply shapes or resend commands.
 _HONOURED = re.compile(r"db|username|password|path|ssl_\w+|socket_connect_timeout")
+# What a password with a bare # or ? looks like. It would be cut short, or be taken for the port.
+_CUT_PASSWORD = re.compile(
+    r"(?s)#.*@|password=[^&]*#|\?(?:.*&)?(?!\w*(?:password|name)=|ssl_)[^&]*@"
+)
+_SWITCH = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}
+_CERT_REQS = ("none", "optional", "required")
 
 
 @dataclass(frozen=True)
@@ -30,7 +38,10 @@ class Address:
     tls: bool
     service: str
     options: dict[str, Any] = field(repr=False, compare=False)
+    sentinel_username: str | None
     sentinel_password: str | None = field(repr=False)
+    credentials: str = ""
+    """The `module:name` of a provider, which takes the place of the URL's user and password."""
 
     def __str__(self) -> str:
         return hide_passwords(self.url)
@@ -44,17 +55,23 @@ def hide_passwords(url: str) -> str:
 def parse_address(url: str, tls_verify: bool | Path = True) -> Address:
     try:
         return _parse(url.strip(), tls_verify)
+    except ConfigurationError:
+        raise
     except ValueError:
-        # The URL is not quoted: in one that does not parse, nothing says where the password is.
-        raise ConfigurationError(f"the Redis URL (REDIS_URL) is not valid: {_FORMS}") from None
+        raise _invalid(_FORMS) from None
+
+
+def _invalid(fix: str) -> ConfigurationError:
+    # The URL is not quoted: in one that does not parse, nothing says where the password is.
+    return ConfigurationError(f"the Redis URL (REDIS_URL) is not valid: {fix}")
 
 
 def _parse(url: str, tls_verify: bool | Path) -> Address:
     scheme, _, rest = url.partition("://")
     match = _SCHEME.fullmatch(scheme.lower())
-    if not match or not rest:
+    if not match or not rest or _CUT_PASSWORD.search(rest):
         raise ValueError
-    base, topology = match[1] or match[2], match[3] or "single"
+    base, topology = match["unix"] or "redis", match["kind"] or "single"
     authority = re.split(r"[/?]", rest, maxsplit=1)[0]
     credentials, at, hosts = authority.rpartition("@")
     path, mark, query = rest.removeprefix(authority).partition("?")
@@ -71,21 +88,55 @@ def _parse(url: str, tls_verify: bool | Path) -> Address:
         raise ValueError
     found = parse_url(f"{base}://{credentials}{at}{path}{mark}{query}")  # type: ignore[no-untyped-call]
     options = {name: value for name, value in found.items() if _HONOURED.fullmatch(name)}
-    if base == "rediss" and tls_verify is False:
-        options["ssl_cert_reqs"] = "none"
-    elif base == "rediss" and isinstance(tls_verify, Path):
-        options["ssl_ca_certs"] = str(tls_verify)
+    if not 0 < options.get("socket_connect_timeout", 1) < 86400:
+        raise _invalid("socket_connect_timeout must be a positive number of seconds")
+    tls = bool(match["tls"]) or _asks_for_tls(found)
+    if tls and base != "unix":
+        options |= _tls_options(options, tls_verify)
+    elif tls or any(name.startswith("ssl_") for name in options):
+        raise _invalid("it has ssl options but no TLS. Begin it with rediss://, or remove them")
     return Address(
         url=url,
         topology=topology,  # type: ignore[arg-type]
         nodes=nodes,
-        tls=base == "rediss",
+        tls=tls,
         service=unquote(service),
         options=options,
+        sentinel_username=found.get("sentinel_username"),
         sentinel_password=found.get("sentinel_password"),
     )
 
 
 def _node(host: str, default_port: int) -> Node:
     parts = urlsplit(f"//{host}")
-    return parts.hostname or "localhost", parts.port or default_port
+    name = parts.hostname or "localhost"
+    name.encode("idna")  # as connecting would, where the error is no OSError
+    return name, parts.port or default_port
+
+
+def _asks_for_tls(query: dict[str, Any]) -> bool:
+    """Other clients read `?ssl=true` or `?tls=true`, and whoever wrote it expects encryption."""
+    switches = [_SWITCH.get(query.get(name, "no").lower()) for name in ("ssl", "tls")]
+    if None in switches:
+        raise _invalid("ssl and tls are true or false")
+    return any(switches)
+
+
+def _tls_options(given: dict[str, Any], verify: bool | Path) -> dict[str, Any]:
+    known = [name for name in inspect.signature(redis.SSLConnection).parameters if "ssl_" in name]
+    if any(name.startswith("ssl_") and name not in known for name in given):
+        raise _invalid(f"the ssl options of redis-py {redis.__version__} are {', '.join(known)}")
+    options: dict[str, Any] = {}
+    if written := given.get("ssl_cert_reqs"):
+        # Celery's URLs have the names of Python's constants.
+        word = written.lower().removeprefix("ssl.").removeprefix("cert_")
+        if word not in _CERT_REQS:
+            raise _invalid(f"ssl_cert_reqs is one of {', '.join(_CERT_REQS)}")
+        options["ssl_cert_reqs"] = word
+    if "ssl_min_version" in given:
+        options["ssl_min_version"] = int(given["ssl_min_version"])
+    if verify is False:
+        options["ssl_cert_reqs"] = "none"
+    elif isinstance(verify, Path):
+        options["ssl_ca_certs"] = str(verify)
+    return options

@@ -4,12 +4,12 @@ import re
 import time
 from collections.abc import Iterator
 from contextlib import closing
-from dataclasses import replace
 from typing import NamedTuple
 
 from workers.core.errors import ConfigurationError, WorkqueueError
-from workers.store.address import Address
+from workers.store.address import Address, Node
 from workers.store.connection import Connection
+from workers.store.discovery import holders_in
 from workers.store.keys import FORMAT, keys_of
 
 OLDEST_VERSION = (6, 2)
@@ -105,7 +105,7 @@ def find_queue_keys(address: Address) -> list[str]:
     """Every stream, and every queue that so far has only delayed messages or a pause."""
     found: set[str] = set()
     for master in _masters(address):
-        with closing(Connection(master, "wq-command")) as connection:
+        with closing(Connection(address, "wq-command", node=master)) as connection:
             found.update(
                 key for key in _scan(connection, "TYPE", "stream") if f":{FORMAT}:" not in key
             )
@@ -120,13 +120,12 @@ def _streams_with_prefix(prefix: str) -> list[str]:
     return [key for key in (name[1:-1], name[:-1]) if key and keys_of(key).prefix == prefix]
 
 
-def _masters(address: Address) -> set[Address]:
+def _masters(address: Address) -> set[Node | None]:
     if address.topology != "cluster":
-        return {address}
+        return {None}
     with closing(Connection(address, "wq-command")) as connection:
         ranges = connection.call(("CLUSTER", "SLOTS"))
-    nodes = {(host.decode() or address.nodes[0][0], port) for _, _, (host, port, *_), *_ in ranges}
-    return {replace(address, nodes=(node,)) for node in nodes}
+        return {master for master, *_ in holders_in(ranges, connection.node)}
 
 
 def _scan(connection: Connection, *condition: str) -> Iterator[str]:

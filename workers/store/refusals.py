@@ -1,0 +1,64 @@
+"""Turns what a server said, or a network fault, into an error that names the cause and the fix."""
+
+import re
+
+from workers.core.errors import (
+    ConfigurationError,
+    RedisFullError,
+    RedisUnavailableError,
+    WorkqueueError,
+)
+from workers.store.address import Address
+from workers.store.scripts import SOURCES
+
+_LOGIN = re.compile(r"^(NOAUTH|WRONGPASS|ERR invalid password|ERR (Client sent )?AUTH)\b")
+# Inside a script, a refusal has other words, and they differ between versions.
+_DENIED = re.compile(r"^NOPERM|ACL failure in script|The user executing the script can't")
+_UNNAMED_IN_SCRIPT = re.compile(r"(?=.*run this command).*?([0-9a-f]{40}).*?@user_script: ?(\d+)")
+
+
+def explain(address: Address, error: Exception) -> WorkqueueError:
+    if isinstance(error, WorkqueueError):
+        return error
+    where = f"Redis at {address}"
+    # An unknown command is echoed with its arguments, which may be a password or a payload.
+    text = str(error).partition(", with args beginning with")[0]
+    if "OOM command not allowed" in text:
+        return RedisFullError(
+            f"{where} is out of memory (maxmemory) and stored nothing: "
+            "let the workers drain, purge dead letters, or give it more memory"
+        )
+    if fix := _fix_for(address, text):
+        return ConfigurationError(f"{where} {fix} ({text})")
+    return RedisUnavailableError(f"{where} is not available: {text}")
+
+
+def _fix_for(address: Address, text: str) -> str | None:
+    """For a fault that waiting will not cure, what is wrong and what to do."""
+    if _LOGIN.search(text):
+        if address.credentials:
+            return f"refused the user name or password: correct what {address.credentials} returns"
+        return "refused the user name or password: correct them in the Redis URL"
+    if _DENIED.search(text):
+        return (
+            f"does not allow this user {_denied_in_script(text) or 'a command or key'}: "
+            "widen the user's ACL. `python -m supervisor doctor` says what it lacks"
+        )
+    if re.match(r"ERR unknown command .(?i:script|evalsha)\b", text):
+        return "does not run Lua scripts, which queues need: allow SCRIPT LOAD and EVALSHA"
+    if text.startswith("MOVED") and address.topology != "cluster":
+        return f"is a Cluster: begin the URL with {'rediss' if address.tls else 'redis'}+cluster://"
+    if "WRONGTYPE" in text:
+        return "holds a key of the wrong type where the queue's stream belongs: use another key"
+    if "DB index is out of range" in text or "SELECT is not allowed" in text:
+        return "has no such database: correct the number in the Redis URL"
+    return None
+
+
+def _denied_in_script(text: str) -> str | None:
+    """Before 7.2, Redis gives the script's line and not the command."""
+    where = _UNNAMED_IN_SCRIPT.match(text)
+    if not where or where[1] not in SOURCES:
+        return None
+    line = SOURCES[where[1]].split("\n")[int(where[2]) - 1]
+    return " or ".join(re.findall(r"call\('([A-Z]+)'", line))
