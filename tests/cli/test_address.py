@@ -1,17 +1,18 @@
 """Parsing only: nothing here connects."""
 
 from contextlib import suppress
-from urllib.parse import quote
+from urllib.parse import quote, unquote
 
 import pytest
-from hypothesis import given
+from hypothesis import example, given
 from hypothesis import strategies as st
 
 from workers import ConfigurationError
 from workers.store.address import parse_address
 
 NODES = st.tuples(st.sampled_from(["localhost", "127.0.0.1", "::1"]), st.integers(1, 65535))
-SCHEMES = st.sampled_from(["redis", "rediss", "redis+cluster", "redis+sentinel", "unix"])
+NETWORK_SCHEMES = st.sampled_from(["redis", "rediss", "redis+cluster", "redis+sentinel"])
+SCHEMES = NETWORK_SCHEMES | st.just("unix")
 
 
 def written(*nodes):
@@ -72,3 +73,57 @@ def test_what_is_no_redis_url_is_refused_with_the_forms(url):
 
 def test_options_that_would_resend_or_reshape_are_dropped():
     assert parse_address("redis://localhost?protocol=3&retry_on_timeout=true").options == {}
+
+
+@given(NETWORK_SCHEMES, st.sampled_from(["", "me"]), st.text(":/@?#&=%57x", min_size=1, max_size=7))
+@example("redis", "", "52073#x")
+@example("redis", "", "52073?x")
+@example("redis", "me", "52073?x=")
+def test_a_password_that_is_not_escaped_is_read_whole_or_refused(scheme, user, password):
+    path = "/main" if "sentinel" in scheme else ""
+    try:
+        address = parse_address(f"{scheme}://{user}:{password}@127.0.0.1:1{path}")
+    except ConfigurationError as error:
+        assert "percent-encoded" in str(error)
+    else:
+        assert address.nodes == (("127.0.0.1", 1),)
+        assert address.options["password"] == unquote(password)
+
+
+def test_an_at_sign_may_stand_in_the_querys_credentials():
+    address = parse_address("redis://localhost?username=me@work&password=a@b")
+
+    assert address.options == {"username": "me@work", "password": "a@b"}
+
+
+@pytest.mark.parametrize(
+    ("url", "topology", "tls"),
+    [
+        ("valkey://localhost", "single", False),
+        ("valkeys+cluster://localhost", "cluster", True),
+        ("redis://localhost?ssl=True", "single", True),
+        ("redis://localhost?tls=1", "single", True),
+        ("redis://localhost?ssl=false", "single", False),
+        ("rediss://localhost?ssl=false", "single", True),
+    ],
+)
+def test_the_spellings_of_other_clients(url, topology, tls):
+    address = parse_address(url)
+
+    assert (address.topology, address.tls) == (topology, tls)
+
+
+@pytest.mark.parametrize(
+    ("url", "fix"),
+    [
+        ("redis://localhost?ssl_cert_reqs=none", "Begin it with rediss://"),
+        ("unix:///socket?ssl=true", "or remove them"),
+        ("redis://localhost?ssl=maybe", "true or false"),
+        ("rediss://localhost?ssl_cert_reqs=never", "none, optional, required"),
+        ("rediss://localhost?ssl_cacerts=ca.pem", "ssl_ca_certs"),
+        ("redis://localhost?socket_connect_timeout=-1", "positive"),
+    ],
+)
+def test_an_option_that_cannot_work_is_refused_with_the_fix(url, fix):
+    with pytest.raises(ConfigurationError, match=fix):
+        parse_address(url)

@@ -9,9 +9,10 @@ from contextlib import closing
 import pytest
 
 from tests.faults.scenes import consume, messages, numbered, wait_until_empty
+from tests.servers.topologies import Cluster, Sentinels, start_with_tls, tell
 from tests.support import free_port, wait_until
 from tests.support.proxy import Proxy
-from tests.support.servers import cluster_port, connect, server_binary
+from tests.support.servers import connect
 from workers import Queue
 from workers.store.keys import keys_of
 
@@ -21,15 +22,9 @@ def test_a_sentinel_failover_in_mid_job(fleet, start_redis, master_dies):
     master = start_redis("--repl-diskless-sync-delay", 0)
     standby = start_redis("--replicaof", "127.0.0.1", master.port)
     wait_until(lambda: standby.client().info("replication")["master_link_status"] == "up")
-    port = free_port()
-    (fleet.directory / "sentinel.conf").write_text(
-        f"bind 127.0.0.1\nport {port}\n"
-        f"sentinel monitor main 127.0.0.1 {master.port} 1\n"
-        "sentinel down-after-milliseconds main 1500\n"
-    )
-    sentinel = fleet.launch([server_binary(), "sentinel.conf", "--sentinel"])
+    sentinel = Sentinels(fleet).start(master, "sentinel down-after-milliseconds main 1500")
     sentinel.wait_for_log("+slave")
-    url = f"redis+sentinel://127.0.0.1:{port}/main"
+    url = f"redis+sentinel://{sentinel.node}/main"
     queue = Queue("q", str, url=url)
     consume(fleet, options="concurrency=2")
     queue.enqueue("held")
@@ -41,7 +36,7 @@ def test_a_sentinel_failover_in_mid_job(fleet, start_redis, master_dies):
     if master_dies:
         master.kill()
     else:
-        connect(f"redis://127.0.0.1:{port}").execute_command("SENTINEL", "FAILOVER", "main")
+        connect(f"redis://{sentinel.node}").execute_command("SENTINEL", "FAILOVER", "main")
         sentinel.wait_for_log("+convert-to-slave")
     sentinel.wait_for_log("+switch-master")
 
@@ -52,36 +47,17 @@ def test_a_sentinel_failover_in_mid_job(fleet, start_redis, master_dies):
     assert messages(fleet.records("start")) == ["after", "held"]
 
 
-@pytest.fixture
-def cluster(start_redis):
-    """Three masters, each with a third of the slots, in order."""
-    servers = [start_redis("--cluster-enabled", "yes", port=cluster_port()) for _ in range(3)]
-    nodes = [server.client() for server in servers]
-    for number, node in enumerate(nodes):
-        slots = range(16384 * number // 3, 16384 * (number + 1) // 3)
-        node.execute_command("CLUSTER", "ADDSLOTS", *slots)
-        node.execute_command("CLUSTER", "SET-CONFIG-EPOCH", number + 1)
-    for server in servers[1:]:
-        nodes[0].execute_command("CLUSTER", "MEET", "127.0.0.1", server.port)
-    wait_until(lambda: all(b"state:ok" in n.execute_command("CLUSTER", "INFO") for n in nodes))
-    return servers
-
-
 def move_slot(slot, source, target, others):
-    def on(server, *command):
-        with server.client() as client:
-            return client.execute_command("CLUSTER", *command)
-
-    on(target, "SETSLOT", slot, "IMPORTING", on(source, "MYID"))
-    on(source, "SETSLOT", slot, "MIGRATING", on(target, "MYID"))
-    while keys := on(source, "GETKEYSINSLOT", slot, 1):
+    tell(target, "SETSLOT", slot, "IMPORTING", tell(source, "MYID"))
+    tell(source, "SETSLOT", slot, "MIGRATING", tell(target, "MYID"))
+    while keys := tell(source, "GETKEYSINSLOT", slot, 1):
         source.client().migrate("127.0.0.1", target.port, keys, 0, 5000)
         time.sleep(0.1)  # so that workers meet the slot half moved
     for server in (target, source, *others):
-        on(server, "SETSLOT", slot, "NODE", on(target, "MYID"))
+        tell(server, "SETSLOT", slot, "NODE", tell(target, "MYID"))
 
 
-def test_a_cluster_slot_moved_in_mid_run(fleet, cluster):
+def test_a_cluster_slot_moved_in_mid_run(fleet, start_redis):
     consume(
         fleet,
         """
@@ -93,8 +69,7 @@ def test_a_cluster_slot_moved_in_mid_run(fleet, cluster):
         "concurrency=4",
     )
     slot = keys_of("q").slot
-    source = cluster.pop(slot * 3 // 16384)
-    target, bystander = cluster
+    source, target, bystander = Cluster(start_redis).split("q")
     url = f"redis+cluster://127.0.0.1:{bystander.port}"
     queue = Queue("q", str, url=url)
     sent = ["held", *numbered(400)]
@@ -123,15 +98,11 @@ def tls(start_redis, tmp_path):
     request = "openssl req -x509 -newkey rsa:2048 -nodes -days 1 -subj /CN=redis"
     names = ["-addext", "subjectAltName=IP:127.0.0.1"]
     subprocess.run([*request.split(), *names, "-out", certificate, "-keyout", key], check=True)
-    try:
-        start_redis(
-            *("--tls-port", port, "--tls-auth-clients", "no"),
-            *("--tls-cert-file", certificate, "--tls-key-file", key),
-        )
-    except pytest.fail.Exception as failure:
-        if re.search("Bad directive|Failed finding TLS support", str(failure)):
-            pytest.skip("this server was built without TLS")
-        raise
+    start_with_tls(
+        start_redis,
+        *("--tls-port", port, "--tls-auth-clients", "no"),
+        *("--tls-cert-file", certificate, "--tls-key-file", key),
+    )
     return f"rediss://127.0.0.1:{port}", certificate
 
 

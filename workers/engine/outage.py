@@ -1,7 +1,8 @@
-"""Tells of a Redis outage once, however many connections meet it and however often."""
+"""Tells of a Redis outage once for each cause, however many connections meet it and how often."""
 
 import logging
 import threading
+from collections import deque
 from time import monotonic
 
 from workers.core.backoff import Backoff
@@ -11,6 +12,7 @@ from workers.core.units import format_duration
 log = logging.getLogger(__name__)
 
 _RECONNECT = Backoff("50ms", cap="1s", jitter=0.5)
+_CAUSES_REMEMBERED = 32
 
 
 class Outage:
@@ -18,23 +20,34 @@ class Outage:
         self.cause: str | None = None
         self._log_fields = {"queue": queue}
         self._failures: dict[object, int] = {}
+        self._logged: deque[str] = deque(maxlen=_CAUSES_REMEMBERED)
         self._began_at = 0.0
         self._lock = threading.Lock()
 
     def failed(self, party: object, error: Exception) -> float:
         """Note a failure, and return how long to wait before the next try."""
+        cause = str(error)
         with self._lock:
-            if not self._failures:
+            if is_first := not self._failures:
                 self._began_at = monotonic()
-                unforeseen = None if isinstance(error, WorkqueueError) else error
-                log.warning("%s; reconnecting", error, exc_info=unforeseen, extra=self._log_fields)
-            self.cause = str(error)
-            self._failures[party] = self._failures.get(party, 0) + 1
-            return _RECONNECT(self._failures[party])
+                self._logged.clear()
+            if is_new := cause not in self._logged:
+                self._logged.append(cause)
+            self.cause = cause
+            failures = self._failures[party] = self._failures.get(party, 0) + 1
+        if is_new:
+            log.warning(
+                "%s; reconnecting" if is_first else "%s; still trying",
+                cause,
+                exc_info=None if isinstance(error, WorkqueueError) else error,
+                extra=self._log_fields,
+            )
+        return _RECONNECT(failures)
 
     def succeeded(self, party: object) -> None:
         with self._lock:
-            if self._failures.pop(party, 0) and not self._failures:
-                self.cause = None
-                lasted = format_duration(monotonic() - self._began_at)
-                log.info("Redis is back after %s", lasted, extra=self._log_fields)
+            if not self._failures.pop(party, 0) or self._failures:
+                return
+            self.cause = None
+            lasted = format_duration(monotonic() - self._began_at)
+        log.info("Redis is back after %s", lasted, extra=self._log_fields)

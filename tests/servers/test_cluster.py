@@ -1,0 +1,76 @@
+import pytest
+
+from tests.servers.topologies import tell
+from tests.support import wait_until
+from workers import ConfigurationError, Queue, RedisUnavailableError
+from workers.store.address import parse_address
+from workers.store.server import find_queue_keys
+
+
+def url_of(*servers):
+    return "redis+cluster://" + ",".join(f"127.0.0.1:{server.port}" for server in servers)
+
+
+def accepted_by(*clients):
+    return sum(client.info("stats")["total_connections_received"] for client in clients)
+
+
+def test_a_dead_master_is_an_outage_until_it_is_replaced(fleet, cluster):
+    owner, *others = cluster.split("q")
+    standby = cluster.add_node()
+    wait_until(lambda: tell(owner, "MYID") in tell(standby, "NODES"))
+    tell(standby, "REPLICATE", tell(owner, "MYID"))
+    wait_until(lambda: standby.client().info("replication")["master_link_status"] == "up")
+    queue = Queue("q", int, url=url_of(others[0]))
+    queue.length()
+    clients = [server.client() for server in (*others, standby)]
+    owner.kill()
+
+    before = accepted_by(*clients)
+    with pytest.raises(RedisUnavailableError, match=f"{owner.port}, does not answer"):
+        queue.enqueue(1)
+    assert accepted_by(*clients) - before == 1
+
+    fleet.write_app('Queue("q", int).consumer()(lambda message: record("done", n=message))')
+    replica = fleet.start(redis_url=url_of(others[0]))
+    replica.wait_for_log("has not been replaced yet")
+    tell(standby, "FAILOVER", "TAKEOVER")
+    wait_until(lambda: all(b"%d" % owner.port not in ports_of(server) for server in others))
+    queue.enqueue(2)
+
+    assert [each.n for each in fleet.wait_for("done")] == [2]
+    assert replica.running
+
+
+def ports_of(server):
+    return [b"%d" % master[1] for _, _, master, *_ in tell(server, "SLOTS")]
+
+
+def test_a_seed_that_has_left_the_cluster_is_passed_over(cluster):
+    owner, other, _ = cluster.split("q")
+    removed = cluster.add_node()
+    learned = Queue("q", int, url=url_of(removed))
+    learned.enqueue(1)
+    name = tell(removed, "MYID")
+    for master in cluster.masters:
+        wait_until(lambda master=master: name in tell(master, "NODES"))
+        tell(master, "FORGET", name)
+    tell(removed, "RESET", "HARD")
+    owner.client().client_kill_filter(_type="normal")
+
+    learned.enqueue(2)
+    Queue("q", int, url=url_of(removed, other)).enqueue(3)
+
+    assert owner.client().xlen("q") == 3
+
+
+def test_queues_are_found_on_every_master_and_a_plain_url_is_told_the_scheme(cluster):
+    _, other, _ = cluster.split("q")
+    keys = sorted(["q", *(f"queue-{number}" for number in range(9))])
+    for key in keys:
+        Queue(key, int, url=url_of(other)).enqueue(1)
+
+    assert all(master.client().dbsize() for master in cluster.masters)
+    assert find_queue_keys(parse_address(url_of(other))) == keys
+    with pytest.raises(ConfigurationError, match=r"begin the URL with redis\+cluster://"):
+        Queue("q", int, url=other.url).enqueue(1)

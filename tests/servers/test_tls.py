@@ -1,0 +1,118 @@
+import inspect
+import re
+import shutil
+import subprocess
+import sys
+from functools import partial
+from pathlib import Path
+from types import SimpleNamespace
+
+import pytest
+import redis
+import trustme
+
+from tests.servers.topologies import Cluster, start_with_tls
+from tests.support import free_port
+from workers import ConfigurationError, Queue
+
+
+@pytest.fixture
+def certify(tmp_path):
+    """`certify(name)` gives a server's options for a certificate by the authority in ca.pem."""
+    authority = trustme.CA()
+    authority.cert_pem.write_to_path(tmp_path / "ca.pem")
+
+    def certify(name):
+        file = tmp_path / f"{name}.pem"
+        authority.issue_cert(name).private_key_and_cert_chain_pem.write_to_path(file)
+        return options_for(file, file, tmp_path / "ca.pem")
+
+    return certify
+
+
+def options_for(certificate, key, authority):
+    files = "--tls-cert-file", certificate, "--tls-key-file", key, "--tls-ca-cert-file", authority
+    return *files, "--tls-auth-clients", "no"
+
+
+def serve(start_redis, *options):
+    port = free_port()
+    start_with_tls(start_redis, "--tls-port", port, *options)
+    return port
+
+
+def enqueue(url):
+    return Queue("q", int, url=url).enqueue(1)
+
+
+@pytest.mark.parametrize(
+    "url",
+    [
+        "rediss://localhost:{}?ssl_ca_certs=ca.pem",
+        "valkeys://localhost:{}?ssl_ca_certs=ca.pem",
+        "redis://localhost:{}?ssl=true&ssl_ca_certs=ca.pem",
+        "rediss://127.0.0.1:{}?ssl_cert_reqs=CERT_NONE",
+        "rediss://127.0.0.1:{}?ssl_ca_certs=ca.pem&ssl_check_hostname=false",
+    ],
+)
+def test_the_ways_to_ask_for_tls(start_redis, certify, url):
+    assert enqueue(url.format(serve(start_redis, *certify("localhost"))))
+
+
+@pytest.mark.parametrize(
+    ("query", "fix"),
+    [
+        ("", "WORKQUEUE_REDIS_TLS_VERIFY"),
+        ("?ssl_ca_certs=ca.pem", "use a name that it holds"),
+        ("?ssl_ca_certs=missing.pem", "the files that they name"),
+    ],
+)
+def test_a_certificate_that_cannot_be_verified_is_no_outage(start_redis, certify, query, fix):
+    port = serve(start_redis, *certify("other.test"))
+
+    with pytest.raises(ConfigurationError, match=fix):
+        enqueue(f"rediss://localhost:{port}{query}")
+
+
+def test_a_server_may_ask_for_the_clients_certificate(start_redis, certify):
+    port = serve(start_redis, *certify("localhost"), "--tls-auth-clients", "yes")
+
+    assert enqueue(f"rediss://localhost:{port}?ssl_ca_certs=ca.pem&ssl_certfile=localhost.pem")
+
+
+def test_a_redirect_to_an_ip_address_is_verified_by_the_urls_name(start_redis, certify):
+    def start(name, *options, port):
+        tls = "--tls-port", port, "--tls-cluster", "yes", *certify(name)
+        server = start_with_tls(start_redis, *options, *tls)
+        client = partial(redis.Redis, "127.0.0.1", port, ssl=True, ssl_cert_reqs="none", protocol=2)
+        return SimpleNamespace(port=port, client=client, plain=server.client)
+
+    owner, seed, _ = Cluster(partial(start, "localhost")).split("q")
+    url = f"rediss+cluster://localhost:{seed.port}"
+
+    enqueue(f"{url}?ssl_ca_certs=ca.pem")
+
+    assert owner.client().xlen("q") == 1
+    in_use = shutil.copy(certify("other.test")[1], Path("localhost.pem").resolve())
+    owner.plain().config_set("tls-cert-file", f"{in_use.parent}/./{in_use.name}")  # reloads it
+    with pytest.raises(ConfigurationError, match="use a name that it holds"):
+        enqueue(f"{url}/0?ssl_ca_certs=ca.pem")
+
+
+def test_a_certificate_that_fails_only_the_strict_checks_gets_advice_that_works(start_redis):
+    has_flags = "ssl_exclude_verify_flags" in inspect.signature(redis.SSLConnection).parameters
+    if not (shutil.which("openssl") and has_flags and sys.version_info >= (3, 13)):
+        pytest.skip("needs openssl, redis-py 7 and Python 3.13")
+    request = "openssl req -x509 -newkey rsa:2048 -nodes -days 1"
+    for rest in (
+        "-subj /CN=authority -out ca.pem -keyout ca.key",  # it states no key usage
+        "-subj /CN=localhost -out redis.pem -keyout redis.key -CA ca.pem -CAkey ca.key",
+    ):
+        subprocess.run(f"{request} {rest}".split(), check=True)
+    files = (Path(name).resolve() for name in ("redis.pem", "redis.key", "ca.pem"))
+    url = f"rediss://localhost:{serve(start_redis, *options_for(*files))}?ssl_ca_certs=ca.pem"
+
+    with pytest.raises(ConfigurationError, match="strict") as caught:
+        enqueue(url)
+
+    assert enqueue(url + "&" + re.search(r"add \?(\S+)", str(caught.value))[1])
