@@ -4,7 +4,6 @@ import socket
 import ssl
 from collections.abc import Callable
 from contextlib import closing
-from typing import Any
 
 import redis
 
@@ -15,6 +14,17 @@ from workers.store.address import Address, Node
 # fail only VERIFY_X509_STRICT, which Python turns on from 3.13.
 _WRONG_NAME = {62, 64}
 _ONLY_STRICT = range(78, 95)
+
+
+class _Tls(redis.SSLConnection):
+    """Never connects. Its host is only the name that the certificate must hold."""
+
+    def __init__(self, host: str, port: int, **options: object) -> None:
+        super().__init__(host=host, port=port, **options)  # type: ignore[arg-type]
+
+    def wrap(self, plain: socket.socket) -> socket.socket:
+        wrapped: socket.socket = self._wrap_socket_with_ssl(plain)  # type: ignore[no-untyped-call]
+        return wrapped
 
 
 def secure(
@@ -39,11 +49,8 @@ def _handshake(address: Address, plain: socket.socket, node: Node, timeout: floa
     # Before version 6, redis-py checks no host name unless it is told to.
     checks_name = options.get("ssl_check_hostname", True) and options.get("ssl_cert_reqs") != "none"
     options |= {"ssl_check_hostname": checks_name, "socket_timeout": timeout}
-    secured: Any = redis.SSLConnection
     try:
-        wrapped: socket.socket = secured(
-            host=node[0], port=node[1], socket_connect_timeout=timeout, **options
-        )._wrap_socket_with_ssl(plain)
+        return _Tls(*node, socket_connect_timeout=timeout, **options).wrap(plain)
     except (ValueError, OSError, redis.RedisError) as error:
         has_begun = plain.fileno() == -1
         if has_begun and isinstance(error, OSError):
@@ -54,7 +61,6 @@ def _handshake(address: Address, plain: socket.socket, node: Node, timeout: floa
             f"the TLS options for Redis at {address} cannot be used ({error}): "
             "correct the ssl_* options in the Redis URL, and the files that they name"
         ) from None
-    return wrapped
 
 
 def _unverified(address: Address, error: ssl.SSLCertVerificationError) -> ConfigurationError:
