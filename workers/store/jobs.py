@@ -15,6 +15,7 @@ from workers.store.connection import unless_refused
 from workers.store.job_wire import JobEntry, Role, processing_key
 from workers.store.keys import keys_of
 from workers.store.pool import Pooled
+from workers.store.scripts import Command, script
 
 Status: TypeAlias = Literal["pending", "processing", "succeeded", "failed", "cancelled"]
 STATUSES: tuple[Status, ...] = get_args(Status)
@@ -139,8 +140,8 @@ class JobStore(Pooled):
         named |= {"group": self._group, "processing": self._processing._asdict()}
         return self.run(name, *binary, id=_encoded(job_id).decode(), **named)
 
-    def _read(self, job_id: str) -> tuple[str, bytes]:
-        return "HGETALL", _encoded(f"{self.keys.prefix}job:{job_id}")
+    def _read(self, job_id: str) -> Command:
+        return script("job_read", self.keys, id=_encoded(job_id).decode())
 
     def _search(self, job_id: str) -> JobEntry | None:
         # In the order in which a job travels, so that one on the move is not missed.

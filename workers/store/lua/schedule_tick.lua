@@ -1,7 +1,7 @@
 -- Enqueue one message for the ticks from `due` to `through`, unless another replica already has.
 -- The entry's fields follow the arguments.
 
-local record = key('schedule:' .. args.name)
+local record = key_for('schedule', args.name)
 if args.due <= (tonumber(call('HGET', record, 'tick')) or 0) then return end
 call('XADD', queue.stream, '*', unpack(ARGV, 2))
 call('HSET', record, 'rule', args.rule, 'tick', args.through)

@@ -4,7 +4,7 @@
 local QUEUES = {pending = queue, processing = args.processing}
 local IS_FINAL = {succeeded = true, failed = true, cancelled = true}
 local id = args.id
-local record = key('job:' .. id)
+local record = key_for('job', id)
 local job = as_map(call('HGETALL', record))
 
 -- `false` deletes a field.

@@ -47,7 +47,7 @@ end
 
 local function end_dedup(dedup, claim, ended_at, of)
   local left = ended_at + claim.keep - now
-  if left > 0 then call('SET', key('dedup:' .. dedup, of), claim.id, 'PX', left) end
+  if left > 0 then call('SET', key_for('dedup', dedup, of), claim.id, 'PX', left) end
   call('HDEL', key('dedup', of), dedup)
 end
 
@@ -57,7 +57,7 @@ local function holder_of(dedup, of)
   local claim = load(key('dedup', of), dedup)
   if claim and is_alive(claim.id, of) then return claim.id, claim end
   if claim then end_dedup(dedup, claim, claim.seen, of) end
-  return call('GET', key('dedup:' .. dedup, of))
+  return call('GET', key_for('dedup', dedup, of))
 end
 
 -- terms: `id` with `delay` or `at` for a delayed message; `dedup` with `keep`. All optional.

@@ -1,0 +1,55 @@
+"""Users' text in a key's name, on hosts that hash a key by its last braces."""
+
+import re
+
+from hypothesis import HealthCheck, example, given, settings
+from hypothesis import strategies as st
+
+from workers import Queue
+from workers.store.address import parse_address
+from workers.store.jobs import JobStore
+from workers.store.keys import keys_of
+from workers.store.producer import Producer
+from workers.testing import drain
+
+TEXTS = st.lists(st.text("{}%7BDa:", min_size=1, max_size=5), min_size=1, max_size=6, unique=True)
+
+
+def last_tags(client):
+    return {re.fullmatch(rb".*\{(.*)\}.*", key)[1] for key in client.keys("{*")}
+
+
+@settings(max_examples=30, suppress_health_check=[HealthCheck.function_scoped_fixture])
+@given(TEXTS)
+@example(["{a}", "%7Ba%7D", "{%7B", "{{"])
+def test_each_text_has_its_own_key_in_the_queues_slot(redis_url, client, texts):
+    client.flushall()
+    address = parse_address(redis_url)
+    producer, jobs = Producer(address, keys_of("q")), JobStore(address, "q", "{q}:2", "workqueue")
+    for since, text in enumerate(texts, start=1):
+        producer.adopt_rule(text, "rule", since, 60_000)
+        jobs.submit(text, (b"data", b"{}"), 60, None)
+
+    assert last_tags(client) == {b"q"}
+    for since, text in enumerate(texts, start=1):
+        assert producer.read_schedule(text, "rule")[2] == since
+        assert jobs.recorded(text).id == text
+
+
+def test_a_dedup_key_with_braces_outlives_its_message_in_the_queues_slot(client):
+    queue = Queue("q", int)
+    queue.consumer()(lambda message: None)
+    first = queue.enqueue(1, dedup="{a}", dedup_for="1h")
+    drain(queue)
+
+    assert queue.enqueue(2, dedup="{a}", dedup_for="1h") == first
+    assert last_tags(client) == {b"q"}
+
+
+def test_keys_that_were_stored_unescaped_still_count(redis_url, client):
+    client.set("{q}:wq1:dedup:{a}", "1-1")
+    client.hset("{q}:wq1:schedule:{a}", mapping={"rule": "rule", "since": 5, "tick": 7})
+    producer = Producer(parse_address(redis_url), keys_of("q"))
+
+    assert Queue("q", int).enqueue(1, dedup="{a}") == "1-1"
+    assert tuple(producer.read_schedule("{a}", "rule")[1:]) == (7, 5)

@@ -1,0 +1,3 @@
+-- The record of the job with this `id`, as fields and values.
+
+return call('HGETALL', key_for('job', args.id))
