@@ -21,6 +21,8 @@ from supervisor.plan import Plan, describe
 from workers.core.settings import QueueOptions
 from workers.engine.engine import Engine
 from workers.engine.watchdog import stack_of
+from workers.store import budget
+from workers.store.locate import locate
 from workers.telemetry import logs, providers
 
 log = logging.getLogger(__name__)
@@ -45,11 +47,16 @@ def main(channel: Channel, plan: Plan, key: str, number: int, name: str, renewed
         plan.adopt()
         logs.set_queue(key)
         providers.install(f"{plan.replica}/{key}/{number}")
+        consumer = plan.consumers()[key]
+        address = locate(plan.settings, consumer.queue.url)
         engine = Engine(
-            plan.consumers()[key],
+            consumer,
             plan.settings,
             replica=plan.replica,
             name=name,
+            replica_connections=budget.of_replica(
+                address, plan.consumers().values(), plan.settings
+            ),
             renewed_for_at=lambda: renewed.value,
         )
     except Exception as error:

@@ -10,6 +10,7 @@ pytest.register_assert_rewrite("tests.support")
 
 from tests import support  # noqa: E402
 from tests.support import servers  # noqa: E402
+from workers.store import acl  # noqa: E402
 
 hypothesis.settings.register_profile(
     "seeded",
@@ -64,16 +65,23 @@ def shared_redis_url(tmp_path_factory):
 
 @pytest.fixture
 def redis_url(shared_redis_url, monkeypatch):
-    """An empty, real Redis, which queues find through WORKQUEUE_REDIS_URL."""
-    with servers.connect(shared_redis_url) as client:
+    """An empty, real Redis, which queues find through WORKQUEUE_REDIS_URL.
+
+    With TEST_LEAST_ACL set, its user may run only the commands of the documented ACL.
+    """
+    url = shared_redis_url
+    with servers.connect(url) as client:
         client.flushall()
-    monkeypatch.setenv("WORKQUEUE_REDIS_URL", shared_redis_url)
-    return shared_redis_url
+        if os.environ.get("TEST_LEAST_ACL"):
+            client.execute_command("ACL", "SETUSER", "least", "on", ">pw", "~*", *acl.RULES)
+            url = url.replace("://", "://least:pw@")
+    monkeypatch.setenv("WORKQUEUE_REDIS_URL", url)
+    return url
 
 
 @pytest.fixture
-def client(redis_url):
-    with servers.connect(redis_url) as client:
+def client(redis_url, shared_redis_url):
+    with servers.connect(shared_redis_url) as client:
         yield client
 
 

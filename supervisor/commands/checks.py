@@ -5,6 +5,8 @@ from typing import Literal, NamedTuple
 
 from workers.core.settings import FleetSettings, QueueOptions
 from workers.core.units import format_duration
+from workers.store import budget
+from workers.store.acl import Lacking
 from workers.store.server import Facts, eviction_risk, version_fault
 
 # A platform's grace period is 30 s unless raised, and the supervisor may need 3 s past the drain.
@@ -65,13 +67,22 @@ def connections(facts: Facts, per_replica: int, replicas: int) -> Finding:
     found = f"{facts.clients:,} of {facts.max_clients:,} in use"
     if per_replica:
         found += f"; a replica needs {per_replica}, and the fleet {in_a_deploy} during a deploy"
-    mend = "raise maxclients or the plan, or run fewer processes with more concurrency"
     if per_replica > facts.max_clients:
-        return Finding("error", "connections", found, mend)
+        return Finding("error", "connections", found, budget.FIX)
     added = in_a_deploy - per_replica * replicas
-    if facts.clients + added > facts.max_clients * _SHARE_THAT_WORRIES:
-        return Finding("warning", "connections", found, mend)
+    if budget.is_tight(facts.clients + added, facts.max_clients):
+        return Finding("warning", "connections", found, budget.FIX)
     return Finding("ok", "connections", found)
+
+
+def permissions(lacking: Lacking | None, *, has_own_user: bool) -> Finding:
+    if lacking is None and has_own_user:
+        return _untold("permissions", "the user has the ACL in docs/servers.md")
+    if lacking is None or not any(lacking):
+        return Finding("ok", "permissions", "no command or key was found to be denied")
+    rules = " ".join(rule for group in lacking for rule in group)
+    level: Literal["error", "warning"] = "error" if lacking.essential else "warning"
+    return Finding(level, "permissions", "the user is denied commands", f"add {rules} to its ACL")
 
 
 def round_trip(seconds: float, renewal_period: float) -> Finding:

@@ -12,21 +12,19 @@ from supervisor.commands.checks import Finding
 from supervisor.commands.terminal import add_json_flag, show, show_json, table
 from supervisor.reports.targets import address_of, find_queues, options_of
 from workers.core import registry
-from workers.core.consumer import Consumer
 from workers.core.errors import ConfigurationError, WorkqueueError
 from workers.core.settings import FleetSettings, QueueOptions
-from workers.store import server
+from workers.store import acl, budget, server
 from workers.store.address import Address
 from workers.store.connection import Connection
+from workers.store.keys import keys_of
 
 _PINGS = 9
-_CONNECTIONS_PER_WORKER = 2
-_CONNECTIONS_PER_SIDECAR = 2
 
 _DESCRIPTION = """\
 Check the server's version, eviction policy, memory, persistence, connection budget and round-trip
-time, the streams' groups, and settings that contradict each other. It changes nothing.
-The exit status is 1 if any check finds an error."""
+time, the user's ACL, the streams' groups, and settings that contradict each other. It changes
+nothing. The exit status is 1 if any check finds an error."""
 
 
 def add_parser(subparsers: Any) -> None:
@@ -84,30 +82,36 @@ def _examine_server(
 ) -> Iterator[Finding]:
     with closing(Connection(address, "wq-command")) as connection:
         facts = server.read_facts(connection)
+        yield Finding("ok", "server", f"{address} answers")
+        for check in (checks.version, checks.eviction, checks.memory, checks.persistence):
+            yield check(facts)
+        keys = server.find_queue_keys(address) if "" in queues else list(queues)
+        permissions = [_examine_acl(connection, key) for key in keys]
+        yield from dict.fromkeys(permissions)  # queues mostly share one finding
+        if any(finding.level == "error" for finding in permissions):
+            return
         round_trip = statistics.median(server.round_trips(connection, _PINGS))
-    yield Finding("ok", "server", f"{address} answers")
-    for check in (checks.version, checks.eviction, checks.memory, checks.persistence):
-        yield check(facts)
     if not queues:
         return
     yield checks.round_trip(round_trip, min(each.renewal_period for each in queues.values()))
 
-    admins = find_queues(settings, () if "" in queues else queues)
+    admins = find_queues(settings, keys)
     workers = [worker for admin in admins.values() for worker in admin.roster().workers]
     replicas = len({worker.replica for worker in workers})
-    declared = sum(
-        _connections_of(each, queues[each.key])
-        for each in registry.consumers()
-        if each.key in queues
+    consumers = [each for each in registry.consumers() if each.key in queues]
+    per_replica = budget.of_replica(address, consumers, settings) or budget.of_workers(
+        len(workers) // max(replicas, 1)
     )
-    of_workers = declared or len(workers) // max(replicas, 1) * _CONNECTIONS_PER_WORKER
-    per_replica = of_workers and of_workers + _CONNECTIONS_PER_SIDECAR
     yield checks.connections(facts, per_replica, replicas)
     for key in admins:
         yield checks.groups(key, options_of(settings, key), server.groups_of(address, key))
 
 
-def _connections_of(consumer: Consumer, options: QueueOptions) -> int:
-    """A job's turn reads and writes its record, so each slot of a manager may need its own."""
-    of_slots = options.concurrency if consumer.limit_group else 0
-    return options.processes * (_CONNECTIONS_PER_WORKER + of_slots)
+def _examine_acl(connection: Connection, key: str) -> Finding:
+    try:
+        lacking = acl.find_lacking(connection, keys_of(key))
+    except ConfigurationError as error:
+        return Finding("error", "permissions", f"{key}: {error}")
+    address = connection.address
+    has_own_user = bool(address.credentials) or "username" in address.options
+    return checks.permissions(lacking, has_own_user=has_own_user)

@@ -106,3 +106,16 @@ def test_boot_warns_of_eviction_and_refuses_a_server_that_is_too_old(start_redis
             pytest.raises(ConfigurationError, match=r"(Redis|Valkey) \d+\.\d+.*upgrade to 99.0"),
         ):
             server.check_at_boot(connection)
+
+
+@pytest.mark.parametrize(("allowed", "warnings"), [(12, 1), (100, 0)])
+def test_boot_warns_once_when_connections_are_short(fleet, start_redis, allowed, warnings):
+    fleet.write_app("""
+        for key in "abc":
+            Queue(key, int).consumer()(lambda message: None)
+    """)
+
+    ended = fleet.run("--burst", redis_url=start_redis("--maxclients", allowed).url)
+
+    assert ended.returncode == 0
+    assert ended.stderr.count("this replica needs 8, or 16 during a deploy") == warnings

@@ -11,9 +11,11 @@ from redis.credentials import UsernamePasswordCredentialProvider
 
 from tests.support import wait_until
 from workers import ConfigurationError, Queue, RedisUnavailableError
+from workers.core.settings import FleetSettings
 from workers.store import credentials
 from workers.store.address import parse_address
 from workers.store.connection import Connection
+from workers.store.locate import locate
 
 WHO = "ACL", "WHOAMI"
 
@@ -128,3 +130,36 @@ def test_a_password_that_is_refused_after_an_outage_is_logged(fleet, start_redis
     server.start()
 
     replica.wait_for_log("refused the user name or password")
+
+
+def test_the_setting_serves_a_fleet_and_its_commands(fleet, server):
+    with server.client() as client:
+        client.config_set("requirepass", "unknown")
+    (fleet.directory / "auth.py").write_text('def token(): return "first", "first-token"')
+    fleet.write_app('Queue("q", int).consumer()(lambda message: record("done"))')
+    fleet.redis_url, fleet.settings["redis_credentials"] = server.url, "auth:token"
+
+    assert fleet.run("enqueue", "q", "1").returncode == 0
+    assert fleet.run("--burst").returncode == 0
+
+    assert len(fleet.records("done")) == 1
+    missing = fleet.run("--burst", redis_credentials="auth:missing")
+    assert missing.returncode == 2
+    assert "cannot load auth:missing" in missing.stderr
+
+
+@pytest.mark.parametrize(
+    ("configured", "own", "is_given"),
+    [
+        ("redis://localhost:1", None, True),
+        ("redis://localhost:1", "redis://localhost:1/2", True),
+        ("redis://localhost:1", "redis://localhost:2", False),
+        (None, "redis://localhost:2", True),
+        (None, "redis://:password@localhost:2", False),
+        ("unix:///app/.workqueue/redis.sock", None, False),
+    ],
+)
+def test_which_servers_are_given_the_credentials(configured, own, is_given):
+    settings = FleetSettings(redis_url=configured, redis_credentials="auth:token")
+
+    assert bool(locate(settings, own).credentials) is is_given

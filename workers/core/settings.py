@@ -52,6 +52,13 @@ def _existing(verify: bool | Path) -> bool | Path:
     return verify
 
 
+def _importable(name: str) -> str:
+    module, _, attribute = name.partition(":")
+    if not all(part.isidentifier() for part in f"{module}.{attribute}".split(".")):
+        raise ValueError("write module:name, such as myapp.auth:redis_credentials")
+    return name
+
+
 Seconds = Annotated[float, BeforeValidator(to_seconds)]
 Period = Annotated[Seconds, Field(gt=0)]
 Size = Annotated[ByteSize, Field(gt=0)]
@@ -107,6 +114,7 @@ class FleetSettings(BaseModel, frozen=True, extra="forbid"):
     redis_tls_verify: Annotated[
         bool | Path, Field(union_mode="left_to_right"), AfterValidator(_existing)
     ] = True
+    redis_credentials: Annotated[str, AfterValidator(_importable)] | None = None
     consumer_group: Name = DEFAULT_GROUP
     visibility_timeout: Period = 20
     renewal_period: Period | None = None

@@ -63,6 +63,7 @@ class Engine:
         *,
         replica: str = "",
         name: str = "",
+        replica_connections: int = 0,
         renewed_for_at: Callable[[], float] = float,
         on_failure: Callable[[Delivery, BaseException], None] | None = None,
         rewrite: Callable[[Delivery, Settlement], Settlement] | None = None,
@@ -79,6 +80,7 @@ class Engine:
 
         context = WorkerContext(consumer, options, address, replica, self.metrics, renewed_for_at)
         self._context = context
+        self._replica_connections = replica_connections
         self._store = store = LeaseStore(Connection(address, name), key, options, name)
         self._outage = outage = Outage(key)
         self._slots = slots = Slots(options.concurrency)
@@ -162,7 +164,9 @@ class Engine:
         """Wait for Redis, which may not be up yet. What waiting will not cure is raised."""
         while not self.is_stopping:
             try:
-                warnings = check_at_boot(self._store.connection)
+                warnings = check_at_boot(
+                    self._store.connection, self.key, self._replica_connections
+                )
                 plain = self._store.create_group()
             except (RedisUnavailableError, RedisFullError) as error:
                 self._closing.wait(self._outage.failed(self, error))

@@ -16,10 +16,12 @@ from pathlib import Path
 from urllib.parse import quote
 
 from workers.core.errors import ConfigurationError, RedisUnavailableError
-from workers.store.address import parse_address
+from workers.store.address import Address, parse_address
 from workers.store.connection import Connection
 
 FOLDER = ".workqueue"
+_SOCKET = "redis.sock"
+_TEMPORARY_PREFIX = "workqueue-"
 _PLATFORM_VARIABLES = ("DYNO", "KUBERNETES_SERVICE_HOST")
 _LONGEST_SOCKET_PATH = 100
 _START_TIMEOUT = 60.0
@@ -35,6 +37,11 @@ def find_binary() -> str | None:
     if spec is None or spec.origin is None:
         return None
     return next(map(str, Path(spec.origin).parent.rglob("valkey-server")), None)
+
+
+def is_embedded(address: Address) -> bool:
+    path = Path(address.options.get("path", ""))
+    return path.name == _SOCKET and path.parent.name.startswith((FOLDER, _TEMPORARY_PREFIX))
 
 
 def url_of_running_server() -> str:
@@ -86,7 +93,7 @@ def serving() -> Iterator[str]:
 @contextmanager
 def temporary() -> Iterator[str]:
     """Yield the URL of an empty server that nobody shares, and that leaves nothing behind."""
-    with tempfile.TemporaryDirectory(prefix="workqueue-") as folder:
+    with tempfile.TemporaryDirectory(prefix=_TEMPORARY_PREFIX) as folder:
         server = _Server(Path(folder))
         try:
             server.start_unless_running()
@@ -159,7 +166,7 @@ class _Users:
 class _Server:
     def __init__(self, folder: Path) -> None:
         self.folder = folder
-        self._socket = folder / "redis.sock"
+        self._socket = folder / _SOCKET
         self._log = folder / "redis.log"
         self._process: subprocess.Popen[bytes] | None = None
         self._holder = os.getpid()
@@ -211,7 +218,7 @@ class _Server:
         self._remove_socket()
         if len(os.fsencode(self._socket.resolve())) > _LONGEST_SOCKET_PATH:
             # Not TMPDIR, which may be just as long. The link tells other commands where it is.
-            self._socket.symlink_to(Path(tempfile.mkdtemp("", "workqueue-", "/tmp"), "redis.sock"))
+            self._socket.symlink_to(Path(tempfile.mkdtemp("", _TEMPORARY_PREFIX, "/tmp"), _SOCKET))
         command = [binary, "--port", "0", "--unixsocket", str(self._socket.resolve())]
         command += ["--unixsocketperm", "700", "--appendonly", "yes", "--save", ""]
         # Workers need the server until their drain is over. Its own session keeps it from Ctrl-C,

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from functools import cached_property
 from typing import Any, TypeVar
 from weakref import WeakKeyDictionary
@@ -20,7 +21,19 @@ def locate(settings: FleetSettings, own_url: str | None = None) -> Address:
     """The queue's own URL, else the configured one, else an embedded server that is running."""
     configured = settings.redis_url.get_secret_value() if settings.redis_url else None
     url = _redirect or own_url or configured or embedded.url_of_running_server()
-    return parse_address(url, settings.redis_tls_verify)
+    address = parse_address(url, settings.redis_tls_verify)
+    if settings.redis_credentials and _takes_credentials(address, configured):
+        return replace(address, credentials=settings.redis_credentials)
+    return address
+
+
+def _takes_credentials(address: Address, configured: str | None) -> bool:
+    """A token is for one server, so a queue that lives on another is not given it."""
+    if _redirect or embedded.is_embedded(address):
+        return False
+    if configured:
+        return address.nodes == parse_address(configured).nodes
+    return "password" not in address.options
 
 
 class located_property(cached_property[T]):

@@ -39,9 +39,14 @@ def _fix_for(address: Address, text: str) -> str | None:
         if address.credentials:
             return f"refused the user name or password: correct what {address.credentials} returns"
         return "refused the user name or password: correct them in the Redis URL"
+    if _DENIED.search(text) and re.search(r"(to access|access at least).* keys?\b", text):
+        return (
+            "does not allow this user a key: for a queue named KEY, add ~KEY and ~{KEY}:wq1:* to "
+            "the user's ACL, or ~KEY and ~KEY::wq1:* if the name has a hash tag"
+        )
     if _DENIED.search(text):
         return (
-            f"does not allow this user {_denied_in_script(text) or 'a command or key'}: "
+            f"does not allow this user {_denied_in_script(text) or 'a command'}: "
             "widen the user's ACL. `python -m supervisor doctor` says what it lacks"
         )
     if re.match(r"ERR unknown command .(?i:script|evalsha)\b", text):

@@ -23,14 +23,20 @@ def script(name: str, keys: QueueKeys, /, *binary: bytes | int, **named: object)
     return "EVALSHA", _digest(name), 2, *keys, args, *binary
 
 
+def bare_script(name: str, keys: QueueKeys, *args: str) -> Command:
+    """Like `script`, without the library that all others share, which itself runs a command."""
+    return "EVALSHA", _digest(name, is_bare=True), 2, *keys, *args
+
+
 def without_none(values: Mapping[str, object]) -> dict[str, object]:
     """To Lua, JSON's null is true."""
     return {name: value for name, value in values.items() if value is not None}
 
 
 @cache
-def _digest(name: str) -> str:
-    source = "".join(_with_libraries(name, _with_libraries("lib/queue", {})).values())
+def _digest(name: str, is_bare: bool = False) -> str:
+    shared = {} if is_bare else _with_libraries("lib/queue", {})
+    source = "".join(_with_libraries(name, shared).values())
     digest = hashlib.sha1(source.encode(), usedforsecurity=False).hexdigest()
     SOURCES[digest] = source
     return digest

@@ -7,6 +7,7 @@ from contextlib import closing
 from typing import NamedTuple
 
 from workers.core.errors import ConfigurationError, WorkqueueError
+from workers.store import acl, budget
 from workers.store.address import Address, Node
 from workers.store.connection import Connection
 from workers.store.discovery import holders_in
@@ -50,13 +51,38 @@ def read_facts(connection: Connection) -> Facts:
     )
 
 
-def check_at_boot(connection: Connection) -> list[str]:
-    """Refuse a server that is too old, and return warnings about one that will do."""
+def check_at_boot(connection: Connection, key: str = "", replica_connections: int = 0) -> list[str]:
+    """Refuse a server that cannot serve the queue, and return warnings about one that will do.
+
+    Every worker words a warning alike, so that the replica logs it once.
+    """
     facts = read_facts(connection)
     if fault := version_fault(facts):
         raise ConfigurationError(f"the server at {connection.address} is {fault}")
-    risk = eviction_risk(facts)
-    return [f"Redis at {connection.address}: {risk}"] if risk else []
+    risks = [eviction_risk(facts), _connection_risk(facts, replica_connections)]
+    if key and (lacking := acl.find_lacking(connection, keys_of(key))):
+        rules = " ".join(lacking.essential + lacking.for_features)
+        if lacking.essential:
+            raise ConfigurationError(
+                f"Redis at {connection.address} does not allow this user commands that workers "
+                f"need: add {rules} to the user's ACL"
+            )
+        if rules:
+            risks.append(f"some features will fail until you add {rules} to the user's ACL")
+    return [f"Redis at {connection.address}: {risk}" for risk in risks if risk]
+
+
+def _connection_risk(facts: Facts, per_replica: int) -> str | None:
+    """In a deploy, a second replica connects beside this one, which may be half connected now."""
+    if not (per_replica and facts.max_clients):
+        return None
+    if not budget.is_tight(max(facts.clients or 0, per_replica) + per_replica, facts.max_clients):
+        return None
+    return (
+        f"it allows {facts.max_clients:,} connections, and this replica needs {per_replica}, or "
+        f"{2 * per_replica} during a deploy, beside those of other replicas, producers and "
+        f"commands: {budget.FIX}"
+    )
 
 
 def version_fault(facts: Facts) -> str | None:
