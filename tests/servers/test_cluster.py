@@ -74,3 +74,18 @@ def test_queues_are_found_on_every_master_and_a_plain_url_is_told_the_scheme(clu
     assert find_queue_keys(parse_address(url_of(other))) == keys
     with pytest.raises(ConfigurationError, match=r"begin the URL with redis\+cluster://"):
         Queue("q", int, url=other.url).enqueue(1)
+
+
+def test_a_cluster_that_is_down_is_asked_once_more_and_no_further(cluster):
+    queue = Queue("q", int, url=url_of(*cluster.masters))
+    queue.length()
+    clients = [server.client() for server in cluster.masters]
+    for server in cluster.masters:
+        tell(server, "DELSLOTS", 0)
+    wait_until(lambda: all(b"state:fail" in tell(each, "INFO") for each in cluster.masters))
+
+    before = accepted_by(*clients)
+    with pytest.raises(RedisUnavailableError, match="CLUSTERDOWN"):
+        queue.enqueue(1)
+
+    assert accepted_by(*clients) - before == 1

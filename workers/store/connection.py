@@ -3,6 +3,7 @@
 A command is sent again only where Redis said that it did not run.
 """
 
+import math
 import time
 from collections.abc import Sequence
 from typing import Any
@@ -18,9 +19,9 @@ TIMEOUT = 5.0
 # Hosts and load balancers drop idle connections, some without a word.
 LONGEST_IDLE = 120.0
 _PAUSE_WHILE_SLOT_MOVES = 0.02
-_SLOT_IS_MOVING = ("ASK", "TRYAGAIN")
-# Enough to be redirected, find the script missing there, and be redirected again.
-_MOST_RESENDS = 5
+# How often one call is sent again after each refusal, all of which mean that it did not run.
+_RESENDS = {"NOSCRIPT": 2, "NOAUTH": 1, "ASK": math.inf, "TRYAGAIN": math.inf}
+_RESENDS_ON_CLUSTER = {**_RESENDS, "MOVED": 3, "CLUSTERDOWN": 1}
 
 
 class ReplyTooLargeError(WorkqueueError):
@@ -98,13 +99,14 @@ class Connection:
         blocks_for: float,
         max_reply: int | None,
     ) -> None:
-        deadline, resends = time.monotonic() + self._timeout, 0
-        while resends < _MOST_RESENDS and time.monotonic() < deadline:
-            places = [at for at, reply in enumerate(replies) if self._can_resend(reply)]
+        deadline = time.monotonic() + self._timeout
+        left = dict(_RESENDS_ON_CLUSTER if self.address.topology == "cluster" else _RESENDS)
+        while time.monotonic() < deadline:
+            places = [at for at, reply in enumerate(replies) if left.get(_code_of(reply))]
             if not places:
                 return
             refusal, again = replies[places[0]], [commands[at] for at in places]
-            resends += refusal.code not in _SLOT_IS_MOVING
+            left[refusal.code] -= 1
             try:
                 transport = self._clear_the_way(refusal, again)
             except (OSError, Refusal, WorkqueueError) as error:
@@ -116,13 +118,6 @@ class Connection:
             for at, answer in zip(places, answers, strict=True):
                 replies[at] = answer
 
-    def _can_resend(self, reply: object) -> bool:
-        if not isinstance(reply, Refusal) or "script:" in str(reply):  # a script may have begun
-            return False
-        if self.address.topology == "cluster" and reply.code in ("MOVED", "CLUSTERDOWN"):
-            return True
-        return reply.code in ("NOSCRIPT", "NOAUTH", *_SLOT_IS_MOVING)
-
     def _clear_the_way(self, refusal: Refusal, commands: Sequence[Command]) -> Transport:
         """Remove the cause of a refusal, and return the transport on which to try again."""
         discovery, source = self._discovery, self.node
@@ -131,7 +126,7 @@ class Connection:
             for digest in {command[1] for command in commands if command[0] == "EVALSHA"}:
                 transport.ask("SCRIPT", "LOAD", SOURCES[digest])
             return transport
-        if refusal.code in _SLOT_IS_MOVING:
+        if refusal.code in ("ASK", "TRYAGAIN"):
             time.sleep(_PAUSE_WHILE_SLOT_MOVES)
             return self._live()
         self.close()
@@ -164,6 +159,11 @@ class Connection:
         except (OSError, Refusal) as error:
             raise explain(self.address, error) from None
         return self._transport
+
+
+def _code_of(reply: object) -> str:
+    """The code of a refusal, unless it comes from inside a script, which may have written."""
+    return reply.code if isinstance(reply, Refusal) and "script:" not in str(reply) else ""
 
 
 def unless_refused(replies: list[Any]) -> list[Any]:

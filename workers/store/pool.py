@@ -80,15 +80,14 @@ class _Pool:
 
     def attempt(self, commands: Sequence[Command]) -> list[Any]:
         connection = self._borrow()
+        began_at, has_failed = monotonic(), True
         try:
             replies = connection.attempt(commands)
-        except RedisUnavailableError:
-            self._failing_since = self._failing_since or connection.used_at
-            raise
+            has_failed = RedisUnavailableError in map(type, replies)
+            return replies
         finally:
+            self._failing_since = (self._failing_since or began_at) if has_failed else None
             self._give_back(connection)
-        self._failing_since = None
-        return replies
 
     async def offload(self, call: Callable[[], T]) -> T:
         """A call that has begun runs to its end, so a cancelled task abandons no reply."""

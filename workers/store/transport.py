@@ -1,7 +1,7 @@
 """One socket to one node. It sends commands and reads replies, and never resends.
 
-Replies go straight from the socket to hiredis, which is faster than redis-py's connection, behaves
-alike under every version of it, and lets a reply be abandoned once it is too large.
+Replies go straight from the socket to hiredis. So they are alike under every version of redis-py,
+and one that is too large can be abandoned halfway.
 """
 
 import os
