@@ -11,7 +11,7 @@ from supervisor.ipc import messages
 from supervisor.ipc.channel import Channel, wait_for_any
 from supervisor.ipc.children import PARENT_ONLY, Child
 from supervisor.parent.loop import SupervisorLoop
-from supervisor.plan import Plan, describe, import_app
+from supervisor.plan import Plan, explain_failure, import_app
 from workers import config
 from workers.client import BaseQueue, client_of
 from workers.core.errors import ConfigurationError
@@ -103,7 +103,7 @@ def _supervise(owner: Channel, plan: Plan) -> None:
         plan.adopt()
         loop = SupervisorLoop(plan, owner)
     except Exception as error:
-        owner.send(messages.BootFailed(describe(error)))
+        owner.send(messages.BootFailed(explain_failure(error)))
         return
     deadline, said_quiescent = None, False
 

@@ -4,9 +4,7 @@ import importlib
 import os
 import sys
 import threading
-import traceback
 from dataclasses import dataclass, field
-from types import FrameType
 
 from workers import config
 from workers.config import LoadedSettings
@@ -14,10 +12,9 @@ from workers.core import registry
 from workers.core.consumer import Consumer
 from workers.core.errors import ConfigurationError, WorkqueueError
 from workers.core.settings import FleetSettings
+from workers.core.tracebacks import describe
 from workers.engine.identity import new_replica_name
 from workers.telemetry import logs
-
-_NOT_APP = {"supervisor", "workers", *sys.stdlib_module_names}
 
 
 @dataclass(frozen=True)
@@ -88,18 +85,11 @@ def import_app(settings: FleetSettings) -> None:
                     f"there is no module {module!r} in {os.getcwd()} or on the import path: "
                     "name it as in an import, such as --app shop.tasks"
                 ) from None
-            raise ConfigurationError(f"cannot load the app {module}:\n{describe(error)}") from None
+            raise ConfigurationError(
+                f"cannot load the app {module}:\n{explain_failure(error)}"
+            ) from None
 
 
-def describe(error: BaseException) -> str:
-    """Our own errors explain themselves; the app's need their traceback, from its first frame."""
-    if isinstance(error, WorkqueueError):
-        return str(error)
-    frames = error.__traceback__
-    while frames and _package_of(frames.tb_frame) in _NOT_APP:
-        frames = frames.tb_next
-    return "".join(traceback.format_exception(type(error), error, frames)).rstrip()
-
-
-def _package_of(frame: FrameType) -> str:
-    return str(frame.f_globals.get("__name__")).partition(".")[0]
+def explain_failure(error: BaseException) -> str:
+    """Our own errors explain themselves; the app's need their traceback."""
+    return str(error) if isinstance(error, WorkqueueError) else describe(error).rstrip()

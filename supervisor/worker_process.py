@@ -17,7 +17,7 @@ from supervisor.ipc import messages
 from supervisor.ipc.channel import Channel, wait_for_any
 from supervisor.ipc.children import kill_tree
 from supervisor.ipc.signals import STOPS, Signals
-from supervisor.plan import Plan, describe
+from supervisor.plan import Plan, explain_failure
 from workers.core.settings import QueueOptions
 from workers.engine.engine import Engine
 from workers.engine.watchdog import stack_of
@@ -60,7 +60,7 @@ def main(channel: Channel, plan: Plan, key: str, number: int, name: str, renewed
             renewed_for_at=lambda: renewed.value,
         )
     except Exception as error:
-        channel.send(messages.BootFailed(describe(error)))
+        channel.send(messages.BootFailed(explain_failure(error)))
     else:
         _WorkerProcess(engine, channel, signals, plan.settings.drain_timeout).run()
         providers.flush(_LAST_EXPORT)
@@ -137,7 +137,7 @@ class _WorkerProcess:
         engine = self._engine
         if engine.booted.done():
             if error := engine.booted.exception():
-                self._say_once(messages.BootFailed(describe(error)))
+                self._say_once(messages.BootFailed(explain_failure(error)))
                 engine.close()
             else:
                 self._say_once(messages.Ready(engine.booted.result()))

@@ -8,11 +8,13 @@ from workers import config
 from workers.core import registry
 from workers.core.codec import check_size
 from workers.core.envelope import DATA_FIELD, Envelope, Terms
+from workers.core.errors import WorkqueueError
 from workers.core.settings import QueueOptions
 from workers.core.spec import QueueSpec
 from workers.store.keys import keys_of
 from workers.store.locate import locate, located_property
 from workers.store.producer import Producer
+from workers.store.spool import spooled
 from workers.telemetry import tracing
 
 M = TypeVar("M")
@@ -32,18 +34,34 @@ class Client(Generic[M]):
     def producer(self) -> Producer:
         return Producer(locate(config.current(), self.spec.url), keys_of(self.spec.key))
 
-    def prepare(self, message: M, terms: Terms) -> Envelope:
+    def encode(self, message: M) -> bytes:
         payload = self.spec.codec.encode(message)
         check_size(payload, self.options.max_payload_size)
-        return Envelope((DATA_FIELD, payload), terms)
+        return payload
+
+    def prepare(self, message: M, terms: Terms) -> Envelope:
+        return Envelope((DATA_FIELD, self.encode(message)), terms)
 
     def enqueue(self, message: M, terms: Terms) -> str:
         with tracing.sending(self.spec.key):
             return self.producer.add(traced(self.prepare(message, terms)))
 
     def enqueue_many(self, messages: Iterable[M], terms: Terms) -> list[str]:
-        with tracing.sending(self.spec.key):
-            return self.producer.add_many([traced(self.prepare(each, terms)) for each in messages])
+        producer, ids = self.producer, list[str]()
+        with (
+            tracing.sending(self.spec.key),
+            spooled(map(self.encode, messages)) as (total, batches),
+        ):
+            context = tracing.context_fields()
+            try:
+                for batch in batches:
+                    producer.add_batch(
+                        (Envelope((DATA_FIELD, each, *context), terms) for each in batch), ids
+                    )
+            except WorkqueueError as error:
+                error.add_note(f"{len(ids)} of {total} messages are known to be enqueued.")
+                raise
+        return ids
 
 
 class BaseQueue(Generic[M]):

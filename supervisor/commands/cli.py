@@ -75,7 +75,11 @@ def main(argv: list[str]) -> int:
     except WorkqueueError as error:
         say("\n".join([f"error: {error}", *getattr(error, "__notes__", ())]))
         return 2 if isinstance(error, ConfigurationError | InvalidMessageError) else 1
-    except KeyboardInterrupt:
+    except (KeyboardInterrupt, SystemExit) as error:
+        for note in getattr(error, "__notes__", ()):
+            say(note)
+        if isinstance(error, SystemExit):
+            raise
         return 128 + signal.SIGINT
     except BrokenPipeError:  # as under `| head`
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())

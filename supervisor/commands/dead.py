@@ -18,11 +18,13 @@ from supervisor.commands.terminal import (
     show_json,
     table,
 )
+from supervisor.reports.progress import carry_out
 from supervisor.reports.targets import find_queues
 from workers.core.errors import ConfigurationError
 from workers.core.settings import FleetSettings
 from workers.core.text import shorten
-from workers.store.admin import Admin, DeadLetter
+from workers.store.admin import Admin
+from workers.store.dead import DeadLetter
 
 _PAGE = 500
 
@@ -69,7 +71,7 @@ def run(args: argparse.Namespace, settings: FleetSettings) -> int:
 
 
 def _list(args: argparse.Namespace, admin: Admin) -> None:
-    total = admin.stats().dead
+    total = admin.count_dead().total
     limit = args.limit or (total if args.all or args.json else ROWS)
     letters = _newest(admin, limit, whole=args.json)
     if args.json:
@@ -88,7 +90,7 @@ def _show(args: argparse.Namespace, admin: Admin, ids: Sequence[str]) -> set[str
         letters = list(admin.dead_letters(ids, whole=True))
         found = {letter.id for letter in letters}
     else:
-        letters, found = _newest(admin, admin.stats().dead, whole=True), set()
+        letters, found = _newest(admin, admin.count_dead().total, whole=True), set()
     if args.json:
         _show_json_list(letters)
     else:
@@ -98,14 +100,17 @@ def _show(args: argparse.Namespace, admin: Admin, ids: Sequence[str]) -> set[str
 
 
 def _clear(args: argparse.Namespace, admin: Admin, ids: Sequence[str]) -> set[str]:
-    found = admin.clear_dead(args.action, ids)
-    count = admin.clear_all_dead(args.action) if args.all else len(found)
     done = "retried" if args.action == "retry" else "purged"
+    found: set[str] = set()
+    if args.all:
+        count = carry_out(admin.clear_dead_until(args.action, admin.count_dead().cutoff), done)
+    else:
+        count = carry_out(map(found.add, admin.clear_dead(args.action, ids)), done)
     if args.json:
         show_json({"queue": args.key, done: count})
     else:
         show(f"{done} {counted(count, 'dead letter')} of {args.key}")
-    return set(found)
+    return found
 
 
 def _newest(admin: Admin, limit: int, *, whole: bool) -> Iterator[DeadLetter]:

@@ -5,11 +5,10 @@ import difflib
 import io
 import json
 import os
-import struct
-import tempfile
-from collections.abc import Iterable, Iterator
+from array import array
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
-from typing import IO, Any
+from typing import Any
 
 from supervisor.commands.records import read_records
 from supervisor.commands.terminal import Progress, add_json_flag, counted, say, show, show_json
@@ -17,13 +16,11 @@ from supervisor.reports.targets import address_of, options_of
 from workers.core import registry
 from workers.core.codec import Codec, check_size
 from workers.core.envelope import DATA_FIELD, Envelope
-from workers.core.errors import ConfigurationError, InvalidMessageError, WorkqueueError
+from workers.core.errors import ConfigurationError, InvalidMessageError
 from workers.core.settings import FleetSettings
 from workers.store.keys import keys_of
 from workers.store.producer import Producer
-
-_BATCH_MESSAGES, _BATCH_BYTES = 1000, 1024 * 1024
-_LINE_AND_SIZE = struct.Struct("QQ")
+from workers.store.spool import spooled
 
 _DESCRIPTION = """\
 Put messages on a queue. Where the app is known, they are checked against the queue's type.
@@ -116,17 +113,23 @@ class _Payloads:
 def _enqueue_file(producer: Producer, payloads: _Payloads, path: str, *, lines: bool) -> int:
     producer.length()  # a server that is down should not cost the reading of a large file
     name = "standard input" if path == "-" else path
-    # What was checked is what is sent, even from a pipe or from a file that is still growing.
-    with tempfile.SpooledTemporaryFile(_BATCH_BYTES) as spool:
+    line_numbers = array("Q")
+
+    def checked() -> Iterator[bytes]:
         try:
-            with _opened(path) as file:
-                total = _write_spool(spool, payloads.of_file(file, lines=lines))
+            with _opened(path) as file, Progress("records checked: {:,}") as progress:
+                for line, payload in payloads.of_file(file, lines=lines):
+                    line_numbers.append(line)
+                    progress.update(len(line_numbers))
+                    yield payload
         except InvalidMessageError as error:
             raise InvalidMessageError(f"{name}, {error}\nNothing was enqueued.") from None
         except OSError as error:
             raise ConfigurationError(f"cannot take in {name}: {error.strerror}") from None
-        spool.seek(0)
-        _send(producer, spool, total)
+
+    # What was checked is what is sent, even from a pipe or from a file that is still growing.
+    with spooled(checked()) as (total, batches):
+        _send(producer, batches, line_numbers)
     return total
 
 
@@ -134,47 +137,21 @@ def _opened(path: str) -> io.BufferedReader:
     return open(0, "rb", closefd=False) if path == "-" else open(path, "rb")
 
 
-def _write_spool(spool: IO[bytes], records: Iterable[tuple[int, bytes]]) -> int:
-    count = 0
-    with Progress("records checked: {:,}") as progress:
-        for count, (line, payload) in enumerate(records, 1):
-            spool.write(_LINE_AND_SIZE.pack(line, len(payload)) + payload)
-            progress.update(count)
-    return count
-
-
-def _send(producer: Producer, spool: IO[bytes], total: int) -> None:
-    sent = 0
+def _send(producer: Producer, batches: Iterable[list[bytes]], line_numbers: Sequence[int]) -> None:
+    sent, total = 0, len(line_numbers)
     with Progress(f"enqueued {{:,}} of {total:,}") as progress:
-        for line, batch in _batches(spool):
+        for batch in batches:
             try:
-                producer.add_many([_envelope(payload) for payload in batch])
-            except BaseException as error:
+                producer.add_batch(map(_envelope, batch), [])
+            except BaseException:
                 progress.clear()
                 say(
-                    f"stopped at line {line}: the first {sent:,} of {total:,} records are "
-                    f"enqueued, and some of the next {len(batch):,} may be"
+                    f"stopped at line {line_numbers[sent]}: the first {sent:,} of {total:,} "
+                    f"records are enqueued, and some of the next {len(batch):,} may be"
                 )
-                if isinstance(error, WorkqueueError):
-                    error.__notes__ = []  # they count within the batch
                 raise
             sent += len(batch)
             progress.update(sent)
-
-
-def _batches(spool: IO[bytes]) -> Iterator[tuple[int, list[bytes]]]:
-    """Each with the line of its first record."""
-    batch: list[bytes] = []
-    first_line = size = 0
-    while header := spool.read(_LINE_AND_SIZE.size):
-        line, length = _LINE_AND_SIZE.unpack(header)
-        first_line, size = first_line or line, size + length
-        batch.append(spool.read(length))
-        if len(batch) == _BATCH_MESSAGES or size >= _BATCH_BYTES:
-            yield first_line, batch
-            batch, first_line, size = [], 0, 0
-    if batch:
-        yield first_line, batch
 
 
 def _envelope(payload: bytes) -> Envelope:

@@ -4,9 +4,9 @@ import json
 import math
 from collections.abc import Callable, Mapping
 from datetime import datetime
-from typing import Any, Literal, TypeVar
+from typing import Annotated, Any, Literal, TypeVar
 
-from pydantic import BaseModel, PositiveInt, ValidationError
+from pydantic import BaseModel, Field, PositiveInt, ValidationError
 from starlette.concurrency import run_in_threadpool
 from starlette.exceptions import HTTPException
 from starlette.requests import Request
@@ -15,9 +15,11 @@ from starlette.routing import Route
 
 from supervisor.console.history import SPANS
 from supervisor.console.watch import Watch
+from supervisor.reports.progress import carry_out
 from workers.core.settings import explain
 from workers.core.text import shorten
-from workers.store.admin import Admin, DeadLetter
+from workers.store.admin import Admin
+from workers.store.dead import Action, DeadLetter
 from workers.store.jobs import JobState, JobStore, Status, find_stores
 
 PAGE_SIZE = 50
@@ -54,6 +56,7 @@ class _Pause(BaseModel):
 class _Letters(BaseModel):
     queue: str
     ids: Literal["all"] | list[str]
+    cutoff: Annotated[str, Field(pattern=r"^\d{1,16}(\.\d{1,20})?$")] | None = None
 
 
 class Api:
@@ -99,9 +102,10 @@ class Api:
 
     def _dead(self, asked: _Page) -> object:
         admin = self._admin(asked.queue)
-        offset, paging = _paged(asked.page, admin.stats().dead)
+        total, cutoff = admin.count_dead()
+        offset, paging = _paged(asked.page, total)
         letters = admin.dead_letters(admin.dead_ids(offset, PAGE_SIZE), whole=False)
-        return paging | {"letters": [_letter_row(letter) for letter in letters]}
+        return paging | {"cutoff": cutoff, "letters": [_letter_row(letter) for letter in letters]}
 
     def _letter(self, asked: _One) -> object:
         letter = self._whole_letter(asked)
@@ -132,11 +136,13 @@ class Api:
         self._admin(asked.queue).set_paused(asked.paused)
         return {"paused": asked.paused}
 
-    def _clear(self, how: Literal["retry", "purge"], asked: _Letters) -> object:
+    def _clear(self, how: Action, asked: _Letters) -> object:
         admin = self._admin(asked.queue)
         if asked.ids == "all":
-            return {"cleared": admin.clear_all_dead(how)}
-        return {"cleared": len(admin.clear_dead(how, asked.ids))}
+            steps = admin.clear_dead_until(how, asked.cutoff or admin.count_dead().cutoff)
+        else:
+            steps = admin.clear_dead(how, asked.ids)
+        return {"cleared": carry_out(steps, "sent back" if how == "retry" else "purged")}
 
     def _cancel(self, asked: _One) -> object:
         return {"cancelled": self._store(asked.queue).cancel(asked.id)}

@@ -73,7 +73,7 @@ def _serve(listener: socket.socket, guard: Guard, watch: Watch) -> None:
 async def _explain(request: Request, error: Exception) -> Response:
     if isinstance(error, HTTPException):
         return JSONResponse({"error": error.detail}, error.status_code, error.headers)
-    return JSONResponse({"error": str(error)}, 503)
+    return JSONResponse({"error": " ".join([str(error), *getattr(error, "__notes__", ())])}, 503)
 
 
 class _Guarded:

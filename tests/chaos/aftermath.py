@@ -49,7 +49,7 @@ def collect_dead_letters(url, journal):
                 reason=letter.reason,
                 crashes=letter.crashes,
             )
-        admin.clear_dead("purge", ids)
+        list(admin.clear_dead("purge", ids))
 
 
 def leftovers(client, hosts):

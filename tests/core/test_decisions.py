@@ -197,7 +197,7 @@ def test_an_unreadable_entry_is_parked_at_once_and_whole(
     assert reason in letter.reason
 
     worker.close()
-    admin.clear_dead("retry", [letter.id])
+    list(admin.clear_dead("retry", [letter.id]))
     ((_, sent_back),) = client.xrange("jobs")
     assert original.items() <= sent_back.items()
 

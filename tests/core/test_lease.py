@@ -58,7 +58,7 @@ def test_reject_parks_and_sending_back_keeps_the_id_and_raises_delivery(
     (letter,) = wait_until(dead_letters)
     assert (letter.id, letter.data, letter.reason) == (message_id, b"7", "no such customer")
     assert queue.length() == 0
-    admin.clear_dead("retry", [message_id])
+    list(admin.clear_dead("retry", [message_id]))
     wait_until(lambda: len(leases) == 2)
     assert (leases[1].id, leases[1].delivery) == (message_id, 2)
 

@@ -1,12 +1,17 @@
 """How long to wait before trying again."""
 
 import random
+import threading
 from collections.abc import Callable
+from concurrent.futures import Future, wait
 from typing import TypeAlias
 
+from workers.core.tracebacks import describe, summary
 from workers.core.units import Duration, to_seconds
 
 BackoffPolicy: TypeAlias = Callable[[int], Duration]
+
+_LONGEST_CALL = 2
 
 
 class Backoff:
@@ -45,8 +50,31 @@ class Backoff:
         return f"Backoff({self._initial:g}, cap={self._cap:g})"
 
 
+class _TimeLimited:
+    """The app's own policy. Our threads call it too, so it runs on one that may be left behind."""
+
+    def __init__(self, policy: BackoffPolicy) -> None:
+        self._policy = policy
+        self._late: Future[Duration] | None = None
+
+    def __call__(self, failures: int) -> Duration:
+        if self._late is None or self._late.done():
+            answer: Future[Duration] = Future()
+            threading.Thread(target=self._ask, args=(failures, answer), daemon=True).start()
+            if wait([answer], _LONGEST_CALL).done:
+                return answer.result()
+            self._late = answer
+        raise TimeoutError(f"it has not returned within {_LONGEST_CALL}s")
+
+    def _ask(self, failures: int, answer: Future[Duration]) -> None:
+        try:
+            answer.set_result(to_seconds(self._policy(failures)))
+        except BaseException as error:
+            answer.set_exception(ValueError(summary(describe(error))))
+
+
 def to_backoff(policy: BackoffPolicy | Duration) -> BackoffPolicy:
     """A function is the policy itself; a duration is the first delay of an exponential one."""
     if callable(policy):
-        return policy
+        return policy if type(policy) in (Backoff, _TimeLimited) else _TimeLimited(policy)
     return Backoff(policy, cap=max(to_seconds(policy), 600))

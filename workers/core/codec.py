@@ -7,6 +7,7 @@ from typing import Any, Generic, TypeVar, cast
 from pydantic import Secret, SecretBytes, SecretStr, TypeAdapter, ValidationError
 from pydantic.errors import PydanticUserError
 
+from workers.core import round_trip
 from workers.core.errors import ConfigurationError, InvalidMessageError
 
 M = TypeVar("M")
@@ -39,13 +40,16 @@ class Codec(Generic[M]):
             valid = self._adapter.validate_python(message, strict=None if self.is_json else True)
             if not self.is_json:
                 return valid.encode() if isinstance(valid, str) else cast(bytes, valid)
-            payload = self._adapter.dump_json(valid, by_alias=True, round_trip=True)
+            payload = self._dump(valid)
         except (ValueError, RecursionError) as error:
             raise InvalidMessageError(self._explain(error)) from None
         # Reading it back catches what only a worker would: deep nesting, one-way aliases.
-        self.decode(payload)
+        arrived = self.decode(payload)
         if b"null" in payload or _MASK in payload:
             _refuse_what_json_loses(self._adapter.dump_python(valid), _MASK in payload)
+        # A class may compare only some of its fields, so what it would write is compared too.
+        if not (round_trip.is_equal(valid, arrived) and self._dump(arrived) == payload):
+            round_trip.check(valid, arrived, self.type)
         return payload
 
     def decode(self, payload: bytes) -> M:
@@ -64,6 +68,9 @@ class Codec(Generic[M]):
                 )
                 raise UnreadableError(f"the payload is not readable JSON: {cause}") from None
             raise InvalidMessageError(self._explain(error)) from None
+
+    def _dump(self, message: M) -> bytes:
+        return self._adapter.serializer.to_json(message, by_alias=True, round_trip=True)
 
     def _explain(self, error: Exception) -> str:
         """Say what is wrong without quoting the message, since this ends up in logs."""

@@ -3,14 +3,14 @@
 import logging
 from typing import Literal, NamedTuple, TypeAlias
 
+from workers.core import tracebacks
 from workers.core.settings import QueueOptions
+from workers.core.text import storable
 from workers.core.units import to_seconds
 
 log = logging.getLogger(__name__)
 
 Outcome: TypeAlias = Literal["processed", "retried", "errored", "parked"]
-
-_LONGEST_TEXT = 16_000
 
 
 class Settlement(NamedTuple):
@@ -35,29 +35,37 @@ def retry(delay: float) -> Settlement:
 
 
 def park(reason: str, error: str | None = None) -> Settlement:
-    return Settlement("park", "parked", reason=_storable(reason), error=error)
+    return Settlement("park", "parked", reason=storable(reason), error=error)
 
 
 def invalid(reason: str, options: QueueOptions) -> Settlement:
     """A newer release may understand it, so it is parked only after `invalid_timeout`."""
     delay = min(options.visibility_timeout, options.invalid_timeout)
-    return Settlement("invalid", "retried", delay, _storable(reason))
+    return Settlement("invalid", "retried", delay, storable(reason))
 
 
-def failure(error: str, failures: int, options: QueueOptions) -> Settlement:
-    """What follows the message's `failures`-th failure."""
-    error = _storable(error)
+def failure(
+    error: str, failures: int, options: QueueOptions, requested: Settlement | None = None
+) -> Settlement:
+    """What follows the message's `failures`-th failure.
+
+    What the handler `requested` before it failed stands, but the failure counts unless it acked.
+    """
+    error = tracebacks.bounded(error)
+    if requested and requested.action != "wait":
+        return requested._replace(error=error) if requested.action == "park" else requested
     if options.max_attempts and failures >= options.max_attempts:
         return park(f"it failed, and has used up max_attempts ({options.max_attempts})", error)
-    delay = options.visibility_timeout
-    if options.backoff:
-        try:
-            delay = to_seconds(options.backoff(failures))
-        except Exception:
-            log.exception("the backoff function failed, so the visibility timeout applies")
+    delay = requested.delay if requested else _backoff(failures, options)
     return Settlement("wait", "errored", delay, error=error)
 
 
-def _storable(text: str) -> str:
-    """Keep the end, where a traceback says what happened, and no lone surrogates."""
-    return text[-_LONGEST_TEXT:].encode(errors="backslashreplace").decode()
+def _backoff(failures: int, options: QueueOptions) -> float:
+    try:
+        return (
+            to_seconds(options.backoff(failures)) if options.backoff else options.visibility_timeout
+        )
+    except BaseException as error:
+        cause = tracebacks.summary(tracebacks.describe(error))
+        log.error("the backoff function failed, so the visibility timeout applies: %s", cause)
+        return options.visibility_timeout

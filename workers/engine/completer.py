@@ -9,6 +9,7 @@ from time import monotonic
 from typing import NamedTuple
 
 from workers.core import settlement
+from workers.core.errors import ConfigurationError
 from workers.core.settlement import ACK, Outcome, Settlement
 from workers.engine.context import WorkerContext
 from workers.engine.delivery import Delivery
@@ -74,10 +75,17 @@ class Completer:
         except Exception:
             self._maybe_applied.update(lease for lease in leases if not lease.lost)
             raise
-        self._unsent = []
+        # What Redis refuses even as a retry is a fault of the whole queue, and is sent again.
+        stuck = {
+            lease: result[0].decode(errors="replace")
+            for (lease, how), result in zip(others, results, strict=True)
+            if isinstance(result, list) and how.action not in ("ack", "park", "invalid")
+        }
+        self._unsent = list(stuck)
         held = self._held.all
         for lease in leases:
-            del held[lease.entry]
+            if lease not in stuck:
+                del held[lease.entry]
 
         by_outcome: defaultdict[Outcome, list[Delivery]] = defaultdict(list)
         by_outcome["processed"] = (
@@ -87,18 +95,22 @@ class Completer:
         )
         next_due = math.inf
         for (lease, how), result in zip(others, results, strict=True):
+            if lease in stuck:
+                continue
             if outcome := self._outcome(lease, how, result):
                 by_outcome[outcome].append(lease)
             if how.action not in ("ack", "park"):
                 next_due = min(next_due, monotonic() + how.delay)
         self._maybe_applied.clear()
         self._count(by_outcome, clock_offset)
+        for cause in stuck.values():
+            raise ConfigurationError(f"Redis refuses to put a message back: {cause}")
         ran = [lease.ended_at - lease.started_at for lease in leases if lease.started_at]
         return Flushed(len(ran), sum(ran), next_due)
 
     def _outcome(self, lease: Delivery, how: Settlement, result: Result) -> Outcome | None:
-        if result == b"blocked":
-            self._fail_follow_up(lease)
+        if isinstance(result, list):
+            self._retry_instead(lease, how, result[0].decode(errors="replace"))
             return None
         if result == b"refused" and not self._stands(lease):
             return None
@@ -114,12 +126,19 @@ class Completer:
         self._held.mark_lost(lease, "settlement")
         return False
 
-    def _fail_follow_up(self, lease: Delivery) -> None:
-        error = "not acknowledged: the key of a follow-up's queue holds something but a stream"
-        log.error(error, extra=lease.log_fields)
-        how = settlement.failure(error, lease.failures + 1, self._context.options)
+    def _retry_instead(self, lease: Delivery, how: Settlement, cause: str) -> None:
+        """Redis refused an ack or a parking and changed nothing, so this message has failed."""
+        options = self._context.options
+        if how.action == "ack":
+            error = f"not acknowledged, and no follow-up was stored: {cause}"
+            instead = settlement.failure(error, lease.failures + 1, options)
+        else:
+            error = f"not parked, and will be tried again: {cause}"
+            instead = Settlement("wait", "errored", options.visibility_timeout, error=how.error)
         self._held.all[lease.entry] = lease
-        self._held.finish(lease, how, lease.ended_at)
+        self._held.finish(lease, instead, lease.ended_at)
+        self._context.wakeup.wake()
+        log.error("%s", error, extra=lease.log_fields)
 
     def _count(self, by_outcome: dict[Outcome, list[Delivery]], offset: float) -> None:
         metrics = self._context.metrics

@@ -1,7 +1,7 @@
 """A lease as a worker holds it."""
 
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from time import monotonic
 from typing import Any, NamedTuple
 
@@ -15,12 +15,15 @@ from workers.core.envelope import (
     Envelope,
     field_of,
 )
-from workers.core.errors import ConfigurationError
+from workers.core.errors import ConfigurationError, InvalidMessageError
 from workers.core.settlement import Settlement
 from workers.engine.context import WorkerContext
 from workers.lease import Lease
 from workers.store.keys import keys_of
 from workers.store.leases import FollowUp, SettleRequest, failures_in
+
+# They are stored in one step, during which Redis serves nobody else.
+_MOST_FOLLOW_UPS, _MOST_FOLLOW_UP_BYTES = 100_000, 256 << 20
 
 # Guards the fields of a lease that the app's threads change. Re-entrant, as a finalizer may settle.
 LOCK = threading.RLock()
@@ -45,13 +48,16 @@ class Delivery(Lease[Any]):
     started_at = 0.0
     returned_at = 0.0
     thread = 0
+    subject = ""  # what the app calls this work, if not by the message's id
     # Written by any thread, under LOCK.
     requested: Settlement | None = None
-    follow_ups: Sequence[FollowUp] = ()
+    follow_ups: list[FollowUp] | None = None
+    follow_up_bytes = 0
     probe: Callable[[], bool] | None = None
     is_deferred = False
     is_lost = False
     is_plain = True  # a first delivery with nothing stored beside it, whose ack can go in bulk
+    is_urgent = False  # someone is waiting for its ack, so that is not held back for others
     # Written by the thread that hands it to the completer.
     settlement: Settlement | None = None
     ended_at = 0.0
@@ -78,7 +84,8 @@ class Delivery(Lease[Any]):
         else:
             self.size = sum(map(len, fields))
             self.payload = field_of(fields, DATA_FIELD)
-            self.is_plain = count == 1 and ID_FIELD not in fields and DEDUP_FIELD not in fields
+            self.is_urgent = DEDUP_FIELD in fields
+            self.is_plain = count == 1 and ID_FIELD not in fields and not self.is_urgent
 
     @property
     def id(self) -> str:
@@ -145,7 +152,14 @@ class Delivery(Lease[Any]):
         with LOCK:
             if self.requested or self.settlement:
                 raise RuntimeError("the lease is already settled: enqueue_on_ack must come first")
-            self.follow_ups = (*self.follow_ups, (keys_of(key), envelope))
+            follow_ups, size = self.follow_ups or [], self.follow_up_bytes + len(envelope.payload)
+            if len(follow_ups) == _MOST_FOLLOW_UPS or size > _MOST_FOLLOW_UP_BYTES:
+                raise InvalidMessageError(
+                    f"one ack takes at most {_MOST_FOLLOW_UPS:,} follow-ups and "
+                    f"{_MOST_FOLLOW_UP_BYTES >> 20} MiB: use enqueue_many, or enqueue in stages"
+                )
+            follow_ups.append((keys_of(key), envelope))
+            self.follow_ups, self.follow_up_bytes = follow_ups, size
             self.is_plain = False
 
     def settle_request(self, how: Settlement) -> SettleRequest:
@@ -156,7 +170,7 @@ class Delivery(Lease[Any]):
             how,
             self.id,
             dedup.decode(errors="replace") if dedup else None,
-            self.follow_ups if how.action == "ack" else (),
+            (self.follow_ups or ()) if how.action == "ack" else (),
             self.claim.counted_at,
         )
 

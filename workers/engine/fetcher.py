@@ -76,7 +76,8 @@ class Fetcher:
         self._accept(poll.claimed, asked_at)
 
         if swept := poll.swept:
-            self._next_sweep = asked_at + (0 if swept.more else context.options.poll_interval)
+            again_in = math.inf if swept.again_in is None else swept.again_in / 1000
+            self._next_sweep = min(asked_at + context.options.poll_interval, now + again_in)
             report_recovery(
                 swept, context.consumer.key, context.metrics, "whose leases had expired"
             )

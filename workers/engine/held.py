@@ -48,7 +48,9 @@ class HeldLeases:
         lease.settlement = how
         lease.ended_at = now
         self.finished.append(lease)
-        if not self._wakeup.is_pending and len(self.prefetched) <= self.refill_at:
+        if lease.is_urgent:
+            self._wakeup.wake()
+        elif not self._wakeup.is_pending and len(self.prefetched) <= self.refill_at:
             self._wakeup.wake(self._linger)
 
     def finish_deferred(self, lease: Delivery, how: Settlement) -> None:
@@ -89,6 +91,7 @@ class HeldLeases:
         context, now = self._context, monotonic()
         return {
             "visibility": to_millis(context.options.visibility_timeout),
+            "renewal": to_millis(context.options.renewal_period),
             "stopping": context.stopping,
             "replica": context.replica,
             "pid": os.getpid(),

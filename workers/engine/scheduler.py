@@ -83,7 +83,12 @@ class _Ticker:
         if self._done_until is None:
             self._done_until = rule_since or now
             if not rule_since:
-                producer.adopt_rule(name, str(rule), now, self._keep(now))
+                producer.adopt_rule(name, str(rule), now, self._keep(now), rewind=False)
+        if rule.after(rule.after(now)) <= max(self._done_until, last_tick):
+            # The clock has stepped back past several ticks. Waiting would silence the schedule.
+            producer.adopt_rule(name, str(rule), now, self._keep(now), rewind=True)
+            self._done_until = self._watching_since = now
+            return 0
         if self._watching_since is None:
             self._watching_since = now
 

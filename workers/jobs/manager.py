@@ -35,6 +35,7 @@ Spec = TypeVar("Spec")
 _LONGEST_ID = 1024
 # Parking a running job would free its place and strand it, so crashes slow it down instead.
 _NEVER_PARK = 10**9
+_BETWEEN_SEARCHES = 2.0
 _FIRST_POLL, _SLOWEST_POLL = 0.005, 0.25
 
 
@@ -125,17 +126,17 @@ class JobManager(Generic[Spec]):
         state = self._store.get(str(job_id))
         if state is None:
             raise UnknownJobError(
-                f"{self._pending.key} has no job {job_id!r}: it was never submitted, or it ended "
+                f"{self._pending.key} has no job {job_id!r}: it was never submitted, it was parked "
+                "before it had a record, or it ended "
                 f"more than {format_duration(self._policy.keep_for)} ago"
             )
         return state
 
     def wait(self, job_id: str, timeout: Duration | None = None) -> JobState:
         """The job's final state. Raises `TimeoutError` if it has none in time."""
-        pauses, state = _pauses(job_id, timeout), self.get(job_id)
-        while not state.final:
+        pauses, read = _pauses(job_id, timeout), self._watch(job_id)
+        while not (state := read()).final:
             time.sleep(next(pauses))
-            state = self._refreshed(state)
         return state
 
     def cancel(self, job_id: str) -> bool:
@@ -149,20 +150,31 @@ class JobManager(Generic[Spec]):
         return await self._store.offload(lambda: self.get(job_id))
 
     async def await_(self, job_id: str, timeout: Duration | None = None) -> JobState:
-        pauses, state = _pauses(job_id, timeout), await self.aget(job_id)
-        while not state.final:
+        pauses, read = _pauses(job_id, timeout), self._watch(job_id)
+        while not (state := await self._store.offload(read)).final:
             await asyncio.sleep(next(pauses))
-            state = await self._store.offload(partial(self._refreshed, state))
         return state
 
     async def acancel(self, job_id: str) -> bool:
         return await self._store.offload(lambda: self.cancel(job_id))
 
-    def _refreshed(self, state: JobState) -> JobState:
-        """Spares a plain producer's job, which has no record yet, a search at every poll."""
-        if state.updated_at is None:
-            return self._store.recorded(state.id) or state
-        return self.get(state.id)
+    def _watch(self, job_id: str) -> Callable[[], JobState]:
+        """Reads a job again and again. One without a record needs a search, so that is rationed."""
+        state: JobState | None = None
+        searched_at = 0.0
+
+        def read() -> JobState:
+            nonlocal state, searched_at
+            if (
+                state
+                and not state.updated_at
+                and time.monotonic() < searched_at + _BETWEEN_SEARCHES
+            ):
+                return self._store.recorded(state.id) or state
+            state, searched_at = self.get(job_id), time.monotonic()
+            return state
+
+        return read
 
     @located_property
     def _store(self) -> JobStore:

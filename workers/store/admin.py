@@ -2,13 +2,11 @@
 
 import json
 from collections.abc import Iterator, Sequence
-from typing import Any, Literal, NamedTuple
+from typing import NamedTuple
 
 from workers.store.address import Address
+from workers.store.dead import DeadLetters, text_of
 from workers.store.keys import keys_of
-from workers.store.pool import Pooled
-
-_IDS_PER_CALL = 100
 
 
 class QueueStats(NamedTuple):
@@ -47,21 +45,7 @@ class Roster(NamedTuple):
     longest_held: list[HeldLease]
 
 
-class DeadLetter(NamedTuple):
-    """`data` may be only the beginning of the payload's `size` bytes."""
-
-    id: str
-    data: bytes
-    size: int
-    reason: str
-    error: str
-    failures: int
-    crashes: int
-    delivery: int
-    parked_at: float
-
-
-class Admin(Pooled):
+class Admin(DeadLetters):
     def __init__(self, address: Address, key: str, group: str) -> None:
         super().__init__(address, keys_of(key))
         self.group = group
@@ -73,17 +57,17 @@ class Admin(Pooled):
 
     def roster(self, leases: int = 5) -> Roster:
         now, flat, owners = self.run("workers", group=self.group, limit=leases)
-        records = {_text(name): json.loads(record) for name, record in _pairs(flat)}
-        leased = {_text(owner): count for owner, count, _ in owners}
+        records = {text_of(name): json.loads(record) for name, record in _pairs(flat)}
+        leased = {text_of(owner): count for owner, count, _ in owners}
         held = []
         for owner, _, rows in owners:
-            record = records.get(_text(owner), {})
+            record = records.get(text_of(owner), {})
             # Renewal resets the idle time, so a worker publishes the ages of its oldest leases.
             published = dict(record.get("oldest", {}))
             for entry, _, idle, _ in rows:
                 message_id, age = published.get(entry.decode(), (entry.decode(), None))
                 seconds = idle / 1000 if age is None else age + (now - record["seen"]) / 1000
-                held.append(HeldLease(message_id, _text(owner), seconds))
+                held.append(HeldLease(message_id, text_of(owner), seconds))
         workers = [
             WorkerRecord(
                 name=name,
@@ -103,36 +87,6 @@ class Admin(Pooled):
     def set_paused(self, paused: bool) -> None:
         self.run("pause", paused=paused)
 
-    def dead_ids(self, offset: int, count: int) -> list[str]:
-        """Newest first."""
-        found = self.call(("ZREVRANGE", self.keys.prefix + "dead", offset, offset + count - 1))
-        return [_text(message_id) for message_id in found]
-
-    def dead_letters(self, ids: Sequence[str], *, whole: bool) -> Iterator[DeadLetter]:
-        rows = self._in_steps("dead_read", ids, whole=whole)
-        for message_id, data, size, reason, error, failures, crashes, delivery, at in rows:
-            texts, counts = (_text(reason), _text(error)), (failures, crashes, delivery)
-            yield DeadLetter(_text(message_id), data, size, *texts, *counts, at / 1000)
-
-    def clear_dead(self, how: Literal["retry", "purge"], ids: Sequence[str]) -> list[str]:
-        """Send letters back or delete them, each in one atomic step. Returns the ids found."""
-        return [_text(message_id) for message_id in self._in_steps("dead_clear", ids, action=how)]
-
-    def clear_all_dead(self, how: Literal["retry", "purge"]) -> int:
-        """Oldest first, and only as many as there are now: one sent back may be parked anew."""
-        key, cleared = self.keys.prefix + "dead", 0
-        for left in range(self.call(("ZCARD", key)), 0, -_IDS_PER_CALL):
-            ids = list(map(_text, self.call(("ZRANGE", key, 0, min(left, _IDS_PER_CALL) - 1))))
-            cleared += len(self.clear_dead(how, ids))
-        return cleared
-
-    def _in_steps(self, script: str, ids: Sequence[str], **named: object) -> Iterator[Any]:
-        done = 0
-        while done < len(ids):
-            got_through, results = self.run(script, ids=ids[done : done + _IDS_PER_CALL], **named)
-            done += got_through
-            yield from results
-
 
 class IdleDetector:
     """Queues are read one by one and may feed each other, so one idle reading proves nothing."""
@@ -147,10 +101,6 @@ class IdleDetector:
             [each.totals for each in readings] if look_idle else None,
         )
         return look_idle and before == self._totals
-
-
-def _text(raw: bytes) -> str:
-    return raw.decode(errors="replace")
 
 
 def _pairs(flat: list[bytes]) -> Iterator[tuple[bytes, bytes]]:

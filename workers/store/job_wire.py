@@ -2,11 +2,13 @@
 
 import re
 from collections.abc import Mapping, Sequence
+from functools import cache
 from typing import Any, Literal, NamedTuple, TypeAlias
 
 from pydantic_core import from_json
 
 from workers.core.envelope import DEDUP_FIELD, DELIVERED_FIELD, ID_FIELD
+from workers.store.keys import keys_of
 
 Role: TypeAlias = Literal["pending", "processing"]
 
@@ -30,6 +32,21 @@ def processing_key(pending: str) -> str | None:
         return UNNAMED_PROCESSING
     named = re.fullmatch(r"(\{[^{}]+\}):pending", pending)
     return f"{named[1]}:processing" if named else None
+
+
+@cache
+def manager_of(key: str) -> Mapping[str, object] | None:
+    """If this is a key of a job manager's queue, what store/lua/lib/jobs.lua needs to know."""
+    pending = (
+        UNNAMED_PENDING if key == UNNAMED_PROCESSING else re.sub(":processing$", ":pending", key)
+    )
+    if not (processing := processing_key(pending)):
+        return None
+    return {
+        "role": "pending" if key == pending else "processing",
+        "pending": keys_of(pending)._asdict(),
+        "processing": keys_of(processing)._asdict(),
+    }
 
 
 def members_of(payload: bytes) -> Mapping[str, Any]:

@@ -137,8 +137,7 @@ class JobStore(Pooled):
         )
 
     def _run_on(self, job_id: str, name: str, *binary: bytes | int, **named: object) -> Any:
-        named |= {"group": self._group, "processing": self._processing._asdict()}
-        return self.run(name, *binary, id=_encoded(job_id).decode(), **named)
+        return self.run(name, *binary, group=self._group, id=_encoded(job_id).decode(), **named)
 
     def _read(self, job_id: str) -> Command:
         return script("job_read", self.keys, id=_encoded(job_id).decode())

@@ -4,6 +4,7 @@ import json
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, Literal, NamedTuple, TypeAlias, TypeVar
 
+from workers.core import tracebacks
 from workers.core.envelope import Envelope
 from workers.core.errors import ConfigurationError
 from workers.core.settings import QueueOptions
@@ -15,12 +16,14 @@ from workers.store.producer import with_id
 from workers.store.scripts import Command, script, without_none
 
 T = TypeVar("T")
-Result: TypeAlias = Literal[b"done", b"parked", b"refused", b"blocked"]
+# A list holds the text of what Redis would not do.
+Result: TypeAlias = Literal[b"done", b"parked", b"refused"] | list[bytes]
 FollowUp: TypeAlias = tuple[QueueKeys, Envelope]
 
 # Sized to keep each script to about a millisecond or two.
 _ENTRIES_PER_SCRIPT = 250
 _REQUESTS_PER_SCRIPT = 100
+_BYTES_PER_REQUEST = 10_000
 _END_OF_TIME = 2**64 - 1
 
 
@@ -38,8 +41,8 @@ class SettleRequest(NamedTuple):
 
 class Recovery(NamedTuple):
     recovered: int
-    more: bool
     parked: list[bytes]
+    again_in: int | None = None
 
 
 class Poll(NamedTuple):
@@ -119,7 +122,7 @@ class LeaseStore:
         sweep_terms = {
             "visibility": to_millis(options.visibility_timeout),
             "max_crashes": options.max_crashes,
-            "pause": to_millis(min(options.poll_interval, 1) / 2),
+            "pause": to_millis(options.poll_interval / 2),
         }
         poll = Poll(
             *self._run(
@@ -163,12 +166,13 @@ class LeaseStore:
 
     def renew(self, record: Mapping[str, object], counts: Mapping[bytes, int]) -> set[bytes]:
         """Renew these entries at these delivery counts, and return those no longer owned."""
-        commands = [self._script("renew", record=record)] + [
+        commands = [
             self._script(
                 "renew", entries=list(map(bytes.decode, some)), counts=list(map(counts.get, some))
             )
             for some in _chunks(list(counts))
         ]
+        commands.append(self._script("renew", record=record))  # last: it says that all is renewed
         return {entry for refused in self.connection.pipeline(commands) for entry in refused}
 
     def settle(
@@ -180,7 +184,7 @@ class LeaseStore:
         """
         # One argument costs both sides far less than hundreds.
         plain = [self._script("ack", b'["%s"]' % b'","'.join(some)) for some in _chunks(acks)]
-        other = [self._settling(some) for some in _chunks(requests, _REQUESTS_PER_SCRIPT)]
+        other = [self._settling(some) for some in _weighed(requests)]
         waking = [script("wake_all", keys_of(key)) for key in wake]
         replies = self.connection.pipeline([*plain, *other, *waking])
         refused = {entry for reply in replies[: len(plain)] for entry in reply}
@@ -213,7 +217,7 @@ class LeaseStore:
             done, moved, message_id = self._run("release", max_crashes=max_crashes)
             recovered += moved
             parked += [message_id] if message_id else []
-        return Recovery(recovered, False, parked)
+        return Recovery(recovered, parked)
 
     def _run(self, name: str, **named: object) -> Any:
         return self.connection.call(self._script(name, **named))
@@ -222,16 +226,18 @@ class LeaseStore:
         return script(name, self._keys, *binary, group=self._group, worker=self._worker, **named)
 
     def _settling(self, requests: Sequence[SettleRequest]) -> Command:
-        fields: list[bytes] = []  # payloads are not text, so they travel outside the JSON
-        described = []
+        # Payloads are not text, so they travel outside the JSON. They are joined into one argument,
+        # since some hosts allow only a few thousand.
+        fields, described, error_parts = bytearray(), [], dict[str, str]()
         for request in requests:
             follow_ups = []
             for keys, envelope in request.follow_ups:
-                span = {"first": len(fields) + 1, "last": len(fields) + len(envelope.fields)}
+                span = {"offset": len(fields), "sizes": list(map(len, envelope.fields))}
                 follow_ups.append(
                     {"queue": keys._asdict(), "terms": with_id(envelope.terms)} | span
                 )
-                fields += envelope.fields
+                fields += b"".join(envelope.fields)
+            error = request.settlement.error
             details = request.settlement._asdict() | {
                 "entry": request.entry.decode(),
                 "count": request.delivery_count,
@@ -239,15 +245,35 @@ class LeaseStore:
                 "dedup": request.dedup,
                 "follow_ups": follow_ups,
                 "counted_at": request.counted_at,
+                "error": error and tracebacks.share(error, error_parts),
                 "delay": to_millis(request.settlement.delay),
             }
             described.append(without_none(details))
         patience = to_millis(self._options.invalid_timeout)
-        return self._script("settle", *fields, requests=described, invalid_timeout=patience)
+        return self._script(
+            "settle",
+            bytes(fields),
+            requests=described,
+            error_parts=error_parts,
+            invalid_timeout=patience,
+        )
 
 
-def _chunks(items: Sequence[T], size: int = _ENTRIES_PER_SCRIPT) -> Iterator[Sequence[T]]:
+def _chunks(items: Sequence[T]) -> Iterator[Sequence[T]]:
+    size = _ENTRIES_PER_SCRIPT
     return (items[at : at + size] for at in range(0, len(items), size))
+
+
+def _weighed(requests: Sequence[SettleRequest]) -> Iterator[Sequence[SettleRequest]]:
+    """Split the requests so that no script has much to do. A follow-up counts as a request."""
+    start = weight = 0
+    for end, request in enumerate(requests, 1):
+        weight += 1 + sum(
+            1 + len(each.payload) // _BYTES_PER_REQUEST for _, each in request.follow_ups
+        )
+        if weight >= _REQUESTS_PER_SCRIPT or end == len(requests):
+            yield requests[start:end]
+            start, weight = end, 0
 
 
 def _blocking(seconds: float) -> tuple[Any, ...]:

@@ -1,16 +1,13 @@
 """Puts messages on a queue, and takes waiting ones off."""
 
 import uuid
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable
 
 from workers.core.envelope import Envelope, Terms
-from workers.core.errors import ReplyLostError, WorkqueueError
+from workers.core.errors import ReplyLostError
 from workers.store.connection import unless_refused
 from workers.store.pool import Pooled
 from workers.store.scripts import Command, script
-
-_COMMANDS_PER_TRIP = 1000
-_BYTES_PER_TRIP = 4 * 1024 * 1024
 
 
 class Producer(Pooled):
@@ -25,17 +22,11 @@ class Producer(Pooled):
             raise
         return message_id.decode()
 
-    def add_many(self, envelopes: Sequence[Envelope]) -> list[str]:
-        ids: list[str] = []
-        try:
-            for trip in _trips(envelopes):
-                replies = self.attempt(list(map(self._adding, trip)))
-                ids += [reply.decode() for reply in replies if isinstance(reply, bytes)]
-                unless_refused(replies)
-        except WorkqueueError as error:
-            error.add_note(f"{len(ids)} of {len(envelopes)} messages are known to be enqueued.")
-            raise
-        return ids
+    def add_batch(self, envelopes: Iterable[Envelope], ids: list[str]) -> None:
+        """Store them in one round trip. `ids` gains those that were stored, even if it raises."""
+        replies = self.attempt(list(map(self._adding, envelopes)))
+        ids += [reply.decode() for reply in replies if isinstance(reply, bytes)]
+        unless_refused(replies)
 
     def length(self) -> int:
         return int(self.call(("XLEN", self.keys.stream)))
@@ -48,8 +39,8 @@ class Producer(Pooled):
         now, last_tick, rule_since = self.run("schedule_read", name=name, rule=rule)
         return now, last_tick, rule_since
 
-    def adopt_rule(self, name: str, rule: str, since: int, keep: int) -> None:
-        self.run("schedule_adopt", name=name, rule=rule, since=since, keep=keep)
+    def adopt_rule(self, name: str, rule: str, since: int, keep: int, *, rewind: bool) -> None:
+        self.run("schedule_adopt", name=name, rule=rule, since=since, keep=keep, rewind=rewind)
 
     def tick(
         self, name: str, rule: str, due: int, through: int, keep: int, envelope: Envelope
@@ -67,16 +58,3 @@ class Producer(Pooled):
 def with_id(terms: Terms) -> dict[str, object]:
     """A delayed message has no entry yet to take its id from."""
     return {**terms, "id": uuid.uuid4().hex} if "delay" in terms or "at" in terms else {**terms}
-
-
-def _trips(envelopes: Iterable[Envelope]) -> Iterator[list[Envelope]]:
-    trip: list[Envelope] = []
-    size = 0
-    for envelope in envelopes:
-        trip.append(envelope)
-        size += len(envelope.payload)
-        if len(trip) == _COMMANDS_PER_TRIP or size >= _BYTES_PER_TRIP:
-            yield trip
-            trip, size = [], 0
-    if trip:
-        yield trip

@@ -8,6 +8,7 @@ from functools import cache
 from importlib.resources import files
 from typing import Any, TypeAlias
 
+from workers.store.job_wire import manager_of
 from workers.store.keys import QueueKeys
 
 Command: TypeAlias = tuple[Any, ...]
@@ -19,7 +20,9 @@ _to_json = json.JSONEncoder(ensure_ascii=False, separators=(",", ":")).encode
 
 def script(name: str, keys: QueueKeys, /, *binary: bytes | int, **named: object) -> Command:
     """The command that runs lua/NAME.lua on a queue. The script finds `named` in `args`."""
-    args = _to_json(without_none(named)).encode(errors="surrogatepass")
+    args = _to_json(without_none({**named, "jobs": manager_of(keys.stream)})).encode(
+        errors="surrogatepass"
+    )
     return "EVALSHA", _digest(name), 2, *keys, args, *binary
 
 

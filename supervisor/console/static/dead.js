@@ -95,12 +95,14 @@ function verbs(queue, ids, what) {
 }
 
 async function clear(how, queue, ids) {
-  const letters = `${ids ? plural(ids.length, "dead letter") : "every dead letter"} of ${queue}`;
+  // "All" means those that the list counted. Letters that arrived after that are left alone.
+  const { total, cutoff } = ids ? { total: ids.length } : held.listed;
+  const letters = `${plural(total, "dead letter")} of ${queue}`;
   const agreed = how === "purge"
     ? await confirmed(`Purge ${letters}?`, "What is purged cannot be brought back.", "Purge")
     : ids || (await confirmed(`Retry ${letters}?`, "They go to the back of the queue.", "Retry"));
   if (!agreed) return;
-  const done = await act(`dead/${how}`, { queue, ids: ids ?? "all" }, ({ cleared }) =>
+  const done = await act(`dead/${how}`, { queue, ids: ids ?? "all", cutoff }, ({ cleared }) =>
     `${how === "purge" ? "Purged" : "Sent back"} ${plural(cleared, "dead letter")}.`);
   if (done) closeDrawer();
   reload();

@@ -1,35 +1,44 @@
--- Send the dead letters `ids` back, or delete them, as `action` says.
--- Returns how many ids it got through, and those that it found.
+-- Send dead letters back, or delete them, as `action` says: those of `ids`, or else the oldest
+-- that were parked by the `cutoff`. Returns how many it got through, and the ids that it found.
 -- uses: ending
 
 local RESET = {[ID] = true, [DELIVERED] = true, [DEDUP] = true}
 local actions = {}
 
+local function fields_of(id)
+  return cmsgpack.unpack(call('HGET', key('dead:fields'), id))
+end
+
 -- The message keeps its id and its deliveries. Its failures and its dedup key ended with parking.
 function actions.retry(id)
-  local stored, fields = cmsgpack.unpack(call('HGET', key('dead:fields'), id)), {}
+  local stored, fields = fields_of(id), {}
   for at = 1, #stored, 2 do
     if not RESET[stored[at]] then add_field(fields, stored[at], stored[at + 1]) end
   end
   add_field(fields, DELIVERED, cmsgpack.unpack(call('HGET', key('dead:notes'), id)).delivery)
   append_as(id, fields)
   remove_dead(id)
+  local job = job_carried_by(id, as_map(stored))
+  if job then job:reopen() end
 end
 
 function actions.purge(id)
-  end_message({id = id, dead = true}, 'cancelled')
+  end_message({id = id, dead = true, map = args.jobs and as_map(fields_of(id))}, 'cancelled')
 end
 
+-- Purging frees memory, so it must work on a full server.
+if args.action == 'purge' then allow_when_full() end
+require_keys(queue, 'dead', 'dead:fields', 'dead:notes', 'errors')
+local ids = args.ids or call('ZRANGEBYSCORE', key('dead'), '-inf', args.cutoff, 'LIMIT', 0, 100)
 local found, bytes = {}, 0
-for at, id in ipairs(args.ids) do
+for at, id in ipairs(ids) do
   local size = call('HSTRLEN', key('dead:fields'), id)
-  if size > 0 then
-    actions[args.action](id)
-    found[#found + 1] = id
-  else
-    remove_dead(id)
-  end
+  local refusal = refusal_of(size > 0 and actions[args.action] or remove_dead, id)
+  -- What has been done is reported first. The next call then meets the refusal again.
+  if refusal and #found == 0 then error(refusal, 0) end
+  if refusal then return {at - 1, found} end
+  if size > 0 then found[#found + 1] = id end
   bytes = bytes + size
   if bytes > MAX_BYTES then return {at, found} end
 end
-return {#args.ids, found}
+return {#ids, found}

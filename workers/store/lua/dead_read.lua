@@ -1,5 +1,6 @@
 -- Read the dead letters `ids`, with their payloads `whole` or only their beginnings.
 -- Returns how many ids it got through, and for each letter found the fields of `DeadLetter`.
+-- uses: errors
 
 local letters, bytes = {}, 0
 for at, id in ipairs(args.ids) do
@@ -11,10 +12,10 @@ for at, id in ipairs(args.ids) do
       data = as_map(cmsgpack.unpack(call('HGET', key('dead:fields'), id))).data
     end
     letters[#letters + 1] = {
-      id, data, note.size, note.reason, note.error,
+      id, data, note.size, note.reason, whole_error(note.error),
       note.failures, note.crashes, note.delivery, note.parked_at,
     }
-    bytes = bytes + #data + #packed
+    bytes = bytes + #data + #letters[#letters][5] + #packed
     if bytes > MAX_BYTES then return {at, letters} end
   end
 end

@@ -3,22 +3,23 @@
 -- Returns nothing if the message has no work left in it.
 -- uses: jobs
 
+local job = load_job(args.id)
 local role, message, queued_at = args.role, args.message, math.min(now, args.queued_at or now)
 allow_when_full()
 
 local function is_duplicate()
   if not job.message or (job.queue == role and job.message == message) then return false end
   local has_moved_on = role == 'processing' and job.queue == 'pending'
-  return not has_moved_on and has_message()
+  return not has_moved_on and job:has_message()
 end
 
 if not job.status then -- a plain producer's
-  update({submitted_at = queued_at})
-  set_status(role)
+  job:update({submitted_at = queued_at})
+  job:set_status(role)
 elseif job.closed or is_duplicate() then
   return false
 elseif role == 'pending' and job.status == 'cancelled' and not job.started_at then
-  start_expiry()
+  job:start_expiry()
   return false
 end
 
@@ -26,17 +27,17 @@ if not job.started_at then
   -- On the processing queue it was launched by a plain consumer, which knows nothing of cancels.
   local started_at = role == 'pending' and now or queued_at
   local max_duration = tonumber(job.max_duration) or args.max_duration
-  update({started_at = started_at, deadline = max_duration and started_at + max_duration})
+  job:update({started_at = started_at, deadline = max_duration and started_at + max_duration})
 end
-if job.queue ~= role or job.message ~= message then update({queue = role, message = message}) end
-update({keep = args.keep, unanswered = (job.unanswered or 0) + 1})
+if job.queue ~= role or job.message ~= message then job:update({queue = role, message = message}) end
+job:update({keep = args.keep, unanswered = (job.unanswered or 0) + 1})
 
 if IS_FINAL[job.status] then
-  call('PERSIST', record)
-  index_until('inf')
+  call('PERSIST', job.record)
+  job:index_until('inf')
 elseif role == 'pending' and job.status == 'pending' then
-  fail_if_overdue()
+  job:fail_if_overdue()
 elseif job.status == 'pending' then
-  set_status('processing')
+  job:set_status('processing')
 end
-return reply()
+return job:reply()

@@ -2,21 +2,22 @@
 -- For a job with no record, `found` says where its message is.
 -- uses: ending jobs
 
+local job = load_job(args.id)
 if IS_FINAL[job.status] then return 0 end
 if not (job.status or args.found) then return -1 end
 allow_when_full()
-if not job.status then update(args.found) end
-finish('cancelled', nil, true)
+if not job.status then job:update(args.found) end
+job:finish('cancelled', nil, true)
 
-local of = QUEUES[job.queue]
+local of = args.jobs[job.queue]
 local entry = job.message and entry_of(job.message, of)
-if not has_message() then
-  start_expiry()
+if not job:has_message() then
+  job:start_expiry()
 elseif job.queue == 'pending' and not job.started_at then
   -- A worker that has just claimed the entry will find the job cancelled, and delete it itself.
   if not owner_of(entry) then
     end_message({id = job.message, entry = entry}, 'cancelled')
-    start_expiry()
+    job:start_expiry()
   end
 elseif entry and call('ZSCORE', key('retries', of), entry) then
   set_due('retries', entry, now, of)

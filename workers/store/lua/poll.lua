@@ -2,6 +2,8 @@
 -- `LeaseStore.poll` describes the arguments. Returns the fields of `Poll`, in order.
 -- uses: sweep
 
+local READ_STEP = 16
+
 local worker = args.worker
 local claimed, bytes = {}, 0
 local counts, pending
@@ -23,6 +25,7 @@ end
 
 local function enqueue_delayed()
   local moved = 0
+  require_keys(queue, 'delayed', 'delayed:fields')
   for _, id in ipairs(due_on('delayed', MAX_ENTRIES)) do
     local packed = call('HGET', key('delayed:fields'), id)
     if packed then append_as(id, cmsgpack.unpack(packed)) end
@@ -48,9 +51,10 @@ end
 -- The list holds the time of each start within the last interval, the oldest first.
 local function apply_rate()
   local starts, expired = key('starts'), 0
-  for _, start in ipairs(call('LRANGE', starts, 0, MAX_ENTRIES)) do
-    if tonumber(start) + args.interval >= now then break end
-    expired = expired + 1
+  local oldest = call('LRANGE', starts, 0, MAX_ENTRIES)
+  while oldest[expired + 1] and oldest[expired + 1] + args.interval < now do expired = expired + 1 end
+  for at = #oldest, expired + 1, -1 do -- starts from before the clock stepped back count from now
+    if tonumber(oldest[at]) > now then call('LSET', starts, at - 1, now) end
   end
   call('LTRIM', starts, expired, -1)
   room = math.min(room, args.rate - call('LLEN', starts))
@@ -89,19 +93,30 @@ local function take_retries()
   if left() <= 0 then return end
   for _, entry in ipairs(due_on('retries', left())) do
     if left() <= 0 then return end
-    call('ZREM', key('retries'), entry)
     local row = pending_of(WAITING, 1, entry, entry)[1] -- unless a plain consumer took it
     if row then take(entry, row[4]) end
+    call('ZREM', key('retries'), entry)
   end
 end
 
+-- Sizes are known only once read, so it reads in small steps, and puts back what does not fit.
 local function take_new()
-  local limit = math.min(left(), room_for_new)
-  if limit <= 0 then return end
-  local read = call('XREADGROUP', 'GROUP', group, worker, 'COUNT', limit,
-    'STREAMS', queue.stream, '>')
-  for _, found in ipairs(read and read[1][2] or {}) do
-    claimed[#claimed + 1] = {found[1], found[2], 1, false}
+  local wanted = math.min(left(), room_for_new)
+  while wanted > 0 and left() > 0 do
+    local step = math.min(wanted, READ_STEP)
+    local read = call('XREADGROUP', 'GROUP', group, worker, 'COUNT', step,
+      'STREAMS', queue.stream, '>')
+    local entries = read and read[1][2] or {}
+    for _, found in ipairs(entries) do
+      if left() > 0 then
+        claimed[#claimed + 1] = {found[1], found[2], 1, false}
+        bytes = bytes + size_of(found[2])
+      else
+        put_back(found[1], 0)
+        counts[RETURNED] = counts[RETURNED] + 1
+      end
+    end
+    wanted = #entries == step and wanted - step or 0
   end
 end
 
@@ -113,8 +128,7 @@ local function take_suspect()
     next_poll = now
     return 'alone'
   end
-  local volunteer = call('GET', key('making-room'))
-  if volunteer and volunteer ~= worker then return end
+  if is_locked('making-room', 3000) and call('GET', key('making-room')) ~= worker then return end
   call('SET', key('making-room'), worker, 'PX', 3000)
   return 'making_room'
 end

@@ -3,6 +3,7 @@
 
 local record = key_for('schedule', args.name)
 if args.due <= (tonumber(call('HGET', record, 'tick')) or 0) then return end
+require_writable(record, 'hash')
 call('XADD', queue.stream, '*', unpack(ARGV, 2))
 call('HSET', record, 'rule', args.rule, 'tick', args.through)
 call('HSETNX', record, 'since', args.due)

@@ -1,6 +1,6 @@
 -- Settle leases in any way, each only if the worker still owns that delivery.
--- `requests` are those of `SettleRequest`, and the fields of follow-ups come after the arguments.
--- Returns, for each: 'done', 'parked', 'refused', or 'blocked' if a follow-up cannot be stored.
+-- `requests` are those of `SettleRequest`. ARGV[2] has their follow-ups' fields, end to end.
+-- Returns for each 'done', 'parked', 'refused' if it is not the worker's, or {what Redis refused}.
 -- uses: ending
 
 local any_put_back = false
@@ -8,50 +8,54 @@ local any_put_back = false
 -- The run did not crash its worker, so crashes that the message shared stop counting against it.
 local function note_after_run(lease)
   local note = load(key('notes'), lease.entry) or {}
+  local earlier_error = note.error
   note.suspected, note.isolate = nil, nil
   if lease.error then note.failures, note.error = (note.failures or 0) + 1, lease.error end
-  return note
+  return note, earlier_error
 end
 
-local function wait(lease, note)
+local function wait(lease, note, earlier_error)
+  require_keys(queue, 'notes', 'errors', 'retries')
+  if lease.error then
+    retain_error(lease.error, args.error_parts)
+    release_error(earlier_error)
+  end
   if next(note) then
     save(key('notes'), lease.entry, note)
   else
     call('HDEL', key('notes'), lease.entry)
   end
-  hand_to(WAITING, lease.entry, lease.count, 0)
   set_due('retries', lease.entry, now + lease.delay + 1)
+  hand_to(WAITING, lease.entry, lease.count, 0)
 end
 
 local actions = {}
 
 function actions.ack(lease)
-  local follow_ups = lease.follow_ups or {}
-  -- Scripts do not roll back, so find out first.
-  for _, message in ipairs(follow_ups) do
-    local kind = call('TYPE', message.queue.stream).ok
-    if kind ~= 'stream' and kind ~= 'none' then return 'blocked' end
+  for _, message in ipairs(lease.follow_ups or {}) do
+    local at = message.offset
+    message.fields = {}
+    for index, size in ipairs(message.sizes) do
+      message.fields[index], at = string.sub(ARGV[2], at + 1, at + size), at + size
+    end
   end
   end_message(lease, 'acked')
-  for _, message in ipairs(follow_ups) do
-    add(message.queue, {unpack(ARGV, 1 + message.first, 1 + message.last)}, message.terms)
-  end
 end
 
 function actions.wait(lease)
-  local note = note_after_run(lease)
+  local note, earlier_error = note_after_run(lease)
   note.invalid_since = nil
-  wait(lease, note)
+  wait(lease, note, earlier_error)
 end
 
 function actions.park(lease)
-  park(lease.entry, lease.count, note_after_run(lease), lease.reason)
+  park(lease.entry, lease.count, (note_after_run(lease)), lease.reason)
   return 'parked'
 end
 
 function actions.invalid(lease)
   local note = note_after_run(lease)
-  note.invalid_since = note.invalid_since or now
+  note.invalid_since = math.min(note.invalid_since or now, now)
   if now - note.invalid_since >= args.invalid_timeout then return actions.park(lease) end
   wait(lease, note)
 end
@@ -63,8 +67,8 @@ end
 
 -- No handler saw this delivery, so its number is used again, and its place under the rate.
 function actions.give_back(lease)
-  if lease.counted_at then call('LREM', key('starts'), -1, lease.counted_at) end
   put_back(lease.entry, lease.count - 1, load(key('notes'), lease.entry))
+  if lease.counted_at then redis.pcall('LREM', key('starts'), -1, lease.counted_at) end
   any_put_back = true
 end
 
@@ -73,7 +77,8 @@ local results, outcomes = {}, {}
 for at, lease in ipairs(args.requests) do
   results[at] = 'refused'
   if confirm_lease(args.worker, lease.entry, lease.count) then
-    results[at] = actions[lease.action](lease) or 'done'
+    local refusal, result = refusal_of(actions[lease.action], lease)
+    results[at] = refusal and {refusal} or result or 'done'
   end
   if results[at] == 'done' and lease.outcome then
     outcomes[lease.outcome] = (outcomes[lease.outcome] or 0) + 1

@@ -1,40 +1,69 @@
 -- How a message ends. Every ending goes through `end_message`, except the bulk ack of messages
 -- that have nothing stored beside them.
--- uses: messages leases
+-- uses: messages leases errors jobs
 
 local PREVIEW_BYTES = 1024
 
--- Release all that is stored for a message, and then remove the message itself.
--- `message` has `id` and `dedup` as far as they are known, and says where it is: at an `entry`,
--- `delayed` or `dead`. `ending` is 'acked', 'parked', 'cancelled', or 'vanished' if someone else
--- removed it from the stream.
+local function remove_dead(id)
+  local note = call('HGET', key('dead:notes'), id)
+  if note then release_error(cmsgpack.unpack(note).error) end
+  call('HDEL', key('dead:fields'), id)
+  call('HDEL', key('dead:notes'), id)
+  call('ZREM', key('dead'), id)
+end
+
+local function remove_note(entry)
+  local note = load(key('notes'), entry)
+  if not note then return end
+  release_error(note.error)
+  call('HDEL', key('notes'), entry)
+end
+
+-- Release all that is stored for a message, enqueue its `follow_ups`, and remove it last.
+-- `message` says where it is: at an `entry`, `delayed` or `dead`. It has its `id`, its `dedup` key
+-- and the `map` of its fields as far as they are known. `ending` is 'acked', 'parked', 'cancelled',
+-- or 'vanished' if someone else removed it from the stream.
 local function end_message(message, ending)
   local id, entry = message.id or message.entry, message.entry
-  call('HDEL', key('moved'), id)
+  require_keys(queue, 'moved', 'notes', 'errors')
+  for _, next in ipairs(message.follow_ups or {}) do require_room(next.queue, next.terms) end
+
+  local job = message.map and job_carried_by(id, message.map)
+  if job then job:lose_message(message.parked_for) end
   local claim = message.dedup and load(key('dedup'), message.dedup)
   if claim and claim.id == id then
     -- `dedup_for` counts from a run's end, so a message that never ran frees its key at once.
     end_dedup(message.dedup, claim, ending == 'cancelled' and -math.huge or now)
   end
+  for _, next in ipairs(message.follow_ups or {}) do add(next.queue, next.fields, next.terms) end
 
   if entry then
-    call('HDEL', key('notes'), entry)
     if ending == 'cancelled' then call('ZREM', key('retries'), entry) end
+    remove_note(entry)
     call('XDEL', queue.stream, entry)
-    redis.pcall('XACK', queue.stream, group, entry) -- the group may not exist yet
+    redis.pcall('XACK', queue.stream, message.group or group, entry) -- there may be no group yet
   elseif message.delayed then
     remove_delayed(id)
   elseif message.dead then
     remove_dead(id)
   end
+  call('HDEL', key('moved'), id)
+end
+
+-- Later than every other letter's, so that an order with a cut-off cannot reach this one.
+local function next_dead_score()
+  local newest = tonumber(call('ZRANGE', key('dead'), -1, -1, 'WITHSCORES')[2]) or 0
+  return math.max(clock[1] * 1000 + clock[2] / 1000, newest + 0.001)
 end
 
 -- Move a message, whole, into the dead letters. Returns its id, unless it had been deleted.
 local function park(entry, count, note, reason)
   local fields = fields_at(entry)
   if not fields then return end_message({entry = entry}, 'vanished') end
+  require_keys(queue, 'dead', 'dead:fields', 'dead:notes', 'moved', 'notes', 'errors', 'dedup')
   local map = as_map(fields)
   local id, data = map[ID] or entry, map.data or ''
+  retain_error(note.error or '', args.error_parts or {})
   call('HSET', key('dead:fields'), id, cmsgpack.pack(fields))
   call('HSET', key('dead:notes'), id, cmsgpack.pack({
     reason = reason,
@@ -46,8 +75,8 @@ local function park(entry, count, note, reason)
     size = #data,
     preview = string.sub(data, 1, PREVIEW_BYTES),
   }))
-  call('ZADD', key('dead'), now, id)
-  end_message({id = id, entry = entry, dedup = map[DEDUP]}, 'parked')
+  call('ZADD', key('dead'), next_dead_score(), id)
+  end_message({id = id, entry = entry, map = map, dedup = map[DEDUP], parked_for = reason}, 'parked')
   count_outcome('parked', 1)
   return id
 end

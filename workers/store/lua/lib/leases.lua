@@ -78,7 +78,14 @@ local function describe_group()
   end
 end
 
+-- Who holds an entry, and in which group. A producer may not know the consumer's group.
 local function owner_of(entry)
-  local row = describe_group() and call('XPENDING', queue.stream, group, entry, entry, 1)[1]
-  return row and row[2]
+  local holder, holders_group
+  for _, fields in ipairs(call('XINFO', 'GROUPS', queue.stream)) do
+    local name = as_map(fields).name
+    local row = call('XPENDING', queue.stream, name, entry, entry, 1)[1]
+    if row and not IS_HOLDING[row[2]] then return row[2], name end
+    if row then holder, holders_group = row[2], name end
+  end
+  return holder, holders_group
 end

@@ -36,11 +36,13 @@ local function find_message(id)
   local delayed = call('HGET', key('delayed:fields'), id)
   local entry = not delayed and entry_of(id)
   local fields = delayed and cmsgpack.unpack(delayed) or entry and fields_at(entry)
-  return fields and {id = id, entry = entry, delayed = delayed, dedup = as_map(fields)[DEDUP]}
+  local map = fields and as_map(fields)
+  return map and {id = id, entry = entry, delayed = delayed, map = map, dedup = map[DEDUP]}
 end
 
 -- Add an entry for a message that already has an id.
 local function append_as(id, fields)
+  require_keys(queue, 'moved')
   add_field(fields, ID, id)
   call('HSET', key('moved'), id, call('XADD', queue.stream, '*', unpack(fields)))
 end
@@ -58,6 +60,16 @@ local function holder_of(dedup, of)
   if claim and is_alive(claim.id, of) then return claim.id, claim end
   if claim then end_dedup(dedup, claim, claim.seen, of) end
   return call('GET', key_for('dedup', dedup, of))
+end
+
+-- Fail now if `add` would be refused partway.
+local function require_room(of, terms)
+  require_writable(of.stream, 'stream')
+  if terms.id then require_keys(of, 'delayed', 'delayed:fields') end
+  if terms.dedup then
+    require_keys(of, 'dedup', 'moved', 'delayed:fields')
+    require_writable(key_for('dedup', terms.dedup, of), 'string')
+  end
 end
 
 -- terms: `id` with `delay` or `at` for a delayed message; `dedup` with `keep`. All optional.
@@ -85,10 +97,4 @@ end
 local function remove_delayed(id)
   call('HDEL', key('delayed:fields'), id)
   call('ZREM', key('delayed'), id)
-end
-
-local function remove_dead(id)
-  call('HDEL', key('dead:fields'), id)
-  call('HDEL', key('dead:notes'), id)
-  call('ZREM', key('dead'), id)
 end

@@ -48,17 +48,58 @@ local function allow_when_full()
   call('DEL', queue.prefix)
 end
 
+-- Run a function. Returns the text of what Redis refused in it, or else nil and its result.
+local function refusal_of(action, ...)
+  local succeeded, result = pcall(action, ...)
+  if succeeded then return nil, result end
+  return type(result) == 'table' and result.err or tostring(result)
+end
+
+local TYPICAL_WRITES = {
+  stream = {'XADD', '*', 'field', ''},
+  hash = {'HSET', 'field', ''},
+  zset = {'ZADD', '0', ''},
+  string = {'SET', ''},
+}
+local SORTED_SETS = {delayed = true, retries = true, dead = true}
+local writable = {}
+
+-- Scripts do not roll back, so a step with several writes first checks each key that it needs.
+local function require_writable(name, kind)
+  if writable[name] then return end
+  local found, write = redis.pcall('TYPE', name), TYPICAL_WRITES[kind]
+  local check = rawget(redis, 'acl_check_cmd') -- from Redis 7, which has read-only keys
+  if found.err or (check and not check(write[1], name, unpack(write, 2))) then
+    error('NOPERM the ACL does not allow ' .. write[1] .. ' on the key ' .. name, 0)
+  end
+  if found.ok ~= kind and found.ok ~= 'none' then
+    error('WRONGTYPE the key ' .. name .. ' holds a ' .. found.ok .. ', not a ' .. kind, 0)
+  end
+  writable[name] = true
+end
+
+local function require_keys(of, ...)
+  for _, name in ipairs({...}) do
+    require_writable(key(name, of), SORTED_SETS[name] and 'zset' or 'hash')
+  end
+end
+
 local function wake_stream(worker, of)
   return key('bell:' .. worker, of)
 end
 
--- Have each worker poll, unless it has been told to since its last poll.
-local function wake_all(of)
+local function wake_each(of)
   for _, worker in ipairs(call('HKEYS', key('workers', of))) do
     local stream = wake_stream(worker, of)
     local last = call('XREVRANGE', stream, '+', '-', 'COUNT', 1)[1]
     if not last or last[2][1] == 'nudge' then call('XADD', stream, 'NOMKSTREAM', '*', 'look', 1) end
   end
+end
+
+-- Have each worker poll, unless it has been told to since its last poll. It polls within a second
+-- anyway, so a refusal here must not fail the step.
+local function wake_all(of)
+  pcall(wake_each, of)
 end
 
 local function earliest(due_times)
@@ -72,7 +113,9 @@ local function set_due(name, member, due, of)
   if is_next then wake_all(of) end
 end
 
+-- Only for the rates in `status`, so a refusal must not fail the step.
 local function count_outcome(outcome, amount)
-  call('HINCRBY', key('totals'), outcome, amount)
-  call('PEXPIRE', key('totals'), 3600000)
+  if type(redis.pcall('HINCRBY', key('totals'), outcome, amount)) == 'number' then
+    redis.pcall('PEXPIRE', key('totals'), 3600000)
+  end
 end

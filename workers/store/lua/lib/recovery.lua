@@ -20,12 +20,15 @@ local function blame(entry, count, owner, alone, max_crashes)
   table.insert(alone and note.killed or note.suspected, owner)
   local deaths = #note.killed + #note.suspected
   if alone and deaths >= max_crashes then
-    -- Earlier crashes that this message shared with others stop counting against them.
-    for _, worker in ipairs(note.suspected) do
-      call('SET', key('solved:' .. worker), 1, 'EX', 3600)
+    local reason = 'it crashed its worker, and has used up max_crashes (' .. max_crashes .. ')'
+    local refusal, id = refusal_of(park, entry, count, note, reason)
+    if not refusal then
+      -- Earlier crashes that this message shared with others stop counting against them.
+      for _, worker in ipairs(note.suspected) do
+        call('SET', key('solved:' .. worker), 1, 'EX', 3600)
+      end
+      return id
     end
-    return park(entry, count, note,
-      'it crashed its worker, and has used up max_crashes (' .. max_crashes .. ')')
   end
   note.isolate = note.isolate or deaths >= math.min(2, max_crashes - 1) or nil
   save(key('notes'), entry, note)

@@ -1,7 +1,13 @@
 -- The periodic search for expired leases, and for records of messages that are gone.
 -- uses: recovery
 
-local TIDY_SAMPLE = 20
+local TIDY_SAMPLE, LONGEST_PAUSE = 20, 500
+
+-- A key that would outlast the time it was set for is from before the clock stepped back.
+local function is_locked(name, longest)
+  local left = call('PTTL', key(name))
+  return left > 0 and left <= longest
+end
 
 -- Every name that may hold expired leases, and whether it is one of our workers.
 local function owners()
@@ -20,9 +26,7 @@ end
 -- A plain consumer that finishes a message leaves our records of it behind.
 local function tidy()
   for _, entry in ipairs(call('HRANDFIELD', key('notes'), TIDY_SAMPLE)) do
-    if #call('XPENDING', queue.stream, group, entry, entry, 1) == 0 then
-      call('HDEL', key('notes'), entry)
-    end
+    if #call('XPENDING', queue.stream, group, entry, entry, 1) == 0 then remove_note(entry) end
   end
   for _, dedup in ipairs(call('HRANDFIELD', key('dedup'), TIDY_SAMPLE)) do
     local _, claim = holder_of(dedup)
@@ -34,25 +38,67 @@ local function tidy()
   for _, id in ipairs(call('HRANDFIELD', key('moved'), TIDY_SAMPLE)) do
     if not is_alive(id) then end_message({id = id}, 'vanished') end
   end
+  -- An older release removes notes and dead letters without counting their errors' uses down.
+  if call('EXISTS', key('notes'), key('dead')) == 0 then call('DEL', key('errors')) end
+end
+
+-- How long until a worker's leases may be taken, or nil while it is renewing.
+--
+-- After an outage, or a step forward in Redis's clock, every lease looks expired. So the first
+-- sweep to find a worker silent only notes that, and the worker has time for one more renewal.
+local function grace_left(worker, record)
+  local visibility = record.visibility
+  if record.seen > now then -- the clock stepped back, so count its silence from now
+    record.seen, record.restarted_at = now, now
+    save(key('workers'), worker, record)
+  end
+  if now - record.seen < visibility / 2 then return end
+  if not (record.missed_at and record.seen <= record.missed_at and record.missed_at <= now) then
+    record.missed_at = now
+    save(key('workers'), worker, record)
+  end
+  local grace = (record.renewal or visibility / 4) + math.min(2000, visibility / 4)
+  return math.max(record.missed_at + grace, record.seen + visibility) - now
+end
+
+-- An entry that was delivered before the clock stepped back seems not to age. Restart its timer.
+local function restart_future_timers(consumer)
+  local entries = {}
+  for _, row in ipairs(pending_of(consumer, MAX_ENTRIES)) do
+    if row[3] <= 0 then entries[#entries + 1] = row[1] end
+  end
+  renew(consumer, entries)
+end
+
+-- Returns how many entries were moved, the id of one that was parked, and when to look again.
+local function recover_expired(owner, is_ours, terms, limit)
+  if not is_ours then
+    restart_future_timers(owner)
+    return recover(owner, terms.visibility, limit) -- it retries by letting go, so nothing crashed
+  end
+  local record = load(key('workers'), owner) or {visibility = terms.visibility, seen = 0}
+  local wait = grace_left(owner, record)
+  if not wait or wait > 0 then return 0, nil, wait end
+  local idle = record.restarted_at == record.seen and 0 or record.visibility
+  local moved, id = recover(owner, idle, limit, not record.stopping and terms.max_crashes)
+  remove_if_empty(owner)
+  return moved, id
 end
 
 -- terms: the sweeper's `visibility` timeout and `max_crashes`, and the least `pause` between
 -- sweeps, since one serves the whole fleet. Returns the fields of `Recovery`, in order.
 local function sweep(sweeper, terms)
-  if not call('SET', key('swept'), 1, 'NX', 'PX', terms.pause) then return {0, 0, {}} end
-  local recovered, parked = 0, {}
+  if is_locked('swept', LONGEST_PAUSE) then return {0, {}} end
+  local pause = math.min(terms.pause, LONGEST_PAUSE)
+  call('SET', key('swept'), 1, 'PX', pause)
+  local recovered, parked, again_in = 0, {}, math.huge
 
   -- Owner by owner: that honours each one's own timeout, and never walks past waiting retries.
   for owner, is_ours in pairs(owners()) do
     if owner ~= sweeper and recovered < MAX_ENTRIES then
-      local record = is_ours and load(key('workers'), owner) or {seen = 0}
-      local visibility = record.visibility or terms.visibility
-      -- A plain consumer retries by letting go, and a deploy is no message's fault.
-      local max_crashes = is_ours and not record.stopping and terms.max_crashes
-      local moved, id = recover(owner, visibility, MAX_ENTRIES - recovered, max_crashes)
-      recovered = recovered + moved
+      local moved, id, wait = recover_expired(owner, is_ours, terms, MAX_ENTRIES - recovered)
+      recovered, again_in = recovered + moved, math.min(again_in, wait or math.huge)
       parked[#parked + 1] = id
-      if is_ours and now - record.seen > visibility then remove_if_empty(owner) end
     end
   end
 
@@ -62,8 +108,11 @@ local function sweep(sweeper, terms)
   end
   tidy()
 
-  local more = recovered == MAX_ENTRIES
-  if more then call('DEL', key('swept')) end
+  again_in = math.max(again_in, pause + 1)
+  if recovered == MAX_ENTRIES then
+    again_in = 0
+    call('DEL', key('swept'))
+  end
   if recovered > 0 then wake_all() end
-  return {recovered, more and 1 or 0, parked}
+  return {recovered, parked, again_in < math.huge and again_in}
 end

@@ -1,0 +1,145 @@
+"""Compares a message with what a worker would read back from its JSON."""
+
+import dataclasses
+import logging
+import typing
+from collections import deque
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from functools import cache
+from typing import Any
+
+from pydantic import BaseModel
+from pydantic_core import to_jsonable_python
+from typing_extensions import is_typeddict
+
+from workers.core.errors import InvalidMessageError
+
+log = logging.getLogger(__name__)
+
+_SEQUENCES = (list, tuple, deque)
+_UNTYPED = (Any, object, dict, list, tuple, set, frozenset, deque)
+_warned: set[type] = set()
+
+
+def is_equal(one: object, other: object) -> bool:
+    try:
+        return type(one) is type(other) and bool(one == other)
+    except Exception:  # arrays compare to arrays
+        return False
+
+
+def check(sent: Any, arrived: Any, annotation: Any, path: str = "") -> None:
+    """Refuse a declared value that would arrive changed. Warn of what JSON ordinarily loses."""
+    kind: type = type(arrived)
+    if type(sent) is not kind:
+        _check_change_of_type(sent, arrived, annotation, path)
+        if not (isinstance(sent, kind) and _fields_of(kind)):
+            return
+    if fields := _fields_of(kind):
+        for name, declared in fields.items():
+            value, found = getattr(sent, name, None), getattr(arrived, name, None)
+            check(value, found, declared, f"{path}.{name}")
+    elif isinstance(sent, Mapping) and len(sent) == len(arrived):
+        # JSON keeps the order, but may turn the keys into text.
+        for (name, value), other in zip(sent.items(), arrived.items(), strict=True):
+            declared = _typed_dict_fields(annotation).get(name)
+            # A dict's keys are data, which an error must not quote.
+            where = f"{path}.{name}" if declared else f"{path}[...]"
+            found = arrived[name] if name in arrived else other[1]
+            check(value, found, declared or annotation, where)
+    elif isinstance(sent, _SEQUENCES) and len(sent) == len(arrived):
+        for index, pair in enumerate(zip(sent, arrived, strict=True)):
+            check(pair[0], pair[1], annotation, f"{path}[{index}]")
+    elif not _is_same_value(sent, arrived):
+        raise _changed(path)
+
+
+def _check_change_of_type(sent: Any, arrived: Any, annotation: Any, path: str) -> None:
+    declared = set(_classes_in(annotation))
+    kind, other = type(sent), type(arrived)
+    if sent is None or arrived is None:
+        raise _changed(path)
+    if kind in declared and Any not in declared and not _is_same_number(sent, arrived):
+        if other not in declared:
+            raise _changed(path)
+        raise InvalidMessageError(
+            f"{_subject(path)} is a {kind.__name__} and would arrive as a {other.__name__}, since "
+            "their JSON looks alike: give each model of the union a Literal field of its own, "
+            "or declare only one of the types"
+        )
+    if not (Any in declared or isinstance(sent, other) or _is_same_value(sent, arrived)):
+        raise _changed(path)
+    if kind not in _warned and not _is_same_number(sent, arrived):
+        _warned.add(kind)
+        log.warning(
+            "%s is a %s and will arrive as a %s: declare it with its type to keep it",
+            *(_subject(path), kind.__name__, other.__name__),
+        )
+
+
+def _is_same_number(sent: object, arrived: object) -> bool:
+    return {type(sent), type(arrived)} == {int, float} and sent == arrived
+
+
+def _is_same_value(sent: Any, arrived: Any) -> bool:
+    """Some values, such as times in an hour that the clocks repeat, are unequal to their copies."""
+    with suppress(Exception):
+        if sent == arrived:
+            return True
+    try:
+        plain, other = (to_jsonable_python(each, fallback=vars) for each in (sent, arrived))
+    except Exception:  # an object that we cannot look into, and that its own serializer wrote
+        return True
+    if isinstance(sent, set | frozenset):
+        return sorted(map(repr, plain)) == sorted(map(repr, other))
+    return bool(plain == other)
+
+
+def _changed(path: str) -> InvalidMessageError:
+    return InvalidMessageError(
+        f"{_subject(path)} would arrive with another value than was sent. It must be read as it "
+        "is written: use alias= rather than serialization_alias=, do not exclude it, and make its "
+        "validators give the same result when they run on their own output"
+    )
+
+
+def _subject(path: str) -> str:
+    return f"the field {path.removeprefix('.')}" if path else "the message"
+
+
+@cache
+def _fields_of(kind: type) -> Mapping[str, Any]:
+    if issubclass(kind, BaseModel):
+        return {name: field.annotation for name, field in kind.model_fields.items()}
+    fields = getattr(kind, "__dataclass_fields__", None) and dataclasses.fields(kind)
+    names = [field.name for field in fields] if fields else getattr(kind, "_fields", ())
+    return {name: _hints(kind).get(name, Any) for name in names}
+
+
+@cache
+def _hints(kind: type) -> Mapping[str, Any]:
+    try:
+        return typing.get_type_hints(kind)
+    except NameError:  # it names a class that is local to a function
+        return {}
+
+
+def _typed_dict_fields(annotation: Any) -> Mapping[str, Any]:
+    kinds = filter(is_typeddict, _classes_in(annotation))
+    return {name: hint for kind in kinds for name, hint in _hints(kind).items()}
+
+
+def _classes_in(annotation: Any) -> Iterator[Any]:
+    """The classes that an annotation names, at any depth. `Any` stands for untyped contents."""
+    origin, arguments = typing.get_origin(annotation), typing.get_args(annotation)
+    if origin is typing.Annotated:
+        yield from _classes_in(arguments[0])
+    elif origin is not None and arguments and origin is not typing.Literal:
+        yield origin
+        for argument in arguments:
+            yield from _classes_in(argument)
+    elif isinstance(annotation, type) and annotation not in _UNTYPED:
+        yield annotation
+    elif annotation is not ...:
+        yield Any

@@ -1,0 +1,81 @@
+"""Turns the app's exceptions into text that is safe to store and to log."""
+
+import hashlib
+import re
+import sys
+import traceback
+from types import TracebackType
+
+from workers.core.text import LONGEST_STORED, shorten
+
+_PLUMBING = {"supervisor", "workers", *sys.stdlib_module_names}
+_LONGEST_PART = LONGEST_STORED // 4
+_LONGEST_SUMMARY = 200
+# About the length of the marker that stands for a shared part.
+_SHORTEST_SHARED = 48
+# A stack, with the lines that introduce it. What lies between stacks is the exceptions' own text.
+_STACK = re.compile(
+    r"(?m)((?:^\n(?:The above exception|During handling).*\n\n)?(?:^Traceback .*\n)?"
+    r'(?:^[ |]+File ".*\n(?:^[ |]{3,}(?![ |]|File ").*\n|^  \[Previous line.*\n)*)+)'
+)
+
+
+def app_frames(error: BaseException) -> TracebackType | None:
+    """The traceback from the app's first frame on."""
+    frames = error.__traceback__
+    while frames and str(frames.tb_frame.f_globals.get("__name__")).partition(".")[0] in _PLUMBING:
+        frames = frames.tb_next
+    return frames
+
+
+def describe(error: BaseException) -> str:
+    """The traceback. It never raises, and never changes the exception, which may be frozen."""
+    frames = app_frames(error)
+    try:
+        return "".join(traceback.format_exception(type(error), error, frames))
+    except BaseException:
+        stack = "".join(traceback.format_tb(frames))
+        return f"{stack}{type(error).__qualname__}: <it cannot be formatted>\n"
+
+
+def summary(text: str) -> str:
+    """The last exception's type and the beginning of its text, on one line."""
+    lines = _STACK.split(text)[-1].strip().splitlines() or text.strip().splitlines() or [""]
+    return shorten(lines[0], _LONGEST_SUMMARY)
+
+
+def signature(text: str) -> int:
+    """Equal for failures of one type at one place, whatever ids their texts hold."""
+    return hash((*_STACK.findall(text), summary(text).partition(":")[0]))
+
+
+def bounded(text: str) -> str:
+    """Too long a text loses the middle of each part, so every exception's type is kept."""
+    if len(text) > LONGEST_STORED:
+        parts = (_cut_middle(part, _LONGEST_PART) for part in _STACK.split(text))
+        text = _cut_middle("".join(parts), LONGEST_STORED)
+    return text.encode(errors="backslashreplace").decode()
+
+
+def share(text: str, shared: dict[str, str]) -> str:
+    """Move the long parts to `shared`, by digest, and leave markers for store/lua/lib/errors.lua.
+
+    The beginning of the last exception's text stays, since it often differs between messages.
+    """
+
+    def marker(part: str) -> str:
+        if len(part) < _SHORTEST_SHARED:
+            return part
+        digest = hashlib.blake2b(part.encode(), digest_size=8).hexdigest()
+        shared[digest] = part
+        return f"[shared text {digest}]\n"
+
+    *parts, last = _STACK.split(text)
+    return "".join([*map(marker, parts), last[:_LONGEST_SUMMARY], marker(last[_LONGEST_SUMMARY:])])
+
+
+def _cut_middle(text: str, limit: int) -> str:
+    if len(text) <= limit:
+        return text
+    kept = limit // 2 - 32
+    return f"{text[:kept]}\n[{len(text) - 2 * kept:,} characters cut]\n{text[-kept:]}"

@@ -1,0 +1,48 @@
+"""Holds many messages between checking them and sending them, in memory that does not grow."""
+
+import marshal
+import tempfile
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from typing import IO
+
+from workers.core.errors import ConfigurationError
+
+_IN_MEMORY = 32 * 1024 * 1024
+# A batch is what one round trip sends.
+_BATCH_MESSAGES, _BATCH_BYTES = 1000, 4 * 1024 * 1024
+
+
+@contextmanager
+def spooled(payloads: Iterable[bytes]) -> Iterator[tuple[int, Iterator[list[bytes]]]]:
+    """Take in every payload, and only then give their number and the payloads, in batches."""
+    with tempfile.SpooledTemporaryFile(_IN_MEMORY) as file:
+        count, sizes = 0, []
+        for batch in _batches(payloads):
+            count += len(batch)
+            sizes.append(_write(file, marshal.dumps(batch)))
+        file.seek(0)
+        yield count, (marshal.loads(file.read(size)) for size in sizes)
+
+
+def _write(file: IO[bytes], data: bytes) -> int:
+    try:
+        return file.write(data)
+    except OSError as error:
+        raise ConfigurationError(
+            f"cannot keep the messages in a temporary file ({error.strerror}), and none was sent: "
+            "set TMPDIR to a folder with room, or send fewer at once"
+        ) from None
+
+
+def _batches(payloads: Iterable[bytes]) -> Iterator[list[bytes]]:
+    batch: list[bytes] = []
+    size = 0
+    for payload in payloads:
+        batch.append(payload)
+        size += len(payload)
+        if len(batch) == _BATCH_MESSAGES or size >= _BATCH_BYTES:
+            yield batch
+            batch, size = [], 0
+    if batch:
+        yield batch
