@@ -6,8 +6,8 @@ import math
 import os
 import signal
 import threading
+from collections.abc import Callable
 from concurrent.futures import wait
-from contextlib import suppress
 from time import monotonic
 from typing import Any
 
@@ -15,7 +15,7 @@ import psutil
 
 from supervisor.ipc import messages
 from supervisor.ipc.channel import Channel, wait_for_any
-from supervisor.ipc.children import kill_tree
+from supervisor.ipc.descendants import kill_tree, mark
 from supervisor.ipc.signals import STOPS, Signals
 from supervisor.plan import Plan, explain_failure
 from workers.core.settings import QueueOptions
@@ -23,7 +23,7 @@ from workers.engine.engine import Engine
 from workers.engine.watchdog import stack_of
 from workers.store import budget
 from workers.store.locate import locate
-from workers.telemetry import logs, providers
+from workers.telemetry import log_writer, logs, providers
 
 log = logging.getLogger(__name__)
 
@@ -31,6 +31,8 @@ log = logging.getLogger(__name__)
 DUMP_STACKS = signal.SIGUSR2
 _PACE_OF_CHANGE = 0.01
 _LAST_EXPORT = 0.5
+_BETWEEN_MEMORY_READINGS = 0.001
+_FAILED = 70
 
 
 def report_interval(options: QueueOptions) -> float:
@@ -40,40 +42,53 @@ def report_interval(options: QueueOptions) -> float:
 
 
 def main(channel: Channel, plan: Plan, key: str, number: int, name: str, renewed: Any) -> None:
+    mark(name)
     signals = Signals(*STOPS, signal.SIGUSR1)
     faulthandler.enable(2)
     faulthandler.register(DUMP_STACKS, 2)
     try:
         plan.adopt()
         logs.set_queue(key)
+        log_writer.install()
         providers.install(f"{plan.replica}/{key}/{number}")
-        consumer = plan.consumers()[key]
-        address = locate(plan.settings, consumer.queue.url)
-        engine = Engine(
-            consumer,
-            plan.settings,
-            replica=plan.replica,
-            name=name,
-            replica_connections=budget.of_replica(
-                address, plan.consumers().values(), plan.settings
-            ),
-            renewed_for_at=lambda: renewed.value,
-        )
+        process = _WorkerProcess(plan, key, name, lambda: renewed.value, channel, signals)
     except Exception as error:
         channel.send(messages.BootFailed(explain_failure(error)))
     else:
-        _WorkerProcess(engine, channel, signals, plan.settings.drain_timeout).run()
+        process.run()
         providers.flush(_LAST_EXPORT)
     channel.flush(monotonic() + 1)
 
 
 class _WorkerProcess:
-    def __init__(self, engine: Engine, channel: Channel, signals: Signals, budget: float) -> None:
-        self._engine = engine
-        self._options = engine.options
+    def __init__(
+        self,
+        plan: Plan,
+        key: str,
+        name: str,
+        renewed_for_at: Callable[[], float],
+        channel: Channel,
+        signals: Signals,
+    ) -> None:
+        consumers = plan.consumers()
+        consumer = consumers[key]
+        address = locate(plan.settings, consumer.queue.url)
+        self._options = consumer.options(plan.settings)
+        self._engine = Engine(
+            consumer,
+            plan.settings,
+            replica=plan.replica,
+            name=name,
+            renewed_for_at=renewed_for_at,
+            replica_connections=budget.of_replica(address, consumers.values(), plan.settings),
+            may_start=self._has_memory_left if self._options.recycle_after_memory else None,
+        )
+        # Any thread writes these two.
+        self._memory_read_at: float | None = None
+        self._is_out_of_memory = False
         self._channel = channel
         self._signals = signals
-        self._budget = budget
+        self._budget = plan.settings.drain_timeout
         self._said: set[type] = set()
         self._next_report = 0.0
         self._orphaned_deadline = math.inf
@@ -82,11 +97,11 @@ class _WorkerProcess:
     def run(self) -> None:
         engine = self._engine
         engine.boot()
-        while not engine.closed.done():
+        while not (engine.closed.done() or engine.has_failed):
             self._wait()
             self._handle_orders()
             self._report_progress()
-            self._enforce_timeout()
+            self._ask_to_be_killed_if_stuck()
             if monotonic() >= self._next_report:
                 self._next_report = monotonic() + report_interval(self._options)
                 if not self._channel.unsent:  # or else the counts stay in the buffer
@@ -97,6 +112,8 @@ class _WorkerProcess:
                 kill_tree(os.getpid())
         self._report_progress()
         self._report()
+        if engine.has_failed:  # without `Closed` it has crashed, and its messages run again
+            raise SystemExit(_FAILED)
         self._channel.send(messages.Closed(cleanly=engine.closed.result()))
 
     def _wait(self) -> None:
@@ -136,37 +153,48 @@ class _WorkerProcess:
     def _report_progress(self) -> None:
         engine = self._engine
         if engine.booted.done():
-            if error := engine.booted.exception():
+            if (error := engine.booted.exception()) is not None:
                 self._say_once(messages.BootFailed(explain_failure(error)))
                 engine.close()
             else:
                 self._say_once(messages.Ready(engine.booted.result()))
+        if self._is_out_of_memory:
+            self._say_once(messages.Retiring("recycle"))
         if engine.withdrawn.is_set():
             self._say_once(messages.Withdrawn())
         if engine.quiescent.is_set():
             self._say_once(messages.Quiescent())
 
-    def _enforce_timeout(self) -> None:
+    def _ask_to_be_killed_if_stuck(self) -> None:
         """A thread ends only with its process, so that goes once the neighbours have finished."""
-        overdue = self._engine.overdue()
-        if not overdue.handlers:
+        if not (stuck := self._engine.stuck()):
             return
         self._engine.close()
-        self._say_once(messages.Retiring("timeout"))
+        self._say_once(messages.Retiring(stuck.cause))
         self._neighbours_deadline = min(self._neighbours_deadline, monotonic() + self._budget)
-        if not overdue.has_neighbours or monotonic() >= self._neighbours_deadline:
+        if not stuck.has_neighbours or monotonic() >= self._neighbours_deadline:
             self._report()
-            self._say_once(messages.Stuck(overdue.requests))
+            log_writer.flush(0.1)
+            self._say_once(messages.Stuck(stuck.cause, stuck.requests))
 
     def _recycle_if_due(self) -> None:
         settled = self._engine.stats().settled
-        is_due = settled >= (self._options.recycle_after_messages or math.inf)
-        # One that has done nothing yet would only be replaced by its like.
-        if settled and (memory_limit := self._options.recycle_after_memory):
-            with suppress(psutil.Error):
-                is_due = is_due or psutil.Process().memory_info().rss >= memory_limit
-        if is_due:
+        if settled >= (self._options.recycle_after_messages or math.inf):
             self._say_once(messages.Retiring("recycle"))
+        if settled and self._options.recycle_after_memory:
+            self._has_memory_left()
+
+    def _has_memory_left(self) -> bool:
+        """Asked before each start. Past the limit the worker closes, as it would only grow more."""
+        last, now = self._memory_read_at, monotonic()
+        if last is None:  # one that has done nothing yet would only be replaced by its like
+            self._memory_read_at = 0
+        elif now - last >= _BETWEEN_MEMORY_READINGS:
+            self._memory_read_at = now
+            if psutil.Process().memory_info().rss >= (self._options.recycle_after_memory or 0):
+                self._is_out_of_memory = True
+                self._engine.close()
+        return not self._is_out_of_memory
 
     def _report(self) -> None:
         self._channel.send(messages.Report(self._engine.metrics.take(), self._engine.stats()))

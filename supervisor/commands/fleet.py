@@ -8,6 +8,7 @@ from types import FrameType
 
 from pydantic import ByteSize, SecretStr
 
+from supervisor.ipc.output import TimedWriter
 from supervisor.parent import loop
 from supervisor.plan import Plan, import_app
 from supervisor.reports.targets import server_for
@@ -15,6 +16,7 @@ from workers.config import LoadedSettings
 from workers.core import registry
 from workers.core.units import Rate, format_duration
 from workers.store.address import hide_passwords, parse_address
+from workers.telemetry import log_writer
 
 log = logging.getLogger(__name__)
 
@@ -23,6 +25,7 @@ _DURATION_ENDINGS = ("timeout", "_period", "_age", "_interval")
 
 def run(loaded: LoadedSettings, keys: tuple[str, ...], *, burst: bool) -> int:
     signal.signal(signal.SIGTERM, _leave_before_the_fleet_runs)
+    log_writer.install(TimedWriter())
     for warning in loaded.warnings:
         log.warning("%s", warning)
     if url := loaded.settings.redis_url:

@@ -13,12 +13,14 @@ from contextlib import suppress
 from typing import Any, NoReturn
 
 import multiprocess
-import psutil
 from multiprocess import resource_tracker
 from setproctitle import setproctitle
 
 from supervisor.ipc import signals
 from supervisor.ipc.channel import Channel
+from supervisor.ipc.descendants import kill_group, kill_tree
+from supervisor.ipc.output import flush_at_exit
+from workers.telemetry import log_writer
 
 log = logging.getLogger(__name__)
 
@@ -68,23 +70,6 @@ class Child:
             kill_tree(self.pid)
 
 
-def kill_group(leader: int) -> None:
-    with suppress(ProcessLookupError, PermissionError):
-        os.killpg(leader, signal.SIGKILL)
-
-
-def kill_tree(leader: int) -> None:
-    """Kill a process, its group, and those of its descendants that have left the group."""
-    family = []
-    with suppress(psutil.Error):
-        family = [process := psutil.Process(leader), *process.children(recursive=True)]
-    for member in family:
-        if member.pid != os.getpid():  # a process that kills its own tree goes last
-            with suppress(psutil.Error):
-                member.kill()
-    kill_group(leader)
-
-
 def reap_strays(own: Collection[int]) -> None:
     """As PID 1 we inherit every orphan in the container."""
     if sys.platform != "linux" or os.getpid() != 1:
@@ -131,12 +116,12 @@ def _enter(title: str, main: Callable[..., None], end: socket.socket, *args: Any
                 inherited.close()
         main(Channel(end), *args)
         status = 0
+    except SystemExit as error:
+        status = error.code if isinstance(error.code, int) else 1
     except BaseException:
         log.exception("the %s failed", title)
     finally:
-        with suppress(Exception):
-            logging.shutdown()
-            sys.stdout.flush()
-            sys.stderr.flush()
+        log_writer.flush()
+        flush_at_exit()
         # Not a normal exit, which would wait for any thread that the app has left running.
         os._exit(status)

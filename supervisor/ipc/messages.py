@@ -72,6 +72,7 @@ class Quiescent:
 class Stuck:
     """It asks to be killed, and for these settlements to be carried out afterwards."""
 
+    cause: Cause
     requests: Sequence[SettleRequest]
 
 

@@ -3,6 +3,7 @@
 import os
 import signal
 import socket
+import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
@@ -29,12 +30,24 @@ class Signals:
             signal.siginterrupt(number, False)
         signal.pthread_sigmask(signal.SIG_UNBLOCK, _ALL)
         # Any fork, a handler's too, would otherwise report its own signals as ours.
-        os.register_at_fork(after_in_child=self._forget)
+        # Until then they are blocked, or one that came at once would be lost on it and reach us.
+        self._forking = threading.local()
+        os.register_at_fork(
+            before=self._block, after_in_parent=self._unblock, after_in_child=self._forget
+        )
 
     def received(self) -> list[int]:
         with suppress(BlockingIOError):
             return list(self.socket.recv(4096))
         return []
+
+    def _block(self) -> None:
+        if self._numbers:
+            self._forking.mask = signal.pthread_sigmask(signal.SIG_BLOCK, self._numbers)
+
+    def _unblock(self) -> None:
+        if (mask := vars(self._forking).pop("mask", None)) is not None:
+            signal.pthread_sigmask(signal.SIG_SETMASK, mask)
 
     def _forget(self) -> None:
         if self._numbers:
@@ -43,6 +56,7 @@ class Signals:
                 signal.signal(self._numbers.pop(), signal.SIG_DFL)
             self.socket.close()
             self._writer.close()
+        self._unblock()
 
 
 @contextmanager

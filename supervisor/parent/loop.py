@@ -14,6 +14,7 @@ from supervisor.ipc import messages
 from supervisor.ipc.channel import Channel, wait_for_any
 from supervisor.ipc.children import PARENT_ONLY, reap_strays, stop_resource_tracker
 from supervisor.ipc.listener import listen
+from supervisor.ipc.output import TimedWriter
 from supervisor.ipc.signals import STOPS, Signals
 from supervisor.parent.pool import WorkerPool
 from supervisor.parent.sidecar_handle import SidecarHandle
@@ -23,7 +24,7 @@ from supervisor.worker_process import DUMP_STACKS
 from workers.core.errors import ConfigurationError
 from workers.core.units import format_duration
 from workers.store.locate import locate
-from workers.telemetry import providers
+from workers.telemetry import log_writer, providers
 from workers.telemetry.metrics import Totals
 
 log = logging.getLogger(__name__)
@@ -48,6 +49,7 @@ def run(plan: Plan) -> int:
 
 class SupervisorLoop:
     def __init__(self, plan: Plan, owner: Channel | None = None) -> None:
+        log_writer.install(TimedWriter())
         self.should_stop = False
         self._method = plan.start_method()
         self._owner = owner
@@ -99,13 +101,13 @@ class SupervisorLoop:
     def close(self, deadline: float) -> bool:
         """The order of shutdown. Returns whether all work ended by itself."""
         pool, sidecar, began = self._pool, self._sidecar, monotonic()
-        log.info("stopping: draining for up to %s", format_duration(max(0, deadline - began)))
         self._owner = None  # no further order matters
 
         # 1. All queues at once: each worker stops claiming, finishes its work, and closes.
         self.quiesce()
         for worker in pool.workers:
             worker.close(deadline)
+        log.info("stopping: draining for up to %s", format_duration(max(0, deadline - began)))
         self.turn_until(lambda: not pool.workers or self._interrupts > 1, deadline)
 
         # 2. The rest are logged, killed and reaped. Reaping one orders its leases released.

@@ -7,6 +7,7 @@ from time import monotonic
 
 from supervisor.ipc import messages
 from supervisor.ipc.children import explain_exit
+from supervisor.ipc.descendants import kill_marked
 from supervisor.parent.worker_handle import Kill, State, WorkerHandle, WorkerSlot
 from supervisor.plan import Plan
 from workers.core.units import format_duration
@@ -17,6 +18,14 @@ log = logging.getLogger(__name__)
 
 # How long past its `timeout` a worker may stay silent before a held GIL is taken for the cause.
 _SILENCE_PAST_TIMEOUT = 1.0
+# One that finishes its work, and its successor. A third waits, however the second is doing.
+_MOST_IN_A_SLOT = 2
+# A first boot that is killed from outside is tried so many times.
+_FIRST_BOOT_TRIES = 3
+_STUCK_CODE = {
+    "timeout": "a handler that is past its timeout",
+    "stall": "a gate or probe that has not answered within the stall timeout",
+}
 
 
 class WorkerPool:
@@ -71,7 +80,7 @@ class WorkerPool:
         retiring = [worker for worker in present if worker.retiring]
         successor = next((worker for worker in present if not worker.retiring), None)
         if successor is None:
-            if monotonic() >= slot.fill_at:
+            if monotonic() >= slot.fill_at and len(present) < _MOST_IN_A_SLOT:
                 self.workers.append(WorkerHandle(self._plan, self._method, slot))
         elif successor.state is State.READY:
             for worker in retiring:
@@ -102,18 +111,21 @@ class WorkerPool:
                 worker.state = State.WITHDRAWN
             case messages.Quiescent() if worker.state is State.WITHDRAWN:
                 worker.state = State.QUIESCENT
-            case messages.Stuck(requests):
-                worker.kill(Kill("timeout", requests))
-                worker.log(logging.WARNING, "is killed to end a handler that is past its timeout")
+                if not self.is_stopping:  # only its lifespan is left, which must not keep the slot
+                    worker.close(monotonic() + self._plan.settings.drain_timeout)
+            case messages.Stuck(cause, requests):
+                worker.kill(Kill(cause, requests))
+                worker.log(logging.WARNING, f"is killed to end {_STUCK_CODE[cause]}")
             case messages.BootFailed() | messages.Closed():
                 worker.outcome = worker.outcome or report
 
     def _keep_deadlines(self, worker: WorkerHandle) -> None:
         options, boot_timeout = worker.slot.options, self._plan.settings.boot_timeout
         if monotonic() >= worker.kill_at:
-            if not worker.killed:
-                worker.log_unfinished()
+            was_killed = worker.killed
             worker.kill(Kill("deadline"))
+            if not was_killed:
+                worker.log_unfinished()
         elif worker.killed:
             return
         elif worker.state is State.BOOTING:
@@ -130,12 +142,12 @@ class WorkerPool:
             self._kill_silent(worker, "stall", "the stall timeout")
 
     def _kill_silent(self, worker: WorkerHandle, cause: messages.Cause, limit: str) -> None:
+        worker.kill(Kill(cause), after_stacks=True)
         worker.log(
             logging.ERROR,
             f"has been silent for {format_duration(worker.silent_for)}, past {limit}, and is "
-            "killed; most likely a handler holds the GIL. Its stacks follow.",
+            "killed; most likely a handler holds the GIL. Its stacks are dumped.",
         )
-        worker.kill(Kill(cause), after_stacks=True)
 
     def _on_exit(self, worker: WorkerHandle, status: int) -> None:
         """The worker has been reaped, so now, and only now, its leases can be released."""
@@ -144,6 +156,8 @@ class WorkerPool:
         slot, had_booted = worker.slot, worker.state > State.BOOTING
         killed, requests = worker.killed or (None, ())
         died = not (killed or worker.outcome)
+        if died or killed:
+            kill_marked(worker.name)
         if worker.state >= State.SERVING and worker.outcome != messages.Closed(cleanly=True):
             crashed = not self.is_stopping and (died or killed == "stall")
             timed_out = killed == "timeout" and not requests
@@ -170,7 +184,10 @@ class WorkerPool:
         cause = (
             said.cause if isinstance(said, messages.BootFailed) else f"it {explain_exit(status)}"
         )
-        if worker.slot.has_booted:
+        may_be_chance = (
+            status < 0 and not said and worker.slot.restarts.failed_boots + 1 < _FIRST_BOOT_TRIES
+        )
+        if worker.slot.has_booted or may_be_chance:
             worker.log(logging.ERROR, f"failed to boot, and will be tried again: {cause}")
         elif not self.first_boot_failure:
             self.first_boot_failure = f"the worker of {worker.slot.queue!r} failed to boot: {cause}"

@@ -12,13 +12,13 @@ HEALTHY_AFTER = 10.0
 class RestartPolicy:
     def __init__(self) -> None:
         self._crashes = 0
-        self._failed_boots = 0
+        self.failed_boots = 0
 
     def delay(self, served_for: float | None) -> float:
         """`served_for` is None if the child never became ready."""
         if served_for is None:
-            self._failed_boots += 1
-            return _AFTER_FAILED_BOOT(self._failed_boots)
-        self._failed_boots = 0
+            self.failed_boots += 1
+            return _AFTER_FAILED_BOOT(self.failed_boots)
+        self.failed_boots = 0
         self._crashes = 1 if served_for >= HEALTHY_AFTER else self._crashes + 1
         return _AFTER_CRASH(self._crashes - 1) if self._crashes > 1 else 0

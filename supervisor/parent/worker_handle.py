@@ -107,8 +107,7 @@ class WorkerHandle:
     def log_unfinished(self) -> None:
         leased, oldest = (self.stats.leased, self.stats.oldest) if self.stats else (0, ())
         self.log(logging.WARNING, f"is killed at the drain deadline, holding {leased} lease(s)")
-        for message_id, since in oldest:
+        for message_id, subject, since in oldest:
+            text = f"{subject} is still running" if subject else "still running"
             fields = {"queue": self.slot.queue, "message_id": message_id}
-            log.warning(
-                "still running after %s", format_duration(monotonic() - since), extra=fields
-            )
+            log.warning("%s after %s", text, format_duration(monotonic() - since), extra=fields)

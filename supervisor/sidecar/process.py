@@ -13,7 +13,7 @@ import psutil
 
 from supervisor.ipc import messages
 from supervisor.ipc.channel import Channel, wait_for_any
-from supervisor.ipc.children import kill_tree
+from supervisor.ipc.descendants import kill_marked, kill_tree
 from supervisor.ipc.signals import STOPS, Signals
 from supervisor.plan import Plan
 from supervisor.sidecar import endpoint
@@ -26,7 +26,7 @@ from workers.store import embedded
 from workers.store.admin import Admin, IdleDetector
 from workers.store.jobs import find_stores
 from workers.store.locate import locate
-from workers.telemetry import catalogue, otlp
+from workers.telemetry import catalogue, log_writer, otlp
 from workers.telemetry.metrics import Gauges, Series, Snapshot, Totals
 from workers.telemetry.readings import Readings
 
@@ -37,6 +37,7 @@ _BURST_PACE = 0.05
 def main(channel: Channel, plan: Plan, listener: socket.socket | None, resumed: bool) -> None:
     signals = Signals(*STOPS, signal.SIGUSR1)  # it must outlive the workers, so they do nothing
     plan.adopt()
+    log_writer.install()
     _Sidecar(channel, plan).run(signals, listener, resumed=resumed)
 
 
@@ -157,6 +158,7 @@ class _Sidecar:
                 if not _is_running(worker.pid):
                     left.remove(worker)
                     kill_tree(worker.pid)
+                    kill_marked(worker.name)
                     self._proxies[worker.queue].release(messages.Release(worker.name, worker.queue))
                 elif monotonic() >= deadline:
                     kill_tree(worker.pid)

@@ -60,7 +60,9 @@ def test_a_parked_message_keeps_everything_and_goes_back_once(fleet, server, que
 
     fleet.release()
     with ThreadPoolExecutor(8) as operators:
-        found = operators.map(admin(server.url).clear_dead, ["retry"] * 8, [[message_id]] * 8)
+        found = operators.map(
+            lambda _: list(admin(server.url).clear_dead("retry", [message_id])), range(8)
+        )
     assert [each for ids in found for each in ids] == [message_id]
     wait_until_empty(queue)
     assert [run.delivery for run in fleet.records("done")] == [4]

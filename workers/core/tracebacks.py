@@ -8,6 +8,8 @@ from types import TracebackType
 
 from workers.core.text import LONGEST_STORED, shorten
 
+UNFORMATTABLE = ": <it cannot be formatted>\n"
+
 _PLUMBING = {"supervisor", "workers", *sys.stdlib_module_names}
 _LONGEST_PART = LONGEST_STORED // 4
 _LONGEST_SUMMARY = 200
@@ -35,7 +37,7 @@ def describe(error: BaseException) -> str:
         return "".join(traceback.format_exception(type(error), error, frames))
     except BaseException:
         stack = "".join(traceback.format_tb(frames))
-        return f"{stack}{type(error).__qualname__}: <it cannot be formatted>\n"
+        return f"{stack}{type(error).__qualname__}{UNFORMATTABLE}"
 
 
 def summary(text: str) -> str:

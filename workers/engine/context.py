@@ -7,8 +7,11 @@ from typing import Any
 
 from workers.core.consumer import Consumer
 from workers.core.settings import QueueOptions
+from workers.engine.app_calls import AppCalls
+from workers.engine.failstop import FailStop
 from workers.engine.wakeup import Wakeup
 from workers.store.address import Address
+from workers.telemetry.failure_log import FailureLog
 from workers.telemetry.metrics import MetricBuffer
 
 
@@ -19,6 +22,7 @@ class WorkerContext:
     address: Address
     replica: str
     metrics: MetricBuffer
+    failstop: FailStop
     # When the sidecar last renewed this worker's leases for it.
     renewed_for_at: Callable[[], float]
     wakeup: Wakeup = field(default_factory=Wakeup)
@@ -27,6 +31,10 @@ class WorkerContext:
     resources: Any = None  # the lifespan's thread, before any handler runs
     renewed_at: float = field(default_factory=monotonic)  # the heartbeat
     stopping: bool = False  # `Engine`, once
+
+    def __post_init__(self) -> None:
+        self.failures = FailureLog()
+        self.app_calls = AppCalls(self.failures)
 
     @property
     def log_fields(self) -> dict[str, str]:

@@ -123,6 +123,10 @@ class Delivery(Lease[Any]):
         return bool(self.started_at) and not self.returned_at and self.settlement is None
 
     @property
+    def is_at_work(self) -> bool:
+        return self.is_running or (self.is_deferred and self.settlement is None)
+
+    @property
     def log_fields(self) -> dict[str, str]:
         return {"queue": self.queue, "message_id": self.id}
 

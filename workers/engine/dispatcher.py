@@ -9,6 +9,7 @@ from concurrent.futures import Future
 from dataclasses import dataclass
 from time import monotonic, sleep
 
+from workers.core.errors import WorkqueueError
 from workers.engine.batching import HORIZON, PATIENCE, BatchSizer
 from workers.engine.completer import Completer
 from workers.engine.context import WorkerContext
@@ -47,8 +48,8 @@ class Dispatcher:
         self._gate_closed_until = 0.0
         self._next_skip = 0.0
 
-    def run(self) -> None:
-        context, is_connected = self._context, True
+    def run(self, *, after_outage: bool) -> None:
+        context, is_connected = self._context, not after_outage
         while not self.flushed.is_set():
             self._wakeup.is_pending = False
             try:
@@ -62,7 +63,7 @@ class Dispatcher:
                     self._claim()
                 elif not self._note_progress_of_stop():
                     self._wakeup.sleep(math.inf)
-            except Exception as error:
+            except WorkqueueError as error:
                 is_connected = False
                 pause = self._outage.failed("dispatcher", error)
                 if not (context.stopping and self._note_progress_of_stop()):
@@ -139,7 +140,10 @@ class Dispatcher:
             self._gate_answer = gate.ask()
             self._gate_answer.add_done_callback(lambda _: self._wakeup.wake())
         elif self._gate_answer.done():
-            is_open, self._gate_answer = self._gate_answer.result(), None
+            is_open, self._gate_answer = (
+                not self._gate_answer.cancelled() and self._gate_answer.result(),
+                None,
+            )
             if not is_open:
                 self._gate_closed_until = monotonic() + self._options.poll_interval
             return is_open

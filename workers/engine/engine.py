@@ -5,9 +5,7 @@ import threading
 from collections.abc import Callable
 from concurrent.futures import Future, wait
 from contextlib import suppress
-from typing import NamedTuple
 
-from workers.core.callables import is_async
 from workers.core.consumer import Consumer
 from workers.core.errors import RedisFullError, RedisUnavailableError, WorkqueueError
 from workers.core.settings import FleetSettings
@@ -18,6 +16,7 @@ from workers.engine.context import WorkerContext
 from workers.engine.delivery import Delivery
 from workers.engine.dispatcher import Dispatcher
 from workers.engine.executor import Executor
+from workers.engine.failstop import FailStop
 from workers.engine.gate import Gate
 from workers.engine.heartbeat import Heartbeat
 from workers.engine.held import HeldLeases
@@ -27,14 +26,15 @@ from workers.engine.loop import EventLoop
 from workers.engine.outage import Outage
 from workers.engine.runner import Runner
 from workers.engine.slots import Slots
-from workers.engine.stats import WorkerStats
+from workers.engine.stats import HeldLease, WorkerStats
 from workers.engine.threads import HandlerThreads
-from workers.engine.watchdog import Watchdog
+from workers.engine.watchdog import Stuck, Watchdog
 from workers.store.admin import Admin
 from workers.store.connection import TIMEOUT, Connection
-from workers.store.leases import LeaseStore, SettleRequest
+from workers.store.leases import LeaseStore
 from workers.store.locate import locate
 from workers.store.server import check_at_boot
+from workers.telemetry import log_writer
 from workers.telemetry.metrics import MetricBuffer
 
 log = logging.getLogger(__name__)
@@ -42,18 +42,10 @@ log = logging.getLogger(__name__)
 _LEASES_REPORTED = 20
 
 
-class Overdue(NamedTuple):
-    """Handlers that are past their timeout, and how to settle once they have been killed."""
-
-    handlers: int
-    requests: list[SettleRequest]
-    has_neighbours: bool
-
-
 class Engine:
     """`boot`, `admit`, `stop_claiming` and `close` return at once; futures tell the rest.
 
-    Tests of an app may watch each failure, and `rewrite` each settlement before it is sent.
+    No message starts once `may_start` is false. Tests of an app may watch each failure, and `rewrite` each settlement before it is sent.
     """
 
     def __init__(
@@ -65,6 +57,7 @@ class Engine:
         name: str = "",
         replica_connections: int = 0,
         renewed_for_at: Callable[[], float] = float,
+        may_start: Callable[[], bool] | None = None,
         on_failure: Callable[[Delivery, BaseException], None] | None = None,
         rewrite: Callable[[Delivery, Settlement], Settlement] | None = None,
     ) -> None:
@@ -78,7 +71,10 @@ class Engine:
         self.booted: Future[list[str]] = Future()  # with warnings about the server
         self.closed: Future[bool] = Future()  # whether its name was taken out of the group
 
-        context = WorkerContext(consumer, options, address, replica, self.metrics, renewed_for_at)
+        self._failstop = failstop = FailStop(key, self.close)
+        context = WorkerContext(
+            consumer, options, address, replica, self.metrics, failstop, renewed_for_at
+        )
         self._context = context
         self._replica_connections = replica_connections
         self._store = store = LeaseStore(Connection(address, name), key, options, name)
@@ -86,10 +82,10 @@ class Engine:
         self._slots = slots = Slots(options.concurrency)
         self._held = held = HeldLeases(context, slots)
 
-        threads, loop = HandlerThreads(options.concurrency), EventLoop()
+        threads, loop = HandlerThreads(context), EventLoop(failstop)
         self._lifespan = Lifespan(context, threads, loop, self.close)
-        gate = Gate(context, threads, loop, self._lifespan) if consumer.ready else None
-        executor = Executor(context, held, loop, on_failure)
+        gate = Gate(context, held, threads, loop, self._lifespan) if consumer.ready else None
+        executor = Executor(context, held, loop, on_failure, may_start)
         # Under a rate a start must follow its claim at once, so only the claim waits for the gate.
         start_gate = None if options.rate else gate
         self._runner = runner = Runner(context, held, slots, executor, threads, loop, start_gate)
@@ -98,10 +94,11 @@ class Engine:
         # A dead connection must be noticed in time to renew on a new one.
         renewals = Connection(address, name, min(TIMEOUT, max(options.renewal_period, 0.5)))
         self._heartbeat = Heartbeat(context, held, LeaseStore(renewals, key, options, name), outage)
-        self._watchdog = Watchdog(context, held, runner, cancels=is_async(consumer.handler))
+        self._watchdog = Watchdog(context, held, runner, start_gate)
 
         self.withdrawn = self._dispatcher.withdrawn  # it has given back what it had not started
         self.quiescent = self._dispatcher.flushed  # all its work has ended and been settled
+        self._booted_in_outage = False
         self._admitted = threading.Event()
         self._closing = threading.Event()
 
@@ -109,8 +106,16 @@ class Engine:
     def is_stopping(self) -> bool:
         return self._context.stopping
 
+    @property
+    def has_failed(self) -> bool:
+        """An error escaped one of its threads. It has been logged, and the engine is closing."""
+        return self._failstop.has_failed
+
     def boot(self) -> None:
-        threading.Thread(target=self._run, name="workqueue-dispatcher", daemon=True).start()
+        log_writer.install()
+        self._dispatching = self._failstop.start_thread("dispatcher", self._run)
+        # Started now, since the system may have no thread to spare when it is time to close.
+        self._failstop.start_thread("closer", self._shut_down)
 
     def admit(self) -> None:
         """Let it claim, once it has booted."""
@@ -125,20 +130,17 @@ class Engine:
 
     def close(self) -> None:
         self.stop_claiming()
-        if not self._closing.is_set():
-            self._closing.set()
-            threading.Thread(target=self._shut_down, name="workqueue-close", daemon=True).start()
+        self._closing.set()
 
-    def overdue(self) -> Overdue:
-        stuck = [how for lease, how in self._watchdog.overdue.copy().items() if lease.is_running]
-        return Overdue(len(stuck), list(filter(None, stuck)), len(self._held.all) > len(stuck))
+    def stuck(self) -> Stuck | None:
+        return self._watchdog.stuck()
 
     def stats(self) -> WorkerStats:
         oldest = self._held.snapshot(_LEASES_REPORTED)
         return WorkerStats(
             leased=len(self._held.all),
             settled=self._completer.settled,
-            oldest=[(lease.id, lease.claim.arrived_at) for lease in oldest],
+            oldest=[HeldLease(lease.id, lease.subject, lease.claim.arrived_at) for lease in oldest],
             renewed_at=self._context.renewed_at,
             utilization=self._slots.utilization(),
             outage=self._outage.cause,
@@ -149,6 +151,8 @@ class Engine:
             warnings = self._connect()
             if not self.is_stopping:
                 self._lifespan.enter()
+                if (error := self._lifespan.entered.exception()) is not None:
+                    raise error
                 self._runner.start(self._lifespan.entered.result())
                 self._heartbeat.start()
                 self._watchdog.start()
@@ -158,7 +162,7 @@ class Engine:
         else:
             self.booted.set_result(warnings)
             self._admitted.wait()
-        self._dispatcher.run()
+        self._dispatcher.run(after_outage=self._booted_in_outage)
 
     def _connect(self) -> list[str]:
         """Wait for Redis, which may not be up yet. What waiting will not cure is raised."""
@@ -169,6 +173,7 @@ class Engine:
                 )
                 plain = self._store.create_group()
             except (RedisUnavailableError, RedisFullError) as error:
+                self._booted_in_outage = True
                 self._closing.wait(self._outage.failed(self, error))
                 continue
             self._outage.succeeded(self)
@@ -184,28 +189,40 @@ class Engine:
 
     def _shut_down(self) -> None:
         """The order of shutdown. Whoever called `close` keeps the deadline."""
+        self._closing.wait()
+
         # 1. Nothing more is claimed, and what had not started is given back.
         # 2. The work in hand ends, deferred work too, while the heartbeat goes on renewing.
         # 3. Its settlements are sent, or Redis has been found to be out.
-        self._dispatcher.idle.wait()
+        self._wait_for(self._dispatcher.idle)
 
         # 4. Only now is the lifespan left.
         wait([self.booted])
-        if self._lifespan.entered.done() and not self._lifespan.entered.exception():
+        if self._lifespan.entered.done() and self._lifespan.entered.exception() is None:
             self._lifespan.leave()
-            if error := self._lifespan.left.exception():
-                log.error("the lifespan failed", exc_info=error, extra=self._context.log_fields)
+            if (error := self._lifespan.left.exception()) is not None:
+                self._context.failures.add("the lifespan failed", error, self._context.log_fields)
 
         # 5. Settlements that an outage held up are sent, and the threads stop.
-        self.quiescent.wait()
+        self._wait_for(self.quiescent)
+        self.quiescent.set()
+        self._context.wakeup.wake()
+        self._dispatching.join()
         self._watchdog.stop()
         self._heartbeat.stop()
 
         # 6. Whatever Redis still lists as this worker's is released, and its name removed.
         is_removed = False
-        if self._outage.cause is None and not self.booted.exception():
+        if self._outage.cause is None and self.booted.exception() is None:
             with suppress(WorkqueueError):
                 self._store.release(crashed=False)
                 is_removed = True
         self._store.connection.close()
+        log_writer.flush()
         self.closed.set_result(is_removed)
+
+    def _wait_for(self, stage: threading.Event) -> None:
+        """After a failure the stage may never come, so only the app's work is waited for."""
+        while not stage.wait(0.1):
+            if self.has_failed and not any(lease.is_at_work for lease in self._held.snapshot()):
+                return

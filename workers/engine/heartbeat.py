@@ -22,10 +22,10 @@ class Heartbeat:
         self._held = held
         self._stopped = False
         self._hurried = False
-        self._thread = threading.Thread(target=self._run, name="workqueue-heartbeat", daemon=True)
+        self._thread: threading.Thread | None = None
 
     def start(self) -> None:
-        self._thread.start()
+        self._thread = self._context.failstop.start_thread("heartbeat", self._run)
 
     def tick_now(self) -> None:
         self._hurried = True
@@ -34,7 +34,7 @@ class Heartbeat:
     def stop(self) -> None:
         self._stopped = True
         self._context.wakeup.rescheduled.set()
-        if self._thread.is_alive():
+        if self._thread:
             self._thread.join()
 
     def _run(self) -> None:
@@ -56,11 +56,13 @@ class Heartbeat:
         """Renew all, and return when to do so next."""
         context, held, began = self._context, self._held, monotonic()
         period = context.options.renewal_period
+        leases = [lease for lease in held.snapshot() if not lease.is_lost]
+        if context.failstop.has_failed:  # nothing may be left to start or to settle the others
+            leases = [lease for lease in leases if lease.is_at_work]
         try:
-            leases = [lease for lease in held.snapshot() if not lease.is_lost]
             counts = {lease.entry: lease.count for lease in leases}
             refused = self._store.renew(held.worker_record(), counts)
-        except Exception as error:
+        except WorkqueueError as error:
             context.metrics.count(catalogue.RENEWAL_ERRORS)
             return monotonic() + min(period, self._outage.failed(self, error))
         for lease in leases if refused else ():

@@ -2,7 +2,6 @@
 
 import asyncio
 import contextvars
-import threading
 from collections.abc import Callable
 from concurrent.futures import FIRST_COMPLETED, Future, wait
 from contextlib import AsyncExitStack, ExitStack, nullcontext, suppress
@@ -37,7 +36,7 @@ class Lifespan:
         self._leaving: Future[None] = Future()
 
     def enter(self) -> None:
-        threading.Thread(target=self._run, name="workqueue-handler", daemon=True).start()
+        self._context.failstop.start_thread("handler", self._run)
 
     def leave(self) -> None:
         """Begin to leave. No lease may be in hand."""

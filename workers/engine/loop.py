@@ -12,6 +12,7 @@ from contextlib import suppress
 from typing import Any
 
 from workers.engine.bridge import resolved
+from workers.engine.failstop import FailStop
 
 _DESCRIPTORS_THAT_SELECT_TAKES = 1024
 
@@ -19,21 +20,21 @@ _DESCRIPTORS_THAT_SELECT_TAKES = 1024
 class EventLoop:
     """It has a thread of its own, and starts on first use. For any thread."""
 
-    def __init__(self) -> None:
+    def __init__(self, failstop: FailStop) -> None:
+        self._failstop = failstop
         self._lock = threading.Lock()
-        self._thread = threading.Thread(target=self._run, name="workqueue-loop", daemon=True)
+        self._thread: threading.Thread | None = None
         self._started: Future[asyncio.AbstractEventLoop] = Future()
         self._closing: Future[None] = Future()
 
     def get(self) -> asyncio.AbstractEventLoop:
         with self._lock:
-            if self._thread.ident is None:
-                self._thread.start()
+            self._thread = self._thread or self._failstop.start_thread("loop", self._run)
         return self._started.result()
 
     def call_soon(self, callback: Callable[[], object]) -> None:
         loop = self.get()
-        is_own_thread = threading.get_ident() == self._thread.ident
+        is_own_thread = threading.current_thread() is self._thread
         (loop.call_soon if is_own_thread else loop.call_soon_threadsafe)(callback)
 
     def submit(self, awaitable: Any) -> Future[Any]:
@@ -46,12 +47,16 @@ class EventLoop:
     def close(self) -> None:
         """Cancel the tasks that are left, and wait for them."""
         self._closing.set_result(None)
-        if self._thread.ident:
+        if self._thread:
             self._thread.join()
 
     def _run(self) -> None:
-        with asyncio.Runner(loop_factory=new_event_loop) as runner:
+        runner = asyncio.Runner(loop_factory=new_event_loop)
+        try:
             loop = runner.get_loop()
+        except BaseException as error:
+            return self._started.set_exception(error)
+        with runner:
             closing = asyncio.wrap_future(self._closing, loop=loop)
             self._started.set_result(loop)
             while not closing.done():

@@ -4,9 +4,9 @@ import asyncio
 import contextvars
 import threading
 from dataclasses import dataclass
+from time import monotonic
 
 from workers.core.callables import is_async
-from workers.core.current import running_lease
 from workers.engine.context import WorkerContext
 from workers.engine.delivery import Delivery
 from workers.engine.executor import Executor
@@ -41,7 +41,7 @@ class Runner:
 
     def start(self, variables: contextvars.Context) -> None:
         self._variables = variables
-        self._executor.find_tracer()
+        self._executor.find_hooks()
         if self._is_async:
             self._loop = self._event_loop.get()
 
@@ -52,7 +52,7 @@ class Runner:
                 return
             self.is_opening_lane = True
         if self._is_async:
-            self._event_loop.call_soon(lambda: self._start_task(self._first()))
+            self._event_loop.call_soon(self._start_lane_on_loop)
         else:
             self._threads.submit(self._run_lane)
 
@@ -66,17 +66,36 @@ class Runner:
         # The loop is blocked, by another handler or by a task that we know nothing of.
         return False if running in self._tasks.copy().values() else None
 
+    def check_tasks(self) -> None:
+        """A task leaves `_tasks` before it ends, unless it failed or was cancelled unstarted."""
+        for lease, task in self._tasks.copy().items():
+            if task.done() and self._tasks.pop(lease, None):
+                if task.cancelled() and not lease.started_at:
+                    self._slots.free()
+                    self._held.refuse(lease)
+                else:
+                    lease.returned_at = monotonic()
+                    cause = asyncio.CancelledError() if task.cancelled() else task.exception()
+                    self._context.failstop.fail("handler task", cause or RuntimeError())
+
     def _run_lane(self) -> None:
         run, gate, thread = self._executor.run, self._gate, threading.get_ident()
         lease = self._first()
-        while lease is not None:
-            lease.thread = thread
-            if gate is None or gate.is_open():
-                run(lease)
-            else:
-                self._held.refuse(lease)
-            lease = self._next(lease)
-        running_lease.set(None)
+        try:
+            while lease is not None:
+                lease.thread = thread
+                if gate is None or gate.admits(lease):
+                    self._variables.copy().run(run, lease)
+                lease = self._next(lease)
+        finally:
+            if lease is not None:  # nothing is working on it any more
+                lease.returned_at = monotonic()
+
+    def _start_lane_on_loop(self) -> None:
+        try:
+            self._start_task(self._first())
+        except BaseException as error:  # as from a task factory of the app's
+            self._context.failstop.fail("event loop", error)
 
     def _start_task(self, lease: Delivery | None) -> None:
         if lease is not None:
@@ -85,12 +104,10 @@ class Runner:
 
     async def _run_task(self, lease: Delivery) -> None:
         lease.thread = threading.get_ident()
-        if self._gate is None or await self._gate.ais_open():
+        if self._gate is None or await self._gate.aadmits(lease):
             await self._executor.arun(lease)
-        else:
-            self._held.refuse(lease)
-        del self._tasks[lease]
         self._start_task(self._next(lease))
+        del self._tasks[lease]
 
     def _first(self) -> Delivery | None:
         self.is_opening_lane = False

@@ -9,12 +9,18 @@ from workers.telemetry import catalogue
 from workers.telemetry.metrics import Gauges, Series
 
 
+class HeldLease(NamedTuple):
+    id: str
+    subject: str
+    since: float
+
+
 class WorkerStats(NamedTuple):
     """Moments on the host's monotonic clock, not ages, so that ages grow under a stuck worker."""
 
     leased: int
     settled: int
-    oldest: Sequence[tuple[str, float]]
+    oldest: Sequence[HeldLease]
     renewed_at: float
     utilization: float
     outage: str | None
@@ -24,7 +30,7 @@ def worker_gauges(queue: str, workers: Sequence[WorkerStats]) -> Gauges:
     now = monotonic()
     values = {
         catalogue.LEASED: sum(each.leased for each in workers),
-        catalogue.LEASE_AGE: max((now - e.oldest[0][1] for e in workers if e.oldest), default=0),
+        catalogue.LEASE_AGE: max((now - e.oldest[0].since for e in workers if e.oldest), default=0),
         catalogue.RENEWAL_AGE: max((now - each.renewed_at for each in workers), default=0),
         catalogue.UTILIZATION: sum(each.utilization for each in workers) / max(len(workers), 1),
     }

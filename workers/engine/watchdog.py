@@ -1,15 +1,21 @@
-"""Watches for handlers that are slow or overdue, and for deferred leases that leaked."""
+"""Watches for app code that is slow, overdue or hung, and for deferred leases that leaked."""
 
 import logging
 import sys
 import threading
 import traceback
+from collections.abc import Callable
+from dataclasses import dataclass
 from time import monotonic
+from typing import Literal, NamedTuple
 
 from workers.core import settlement
+from workers.core.callables import is_async
 from workers.core.units import format_duration
+from workers.engine.app_calls import Call
 from workers.engine.context import WorkerContext
 from workers.engine.delivery import Delivery
+from workers.engine.gate import Gate
 from workers.engine.held import HeldLeases
 from workers.engine.runner import Runner
 from workers.store.leases import SettleRequest
@@ -21,81 +27,125 @@ log = logging.getLogger(__name__)
 _TIME_TO_CANCEL = 2.0
 
 
-class Watchdog:
-    """It has a thread of its own because it calls the app's probes."""
+class Stuck(NamedTuple):
+    """The worker can be freed only by killing it. `requests` are then to be settled."""
 
-    def __init__(
-        self, context: WorkerContext, held: HeldLeases, runner: Runner, *, cancels: bool
-    ) -> None:
-        self.overdue: dict[Delivery, SettleRequest | None] = {}
-        self._runner = runner
-        self._held = held
-        self._context = context
-        self._grace = _TIME_TO_CANCEL if cancels else 0
+    cause: Literal["timeout", "stall"]
+    requests: list[SettleRequest]
+    has_neighbours: bool
+
+
+@dataclass
+class Watchdog:
+    """Probes are the app's code, so they get a second thread, which the first watches."""
+
+    _context: WorkerContext
+    _held: HeldLeases
+    _runner: Runner
+    _gate: Gate | None
+
+    def __post_init__(self) -> None:
+        self._options = self._context.options
+        self._grace = _TIME_TO_CANCEL if is_async(self._context.consumer.handler) else 0
+        self._overdue: dict[Delivery, SettleRequest | None] = {}  # others read a copy
+        self._probes_have_started = False
         self._stopped = threading.Event()
 
     def start(self) -> None:
-        threading.Thread(target=self._run, name="workqueue-watchdog", daemon=True).start()
+        self._repeat("watchdog", self._check)
 
     def stop(self) -> None:
         self._stopped.set()
 
-    def _run(self) -> None:
-        options = self._context.options
+    def stuck(self) -> Stuck | None:
+        """For any thread."""
+        overdue = [how for lease, how in self._overdue.copy().items() if lease.is_running]
+        if overdue:
+            has_neighbours = len(self._held.all) > len(overdue)
+            return Stuck("timeout", list(filter(None, overdue)), has_neighbours)
+        since = monotonic() - self._options.stall_timeout
+        if any(call.began_at < since for call in self._context.app_calls.in_progress.copy()):
+            return Stuck("stall", [], any(lease.is_running for lease in self._held.snapshot()))
+        return None
+
+    def _repeat(self, role: str, check: Callable[[], None]) -> None:
+        options = self._options
         shortest = min(options.warn_timeout, options.max_lease_age, options.timeout or 1, 1)
-        while not self._stopped.wait(max(shortest / 4, 0.01)):
-            for lease in self._held.snapshot():
-                if lease.is_running:
-                    self._check_running(lease, monotonic() - lease.started_at)
-                elif lease.is_deferred and lease.requested is None:
-                    self._check_deferred(lease, monotonic() - lease.returned_at)
+
+        def run() -> None:
+            while not self._stopped.wait(max(shortest / 4, 0.01)):
+                check()
+
+        self._context.failstop.start_thread(role, run)
+
+    def _check(self) -> None:
+        self._runner.check_tasks()
+        if self._gate:
+            self._gate.give_back_overdue()
+        for call in self._context.app_calls.in_progress.copy():
+            self._check_call(call, monotonic() - call.began_at)
+        for lease in self._held.snapshot():
+            if lease.is_running:
+                self._check_running(lease, monotonic() - lease.started_at)
+            elif lease.is_deferred and not self._probes_have_started:
+                self._probes_have_started = True
+                self._repeat("probes", self._check_deferred)
+
+    def _check_call(self, call: Call, age: float) -> None:
+        if age > self._options.warn_timeout and not call.was_reported_slow:
+            call.was_reported_slow = True
+            text = f"{call.what} has not answered after {format_duration(age)}"
+            log.warning("%s:\n%s", text, stack_of(call.thread), extra=call.log_fields)
 
     def _check_running(self, lease: Delivery, age: float) -> None:
-        options = self._context.options
-        if age > options.warn_timeout and not lease.was_reported_slow:
+        timeout = self._options.timeout
+        if timeout and age > timeout + self._grace and lease not in self._overdue:
+            self._judge_overdue(lease, timeout)
+        if age > self._options.warn_timeout and not lease.was_reported_slow:
             lease.was_reported_slow = True
             log.warning(
                 "slow handler: still running after %s", format_duration(age), extra=lease.log_fields
             )
-        if options.timeout and age > options.timeout + self._grace and lease not in self.overdue:
-            self.overdue[lease] = self._judge_overdue(lease, options.timeout)
 
-    def _judge_overdue(self, lease: Delivery, timeout: float) -> SettleRequest | None:
-        """None leaves it to be sorted out as after a crash."""
+    def _judge_overdue(self, lease: Delivery, timeout: float) -> None:
         is_to_blame = self._runner.is_to_blame(lease)
         if is_to_blame is False:
-            return lease.settle_request(lease.requested or settlement.RELEASE)
-        error = (
-            f"the handler ran past its timeout of {format_duration(timeout)}, "
-            f"stuck at:\n{stack_of(lease.thread)}"
-        )
-        log.error(error, extra=lease.log_fields)
-        if not is_to_blame:
-            return None
-        lease.is_overdue = True
-        failure = settlement.failure(error, lease.failures + 1, self._context.options)
-        return lease.settle_request(lease.requested or failure)
-
-    def _check_deferred(self, lease: Delivery, age: float) -> None:
-        if age < self._context.options.max_lease_age or _owner_lives(lease):
+            self._overdue[lease] = lease.settle_request(lease.requested or settlement.RELEASE)
             return
-        if lease.request(settlement.RELEASE):
+        error = (
+            f"TimeoutError: the handler ran past its timeout of {format_duration(timeout)}, "
+            f"stuck at:\n{stack_of(lease.thread)}\n"
+        )
+        request = None  # if nobody can be blamed, they are sorted out as after a crash
+        if is_to_blame:
+            lease.is_overdue = True
+            how = settlement.failure(error, lease.failures + 1, self._options, lease.requested)
+            request = lease.settle_request(how)
+        self._overdue[lease] = request
+        log.error("%s", error, extra=lease.log_fields)
+
+    def _check_deferred(self) -> None:
+        for lease in self._held.snapshot():
+            age = monotonic() - lease.returned_at
+            is_due = (
+                lease.is_deferred and not lease.requested and age >= self._options.max_lease_age
+            )
+            if is_due and not self._is_alive(lease):
+                self._give_up(lease, age)
+
+    def _is_alive(self, lease: Delivery) -> bool:
+        call, probe = Call("the liveness probe", lease.log_fields), lease.probe
+        return probe is not None and self._context.app_calls.ask(call, probe)
+
+    def _give_up(self, lease: Delivery, age: float) -> None:
+        error = (
+            f"lease leak: deferred {format_duration(age)} ago and never settled, so it has failed. "
+            "Settle it on every path, or call bind_liveness if the work is just long."
+        )
+        if lease.request(settlement.failure(error, lease.failures + 1, self._options)):
             lease.is_lost = True
             self._context.metrics.count(catalogue.LEAK)
-            log.error(
-                "lease leak: deferred %s ago and never settled, so it is given up. "
-                "Settle it on every path, or call bind_liveness if the work is just long.",
-                format_duration(age),
-                extra=lease.log_fields,
-            )
-
-
-def _owner_lives(lease: Delivery) -> bool:
-    try:
-        return bool(lease.probe and lease.probe())
-    except Exception:
-        log.exception("the liveness probe raised", extra=lease.log_fields)
-        return False
+            log.error("%s", error, extra=lease.log_fields)
 
 
 def stack_of(thread: int) -> str:

@@ -4,7 +4,7 @@ import logging
 from collections.abc import Callable
 from typing import Any, TypeVar
 
-from workers.core import settlement
+from workers.core import settlement, tracebacks
 from workers.core.callables import accepts, is_async
 from workers.core.envelope import Envelope
 from workers.core.text import storable
@@ -15,6 +15,7 @@ from workers.jobs.backend import Job, Report, as_json, methods_of
 from workers.jobs.policy import Policy, own_max_duration
 from workers.store.job_wire import JobEntry, Role
 from workers.store.jobs import JobStore, Turn
+from workers.telemetry.failure_log import FailureLog
 
 log = logging.getLogger(__name__)
 
@@ -31,6 +32,7 @@ class Cycle:
         self._methods = methods_of(backend)
         self._policy = policy
         self._store = store
+        self._failures = FailureLog()
         self._processing = processing
         self._on_loop = any(map(is_async, self._methods.values()))
         self._call = bridge.call_on_loop if self._on_loop else bridge.call_inline
@@ -47,6 +49,7 @@ class Cycle:
     async def _take_turn(self, role: Role, spec: object, lease: Delivery) -> None:
         """Launch or check, and close a job that has ended. Returning unsettled is the ack."""
         entry = JobEntry.read(role, lease.id, lease.fields)
+        lease.subject = f"job {entry.job_id!r}"
         limits = self._policy.keep_for, self._max_duration(spec, entry)
         turn = await self._ask_store(lambda store: store.begin(entry, *limits))
         if turn is None:
@@ -123,8 +126,13 @@ class Cycle:
             return self._policy.max_duration
 
     async def _record_raise(self, turn: Turn, where: str, error: Exception) -> Turn:
-        log.error("job %r: %s failed, and is tried again", turn.state.id, where, exc_info=error)
-        text = storable(f"{type(error).__name__}: {error}").encode()
+        described = tracebacks.describe(error)
+        about = f"job {turn.state.id!r}: "
+        self._failures.add(f"{where} failed, and is tried again", error, {}, described, about)
+        try:
+            text = storable(f"{type(error).__name__}: {error}").encode()
+        except Exception:
+            text = storable(tracebacks.summary(described)).encode()
         return await self._record(turn, "raised", text, turn.steps_done)
 
     async def _record(self, turn: Turn, event: str, *details: bytes | int) -> Turn:

@@ -6,6 +6,7 @@ and survives an upgrade of the package. Its argument is the JSON of `run`'s argu
 
 import json
 import os
+import resource
 import signal
 import subprocess
 import sys
@@ -13,6 +14,7 @@ from contextlib import suppress
 from pathlib import Path
 
 SPEC, STDOUT, STDERR, EXIT, STARTED = "spec.json", "stdout", "stderr", "exit.json", ".started"
+_RLIMIT_LOCKS = 10
 
 
 def run(command: list[str], lock: int, time_left: float | None, grace: float) -> None:
@@ -64,5 +66,7 @@ if __name__ == "__main__":
     # Handled rather than ignored, which the command would inherit.
     for polite in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
         signal.signal(polite, lambda *_: None)
+    if sys.platform == "linux":  # drop the mark by which a dead worker's processes are killed
+        resource.setrlimit(_RLIMIT_LOCKS, (resource.getrlimit(_RLIMIT_LOCKS)[1],) * 2)
     if os.fork() == 0:  # an orphan is no worker's to reap, and is in nobody's process tree
         run(*json.loads(sys.argv[1]))

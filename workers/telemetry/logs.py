@@ -63,6 +63,12 @@ def escape(text: str) -> str:
     return _CONTROLS.sub(lambda found: found[0].encode("unicode_escape").decode(), text)
 
 
+def own_loggers() -> Iterator[logging.Logger]:
+    for name, logger in list(logging.root.manager.loggerDict.items()):
+        if isinstance(logger, logging.Logger) and name.partition(".")[0] in _OUR_PACKAGES:
+            yield logger
+
+
 def _attach(ours: logging.Handler) -> None:
     root = logging.getLogger()
     if not root.handlers:
@@ -70,9 +76,8 @@ def _attach(ours: logging.Handler) -> None:
     for handler in root.handlers:
         handler.addFilter(_add_context)
     # By default `dictConfig` silences every logger that exists, which would hide failed handlers.
-    for name, logger in list(root.manager.loggerDict.items()):
-        if isinstance(logger, logging.Logger) and name.partition(".")[0] in _OUR_PACKAGES:
-            logger.disabled = False
+    for logger in own_loggers():
+        logger.disabled = False
 
 
 def _is_not_yet_shown(record: logging.LogRecord) -> bool:

@@ -4,6 +4,7 @@ import logging
 import time
 from collections.abc import Sequence
 from concurrent.futures import wait
+from contextlib import suppress
 from typing import Any
 
 from workers import config
@@ -82,6 +83,8 @@ class _Run:
 
         idle = IdleDetector()
         while not self.errors:
+            if any(engine.has_failed for engine in self._engines):
+                raise RuntimeError("a worker has failed: the log says why")
             counts = [engine.admin.stats() for engine in self._engines]
             left = [
                 _describe(engine.key, count)
@@ -104,8 +107,9 @@ class _Run:
             log.warning("drain is over, and a handler, lifespan or deferred lease has not ended")
 
     def _record_failure(self, lease: Lease[Any], error: BaseException) -> None:
-        error.add_note(f"in delivery {lease.delivery} of message {lease.id} of {lease.queue!r}")
         self.errors.append(error)
+        with suppress(Exception):  # it may be frozen
+            error.add_note(f"in delivery {lease.delivery} of message {lease.id} of {lease.queue!r}")
 
     def _lose_first_ack(self, lease: Lease[Any], how: Settlement) -> Settlement:
         """Redis then delivers the message again, as it would after a crash just before the ack."""

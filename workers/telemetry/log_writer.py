@@ -1,0 +1,105 @@
+"""Keeps a blocked log from blocking us.
+
+Standard error blocks when nobody reads it, and the app's log handlers may hang or raise. So in a
+worker or a supervisor our own records reach the handlers only through a writer with a time limit.
+"""
+
+import contextvars
+import logging
+import os
+import queue
+import threading
+from collections.abc import Callable
+from contextlib import suppress
+from typing import TypeAlias
+
+from workers.telemetry.logs import own_loggers
+
+# It is given a function that hands one record to the handlers, and says whether it took it on.
+Writer: TypeAlias = Callable[[Callable[[], None]], bool]
+
+log = logging.getLogger(__name__)
+
+_PATIENCE = 0.05
+_MOST_WAITING = 10_000
+
+_writer: Writer | None = None
+_dropped = 0
+_is_writing = contextvars.ContextVar("is_writing", default=False)
+
+
+class ThreadWriter:
+    """Writes on a thread. Callers wait for it, unless it has fallen behind."""
+
+    def __init__(self) -> None:
+        self._jobs: queue.Queue[tuple[Callable[[], None], threading.Event]]
+        self._jobs = queue.Queue(_MOST_WAITING)
+        self._is_behind = False
+        threading.Thread(target=self._run, name="workqueue-log", daemon=True).start()
+
+    def __call__(self, write: Callable[[], None]) -> bool:
+        try:
+            done = self._submit(write)
+        except queue.Full:
+            return False
+        if not (self._is_behind or done.wait(_PATIENCE)):
+            self._is_behind = True
+        return True
+
+    def flush(self, timeout: float) -> None:
+        with suppress(queue.Full):
+            self._submit(lambda: None).wait(timeout)
+
+    def _submit(self, write: Callable[[], None]) -> threading.Event:
+        done = threading.Event()
+        self._jobs.put_nowait((write, done))
+        return done
+
+    def _run(self) -> None:
+        while True:
+            write, done = self._jobs.get()
+            with suppress(BaseException):
+                write()
+            self._is_behind &= not self._jobs.empty()
+            done.set()
+
+
+def install(writer: Writer | None = None) -> None:
+    """Use this writer from now on or, without one, a thread unless there is a writer already."""
+    global _writer
+    _writer = writer or _writer or ThreadWriter()
+    for logger in own_loggers():
+        logger.addFilter(_divert)
+
+
+def flush(timeout: float = 0.5) -> None:
+    if isinstance(_writer, ThreadWriter):
+        _writer.flush(timeout)
+
+
+def _divert(record: logging.LogRecord) -> bool:
+    global _dropped
+    if _writer is None or _is_writing.get():
+        return True
+    # Handlers read the lease, the trace and the like from context variables.
+    variables = contextvars.copy_context()
+    if not _writer(lambda: variables.run(_write, record)):
+        _dropped += 1
+    return False
+
+
+def _write(record: logging.LogRecord) -> None:
+    global _dropped
+    _is_writing.set(True)
+    if _dropped:
+        log.warning("%d log record(s) were dropped, since the log was blocked", _dropped)
+        _dropped = 0
+    logging.getLogger(record.name).handle(record)
+
+
+def _forget_writer() -> None:
+    global _writer, _dropped
+    _writer, _dropped = None, 0
+
+
+os.register_at_fork(after_in_child=_forget_writer)
