@@ -287,6 +287,8 @@ def test_a_worker_that_can_start_no_more_threads_uses_those_it_has(fleet, queue)
     wait_until_empty(queue)
     assert [run.pid for run in fleet.records("done")] == [first.pid] * 21
     wait_until(lambda: warns_of(replica, "thread"))
+    assert replica.stop() == 0
+    assert "reconnecting" not in replica.log
 
 
 @pytest.mark.parametrize("emit", ["hold()", "raise OSError", "raise SystemExit"])

@@ -22,7 +22,7 @@ BODY = """
     params=["", "import logging; logging.basicConfig(level='INFO')"], ids=["ours", "basicConfig"]
 )
 def start_unread(request, fleet, queue):
-    """`start_unread(options)` gives a replica that serves, and whose next line of log will block."""
+    """`start_unread(options)` gives a serving replica whose next line of log will block."""
     os.mkfifo(fleet.directory / "stderr")
     pipe = os.open(fleet.directory / "stderr", os.O_RDWR | os.O_NONBLOCK)
 

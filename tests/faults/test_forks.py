@@ -49,7 +49,7 @@ def test_a_forked_child_ends_where_it_leaves_the_handler(fleet, queue, kind):
             if (child := os.fork()) == 0:
                 if message == "return":
                     return
-                raise {"exit 0": SystemExit(0), "exit 3": SystemExit(3), "raise": OSError()}[message]
+                raise OSError if message == "raise" else SystemExit(int(message[-1]))
             status = os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
             record("reaped", message=message, status=status)
         """,
