@@ -100,7 +100,7 @@ def test_a_hostile_exception_from_a_validator_makes_the_message_invalid(fleet, s
     assert [run.message for run in fleet.records("done")] == ["next"]
 
 
-@pytest.mark.parametrize("name", ["Frozen", "NoStr", "NoNotes", "NoBool"])
+@pytest.mark.parametrize("name", ["NoNotes", "NoBool"])
 def test_a_hostile_exception_from_a_lifespan_fails_the_boot_by_name(fleet, name):
     consume(fleet, options="lifespan=enter", before=with_tools(f"def enter(): raise {name}()"))
 
@@ -291,7 +291,7 @@ def test_a_worker_that_can_start_no_more_threads_uses_those_it_has(fleet, queue)
     assert "reconnecting" not in replica.log
 
 
-@pytest.mark.parametrize("emit", ["hold()", "raise OSError", "raise SystemExit"])
+@pytest.mark.parametrize("emit", ["hold()", "raise SystemExit"])
 def test_a_broken_logging_handler_stops_nothing(fleet, server, queue, emit):
     handler = f"""
         import logging

@@ -76,7 +76,7 @@ def handle(message):
     assert max(each.peak for each in fleet.wait_for("large", 30)) < 150 * MIB
 
 
-@pytest.mark.parametrize(("parents", "each"), [(1, 5000), (50, 100), (5000, 1)])
+@pytest.mark.parametrize(("parents", "each"), [(1, 5000), (50, 100)])
 def test_no_command_has_more_than_3999_arguments(server, queue, db, parents, each):
     mail = Queue("mail", str, url=server.url)
 

@@ -24,7 +24,8 @@ def stepped(tmp_path, start_redis, fleet):
         before, _ = db.time()
         clock.step(HOUR)
         assert db.time()[0] >= before + HOUR
-    return clock, Queue("q", str, url=server.url)
+    yield clock, Queue("q", str, url=server.url)
+    server.stop()  # a kill would leave libfaketime's shared memory behind
 
 
 def assert_each_runs_once(fleet, queue):
