@@ -7,7 +7,7 @@ from collections import deque
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from functools import cache
-from typing import Any
+from typing import Any, cast
 
 from pydantic import BaseModel
 from pydantic_core import to_jsonable_python
@@ -109,16 +109,18 @@ def _subject(path: str) -> str:
 
 
 @cache
-def _fields_of(kind: type) -> Mapping[str, Any]:
+def _fields_of(kind: Any) -> Mapping[str, Any]:
     if issubclass(kind, BaseModel):
         return {name: field.annotation for name, field in kind.model_fields.items()}
-    fields = getattr(kind, "__dataclass_fields__", None) and dataclasses.fields(kind)
-    names = [field.name for field in fields] if fields else getattr(kind, "_fields", ())
-    return {name: _hints(kind).get(name, Any) for name in names}
+    names = getattr(kind, "_fields", ())  # those of a named tuple
+    if dataclasses.is_dataclass(kind):
+        names = [field.name for field in dataclasses.fields(kind)]
+    hints = _hints(cast(Any, kind)) if names else {}
+    return {name: hints.get(name, Any) for name in names}
 
 
 @cache
-def _hints(kind: type) -> Mapping[str, Any]:
+def _hints(kind: Any) -> Mapping[str, Any]:
     try:
         return typing.get_type_hints(kind)
     except NameError:  # it names a class that is local to a function

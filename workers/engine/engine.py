@@ -45,7 +45,8 @@ _LEASES_REPORTED = 20
 class Engine:
     """`boot`, `admit`, `stop_claiming` and `close` return at once; futures tell the rest.
 
-    No message starts once `may_start` is false. Tests of an app may watch each failure, and `rewrite` each settlement before it is sent.
+    No message starts once `may_start` is false. Tests of an app may watch each failure, and
+    `rewrite` each settlement before it is sent.
     """
 
     def __init__(

@@ -55,7 +55,8 @@ class EventLoop:
         try:
             loop = runner.get_loop()
         except BaseException as error:
-            return self._started.set_exception(error)
+            self._started.set_exception(error)
+            return
         with runner:
             closing = asyncio.wrap_future(self._closing, loop=loop)
             self._started.set_result(loop)

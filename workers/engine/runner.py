@@ -69,7 +69,7 @@ class Runner:
     def check_tasks(self) -> None:
         """A task leaves `_tasks` before it ends, unless it failed or was cancelled unstarted."""
         for lease, task in self._tasks.copy().items():
-            if task.done() and self._tasks.pop(lease, None):
+            if task.done() and self._tasks.pop(lease, None) is not None:
                 if task.cancelled() and not lease.started_at:
                     self._slots.free()
                     self._held.refuse(lease)
