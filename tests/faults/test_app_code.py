@@ -51,7 +51,8 @@ def test_a_hostile_exception_is_an_ordinary_failure(fleet, server, queue, kind, 
 
 
 @pytest.mark.parametrize("name", HOSTILE)
-def test_drain_raises_the_hostile_exception_itself(queue, name):
+def test_drain_raises_the_hostile_exception_itself(queue, name, caplog):
+    caplog.set_level("CRITICAL", "workers")  # pytest cannot report a record that is not UTF-8
     error, raised = HOSTILE[name](), None
 
     @queue.consumer()

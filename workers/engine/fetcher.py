@@ -15,6 +15,7 @@ from workers.engine.batching import BatchSizer
 from workers.engine.context import WorkerContext
 from workers.engine.delivery import Claim, Delivery
 from workers.engine.held import HeldLeases
+from workers.store.connection import ReplyTooLargeError
 from workers.store.leases import LeaseStore, Poll, Recovery, SettleRequest, start_slack
 from workers.telemetry import catalogue
 from workers.telemetry.metrics import MetricBuffer
@@ -103,6 +104,11 @@ class Fetcher:
                 read = self._store.read(want, block)
             else:
                 read = self._store.peek(self.last_poll.last_delivered if is_open else None, block)
+        except ReplyTooLargeError:
+            # Large messages came without warning. A poll takes only as many as fit.
+            self._sizer.stalled()
+            self._give_back_unseen()
+            return
         finally:
             context.wakeup.end_read()
         self._accept(read.claimed, asked_at, may_start=not read.is_paused)

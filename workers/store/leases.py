@@ -24,6 +24,7 @@ FollowUp: TypeAlias = tuple[QueueKeys, Envelope]
 _ENTRIES_PER_SCRIPT = 250
 _REQUESTS_PER_SCRIPT = 100
 _BYTES_PER_REQUEST = 10_000
+_LARGEST_READ = 12 * 1024 * 1024
 _END_OF_TIME = 2**64 - 1
 
 
@@ -142,9 +143,14 @@ class LeaseStore:
         return poll._replace(swept=Recovery(*poll.swept)) if poll.swept else poll
 
     def read(self, count: int, block: float) -> Read:
+        """Claim new entries. After `ReplyTooLargeError` they are claimed, but were not read."""
         command = ("XREADGROUP", "GROUP", self._group, self._worker, "COUNT", count)
         streams = ("STREAMS", self._keys.stream, self._wake_stream, ">", ">")
-        found = dict(self.connection.call((*command, *_blocking(block), *streams), block) or ())
+        limit = _LARGEST_READ if count > 1 else None
+        reply = self.connection.call(
+            (*command, *_blocking(block), *streams), block, max_reply=limit
+        )
+        found = dict(reply or ())
         claimed = found.pop(self._keys.stream.encode(), [])
         said = {fields[0] for entries in found.values() for _, fields in entries}
         return Read(claimed, bool(said - {b"nudge"}), b"pause" in said)
