@@ -44,7 +44,8 @@ def test_a_producer_need_not_know_the_consumers_group(fleet, client):
     fleet.wait_for("start")
     wait_until(lambda: client.zcard("{q}:wq1:retries"))
 
-    assert [queue.cancel(each) for each in (waiting, running, ready)] == [True, False, True]
+    assert [queue.cancel(each) for each in (waiting, running)] == [True, False]
+    wait_until(lambda: queue.cancel(ready))  # it may first have been prefetched
 
     assert queue.length() == 1
     assert [row["message_id"].decode() for row in pending(client, "q", "billing")] == [running]

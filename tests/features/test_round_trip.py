@@ -57,7 +57,7 @@ CHANGED = {
     "an alias": (Aliased, Aliased(dry_run=True), ["dry_run"]),
     "an excluded field": (Excluded, Excluded(token="hunter2"), ["token"]),
     "a validator": (Scaled, Scaled(cents=5), ["cents"]),
-    "a time or a text": (Ambiguous, Ambiguous(moment=NOW), ["moment"]),
+    "a time or a text": (Ambiguous, Ambiguous(moment=NOW.isoformat()), ["moment"]),
     "twin models": (Charge | Refund, Refund(amount=5), ["Refund", "Charge"]),
     "twin dataclasses": (Debit | Credit, Credit(5), ["Credit", "Debit"]),
 }

@@ -5,8 +5,10 @@ from contextlib import AbstractContextManager, contextmanager, nullcontext
 from functools import cache
 
 from opentelemetry import trace
-from opentelemetry.trace import Link, SpanKind, Tracer, TracerProvider
+from opentelemetry.trace import Link, Span, SpanKind, StatusCode, Tracer, TracerProvider
 from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator
+
+from workers.core import tracebacks
 
 SCOPE = "workqueue"
 
@@ -72,17 +74,29 @@ class Receiver:
             SpanKind.CONSUMER,
             self._attributes | {"messaging.message.id": message_id, "workqueue.delivery": delivery},
             links=[Link(sender)] if sender.is_valid else None,
+            # The SDK's own way of recording an error fails on one that cannot be formatted.
+            record_exception=False,
+            set_status_on_exception=False,
         ) as span:
             try:
                 yield
             except Exception as error:
-                span.set_attribute("error.type", type(error).__qualname__)
+                _record_failure(span, error)
                 raise
 
 
 def receiver(queue: str, group: str) -> Receiver | None:
     found = _provider()
     return Receiver(_tracer(found), queue, group) if found else None
+
+
+def _record_failure(span: Span, error: Exception) -> None:
+    kind, text = type(error).__qualname__, tracebacks.bounded(tracebacks.describe(error))
+    cause = tracebacks.summary(text)
+    span.set_attribute("error.type", kind)
+    span.set_status(StatusCode.ERROR, cause)
+    details = {"type": kind, "message": cause.partition(": ")[2], "stacktrace": text}
+    span.add_event("exception", {f"exception.{name}": value for name, value in details.items()})
 
 
 def _provider() -> TracerProvider | None:
