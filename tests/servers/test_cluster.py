@@ -62,6 +62,7 @@ def test_a_seed_that_has_left_the_cluster_is_passed_over(cluster):
     Queue("q", int, url=url_of(removed, other)).enqueue(3)
 
     assert owner.client().xlen("q") == 3
+    assert find_queue_keys(parse_address(url_of(removed, owner))) == ["q"]
 
 
 def test_queues_are_found_on_every_master_and_a_plain_url_is_told_the_scheme(cluster):
