@@ -27,7 +27,7 @@ def test_each_text_has_its_own_key_in_the_queues_slot(redis_url, client, texts):
     address = parse_address(redis_url)
     producer, jobs = Producer(address, keys_of("q")), JobStore(address, "q", "{q}:2", "workqueue")
     for since, text in enumerate(texts, start=1):
-        producer.adopt_rule(text, "rule", since, 60_000)
+        producer.adopt_rule(text, "rule", since, 60_000, rewind=False)
         jobs.submit(text, (b"data", b"{}"), 60, None)
 
     assert last_tags(client) == {b"q"}

@@ -13,7 +13,7 @@ from workers.store.scripts import SOURCES
 
 _LOGIN = re.compile(r"^(NOAUTH|WRONGPASS|ERR invalid password|ERR (Client sent )?AUTH)\b")
 # Inside a script, a refusal has other words, and they differ between versions.
-_DENIED = re.compile(r"^NOPERM|ACL failure in script|The user executing the script can't")
+_DENIED = re.compile(r"\bNOPERM |ACL failure in script|The user executing the script can't")
 _UNNAMED_IN_SCRIPT = re.compile(r"(?=.*run this command).*?([0-9a-f]{40}).*?@user_script: ?(\d+)")
 
 
@@ -46,7 +46,7 @@ def _fix_for(address: Address, text: str) -> str | None:
         )
     if _DENIED.search(text):
         return (
-            f"does not allow this user {_denied_in_script(text) or 'a command'}: "
+            f"does not allow this user {_denied_in_script(text) or 'a command or key'}: "
             "widen the user's ACL. `python -m supervisor doctor` says what it lacks"
         )
     if re.match(r"ERR unknown command .(?i:script|evalsha)\b", text):
