@@ -32,8 +32,9 @@ class Supervisor:
         loaded = config.load({"app": app})
         if queues and not app:
             # A fork inherits the handlers; a spawned process has to import their modules.
-            handlers = [consumer_of(client_of(queue).spec).handler for queue in queues]
-            modules = {handler.__module__ for handler in handlers} - {"__main__"}
+            consumers = [consumer_of(client_of(queue).spec) for queue in queues]
+            functions = [each for consumer in consumers for each in consumer.functions.values()]
+            modules = {function.__module__ for function in functions} - {"__main__"}
             spawns = loaded.settings.start_method == "spawn" or sys.platform == "darwin"
             settings = loaded.settings.model_copy(update={"app": (*modules,) if spawns else ()})
             loaded = dataclasses.replace(loaded, settings=settings)

@@ -6,10 +6,9 @@ import math
 import os
 import signal
 import threading
-from collections.abc import Callable
 from concurrent.futures import wait
+from functools import partial
 from time import monotonic
-from typing import Any
 
 import psutil
 
@@ -18,6 +17,7 @@ from supervisor.ipc.channel import Channel, wait_for_any
 from supervisor.ipc.descendants import kill_tree, mark
 from supervisor.ipc.signals import STOPS, Signals
 from supervisor.plan import Plan, explain_failure
+from workers.core.consumer import Consumer
 from workers.core.settings import QueueOptions
 from workers.engine.engine import Engine
 from workers.engine.watchdog import stack_of
@@ -35,13 +35,21 @@ _BETWEEN_MEMORY_READINGS = 0.001
 _FAILED = 70
 
 
-def report_interval(options: QueueOptions) -> float:
+def report_interval(consumer: Consumer, options: QueueOptions) -> float:
     """Short enough that the supervisor can step in for a silent worker before a lease expires."""
     margin = options.visibility_timeout - options.renewal_period
-    return min(0.25, margin / 8, options.stall_timeout / 4, (options.timeout or math.inf) / 4)
+    timeout = consumer.shortest_timeout(options) or math.inf
+    return min(0.25, margin / 8, options.stall_timeout / 4, timeout / 4)
 
 
-def main(channel: Channel, plan: Plan, key: str, number: int, name: str, renewed: Any) -> None:
+def main(
+    channel: Channel,
+    plan: Plan,
+    key: str,
+    number: int,
+    name: str,
+    shared: messages.SharedWithWorker,
+) -> None:
     mark(name)
     signals = Signals(*STOPS, signal.SIGUSR1)
     faulthandler.enable(2)
@@ -51,7 +59,7 @@ def main(channel: Channel, plan: Plan, key: str, number: int, name: str, renewed
         logs.set_queue(key)
         log_writer.install()
         providers.install(f"{plan.replica}/{key}/{number}")
-        process = _WorkerProcess(plan, key, name, lambda: renewed.value, channel, signals)
+        process = _WorkerProcess(plan, key, name, shared, channel, signals)
     except Exception as error:
         channel.send(messages.BootFailed(explain_failure(error)))
     else:
@@ -66,7 +74,7 @@ class _WorkerProcess:
         plan: Plan,
         key: str,
         name: str,
-        renewed_for_at: Callable[[], float],
+        shared: messages.SharedWithWorker,
         channel: Channel,
         signals: Signals,
     ) -> None:
@@ -74,12 +82,14 @@ class _WorkerProcess:
         consumer = consumers[key]
         address = locate(plan.settings, consumer.queue.url)
         self._options = consumer.options(plan.settings)
+        self._report_interval = report_interval(consumer, self._options)
         self._engine = Engine(
             consumer,
             plan.settings,
             replica=plan.replica,
             name=name,
-            renewed_for_at=renewed_for_at,
+            renewed_for_at=lambda: shared.renewed_for_at,
+            publish_timeout=partial(setattr, shared, "timeout"),
             replica_connections=budget.of_replica(address, consumers.values(), plan.settings),
             may_start=self._has_memory_left if self._options.recycle_after_memory else None,
         )
@@ -103,7 +113,7 @@ class _WorkerProcess:
             self._report_progress()
             self._ask_to_be_killed_if_stuck()
             if monotonic() >= self._next_report:
-                self._next_report = monotonic() + report_interval(self._options)
+                self._next_report = monotonic() + self._report_interval
                 if not self._channel.unsent:  # or else the counts stay in the buffer
                     self._report()
                 self._recycle_if_due()

@@ -12,8 +12,12 @@ from workers.core.errors import (
     ReplyLostError,
     WorkqueueError,
 )
-from workers.lease import Decision, Lease
+from workers.core.task_state import TaskFailedError, TaskState, UnknownMessageError
+from workers.handle import TaskHandle
+from workers.lease import Decision, Lease, current_lease
+from workers.prepared import Prepared, aenqueue_all, enqueue_all
 from workers.queue import Queue
+from workers.tasks import Task, TaskQueue
 from workers.worker import Worker
 
 __all__ = [
@@ -22,10 +26,20 @@ __all__ = [
     "Decision",
     "InvalidMessageError",
     "Lease",
+    "Prepared",
     "Queue",
     "RedisFullError",
     "RedisUnavailableError",
     "ReplyLostError",
+    "Task",
+    "TaskFailedError",
+    "TaskHandle",
+    "TaskQueue",
+    "TaskState",
+    "UnknownMessageError",
     "Worker",
     "WorkqueueError",
+    "aenqueue_all",
+    "current_lease",
+    "enqueue_all",
 ]

@@ -7,13 +7,13 @@ from typing import Generic, TypeVar
 from workers import config
 from workers.core import registry
 from workers.core.codec import check_size
-from workers.core.envelope import DATA_FIELD, Envelope, Terms
+from workers.core.envelope import Envelope, Metadata
 from workers.core.errors import WorkqueueError
 from workers.core.settings import QueueOptions
 from workers.core.spec import QueueSpec
 from workers.store.keys import keys_of
 from workers.store.locate import locate, located_property
-from workers.store.producer import Producer
+from workers.store.producer import Producer, add_batch
 from workers.store.spool import spooled
 from workers.telemetry import tracing
 
@@ -39,25 +39,20 @@ class Client(Generic[M]):
         check_size(payload, self.options.max_payload_size)
         return payload
 
-    def prepare(self, message: M, terms: Terms) -> Envelope:
-        return Envelope((DATA_FIELD, self.encode(message)), terms)
-
-    def enqueue(self, message: M, terms: Terms) -> str:
+    def enqueue(self, message: M, metadata: Metadata) -> str:
         with tracing.sending(self.spec.key):
-            return self.producer.add(traced(self.prepare(message, terms)))
+            return self.producer.add(traced(metadata.around(self.encode(message))))
 
-    def enqueue_many(self, messages: Iterable[M], terms: Terms) -> list[str]:
+    def enqueue_many(self, messages: Iterable[M], metadata: Metadata) -> list[str]:
         producer, ids = self.producer, list[str]()
         with (
             tracing.sending(self.spec.key),
             spooled(map(self.encode, messages)) as (total, batches),
         ):
-            context = tracing.context_fields()
+            wrap = Metadata(metadata.fields + tracing.context_fields(), metadata.terms).around
             try:
                 for batch in batches:
-                    producer.add_batch(
-                        (Envelope((DATA_FIELD, each, *context), terms) for each in batch), ids
-                    )
+                    ids.extend(filter(None, add_batch([(producer, wrap(each)) for each in batch])))
             except WorkqueueError as error:
                 error.add_note(f"{len(ids)} of {total} messages are known to be enqueued.")
                 raise

@@ -1,18 +1,22 @@
 """What a handler is given, and what it answers."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from enum import Enum
-from typing import Any, Generic, Unpack
+from typing import Any, Generic, Unpack, overload
 
 from typing_extensions import TypeVar
 
 from workers.client import BaseQueue, client_of, traced
 from workers.core import settlement
-from workers.core.envelope import EnqueueOptions, Envelope, to_terms
+from workers.core.codec import progress_as_json
+from workers.core.current import running_lease
+from workers.core.envelope import EnqueueOptions, Envelope, to_metadata
 from workers.core.settlement import Settlement
 from workers.core.units import Duration, to_seconds
+from workers.prepared import Prepared, parts_of
 
+_NO_MESSAGE: Any = object()
 M = TypeVar("M")
 Resources_co = TypeVar("Resources_co", covariant=True, default=Any)
 
@@ -68,6 +72,25 @@ class Lease(ABC, Generic[Resources_co]):
     def resources(self) -> Resources_co:
         """What the consumer's lifespan yielded."""
 
+    @property
+    def task(self) -> str | None:
+        """The task's name, or None on a queue with one handler."""
+        return None
+
+    @property
+    def headers(self) -> Mapping[str, str]:
+        """What `enqueue` was given as `headers`."""
+        return {}
+
+    @property
+    def cancelled(self) -> bool:
+        """Whether the message has been cancelled. How it is then settled makes no difference."""
+        return False
+
+    def progress(self, value: object) -> None:
+        """Publish any JSON value as the message's progress. It never blocks."""
+        self._set_progress(progress_as_json(value))
+
     def ack(self) -> None:
         """Delete the message."""
         self._settle(lambda: settlement.ACK)
@@ -88,11 +111,25 @@ class Lease(ABC, Generic[Resources_co]):
     def bind_liveness(self, probe: Callable[[], bool]) -> None:
         """Keep a deferred lease past `max_lease_age` for as long as `probe()` is true."""
 
+    @overload
+    def enqueue_on_ack(self, prepared: Prepared, /) -> None: ...
+    @overload
     def enqueue_on_ack(
         self, queue: BaseQueue[M], message: M, **options: Unpack[EnqueueOptions]
-    ) -> None:
+    ) -> None: ...
+
+    def enqueue_on_ack(self, queue: Any, message: Any = _NO_MESSAGE, **options: Any) -> None:
         """Enqueue a message in the same atomic step as this lease's ack: both, or neither."""
-        self._follow_with(queue, traced(client_of(queue).prepare(message, to_terms(options))))
+        if message is _NO_MESSAGE and not options:
+            queue, envelope = parts_of(queue)
+        elif isinstance(queue, BaseQueue):
+            envelope = to_metadata(options).around(client_of(queue).encode(message))
+        else:
+            raise TypeError("give a queue and a message, or a prepared message and nothing else")
+        self._follow_with(queue, traced(envelope))
+
+    def _set_progress(self, encoded: bytes) -> None:
+        """Not abstract, so that a subclass written before there was progress still works."""
 
     @abstractmethod
     def _settle(self, make: Callable[[], Settlement]) -> None:
@@ -103,3 +140,14 @@ class Lease(ABC, Generic[Resources_co]):
 
     def __repr__(self) -> str:
         return f"<Lease {self.id} of {self.queue}, delivery {self.delivery}>"
+
+
+def current_lease() -> Lease[Any]:
+    """The lease of the message that is running, in a handler or task and in all that it calls."""
+    lease: Lease[Any] | None = running_lease.get()
+    if lease is None:
+        raise LookupError(
+            "no message is running here: call it from a handler or task, or in a test "
+            "within `with RecordingLease():`"
+        )
+    return lease

@@ -30,11 +30,14 @@ class Worker:
     def __init__(self, queue: BaseQueue[Any]) -> None:
         self._consumer = registry.consumer_of(client_of(queue).spec)
         self._settings = config.current()
-        if self._consumer.options(self._settings).timeout and not is_async(self._consumer.handler):
-            raise ConfigurationError(
-                f"queue {queue.key!r}: a thread cannot be killed, so Worker cannot enforce timeout "
-                "on a sync handler. Make it async, or run it with python -m supervisor."
-            )
+        options = self._consumer.options(self._settings)
+        for task, function in self._consumer.functions.items():
+            if self._consumer.options_of(task, options).timeout and not is_async(function):
+                what = f"the sync task {task!r}" if task else "a sync handler"
+                raise ConfigurationError(
+                    f"queue {queue.key!r}: a thread cannot be killed, so Worker cannot enforce "
+                    f"timeout on {what}. Make it async, or run it with python -m supervisor."
+                )
         self._scheduler = Scheduler(registry.schedules([queue.key]))
         self._engine: Engine | None = None
         self._exporter: otlp.Exporter | None = None

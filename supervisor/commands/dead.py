@@ -140,6 +140,7 @@ def _row(letter: DeadLetter) -> tuple[object, ...]:
 def _in_full(letter: DeadLetter) -> str:
     fields = {
         "id": letter.id,
+        "task": letter.task or "",
         "parked": moment(letter.parked_at),
         "reason": letter.reason,
         "delivery": letter.delivery,

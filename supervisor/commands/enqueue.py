@@ -15,11 +15,11 @@ from supervisor.commands.terminal import Progress, add_json_flag, counted, say, 
 from supervisor.reports.targets import address_of, options_of
 from workers.core import registry
 from workers.core.codec import Codec, check_size
-from workers.core.envelope import DATA_FIELD, Envelope
+from workers.core.envelope import NO_METADATA
 from workers.core.errors import ConfigurationError, InvalidMessageError
 from workers.core.settings import FleetSettings
 from workers.store.keys import keys_of
-from workers.store.producer import Producer
+from workers.store.producer import Producer, add_batch
 from workers.store.spool import spooled
 
 _DESCRIPTION = """\
@@ -50,7 +50,7 @@ def run(args: argparse.Namespace, settings: FleetSettings) -> int:
     producer = Producer(address_of(settings, args.key), keys_of(args.key))
     result: dict[str, object] = {"queue": args.key}
     if args.file is None:
-        summary = producer.add(_envelope(payloads.of_argument(args.message)))
+        summary = producer.add(NO_METADATA.around(payloads.of_argument(args.message)))
         result |= {"enqueued": 1, "id": summary}
     else:
         count = _enqueue_file(producer, payloads, args.file, lines=args.lines)
@@ -142,7 +142,7 @@ def _send(producer: Producer, batches: Iterable[list[bytes]], line_numbers: Sequ
     with Progress(f"enqueued {{:,}} of {total:,}") as progress:
         for batch in batches:
             try:
-                producer.add_batch(map(_envelope, batch), [])
+                list(add_batch([(producer, NO_METADATA.around(each)) for each in batch]))
             except BaseException:
                 progress.clear()
                 say(
@@ -152,7 +152,3 @@ def _send(producer: Producer, batches: Iterable[list[bytes]], line_numbers: Sequ
                 raise
             sent += len(batch)
             progress.update(sent)
-
-
-def _envelope(payload: bytes) -> Envelope:
-    return Envelope((DATA_FIELD, payload), {})

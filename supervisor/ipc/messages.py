@@ -1,5 +1,6 @@
 """All that is said over the pipes. Moments are on the host's monotonic clock."""
 
+import ctypes
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal, TypeAlias
@@ -9,6 +10,16 @@ from workers.store.leases import SettleRequest
 from workers.telemetry.metrics import Totals
 
 Cause: TypeAlias = Literal["crash", "stall", "timeout", "recycle", "boot", "signal", "deadline"]
+
+
+class SharedWithWorker(ctypes.Structure):
+    """Shared memory, for what must be known while a handler holds the GIL or the instant after."""
+
+    _fields_ = (
+        ("renewed_for_at", ctypes.c_double),  # the supervisor writes
+        ("timeout", ctypes.c_double),  # the worker writes the shortest that applies now, or 0
+    )
+
 
 # Orders to a worker.
 

@@ -177,7 +177,7 @@ class SupervisorLoop:
             case messages.Renewed(name, at):
                 for worker in self._pool.workers:
                     if worker.name == name:
-                        worker.renewed_for_at.value = at
+                        worker.shared.renewed_for_at = at
             case messages.Drained():
                 self.should_stop = True
 

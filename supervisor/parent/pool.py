@@ -10,6 +10,7 @@ from supervisor.ipc.children import explain_exit
 from supervisor.ipc.descendants import kill_marked
 from supervisor.parent.worker_handle import Kill, State, WorkerHandle, WorkerSlot
 from supervisor.plan import Plan
+from supervisor.worker_process import report_interval
 from workers.core.units import format_duration
 from workers.telemetry import catalogue
 from workers.telemetry.metrics import Histogram, Series, Totals
@@ -34,7 +35,7 @@ class WorkerPool:
     ) -> None:
         self.workers: list[WorkerHandle] = []
         self.slots = [
-            WorkerSlot(key, number, options)
+            WorkerSlot(key, number, options, report_interval(consumer, options))
             for key, consumer in plan.consumers().items()
             for options in [consumer.options(plan.settings)]
             for number in range(options.processes)
@@ -136,7 +137,9 @@ class WorkerPool:
                     f"(WORKQUEUE_BOOT_TIMEOUT): {outage or 'its lifespan is still starting'}"
                 )
                 worker.kill(Kill("boot"), after_stacks=not outage)
-        elif options.timeout and worker.silent_for > options.timeout + _SILENCE_PAST_TIMEOUT:
+        elif (
+            timeout := worker.shared.timeout
+        ) and worker.silent_for > timeout + _SILENCE_PAST_TIMEOUT:
             self._kill_silent(worker, "timeout", "its handler's timeout")
         elif worker.silent_for > options.stall_timeout:
             self._kill_silent(worker, "stall", "the stall timeout")

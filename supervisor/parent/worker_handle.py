@@ -49,6 +49,7 @@ class WorkerSlot:
     queue: str
     number: int
     options: QueueOptions
+    report_interval: float
     has_booted: bool = False
     fill_at: float = 0
     restarts: RestartPolicy = field(default_factory=RestartPolicy)
@@ -58,9 +59,8 @@ class WorkerHandle:
     def __init__(self, plan: Plan, method: str, slot: WorkerSlot) -> None:
         self.slot = slot
         self.name = new_worker_name(plan.replica)
-        # Shared memory, so that `lease.lost` is right from the instant a held GIL is let go.
-        self.renewed_for_at = multiprocess.get_context(method).RawValue("d", 0)
-        arguments = plan, slot.queue, slot.number, self.name, self.renewed_for_at
+        self.shared = multiprocess.get_context(method).RawValue(messages.SharedWithWorker)
+        arguments = plan, slot.queue, slot.number, self.name, self.shared
         self.child = Child(method, f"worker: {slot.queue}", worker_process.main, *arguments)
 
         self.state = State.BOOTING
@@ -80,7 +80,7 @@ class WorkerHandle:
     @property
     def is_silent(self) -> bool:
         """Alive but not heard from, as when a handler holds the GIL."""
-        return self.silent_for > 2 * worker_process.report_interval(self.slot.options)
+        return self.silent_for > 2 * self.slot.report_interval
 
     def begin(self) -> None:
         self.state = State.SERVING

@@ -8,7 +8,9 @@ from time import monotonic
 
 from supervisor.ipc import messages
 from workers.core import settlement
+from workers.core.consumer import Consumer
 from workers.core.settings import QueueOptions
+from workers.core.task_spec import task_named_in
 from workers.core.units import format_duration
 from workers.engine.fetcher import report_recovery
 from workers.engine.outage import Outage
@@ -27,10 +29,12 @@ class LeaseProxy:
     def __init__(
         self,
         address: Address,
+        consumers: Mapping[str, Consumer],
         options: Mapping[str, QueueOptions],
         report: Callable[[object], None],
     ) -> None:
         self._connection = Connection(address, "wq-sidecar")
+        self._consumers = consumers
         self._options = options
         self._report = report
         self._releases: list[messages.Release] = []
@@ -78,13 +82,15 @@ class LeaseProxy:
         store, metrics = self._store(order.queue, order.worker), MetricBuffer(order.queue)
         store.create_group()  # Redis may have been flushed meanwhile
         requests = list(order.requests) or (self._charge(order, store) if order.timed_out else [])
-        _, results = store.settle([], requests)
+        results = store.settle([], requests).results
         for request, result in zip(requests, results, strict=True):
             how = request.settlement
             if how.outcome and result in (b"done", b"parked"):
                 metrics.count(catalogue.MESSAGES, label=how.outcome)
+                if request.task:
+                    metrics.count(catalogue.TASK_MESSAGES, label=how.outcome, task=request.task)
             if result == b"parked":
-                fields = {"queue": order.queue, "message_id": request.id}
+                fields = {"queue": order.queue, "message_id": request.id, "task": request.task}
                 log.error("parked: %s", how.reason, extra=fields)
         # If any of several handlers may have held the GIL, they are sorted out as after a crash.
         recovery = store.release(crashed=order.crashed or (order.timed_out and not requests))
@@ -94,14 +100,17 @@ class LeaseProxy:
 
     def _charge(self, order: messages.Release, store: LeaseStore) -> list[SettleRequest]:
         """A worker that timed out in silence while holding just one message has named it."""
-        options, held = self._options[order.queue], list(store.pending())
+        consumer, held = self._consumers[order.queue], list(store.pending())
         if len(held) != 1:
             return []
         entry, count = held[0]
+        task = task_named_in(store.payload_of(entry)) if consumer.tasks else None
+        task = task if task in consumer.tasks else None
+        options = consumer.options_of(task, self._options[order.queue])
         limit = format_duration(options.timeout or 0)
-        error = f"the handler held the GIL past its timeout of {limit}"
+        error = f"TimeoutError: the handler held the GIL past its timeout of {limit}"
         how = settlement.failure(error, store.failures_of(entry) + 1, options)
-        return [SettleRequest(entry, count, how, entry.decode())]
+        return [SettleRequest(entry, count, how, entry.decode(), task=task)]
 
     def _store(self, queue: str, worker: str) -> LeaseStore:
         return LeaseStore(self._connection, queue, self._options[queue], worker)

@@ -59,7 +59,9 @@ class _Sidecar:
             admin = self._admins[key] = Admin(address, key, options[key].consumer_group)
             if admin.server not in by_server:
                 admin.keep_to_one_connection()
-                by_server[admin.server] = LeaseProxy(address, options, self._report)
+                by_server[admin.server] = LeaseProxy(
+                    address, plan.consumers(), options, self._report
+                )
             self._proxies[key] = by_server[admin.server]
 
     def run(self, signals: Signals, listener: socket.socket | None, *, resumed: bool) -> None:

@@ -8,10 +8,12 @@ from tests.support import stays, wait_until
 from workers import ConfigurationError, Queue, ReplyLostError
 from workers.client import client_of
 from workers.core import registry
+from workers.core.envelope import NO_METADATA
 from workers.core.recurrence import Every, Schedule
 from workers.engine.scheduler import Scheduler, _Ticker
 from workers.store.producer import Producer
 
+GO = NO_METADATA.around(b"go")
 RECORD = "{reports}:wq1:schedule:daily"
 HOUR = 3_600_000
 YEARLY = Every(365 * 24 * HOUR)
@@ -27,7 +29,7 @@ def start(redis_url):
 
     def start(rule, catch_up=True, url=None):
         schedule = Schedule(
-            client_of(Queue("reports", str, url=url)).spec, "daily", "go", rule, catch_up
+            client_of(Queue("reports", str, url=url)).spec, "daily", GO, rule, catch_up
         )
         scheduler = Scheduler([schedule])
         stack.callback(scheduler.stop)
@@ -59,7 +61,7 @@ def was_down(client, rule):
 
 def test_racing_replicas_fire_each_tick_once(client):
     barrier = threading.Barrier(6)
-    schedule = Schedule(client_of(Queue("reports", str)).spec, "daily", "go", Every(50), True)
+    schedule = Schedule(client_of(Queue("reports", str)).spec, "daily", GO, Every(50), True)
     tickers = [_Ticker(schedule) for _ in range(barrier.parties)]
     for ticker in tickers:
         ticker.tick_if_due()
@@ -97,7 +99,7 @@ def test_ticks_missed_while_the_fleet_was_down_give_one_message(start, client):
 
 
 def test_a_first_tick_that_the_fleet_slept_through_is_caught_up(client):
-    schedule = Schedule(client_of(Queue("reports", str)).spec, "daily", "go", Every(200), True)
+    schedule = Schedule(client_of(Queue("reports", str)).spec, "daily", GO, Every(200), True)
     time.sleep(2 * _Ticker(schedule).tick_if_due() / 1000 + 0.2)
     _Ticker(schedule).tick_if_due()
     assert client.xlen("reports") == 1

@@ -6,6 +6,7 @@ from typing import Any, Generic, TypeVar, cast
 
 from pydantic import Secret, SecretBytes, SecretStr, TypeAdapter, ValidationError
 from pydantic.errors import PydanticUserError
+from pydantic_core import to_json
 
 from workers.core import round_trip
 from workers.core.errors import ConfigurationError, InvalidMessageError
@@ -13,6 +14,7 @@ from workers.core.errors import ConfigurationError, InvalidMessageError
 M = TypeVar("M")
 
 _MASK = b"**********"
+_LARGEST_PROGRESS = 64 * 1024
 
 _TOO_DEEP = re.compile("Circular reference detected|Maximum serialization depth exceeded")
 
@@ -22,11 +24,12 @@ class UnreadableError(InvalidMessageError):
 
 
 class Codec(Generic[M]):
-    """`str` and `bytes` travel as they are; any other type as JSON, through pydantic."""
+    """`str` and `bytes` travel as they are, unless `as_json`. Other types travel as JSON."""
 
-    def __init__(self, message_type: Any) -> None:
+    def __init__(self, message_type: Any, *, as_json: bool = False, label: str = "") -> None:
         self.type = message_type
-        self.is_json = message_type not in (str, bytes)
+        self.is_json = as_json or message_type not in (str, bytes)
+        self._label = label or getattr(message_type, "__name__", message_type)
         try:
             self._adapter: TypeAdapter[M] = TypeAdapter(message_type)
         except PydanticUserError as error:
@@ -80,7 +83,7 @@ class Codec(Generic[M]):
                 f"{'.'.join(map(str, problem['loc'][:8])) or 'the message'}: {problem['msg']}"
                 for problem in error.errors(include_input=False)[:5]
             )
-        return f"not a valid {getattr(self.type, '__name__', self.type)}: {cause}"
+        return f"not a valid {self._label}: {cause}"
 
 
 def _refuse_what_json_loses(value: object, is_masked: bool) -> None:
@@ -97,9 +100,19 @@ def _refuse_what_json_loses(value: object, is_masked: bool) -> None:
             _refuse_what_json_loses(item, is_masked)
 
 
-def check_size(payload: bytes, limit: int) -> None:
+def check_size(payload: bytes, limit: int, what: str = "payload") -> None:
     if len(payload) > limit:
         raise UnreadableError(
-            f"the payload has {len(payload):,} bytes, past the size limit of {limit:,}: "
+            f"the {what} has {len(payload):,} bytes, past the size limit of {limit:,}: "
             "send a reference to the data, or raise WORKQUEUE_MAX_PAYLOAD_SIZE"
         )
+
+
+def progress_as_json(value: object) -> bytes:
+    try:
+        encoded = to_json(value, by_alias=True, inf_nan_mode="null")
+    except ValueError as error:
+        raise TypeError(f"a progress must be fit for JSON: {error}") from None
+    if len(encoded) > _LARGEST_PROGRESS:
+        raise ValueError(f"a progress may have at most {_LARGEST_PROGRESS:,} bytes as JSON")
+    return encoded

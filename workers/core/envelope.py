@@ -1,8 +1,9 @@
 """A message on its way into a queue, and the fields that it is stored in."""
 
-from collections.abc import Sequence
+import json
+from collections.abc import Mapping, Sequence
 from datetime import datetime
-from typing import NamedTuple, TypedDict
+from typing import Any, NamedTuple, TypedDict
 
 from workers.core.callables import known
 from workers.core.units import Duration, to_millis, to_seconds
@@ -11,8 +12,11 @@ DATA_FIELD = b"data"
 ID_FIELD = b"wq1.id"
 DELIVERED_FIELD = b"wq1.delivered"
 DEDUP_FIELD = b"wq1.dedup"
+HEADERS_FIELD = b"wq1.headers"
+KEEP_FIELD = b"wq1.keep"
 
-_LONGEST_DEDUP_KEY = 1024
+_LONGEST_KEY = 1024
+_MOST_HEADERS, _MOST_HEADER_BYTES = 32, 8192
 
 
 class BatchOptions(TypedDict, total=False):
@@ -20,6 +24,7 @@ class BatchOptions(TypedDict, total=False):
 
     delay: Duration | None
     at: datetime | None
+    headers: Mapping[str, str] | None
 
 
 class EnqueueOptions(BatchOptions, total=False):
@@ -50,33 +55,78 @@ class Envelope(NamedTuple):
         return Envelope(self.fields + fields, self.terms) if fields else self
 
 
+class Metadata(NamedTuple):
+    """All of an envelope but its payload."""
+
+    fields: tuple[bytes, ...]
+    terms: Terms
+
+    def around(self, payload: bytes) -> Envelope:
+        return Envelope((DATA_FIELD, payload, *self.fields), self.terms)
+
+
+NO_METADATA = Metadata((), {})
+
+
+def to_metadata(options: Mapping[str, Any], kind: type = EnqueueOptions) -> Metadata:
+    """Check the options of an enqueue."""
+    if not options:
+        return NO_METADATA
+    given = {name: value for name, value in known(options, kind).items() if value is not None}
+    terms = _timing(given.get("delay"), given.get("at"))
+    if "dedup" in given:
+        terms["dedup"] = _key("dedup", given["dedup"])
+        terms["keep"] = to_millis(to_seconds(given.get("dedup_for") or 0))
+    elif "dedup_for" in given:
+        raise ValueError("dedup_for= needs a dedup= key")
+    return Metadata(_header_fields(given.get("headers", {})), terms)
+
+
 def field_of(fields: Sequence[bytes], name: bytes) -> bytes | None:
     return next((fields[at + 1] for at in range(0, len(fields), 2) if fields[at] == name), None)
 
 
-def to_terms(options: EnqueueOptions | BatchOptions, kind: type = EnqueueOptions) -> Terms:
-    return _checked(**known(options, kind))
+def headers_in(fields: Sequence[bytes]) -> dict[str, str]:
+    """Another language may have written them, so what is not text is left out."""
+    try:
+        found = json.loads(field_of(fields, HEADERS_FIELD) or b"{}")
+        return {name: value for name, value in found.items() if isinstance(value, str)}
+    except (ValueError, AttributeError, RecursionError):
+        return {}
 
 
-def _checked(
-    delay: Duration | None = None,
-    at: datetime | None = None,
-    dedup: str | None = None,
-    dedup_for: Duration | None = None,
-) -> Terms:
-    terms = Terms()
-    if at is not None:
-        if delay is not None:
-            raise ValueError("give delay= or at=, not both")
-        if not isinstance(at, datetime) or at.utcoffset() is None:
-            raise ValueError("at= needs a datetime with a time zone, such as datetime.now(UTC)")
-        terms["at"] = to_millis(at.timestamp())
-    elif delay is not None and (millis := to_millis(to_seconds(delay))):
-        terms["delay"] = millis
-    if dedup is not None:
-        if not (isinstance(dedup, str) and 0 < len(dedup.encode()) <= _LONGEST_DEDUP_KEY):
-            raise ValueError(f"a dedup key must be text of 1 to {_LONGEST_DEDUP_KEY} bytes")
-        terms["dedup"], terms["keep"] = dedup, to_millis(to_seconds(dedup_for or 0))
-    elif dedup_for is not None:
-        raise ValueError("dedup_for= needs a dedup= key")
-    return terms
+def _timing(delay: Duration | None, at: datetime | None) -> Terms:
+    if at is None:
+        millis = 0 if delay is None else to_millis(to_seconds(delay))
+        return {"delay": millis} if millis else {}
+    if delay is not None:
+        raise ValueError("give delay= or at=, not both")
+    return {"at": _moment("at", at)}
+
+
+def _moment(option: str, moment: object) -> int:
+    if not isinstance(moment, datetime) or moment.utcoffset() is None:
+        raise ValueError(f"{option}= needs a datetime with a time zone, such as datetime.now(UTC)")
+    return to_millis(moment.timestamp())
+
+
+def _key(option: str, key: object) -> str:
+    if not (isinstance(key, str) and 0 < len(key.encode()) <= _LONGEST_KEY):
+        raise ValueError(f"a {option} key must be text of 1 to {_LONGEST_KEY} bytes")
+    return key
+
+
+def _header_fields(headers: object) -> tuple[bytes, ...]:
+    if not isinstance(headers, Mapping) or not all(
+        isinstance(text, str) for pair in headers.items() for text in pair
+    ):
+        raise ValueError('headers= takes names and values of text, such as {"tenant": "7"}')
+    if not headers:
+        return ()
+    encoded = json.dumps(dict(headers), ensure_ascii=False, separators=(",", ":")).encode()
+    if len(headers) > _MOST_HEADERS or len(encoded) > _MOST_HEADER_BYTES:
+        raise ValueError(
+            f"headers= takes at most {_MOST_HEADERS} headers and {_MOST_HEADER_BYTES:,} bytes: "
+            "put more than that in the message"
+        )
+    return HEADERS_FIELD, encoded

@@ -8,6 +8,7 @@ from zoneinfo import ZoneInfo, available_timezones
 
 from cronsim import CronSim, CronSimError
 
+from workers.core.envelope import Envelope
 from workers.core.spec import QueueSpec
 from workers.core.units import Duration, to_millis, to_seconds
 
@@ -61,7 +62,7 @@ Rule: TypeAlias = Every | Cron
 class Schedule:
     queue: QueueSpec[Any]
     name: str
-    message: Any
+    envelope: Envelope
     rule: Rule
     catch_up: bool
 

@@ -21,7 +21,7 @@ def add_queue(queue: QueueSpec[Any]) -> None:
 def add_consumer(consumer: Consumer) -> None:
     first = _consumers.setdefault(consumer.queue.identity, consumer)
     if first is not consumer:
-        name = getattr(first.handler, "__qualname__", first.handler)
+        name = getattr(first.handler, "__qualname__", first.handler or "a TaskQueue")
         raise ConfigurationError(
             f"queue {consumer.key!r} already has a consumer, {name}: "
             "a queue has one handler, so give the second a queue of its own"
@@ -45,7 +45,7 @@ def consumers() -> list[Consumer]:
 def consumer_of(queue: QueueSpec[Any]) -> Consumer:
     if queue.identity not in _consumers:
         raise ConfigurationError(
-            f"queue {queue.key!r} has no consumer: decorate a handler with @queue.consumer()"
+            f"queue {queue.key!r} has no consumer: use @queue.consumer() or @queue.task"
         )
     return _consumers[queue.identity]
 

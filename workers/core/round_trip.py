@@ -56,7 +56,7 @@ def check(sent: Any, arrived: Any, annotation: Any, path: str = "") -> None:
 
 
 def _check_change_of_type(sent: Any, arrived: Any, annotation: Any, path: str) -> None:
-    declared = set(_classes_in(annotation))
+    declared = set(classes_in(annotation))
     kind, other = type(sent), type(arrived)
     if sent is None or arrived is None:
         raise _changed(path)
@@ -128,19 +128,19 @@ def _hints(kind: Any) -> Mapping[str, Any]:
 
 
 def _typed_dict_fields(annotation: Any) -> Mapping[str, Any]:
-    kinds = filter(is_typeddict, _classes_in(annotation))
+    kinds = filter(is_typeddict, classes_in(annotation))
     return {name: hint for kind in kinds for name, hint in _hints(kind).items()}
 
 
-def _classes_in(annotation: Any) -> Iterator[Any]:
+def classes_in(annotation: Any) -> Iterator[Any]:
     """The classes that an annotation names, at any depth. `Any` stands for untyped contents."""
     origin, arguments = typing.get_origin(annotation), typing.get_args(annotation)
     if origin is typing.Annotated:
-        yield from _classes_in(arguments[0])
-    elif origin is not None and arguments and origin is not typing.Literal:
+        yield from classes_in(arguments[0])
+    elif origin not in (None, typing.Literal) and arguments:
         yield origin
         for argument in arguments:
-            yield from _classes_in(argument)
+            yield from classes_in(argument)
     elif isinstance(annotation, type) and annotation not in _UNTYPED:
         yield annotation
     elif annotation is not ...:

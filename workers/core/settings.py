@@ -183,6 +183,9 @@ class QueueOptions:
     max_crashes: int = 3
     max_running: int | None = None
     rate: Rate | None = None
+    # Only a task has these.
+    keep_result: float | None = None
+    retry_on: tuple[type[BaseException], ...] | None = None
 
 
 def explain(error: ValidationError, sources: Mapping[str, str]) -> str:

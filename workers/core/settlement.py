@@ -10,7 +10,7 @@ from workers.core.units import to_seconds
 
 log = logging.getLogger(__name__)
 
-Outcome: TypeAlias = Literal["processed", "retried", "errored", "parked"]
+Outcome: TypeAlias = Literal["processed", "retried", "errored", "parked", "cancelled"]
 
 
 class Settlement(NamedTuple):
@@ -21,6 +21,7 @@ class Settlement(NamedTuple):
     delay: float = 0
     reason: str | None = None
     error: str | None = None
+    cause: str | None = None  # what failures are grouped by
 
 
 ACK = Settlement("ack", "processed")
@@ -34,8 +35,8 @@ def retry(delay: float) -> Settlement:
     return Settlement("wait", "retried", delay)
 
 
-def park(reason: str, error: str | None = None) -> Settlement:
-    return Settlement("park", "parked", reason=storable(reason), error=error)
+def park(reason: str) -> Settlement:
+    return Settlement("park", "parked", reason=storable(reason))
 
 
 def invalid(reason: str, options: QueueOptions) -> Settlement:
@@ -45,19 +46,28 @@ def invalid(reason: str, options: QueueOptions) -> Settlement:
 
 
 def failure(
-    error: str, failures: int, options: QueueOptions, requested: Settlement | None = None
+    error: str,
+    failures: int,
+    options: QueueOptions,
+    requested: Settlement | None = None,
+    cause: str = "",
 ) -> Settlement:
     """What follows the message's `failures`-th failure.
 
     What the handler `requested` before it failed stands, but the failure counts unless it acked.
     """
+    if requested and requested.action == "ack":
+        return requested
+    if requested and requested.action == "park":
+        how = requested
+    elif options.max_attempts and failures >= options.max_attempts:
+        how = park(f"it failed, and has used up max_attempts ({options.max_attempts})")
+    else:
+        how = Settlement(
+            "wait", "errored", requested.delay if requested else _backoff(failures, options)
+        )
     error = tracebacks.bounded(error)
-    if requested and requested.action != "wait":
-        return requested._replace(error=error) if requested.action == "park" else requested
-    if options.max_attempts and failures >= options.max_attempts:
-        return park(f"it failed, and has used up max_attempts ({options.max_attempts})", error)
-    delay = requested.delay if requested else _backoff(failures, options)
-    return Settlement("wait", "errored", delay, error=error)
+    return how._replace(error=error, cause=cause or tracebacks.summary(error).partition(":")[0])
 
 
 def _backoff(failures: int, options: QueueOptions) -> float:

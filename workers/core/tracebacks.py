@@ -6,7 +6,7 @@ import sys
 import traceback
 from types import TracebackType
 
-from workers.core.text import LONGEST_STORED, shorten
+from workers.core.text import LONGEST_STORED, shorten, storable
 
 UNFORMATTABLE = ": <it cannot be formatted>\n"
 
@@ -40,10 +40,28 @@ def describe(error: BaseException) -> str:
         return f"{stack}{type(error).__qualname__}{UNFORMATTABLE}"
 
 
+def last_exception(text: str) -> str:
+    """Its type and text, without the stack."""
+    parts = [part.strip() for part in _STACK.split(text)[::2]]
+    return shorten(next(filter(None, reversed(parts)), ""), _LONGEST_PART)
+
+
 def summary(text: str) -> str:
     """The last exception's type and the beginning of its text, on one line."""
-    lines = _STACK.split(text)[-1].strip().splitlines() or text.strip().splitlines() or [""]
-    return shorten(lines[0], _LONGEST_SUMMARY)
+    return shorten(last_exception(text).partition("\n")[0], _LONGEST_SUMMARY)
+
+
+def cause_of(error: BaseException) -> str:
+    """Its type, and the last function of the app that it passed through. Libraries do not count."""
+    place = ""
+    for frame, _ in traceback.walk_tb(app_frames(error)):
+        module, code = str(frame.f_globals.get("__name__")), frame.f_code
+        is_library = module.partition(".")[0] in _PLUMBING or "-packages/" in code.co_filename
+        is_same_package = place.partition(".")[0] == module.partition(".")[0]
+        if not place or is_same_package or not is_library:
+            place = f"{module}.{code.co_qualname}"
+    kind = type(error).__qualname__
+    return storable(shorten(f"{kind} in {place}" if place else kind, _LONGEST_SUMMARY))
 
 
 def signature(text: str) -> int:

@@ -14,8 +14,8 @@ from workers.core.settlement import ACK, Outcome, Settlement
 from workers.engine.context import WorkerContext
 from workers.engine.delivery import Delivery
 from workers.engine.held import HeldLeases
+from workers.engine.stats import record_settled
 from workers.store.leases import LeaseStore, Result
-from workers.telemetry import catalogue
 
 log = logging.getLogger(__name__)
 
@@ -67,7 +67,7 @@ class Completer:
             if lease.settlement and not (lease.settlement is ACK and lease.is_plain)
         ]
         try:
-            refused, results = self._store.settle(
+            refused, cancelled, results = self._store.settle(
                 [lease.entry for lease in acks],
                 [lease.settle_request(how) for lease, how in others],
                 self._wake,
@@ -86,6 +86,12 @@ class Completer:
         for lease in leases:
             if lease not in stuck:
                 del held[lease.entry]
+
+        if cancelled:  # the bulk ack leaves these alone, since they have more to clear up
+            for lease in (each for each in acks if each.entry in cancelled):
+                lease.is_plain = False
+                self._send_again(lease, ACK)
+            acks = [lease for lease in acks if lease.entry not in cancelled]
 
         by_outcome: defaultdict[Outcome, list[Delivery]] = defaultdict(list)
         by_outcome["processed"] = (
@@ -117,7 +123,7 @@ class Completer:
         if result == b"parked":
             log.error("parked: %s", how.reason, extra=lease.log_fields)
             return "parked"
-        return how.outcome
+        return "cancelled" if result == b"cancelled" and lease.started_at else how.outcome
 
     def _stands(self, lease: Delivery) -> bool:
         """Whether a refusal only means that an earlier try, whose reply was lost, got through."""
@@ -128,33 +134,25 @@ class Completer:
 
     def _retry_instead(self, lease: Delivery, how: Settlement, cause: str) -> None:
         """Redis refused an ack or a parking and changed nothing, so this message has failed."""
-        options = self._context.options
+        options = lease.options
         if how.action == "ack":
             error = f"not acknowledged, and no follow-up was stored: {cause}"
             instead = settlement.failure(error, lease.failures + 1, options)
         else:
             error = f"not parked, and will be tried again: {cause}"
-            instead = Settlement("wait", "errored", options.visibility_timeout, error=how.error)
-        self._held.all[lease.entry] = lease
-        self._held.finish(lease, instead, lease.ended_at)
-        self._context.wakeup.wake()
+            instead = Settlement(
+                "wait", "errored", options.visibility_timeout, error=how.error, cause=how.cause
+            )
+        self._send_again(lease, instead)
         log.error("%s", error, extra=lease.log_fields)
 
-    def _count(self, by_outcome: dict[Outcome, list[Delivery]], offset: float) -> None:
-        metrics = self._context.metrics
+    def _send_again(self, lease: Delivery, how: Settlement) -> None:
+        self._held.all[lease.entry] = lease
+        self._held.finish(lease, how, lease.ended_at)
+        self._context.wakeup.wake()
+
+    def _count(self, by_outcome: dict[Outcome, list[Delivery]], clock_offset: float) -> None:
         for outcome, leases in by_outcome.items():
-            if not leases:
-                continue
             self.settled += len(leases)
-            metrics.count(catalogue.MESSAGES, len(leases), outcome)
-            times = [each.returned_at - each.started_at for each in leases if each.returned_at]
-            metrics.observe(catalogue.PROCESSING, times, outcome)
-            # An entry's id begins with the millisecond in which it was added.
-            waits = [
-                each.started_at + offset - int(each.entry.partition(b"-")[0]) / 1000
-                for each in leases
-                if each.count == 1
-            ]
-            if waits and min(waits) < 0:
-                waits = [max(wait, 0.0) for wait in waits]
-            metrics.observe(catalogue.WAIT, waits)
+            if leases:
+                record_settled(self._context.metrics, outcome, leases, clock_offset)

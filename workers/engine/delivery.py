@@ -12,11 +12,15 @@ from workers.core.envelope import (
     DEDUP_FIELD,
     DELIVERED_FIELD,
     ID_FIELD,
+    KEEP_FIELD,
     Envelope,
     field_of,
+    headers_in,
 )
 from workers.core.errors import ConfigurationError, InvalidMessageError
+from workers.core.settings import QueueOptions
 from workers.core.settlement import Settlement
+from workers.core.units import to_millis
 from workers.engine.context import WorkerContext
 from workers.lease import Lease
 from workers.store.keys import keys_of
@@ -48,6 +52,10 @@ class Delivery(Lease[Any]):
     started_at = 0.0
     returned_at = 0.0
     thread = 0
+    task: str | None = None
+    _task_options: QueueOptions | None = None
+    has_timed_out = False
+    result: bytes | None = None
     subject = ""  # what the app calls this work, if not by the message's id
     # Written by any thread, under LOCK.
     requested: Settlement | None = None
@@ -58,6 +66,10 @@ class Delivery(Lease[Any]):
     is_lost = False
     is_plain = True  # a first delivery with nothing stored beside it, whose ack can go in bulk
     is_urgent = False  # someone is waiting for its ack, so that is not held back for others
+    last_progress: bytes | None = None
+    # Written by the heartbeat.
+    cancelled = False
+    sent_progress: bytes | None = None
     # Written by the thread that hands it to the completer.
     settlement: Settlement | None = None
     ended_at = 0.0
@@ -119,6 +131,22 @@ class Delivery(Lease[Any]):
         return self.claim.context.resources
 
     @property
+    def options(self) -> QueueOptions:
+        return self._task_options or self.claim.context.options
+
+    @property
+    def headers(self) -> dict[str, str]:
+        return headers_in(self.fields)
+
+    @property
+    def keep_for(self) -> int | None:
+        """How many milliseconds a task's final state is kept: as the message says, if it does."""
+        if self.task is None:
+            return None
+        own = field_of(self.fields, KEEP_FIELD) or b""
+        return int(own[:15]) if own.isdigit() else to_millis(self.options.keep_result or 0)
+
+    @property
     def is_running(self) -> bool:
         return bool(self.started_at) and not self.returned_at and self.settlement is None
 
@@ -128,7 +156,7 @@ class Delivery(Lease[Any]):
 
     @property
     def log_fields(self) -> dict[str, str]:
-        return {"queue": self.queue, "message_id": self.id}
+        return {"queue": self.queue, "message_id": self.id, "task": self.task or ""}
 
     def retry(self) -> None:
         self.request(settlement.retry(self.claim.context.options.visibility_timeout))
@@ -151,6 +179,11 @@ class Delivery(Lease[Any]):
         with LOCK:
             self.is_deferred = self.requested is None
             return self.is_deferred
+
+    def assign_task(self, task: str, options: QueueOptions) -> None:
+        self.task, self._task_options = task, options
+        if (options.keep_result or len(self.fields) > 2) and self.keep_for:
+            self.is_plain, self.is_urgent = False, True
 
     def add_follow_up(self, key: str, envelope: Envelope) -> None:
         with LOCK:
@@ -176,7 +209,16 @@ class Delivery(Lease[Any]):
             dedup.decode(errors="replace") if dedup else None,
             (self.follow_ups or ()) if how.action == "ack" else (),
             self.claim.counted_at,
+            self.task,
+            self.keep_for,
+            self.result if how.action == "ack" else None,
+            self.last_progress,
         )
+
+    def _set_progress(self, encoded: bytes) -> None:
+        with LOCK:
+            if self.settlement is None:
+                self.is_plain, self.last_progress = False, encoded
 
     def _settle(self, make: Callable[[], Settlement]) -> None:
         if self.requested is None and self.settlement is None:

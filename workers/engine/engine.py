@@ -24,6 +24,7 @@ from workers.engine.identity import new_replica_name, new_worker_name
 from workers.engine.lifespan import Lifespan
 from workers.engine.loop import EventLoop
 from workers.engine.outage import Outage
+from workers.engine.routes import Router
 from workers.engine.runner import Runner
 from workers.engine.slots import Slots
 from workers.engine.stats import HeldLease, WorkerStats
@@ -58,6 +59,7 @@ class Engine:
         name: str = "",
         replica_connections: int = 0,
         renewed_for_at: Callable[[], float] = float,
+        publish_timeout: Callable[[float], None] = lambda _: None,
         may_start: Callable[[], bool] | None = None,
         on_failure: Callable[[Delivery, BaseException], None] | None = None,
         rewrite: Callable[[Delivery, Settlement], Settlement] | None = None,
@@ -86,16 +88,21 @@ class Engine:
         threads, loop = HandlerThreads(context), EventLoop(failstop)
         self._lifespan = Lifespan(context, threads, loop, self.close)
         gate = Gate(context, held, threads, loop, self._lifespan) if consumer.ready else None
-        executor = Executor(context, held, loop, on_failure, may_start)
+        router = Router(context, loop, publish_timeout)
+        executor = Executor(context, held, on_failure, may_start)
         # Under a rate a start must follow its claim at once, so only the claim waits for the gate.
         start_gate = None if options.rate else gate
-        self._runner = runner = Runner(context, held, slots, executor, threads, loop, start_gate)
+        self._runner = runner = Runner(
+            context, held, slots, router, executor, threads, loop, start_gate
+        )
         self._completer = Completer(context, held, store, rewrite)
         self._dispatcher = Dispatcher(context, held, store, outage, self._completer, runner, gate)
         # A dead connection must be noticed in time to renew on a new one.
         renewals = Connection(address, name, min(TIMEOUT, max(options.renewal_period, 0.5)))
-        self._heartbeat = Heartbeat(context, held, LeaseStore(renewals, key, options, name), outage)
-        self._watchdog = Watchdog(context, held, runner, start_gate)
+        self._heartbeat = Heartbeat(
+            context, held, LeaseStore(renewals, key, options, name), outage, runner.interrupt
+        )
+        self._watchdog = Watchdog(context, held, runner, start_gate, self._heartbeat)
 
         self.withdrawn = self._dispatcher.withdrawn  # it has given back what it had not started
         self.quiescent = self._dispatcher.flushed  # all its work has ended and been settled

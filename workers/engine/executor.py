@@ -1,7 +1,6 @@
 """Runs one message: decodes it, calls the handler within its hooks, and decides how to settle."""
 
 import asyncio
-import inspect
 import logging
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -10,18 +9,16 @@ from types import CoroutineType
 from typing import Any
 
 from workers.core import settlement, tracebacks
-from workers.core.callables import is_async, with_optional_second
 from workers.core.codec import UnreadableError, check_size
 from workers.core.current import running_lease
 from workers.core.errors import InvalidMessageError
-from workers.core.settlement import ACK
-from workers.core.units import format_duration
+from workers.core.settlement import ACK, Settlement
 from workers.engine.context import WorkerContext
 from workers.engine.delivery import Delivery
 from workers.engine.failstop import Forks, exit_forked_child
 from workers.engine.held import HeldLeases
 from workers.engine.hooks import Hook, acall_within, call_within
-from workers.engine.loop import EventLoop
+from workers.engine.routes import Route
 from workers.lease import Decision
 from workers.telemetry import catalogue, tracing
 
@@ -37,53 +34,44 @@ class Executor:
 
     _context: WorkerContext
     _held: HeldLeases
-    _loop: EventLoop
     _on_failure: Callable[[Delivery, BaseException], None] | None
     _may_start: Callable[[], bool] | None
 
     def __post_init__(self) -> None:
         self._options = self._context.options
-        self._decode = self._context.consumer.queue.codec.decode
         self._fork_depth = Forks.depth
-        self._hooks: list[Hook] = []
+        self._hooks: list[Hook] = [*self._context.consumer.around]
         self._hooks_if_traced: list[Hook] = []
-        handler, limit = self._context.consumer.handler, self._options.timeout
-        self._call = call = with_optional_second(handler)
-        if is_async(handler) and limit:
-            self._call = lambda message, lease: _within(limit, call(message, lease))
-        elif not is_async(handler) and is_async(inspect.unwrap(handler)):
-            # A sync decorator may run the coroutine itself, or hand it on to us.
-            self._call = lambda message, lease: self._loop.wait_for(call(message, lease))
 
     def find_hooks(self) -> None:
         """Only within the lifespan, since an app may set its tracer provider there."""
         if receiver := tracing.receiver(self._context.consumer.key, self._options.consumer_group):
 
             def span(message: object, lease: Any) -> object:
-                return receiver.span(lease.fields, lease.id, lease.delivery)
+                return receiver.span(lease.fields, lease.id, lease.delivery, lease.task)
 
             self._hooks_if_traced = [span, *self._hooks]
             if receiver.traces_all:
                 self._hooks = self._hooks_if_traced
 
-    def run(self, lease: Delivery) -> None:
-        if (message := self._begin(lease)) is _NOT_STARTED:
+    def run(self, lease: Delivery, route: Route) -> None:
+        if (message := self._begin(lease, route)) is _NOT_STARTED:
             return
         hooks = self._hooks if len(lease.fields) == 2 else self._hooks_for(lease)
         try:
-            call = self._call
+            call = route.call
             answer = call_within(hooks, call, message, lease) if hooks else call(message, lease)
         except BaseException as error:
             self._raised(lease, error)
         else:
             self._returned(lease, answer)
 
-    async def arun(self, lease: Delivery) -> None:
-        if (message := self._begin(lease)) is _NOT_STARTED:
+    async def arun(self, lease: Delivery, route: Route) -> None:
+        if (message := self._begin(lease, route)) is _NOT_STARTED:
             return
         hooks = self._hooks if len(lease.fields) == 2 else self._hooks_for(lease)
         try:
-            call = self._call
+            call = route.call
             answer = await (
                 acall_within(hooks, call, message, lease) if hooks else call(message, lease)
             )
@@ -92,7 +80,7 @@ class Executor:
         else:
             self._returned(lease, answer)
 
-    def _begin(self, lease: Delivery) -> Any:
+    def _begin(self, lease: Delivery, route: Route) -> Any:
         """The message for the handler, or _NOT_STARTED if the lease has been dealt with."""
         held, claim, now = self._held, lease.claim, monotonic()
         if (
@@ -111,7 +99,7 @@ class Executor:
                 raise UnreadableError("the entry has no data field")
             if len(payload) > self._options.max_payload_size:
                 check_size(payload, self._options.max_payload_size)
-            return self._decode(payload)
+            return route.decode(payload)
         except UnreadableError as error:
             held.finish(lease, settlement.park(str(error)), now)
         except BaseException as error:  # a validator may raise anything
@@ -128,13 +116,8 @@ class Executor:
     def _returned(self, lease: Delivery, answer: object) -> None:
         if Forks.depth != self._fork_depth:
             exit_forked_child(None)
-        if not (
-            answer is None
-            or answer is True
-            or answer is False
-            or type(answer) is Decision
-            or lease.requested
-        ):
+        is_decision = answer is None or type(answer) is Decision or type(answer) is bool
+        if not (is_decision or lease.requested):
             return self._raised(lease, _not_a_decision(answer))
         now = lease.returned_at = monotonic()
         if answer is None or answer is _ACK or answer is True or lease.requested:
@@ -149,32 +132,26 @@ class Executor:
         if Forks.depth != self._fork_depth:
             exit_forked_child(error)
         # Describing the error runs the app's code, so the run's time limits still apply.
-        now, text, requested = monotonic(), tracebacks.describe(error), lease.requested
-        if (
-            self._context.stopping
-            and not lease.is_overdue
-            and not (requested and requested.action == "park")
-        ):
-            how = requested or settlement.RELEASE
-        else:
-            how = settlement.failure(text, lease.failures + 1, self._options, requested)
-        if self._on_failure:
+        now, text = monotonic(), tracebacks.describe(error)
+        is_interrupted = lease.cancelled and type(error) is asyncio.CancelledError
+        how = self._after_failure(lease, error, text)
+        if self._on_failure and not is_interrupted:
             self._on_failure(lease, error)
         lease.returned_at = now
         self._held.finish(lease, how, now)
-        self._context.failures.add("the handler failed", error, lease.log_fields, text)
+        if not is_interrupted:
+            self._context.failures.add("the handler failed", error, lease.log_fields, text)
 
-
-async def _within(limit: float, call: Any) -> Any:
-    try:
-        async with asyncio.timeout(limit) as timer:
-            return await call
-    except TimeoutError as error:
-        if not timer.expired():
-            raise
-        text = f"the handler ran past its timeout of {format_duration(limit)}"
-        # The cancellation shows where it was stuck. Python 3.11.2 gives it as no cause.
-        raise TimeoutError(text) from error.__context__
+    def _after_failure(self, lease: Delivery, error: BaseException, text: str) -> Settlement:
+        requested, options = lease.requested, lease.options
+        is_retried = options.retry_on is None or issubclass(type(error), options.retry_on)
+        is_rejected = requested and requested.action == "park"
+        if self._context.stopping and not (lease.is_overdue or is_rejected):
+            return requested or settlement.RELEASE  # the shutdown itself may be what went wrong
+        if not (is_retried or requested or lease.has_timed_out or lease.is_overdue):
+            requested = settlement.park("it raised an exception that is not among its retry_on")
+        cause = tracebacks.cause_of(error)
+        return settlement.failure(text, lease.failures + 1, options, requested, cause)
 
 
 def _not_a_decision(answer: object) -> TypeError:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from time import monotonic
 from typing import Any
 
-from workers.core.callables import accepts, is_async
+from workers.core.callables import accepts
 from workers.engine.app_calls import Call
 from workers.engine.context import WorkerContext
 from workers.engine.delivery import Delivery
@@ -31,7 +31,7 @@ class Gate:
 
     def ask(self) -> Future[bool]:
         """For the dispatcher, which must not wait for the app's code."""
-        if is_async(self._context.consumer.handler):
+        if self._context.consumer.is_async:
             return self._loop.submit(self._ask_within_lifespan())
         answer: Future[bool] = Future()
         self._threads.submit(lambda: answer.set_result(self._is_open()))

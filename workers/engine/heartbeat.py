@@ -1,25 +1,38 @@
 """Renews a worker's leases, on a thread and a connection that run no code of the app."""
 
 import threading
+from collections.abc import Callable
 from contextlib import suppress
 from time import monotonic
 
 from workers.core.errors import WorkqueueError
 from workers.engine.context import WorkerContext
+from workers.engine.delivery import Delivery
 from workers.engine.held import HeldLeases
 from workers.engine.outage import Outage
 from workers.store.leases import LeaseStore
 from workers.telemetry import catalogue
 
+# Just under two of the watchdog's turns, which keeps both kinds of news within a second.
+_BETWEEN_EXCHANGES = 0.45
+
 
 class Heartbeat:
     def __init__(
-        self, context: WorkerContext, held: HeldLeases, store: LeaseStore, outage: Outage
+        self,
+        context: WorkerContext,
+        held: HeldLeases,
+        store: LeaseStore,
+        outage: Outage,
+        interrupt: Callable[[Delivery], None],
     ) -> None:
         self._context = context
         self._store = store
         self._outage = outage
         self._held = held
+        self._interrupt = interrupt
+        self._wants_exchange = False
+        self._exchanged_at = 0.0
         self._stopped = False
         self._hurried = False
         self._thread: threading.Thread | None = None
@@ -30,6 +43,12 @@ class Heartbeat:
     def tick_now(self) -> None:
         self._hurried = True
         self._context.wakeup.rescheduled.set()
+
+    def request_exchange(self) -> None:
+        """Have it send progress and look for cancels. A full worker reads nothing else."""
+        if not self._wants_exchange and monotonic() >= self._exchanged_at + _BETWEEN_EXCHANGES:
+            self._wants_exchange = True
+            self._context.wakeup.rescheduled.set()
 
     def stop(self) -> None:
         self._stopped = True
@@ -46,11 +65,30 @@ class Heartbeat:
             if self._hurried or monotonic() >= next_tick:
                 self._hurried = False
                 next_tick = self._tick()
+            if self._wants_exchange:
+                with suppress(WorkqueueError):  # the next renewal reports an outage
+                    self._exchange()
             if wakeup.take_interrupt():
                 with suppress(WorkqueueError):  # the read then ends by itself, within a second
                     self._store.wake()
             wakeup.rescheduled.wait(max(0, min(next_tick, wakeup.interrupt_at) - monotonic()))
         self._store.connection.close()
+
+    def _exchange(self) -> None:
+        self._exchanged_at, self._wants_exchange = monotonic(), False
+        leases = {lease.entry: lease for lease in self._held.snapshot() if lease.is_at_work}
+        news = {
+            lease: value
+            for lease in leases.values()
+            if (value := lease.last_progress) and value is not lease.sent_progress
+        }
+        progress = [(lease.entry, lease.count, value) for lease, value in news.items()]
+        for entry in self._store.exchange(progress) & leases.keys():
+            if not leases[entry].cancelled:
+                leases[entry].cancelled = True
+                self._interrupt(leases[entry])
+        for lease, value in news.items():
+            lease.sent_progress = value
 
     def _tick(self) -> float:
         """Renew all, and return when to do so next."""

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 
+from workers.core.errors import ConfigurationError
 from workers.lease import Lease
 
 Hook: TypeAlias = Callable[[Any, Lease[Any]], Any]
@@ -16,7 +17,7 @@ def call_within(
         return call(message, lease)
     raised: list[BaseException] = []
     try:
-        with hooks[0](message, lease):
+        with _sync(hooks[0](message, lease)):
             try:
                 return call_within(hooks[1:], call, message, lease)
             except BaseException as error:
@@ -52,6 +53,12 @@ async def acall_within(
     except AttributeError as error:
         _unless_about(raised, error)
     raise raised[0]
+
+
+def _sync(manager: Any) -> Any:
+    if hasattr(manager, "__aenter__") and not hasattr(manager, "__enter__"):
+        raise ConfigurationError("an async hook cannot be entered around a sync handler or task")
+    return manager
 
 
 def _unless_about(raised: list[BaseException], error: AttributeError) -> None:

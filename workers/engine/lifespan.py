@@ -8,7 +8,6 @@ from contextlib import AsyncExitStack, ExitStack, nullcontext, suppress
 from dataclasses import dataclass
 from typing import Any
 
-from workers.core.callables import is_async
 from workers.core.errors import ConfigurationError
 from workers.engine.context import WorkerContext
 from workers.engine.loop import EventLoop
@@ -54,7 +53,7 @@ class Lifespan:
             self.left.set_result(None)
 
     def _enter(self, stack: ExitStack) -> contextvars.Context:
-        manager = None if is_async(self._context.consumer.handler) else self._manager()
+        manager = None if self._context.consumer.is_async else self._manager()
         if manager is not None and hasattr(manager, "__enter__"):
             self._context.resources = stack.enter_context(manager)
             return contextvars.copy_context()

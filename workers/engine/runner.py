@@ -4,15 +4,16 @@ import asyncio
 import contextvars
 import threading
 from dataclasses import dataclass
+from functools import partial
 from time import monotonic
 
-from workers.core.callables import is_async
 from workers.engine.context import WorkerContext
 from workers.engine.delivery import Delivery
 from workers.engine.executor import Executor
 from workers.engine.gate import Gate
 from workers.engine.held import HeldLeases
 from workers.engine.loop import EventLoop
+from workers.engine.routes import Route, Router
 from workers.engine.slots import Slots
 from workers.engine.threads import HandlerThreads
 
@@ -22,12 +23,14 @@ class Runner:
     """Messages run in lanes: a thread, or a chain of tasks in which each starts the next.
 
     A lane keeps its slot for as long as there are prefetched messages, so a message costs no
-    hand-off between threads. A deferred lease takes its lane's slot with it.
+    hand-off between threads. A deferred lease takes its lane's slot with it. Where sync and async
+    tasks mix, a lane moves between a thread and the event loop as its next message needs.
     """
 
     _context: WorkerContext
     _held: HeldLeases
     _slots: Slots
+    _router: Router
     _executor: Executor
     _threads: HandlerThreads
     _event_loop: EventLoop
@@ -35,14 +38,15 @@ class Runner:
 
     def __post_init__(self) -> None:
         self.is_opening_lane = False  # set under the lock; cleared by the lane
-        self._is_async = is_async(self._context.consumer.handler)
+        self._is_async = self._context.consumer.is_async
+        self._has_tasks = bool(self._context.consumer.tasks)
         self._lock = threading.Lock()
         self._tasks: dict[Delivery, asyncio.Task[None]] = {}  # the loop holds them only weakly
 
     def start(self, variables: contextvars.Context) -> None:
         self._variables = variables
         self._executor.find_hooks()
-        if self._is_async:
+        if self._is_async or self._router.is_mixed:
             self._loop = self._event_loop.get()
 
     def open_lane(self) -> None:
@@ -56,9 +60,22 @@ class Runner:
         else:
             self._threads.submit(self._run_lane)
 
+    def is_on_loop(self, lease: Delivery) -> bool:
+        return lease in self._tasks
+
+    def interrupt(self, lease: Delivery) -> None:
+        """Cancel a running handler if it is async. For any thread."""
+
+        def cancel() -> None:
+            if lease.is_running and (task := self._tasks.get(lease)):
+                task.cancel()
+
+        if self.is_on_loop(lease):
+            self._event_loop.call_soon(cancel)
+
     def is_to_blame(self, overdue: Delivery) -> bool | None:
         """Whether a handler is overdue by its own fault. None if that cannot be known."""
-        if not self._is_async:
+        if not self.is_on_loop(overdue):
             return True
         task, running = self._tasks.get(overdue), asyncio.current_task(self._loop)
         if task is running or (task and task.cancelling()):
@@ -78,34 +95,44 @@ class Runner:
                     cause = asyncio.CancelledError() if task.cancelled() else task.exception()
                     self._context.failstop.fail("handler task", cause or RuntimeError())
 
-    def _run_lane(self) -> None:
+    def _run_lane(self, lease: Delivery | None = None) -> None:
+        """Work off the prefetched messages on this thread, after `lease` if the loop sent one."""
         run, gate, thread = self._executor.run, self._gate, threading.get_ident()
-        lease = self._first()
+        route, lease = self._router.default, lease or self._first()
         try:
             while lease is not None:
+                if self._has_tasks and (route := self._router.find(lease)).is_async:
+                    self._event_loop.call_soon(partial(self._start_lane_on_loop, lease))
+                    return
                 lease.thread = thread
                 if gate is None or gate.admits(lease):
-                    self._variables.copy().run(run, lease)
+                    self._variables.copy().run(run, lease, route)
                 lease = self._next(lease)
-        finally:
+        except BaseException:
             if lease is not None:  # nothing is working on it any more
                 lease.returned_at = monotonic()
+            raise
 
-    def _start_lane_on_loop(self) -> None:
+    def _start_lane_on_loop(self, lease: Delivery | None = None) -> None:
         try:
-            self._start_task(self._first())
+            self._start_task(lease or self._first())
         except BaseException as error:  # as from a task factory of the app's
             self._context.failstop.fail("event loop", error)
 
     def _start_task(self, lease: Delivery | None) -> None:
-        if lease is not None:
-            variables = self._variables.copy()
-            self._tasks[lease] = self._loop.create_task(self._run_task(lease), context=variables)
+        if lease is None:
+            return
+        route = self._router.find(lease) if self._has_tasks else self._router.default
+        if route.is_async:
+            work, variables = self._run_task(lease, route), self._variables.copy()
+            self._tasks[lease] = self._loop.create_task(work, context=variables)
+        else:
+            self._threads.submit(partial(self._run_lane, lease))
 
-    async def _run_task(self, lease: Delivery) -> None:
+    async def _run_task(self, lease: Delivery, route: Route) -> None:
         lease.thread = threading.get_ident()
         if self._gate is None or await self._gate.aadmits(lease):
-            await self._executor.arun(lease)
+            await self._executor.arun(lease, route)
         self._start_task(self._next(lease))
         del self._tasks[lease]
 

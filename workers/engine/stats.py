@@ -1,12 +1,14 @@
-"""A worker's state at one moment, and the gauges made from it."""
+"""Turns a worker's state and its settlements into metrics."""
 
+from collections import defaultdict
 from collections.abc import Sequence
 from time import monotonic
 from typing import NamedTuple
 
+from workers.engine.delivery import Delivery
 from workers.store.admin import QueueStats
 from workers.telemetry import catalogue
-from workers.telemetry.metrics import Gauges, Series
+from workers.telemetry.metrics import Gauges, MetricBuffer, Series
 
 
 class HeldLease(NamedTuple):
@@ -48,3 +50,33 @@ def queue_gauges(queue: str, stats: QueueStats) -> Gauges:
         catalogue.READY_AGE: stats.oldest_ready_age,
     }
     return {Series(name, queue): value for name, value in values.items()}
+
+
+def record_settled(
+    metrics: MetricBuffer, outcome: str, leases: Sequence[Delivery], clock_offset: float
+) -> None:
+    """`clock_offset` is Redis's clock minus ours, in seconds."""
+    metrics.count(catalogue.MESSAGES, len(leases), outcome)
+    metrics.observe(catalogue.PROCESSING, _times_in_handler(leases), outcome)
+    # An entry's id begins with the millisecond in which it was added.
+    waits = [
+        each.started_at + clock_offset - int(each.entry.partition(b"-")[0]) / 1000
+        for each in leases
+        if each.count == 1
+    ]
+    if waits and min(waits) < 0:
+        waits = [max(wait, 0.0) for wait in waits]
+    metrics.observe(catalogue.WAIT, waits)
+
+    # Only a declared task has a name here, so a name from the wire creates no series.
+    by_task: defaultdict[str, list[Delivery]] = defaultdict(list)
+    for lease in leases if leases[0].claim.context.consumer.tasks else ():
+        if lease.task:
+            by_task[lease.task].append(lease)
+    for task, own in by_task.items():
+        metrics.count(catalogue.TASK_MESSAGES, len(own), outcome, task)
+        metrics.observe(catalogue.TASK_PROCESSING, _times_in_handler(own), task=task)
+
+
+def _times_in_handler(leases: Sequence[Delivery]) -> list[float]:
+    return [each.returned_at - each.started_at for each in leases if each.returned_at]

@@ -10,12 +10,12 @@ from time import monotonic
 from typing import Literal, NamedTuple
 
 from workers.core import settlement
-from workers.core.callables import is_async
 from workers.core.units import format_duration
 from workers.engine.app_calls import Call
 from workers.engine.context import WorkerContext
 from workers.engine.delivery import Delivery
 from workers.engine.gate import Gate
+from workers.engine.heartbeat import Heartbeat
 from workers.engine.held import HeldLeases
 from workers.engine.runner import Runner
 from workers.store.leases import SettleRequest
@@ -25,6 +25,8 @@ log = logging.getLogger(__name__)
 
 # How long a cancelled async handler has to clean up before it counts as stuck.
 _TIME_TO_CANCEL = 2.0
+# A shorter run ends before its progress or a cancel would matter.
+_LONG_ENOUGH_TO_FOLLOW = 0.1
 
 
 class Stuck(NamedTuple):
@@ -43,10 +45,10 @@ class Watchdog:
     _held: HeldLeases
     _runner: Runner
     _gate: Gate | None
+    _heartbeat: Heartbeat
 
     def __post_init__(self) -> None:
         self._options = self._context.options
-        self._grace = _TIME_TO_CANCEL if is_async(self._context.consumer.handler) else 0
         self._overdue: dict[Delivery, SettleRequest | None] = {}  # others read a copy
         self._probes_have_started = False
         self._stopped = threading.Event()
@@ -70,7 +72,8 @@ class Watchdog:
 
     def _repeat(self, role: str, check: Callable[[], None]) -> None:
         options = self._options
-        shortest = min(options.warn_timeout, options.max_lease_age, options.timeout or 1, 1)
+        timeout = self._context.consumer.shortest_timeout(options)
+        shortest = min(options.warn_timeout, options.max_lease_age, timeout or 1, 1)
 
         def run() -> None:
             while not self._stopped.wait(max(shortest / 4, 0.01)):
@@ -85,6 +88,8 @@ class Watchdog:
         for call in self._context.app_calls.in_progress.copy():
             self._check_call(call, monotonic() - call.began_at)
         for lease in self._held.snapshot():
+            if lease.is_at_work and monotonic() - lease.started_at > _LONG_ENOUGH_TO_FOLLOW:
+                self._heartbeat.request_exchange()
             if lease.is_running:
                 self._check_running(lease, monotonic() - lease.started_at)
             elif lease.is_deferred and not self._probes_have_started:
@@ -98,8 +103,8 @@ class Watchdog:
             log.warning("%s:\n%s", text, stack_of(call.thread), extra=call.log_fields)
 
     def _check_running(self, lease: Delivery, age: float) -> None:
-        timeout = self._options.timeout
-        if timeout and age > timeout + self._grace and lease not in self._overdue:
+        timeout, grace = lease.options.timeout, _TIME_TO_CANCEL * self._runner.is_on_loop(lease)
+        if timeout and age > timeout + grace and lease not in self._overdue:
             self._judge_overdue(lease, timeout)
         if age > self._options.warn_timeout and not lease.was_reported_slow:
             lease.was_reported_slow = True
@@ -119,7 +124,7 @@ class Watchdog:
         request = None  # if nobody can be blamed, they are sorted out as after a crash
         if is_to_blame:
             lease.is_overdue = True
-            how = settlement.failure(error, lease.failures + 1, self._options, lease.requested)
+            how = settlement.failure(error, lease.failures + 1, lease.options, lease.requested)
             request = lease.settle_request(how)
         self._overdue[lease] = request
         log.error("%s", error, extra=lease.log_fields)
@@ -142,7 +147,7 @@ class Watchdog:
             f"lease leak: deferred {format_duration(age)} ago and never settled, so it has failed. "
             "Settle it on every path, or call bind_liveness if the work is just long."
         )
-        if lease.request(settlement.failure(error, lease.failures + 1, self._options)):
+        if lease.request(settlement.failure(error, lease.failures + 1, lease.options)):
             lease.is_lost = True
             self._context.metrics.count(catalogue.LEAK)
             log.error("%s", error, extra=lease.log_fields)

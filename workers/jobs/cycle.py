@@ -6,6 +6,7 @@ from typing import Any, TypeVar
 
 from workers.core import settlement, tracebacks
 from workers.core.callables import accepts, is_async
+from workers.core.codec import Codec
 from workers.core.envelope import Envelope
 from workers.core.text import storable
 from workers.core.units import to_millis
@@ -27,11 +28,17 @@ _CRASHES_BEFORE_A_PAUSE = 3
 
 class Cycle:
     def __init__(
-        self, backend: object, policy: Policy, store: Callable[[], JobStore], processing: str
+        self,
+        backend: object,
+        policy: Policy,
+        store: Callable[[], JobStore],
+        processing: str,
+        results: Codec[Any] | None,
     ) -> None:
         self._methods = methods_of(backend)
         self._policy = policy
         self._store = store
+        self._encode_result = results.encode if results else as_json
         self._failures = FailureLog()
         self._processing = processing
         self._on_loop = any(map(is_async, self._methods.values()))
@@ -111,7 +118,7 @@ class Cycle:
             case "processing":
                 return as_json(turn.state.progress if report.progress is None else report.progress)
             case "succeeded":
-                return as_json(report.result)
+                return self._encode_result(report.result)
             case "failed":
                 return storable(report.error or "").encode()
             case "unknown":

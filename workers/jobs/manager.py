@@ -6,14 +6,17 @@ import time
 import uuid
 from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from functools import partial
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic
 
-from typing_extensions import TypeForm
+from typing_extensions import TypeForm, TypeVar
 
 from workers.client import client_of, traced
 from workers.core import registry
+from workers.core.codec import Codec
 from workers.core.consumer import Consumer
+from workers.core.envelope import NO_METADATA
 from workers.core.errors import (
     ConfigurationError,
     InvalidMessageError,
@@ -21,7 +24,7 @@ from workers.core.errors import (
     WorkqueueError,
 )
 from workers.core.units import Duration, format_duration, to_seconds
-from workers.jobs.backend import Backend
+from workers.jobs.backend import Backend, as_json
 from workers.jobs.cycle import Cycle
 from workers.jobs.policy import Policy, own_max_duration
 from workers.queue import Queue
@@ -31,6 +34,7 @@ from workers.store.locate import located_property
 from workers.telemetry import tracing
 
 Spec = TypeVar("Spec")
+Result = TypeVar("Result", default=Any)
 
 _LONGEST_ID = 1024
 # Parking a running job would free its place and strand it, so crashes slow it down instead.
@@ -43,7 +47,7 @@ class UnknownJobError(WorkqueueError, LookupError):
     """No job has this id: it was never submitted, or its state has expired."""
 
 
-class JobManager(Generic[Spec]):
+class JobManager(Generic[Spec, Result]):
     """Two queues and the state of their jobs. docs/jobs.md describes each option.
 
     With a backend it also declares their consumers. Without one it is a producer.
@@ -54,6 +58,7 @@ class JobManager(Generic[Spec]):
         spec: TypeForm[Spec],
         backend: Backend[Spec] | None = None,
         *,
+        result: TypeForm[Result] | None = None,
         name: str | None = None,
         max_running: int | None = None,
         check_interval: Duration = "1s",
@@ -82,9 +87,10 @@ class JobManager(Generic[Spec]):
         )
         self._pending: Queue[Spec] = Queue(pending_key, spec, group=group, url=url)
         self._processing: Queue[Spec] = Queue(processing_key, spec, group=group, url=url)
+        self._results: Codec[Any] | None = None if result is None else Codec(result, as_json=True)
         if backend is not None:
             self._declare_consumers(
-                Cycle(backend, self._policy, lambda: self._store, processing_key),
+                Cycle(backend, self._policy, lambda: self._store, processing_key, self._results),
                 ready,
                 max_running,
                 processes=processes,
@@ -105,7 +111,7 @@ class JobManager(Generic[Spec]):
         """Queue a job and return its id. If a job with that id is known, nothing is queued."""
         limit = None if max_duration is None else _positive("max_duration", max_duration)
         with tracing.sending(self._pending.key):
-            fields = traced(client_of(self._pending).prepare(spec, {})).fields
+            fields = traced(NO_METADATA.around(client_of(self._pending).encode(spec))).fields
             members = job_wire.members_of(fields[1])
             try:
                 own_max_duration(spec, members)
@@ -122,7 +128,7 @@ class JobManager(Generic[Spec]):
                 raise
         return job_id
 
-    def get(self, job_id: str) -> JobState:
+    def get(self, job_id: str) -> JobState[Result]:
         state = self._store.get(str(job_id))
         if state is None:
             raise UnknownJobError(
@@ -130,9 +136,9 @@ class JobManager(Generic[Spec]):
                 "before it had a record, or it ended "
                 f"more than {format_duration(self._policy.keep_for)} ago"
             )
-        return state
+        return self._typed(state)
 
-    def wait(self, job_id: str, timeout: Duration | None = None) -> JobState:
+    def wait(self, job_id: str, timeout: Duration | None = None) -> JobState[Result]:
         """The job's final state. Raises `TimeoutError` if it has none in time."""
         pauses, read = _pauses(job_id, timeout), self._watch(job_id)
         while not (state := read()).final:
@@ -146,10 +152,10 @@ class JobManager(Generic[Spec]):
     async def asubmit(self, spec: Spec, *, max_duration: Duration | None = None) -> str:
         return await self._store.offload(lambda: self.submit(spec, max_duration=max_duration))
 
-    async def aget(self, job_id: str) -> JobState:
+    async def aget(self, job_id: str) -> JobState[Result]:
         return await self._store.offload(lambda: self.get(job_id))
 
-    async def await_(self, job_id: str, timeout: Duration | None = None) -> JobState:
+    async def await_(self, job_id: str, timeout: Duration | None = None) -> JobState[Result]:
         pauses, read = _pauses(job_id, timeout), self._watch(job_id)
         while not (state := await self._store.offload(read)).final:
             await asyncio.sleep(next(pauses))
@@ -158,19 +164,24 @@ class JobManager(Generic[Spec]):
     async def acancel(self, job_id: str) -> bool:
         return await self._store.offload(lambda: self.cancel(job_id))
 
-    def _watch(self, job_id: str) -> Callable[[], JobState]:
+    def _typed(self, state: JobState[Any]) -> JobState[Result]:
+        if self._results is None or state.status != "succeeded":
+            return state
+        return replace(state, result=self._results.decode(as_json(state.result)))
+
+    def _watch(self, job_id: str) -> Callable[[], JobState[Result]]:
         """Reads a job again and again. One without a record needs a search, so that is rationed."""
-        state: JobState | None = None
+        state: JobState[Result] | None = None
         searched_at = 0.0
 
-        def read() -> JobState:
+        def read() -> JobState[Result]:
             nonlocal state, searched_at
             if (
                 state
                 and not state.updated_at
                 and time.monotonic() < searched_at + _BETWEEN_SEARCHES
             ):
-                return self._store.recorded(state.id) or state
+                return self._typed(self._store.recorded(state.id) or state)
             state, searched_at = self.get(job_id), time.monotonic()
             return state
 

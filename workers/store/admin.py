@@ -84,6 +84,11 @@ class Admin(DeadLetters):
         ]
         return Roster(workers, sorted(held, key=lambda lease: -lease.age)[:leases])
 
+    def advance(self, millis: int) -> int | None:
+        """For tests: make what waits due that much sooner. Returns the time until the next is."""
+        due_in: int | None = self.run("advance", by=millis)
+        return due_in
+
     def set_paused(self, paused: bool) -> None:
         self.run("pause", paused=paused)
 

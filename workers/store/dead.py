@@ -22,6 +22,8 @@ class DeadLetter(NamedTuple):
     crashes: int
     delivery: int
     parked_at: float
+    task: str | None = None
+    cause: str = ""
 
 
 class DeadCount(NamedTuple):
@@ -43,9 +45,30 @@ class DeadLetters(Pooled):
 
     def dead_letters(self, ids: Sequence[str], *, whole: bool) -> Iterator[DeadLetter]:
         rows = self._in_steps("dead_read", ids, whole=whole)
-        for message_id, data, size, reason, error, failures, crashes, delivery, at in rows:
+        for (
+            message_id,
+            data,
+            size,
+            reason,
+            error,
+            failures,
+            crashes,
+            delivery,
+            at,
+            task,
+            cause,
+        ) in rows:
             texts, counts = (text_of(reason), text_of(error)), (failures, crashes, delivery)
-            yield DeadLetter(text_of(message_id), data, size, *texts, *counts, at / 1000)
+            yield DeadLetter(
+                text_of(message_id),
+                data,
+                size,
+                *texts,
+                *counts,
+                at / 1000,
+                task and text_of(task),
+                text_of(cause),
+            )
 
     def clear_dead(self, action: Action, ids: Sequence[str]) -> Iterator[str]:
         """Send letters back or delete them, each in one atomic step. Yields each id when done."""

@@ -5,7 +5,9 @@ import time
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
-from typing import Any, Literal, NamedTuple, TypeAlias, get_args
+from typing import Any, Generic, Literal, NamedTuple, TypeAlias, get_args
+
+from typing_extensions import TypeVar
 
 from workers.core.errors import ConfigurationError, RedisUnavailableError
 from workers.core.units import to_millis
@@ -17,6 +19,7 @@ from workers.store.keys import keys_of
 from workers.store.pool import Pooled
 from workers.store.scripts import Command, script
 
+Result = TypeVar("Result", default=Any)
 Status: TypeAlias = Literal["pending", "processing", "succeeded", "failed", "cancelled"]
 STATUSES: tuple[Status, ...] = get_args(Status)
 DEFAULT_KEEP = 7 * 86400.0
@@ -25,7 +28,7 @@ _ENTRIES_PER_CALL = 200
 
 
 @dataclass(frozen=True)
-class JobState:
+class JobState(Generic[Result]):
     """What is known of a job. Times are Redis's.
 
     Until the job ends, `error` is what the backend last raised, and `error_streak` how many calls
@@ -34,7 +37,7 @@ class JobState:
 
     id: str
     status: Status
-    result: Any = None
+    result: Result = None  # type: ignore[assignment]
     error: str | None = None
     error_streak: int = 0
     cleanup_error: str | None = None

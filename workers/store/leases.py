@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, Literal, NamedTuple, TypeAlias, TypeVar
 
 from workers.core import tracebacks
-from workers.core.envelope import Envelope
+from workers.core.envelope import DATA_FIELD, Envelope, field_of
 from workers.core.errors import ConfigurationError
 from workers.core.settings import QueueOptions
 from workers.core.settlement import Settlement
@@ -17,7 +17,7 @@ from workers.store.scripts import Command, script, without_none
 
 T = TypeVar("T")
 # A list holds the text of what Redis would not do.
-Result: TypeAlias = Literal[b"done", b"parked", b"refused"] | list[bytes]
+Result: TypeAlias = Literal[b"done", b"parked", b"cancelled", b"refused"] | list[bytes]
 FollowUp: TypeAlias = tuple[QueueKeys, Envelope]
 
 # Sized to keep each script to about a millisecond or two.
@@ -38,6 +38,18 @@ class SettleRequest(NamedTuple):
     dedup: str | None = None
     follow_ups: Sequence[FollowUp] = ()
     counted_at: int | None = None
+    task: str | None = None
+    keep_for: int | None = None
+    result: bytes | None = None
+    progress: bytes | None = None
+
+
+class Settled(NamedTuple):
+    """Of the bulk acks, those that were not carried out; and each request's result."""
+
+    refused: set[bytes]
+    cancelled: set[bytes]
+    results: list[Result]
 
 
 class Recovery(NamedTuple):
@@ -183,19 +195,28 @@ class LeaseStore:
 
     def settle(
         self, acks: list[bytes], requests: list[SettleRequest], wake: Sequence[str] = ()
-    ) -> tuple[set[bytes], list[Result]]:
-        """Settle in one round trip, and then `wake` the workers of those queues.
-
-        Returns the `acks` that were refused, and each request's result.
-        """
+    ) -> Settled:
+        """Settle in one round trip, and then `wake` the workers of those queues."""
         # One argument costs both sides far less than hundreds.
         plain = [self._script("ack", b'["%s"]' % b'","'.join(some)) for some in _chunks(acks)]
         other = [self._settling(some) for some in _weighed(requests)]
         waking = [script("wake_all", keys_of(key)) for key in wake]
         replies = self.connection.pipeline([*plain, *other, *waking])
-        refused = {entry for reply in replies[: len(plain)] for entry in reply}
-        results = replies[len(plain) : len(plain) + len(other)]
-        return refused, [result for reply in results for result in reply]
+        of_acks, of_requests = replies[: len(plain)], replies[len(plain) : len(plain) + len(other)]
+        return Settled(
+            {entry for refused, _ in of_acks for entry in refused},
+            {entry for _, cancelled in of_acks for entry in cancelled},
+            [result for reply in of_requests for result in reply],
+        )
+
+    def exchange(self, progress: Sequence[tuple[bytes, int, bytes]]) -> set[bytes]:
+        """Store the progress of (entry, delivery count), and return the cancelled entries."""
+        rows = [
+            {"entry": e.decode(), "count": count, "value": v.decode()} for e, count, v in progress
+        ]
+        commands = [self._script("progress", progress=some) for some in _chunks(rows)]
+        replies = self.connection.pipeline(commands or [("HKEYS", self._keys.prefix + "cancelled")])
+        return set(replies[-1])
 
     def pending(self) -> Iterator[tuple[bytes, int]]:
         """Each entry that Redis lists as this worker's, with its delivery count."""
@@ -205,6 +226,10 @@ class LeaseStore:
         ):
             yield from ((entry, count) for entry, _, _, count in rows)
             start = b"(" + rows[-1][0]
+
+    def payload_of(self, entry: bytes) -> bytes:
+        found = self.connection.call(("XRANGE", self._keys.stream, entry, entry))
+        return (found and field_of(found[0][1], DATA_FIELD)) or b""
 
     def failures_of(self, entry: bytes) -> int:
         return failures_in(self.connection.call(("HGET", self._keys.prefix + "notes", entry)))
@@ -252,8 +277,13 @@ class LeaseStore:
                 "follow_ups": follow_ups,
                 "counted_at": request.counted_at,
                 "error": error and tracebacks.share(error, error_parts),
+                "task": request.task,
+                "keep": request.keep_for,
+                "progress": request.progress and request.progress.decode(),
+                "result": request.result and {"offset": len(fields), "size": len(request.result)},
                 "delay": to_millis(request.settlement.delay),
             }
+            fields += request.result or b""
             described.append(without_none(details))
         patience = to_millis(self._options.invalid_timeout)
         return self._script(
@@ -274,9 +304,8 @@ def _weighed(requests: Sequence[SettleRequest]) -> Iterator[Sequence[SettleReque
     """Split the requests so that no script has much to do. A follow-up counts as a request."""
     start = weight = 0
     for end, request in enumerate(requests, 1):
-        weight += 1 + sum(
-            1 + len(each.payload) // _BYTES_PER_REQUEST for _, each in request.follow_ups
-        )
+        weight += 1 + len(request.result or b"") // _BYTES_PER_REQUEST
+        weight += sum(1 + len(each.payload) // _BYTES_PER_REQUEST for _, each in request.follow_ups)
         if weight >= _REQUESTS_PER_SCRIPT or end == len(requests):
             yield requests[start:end]
             start, weight = end, 0

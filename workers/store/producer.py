@@ -1,10 +1,11 @@
 """Puts messages on a queue, and takes waiting ones off."""
 
 import uuid
-from collections.abc import Iterable
+from collections.abc import Iterator, Sequence
 
 from workers.core.envelope import Envelope, Terms
 from workers.core.errors import ReplyLostError
+from workers.core.units import to_millis
 from workers.store.connection import unless_refused
 from workers.store.pool import Pooled
 from workers.store.scripts import Command, script
@@ -13,7 +14,7 @@ from workers.store.scripts import Command, script
 class Producer(Pooled):
     def add(self, envelope: Envelope) -> str:
         try:
-            message_id: bytes = self.call(self._adding(envelope))
+            message_id: bytes = self.call(self.adding(envelope))
         except ReplyLostError as error:
             error.add_note(
                 "The message may have been enqueued, and was not sent again. "
@@ -22,17 +23,21 @@ class Producer(Pooled):
             raise
         return message_id.decode()
 
-    def add_batch(self, envelopes: Iterable[Envelope], ids: list[str]) -> None:
-        """Store them in one round trip. `ids` gains those that were stored, even if it raises."""
-        replies = self.attempt(list(map(self._adding, envelopes)))
-        ids += [reply.decode() for reply in replies if isinstance(reply, bytes)]
-        unless_refused(replies)
-
     def length(self) -> int:
         return int(self.call(("XLEN", self.keys.stream)))
 
-    def cancel(self, group: str, message_id: str) -> bool:
-        return bool(self.run("cancel", group=group, id=str(message_id)))
+    def cancel(
+        self,
+        group: str,
+        message_id: str,
+        *,
+        running: bool,
+        task: str | None = None,
+        keep: float | None = None,
+    ) -> bool:
+        """`keep` is how long its final state is kept, if the message does not say."""
+        terms = {"running": running, "task": task, "keep": keep and to_millis(keep)}
+        return bool(self.run("cancel", group=group, id=str(message_id), **terms))
 
     def read_schedule(self, name: str, rule: str) -> tuple[int, int, int]:
         """Redis's time, the last tick, and since when `rule` has held: epoch millis, or 0."""
@@ -47,12 +52,29 @@ class Producer(Pooled):
     ) -> None:
         """Enqueue one message for the ticks from `due` to `through`, once for the whole fleet."""
         times = {"due": due, "through": through, "keep": keep}
-        self.run("schedule_tick", *envelope.fields, name=name, rule=rule, **times)
+        self.run(
+            "schedule_tick",
+            *envelope.fields,
+            name=name,
+            rule=rule,
+            terms=with_id(envelope.terms),
+            **times,
+        )
 
-    def _adding(self, envelope: Envelope) -> Command:
+    def adding(self, envelope: Envelope) -> Command:
         if envelope.terms:
             return script("enqueue", self.keys, *envelope.fields, **with_id(envelope.terms))
         return "XADD", self.keys.stream, "*", *envelope.fields
+
+
+def add_batch(messages: Sequence[tuple[Producer, Envelope]]) -> Iterator[str | None]:
+    """Store messages on one server in one round trip.
+
+    Yields each one's id, or None if it was refused, and then raises the first refusal.
+    """
+    replies = messages[0][0].attempt([producer.adding(each) for producer, each in messages])
+    yield from (reply.decode() if isinstance(reply, bytes) else None for reply in replies)
+    unless_refused(replies)
 
 
 def with_id(terms: Terms) -> dict[str, object]:

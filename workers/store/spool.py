@@ -2,11 +2,13 @@
 
 import marshal
 import tempfile
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
-from typing import IO
+from typing import IO, TypeVar
 
 from workers.core.errors import ConfigurationError
+
+T = TypeVar("T")
 
 _IN_MEMORY = 32 * 1024 * 1024
 # A batch is what one round trip sends.
@@ -18,7 +20,7 @@ def spooled(payloads: Iterable[bytes]) -> Iterator[tuple[int, Iterator[list[byte
     """Take in every payload, and only then give their number and the payloads, in batches."""
     with tempfile.SpooledTemporaryFile(_IN_MEMORY) as file:
         count, sizes = 0, []
-        for batch in _batches(payloads):
+        for batch in batched(payloads, len):
             count += len(batch)
             sizes.append(_write(file, marshal.dumps(batch)))
         file.seek(0)
@@ -35,12 +37,12 @@ def _write(file: IO[bytes], data: bytes) -> int:
         ) from None
 
 
-def _batches(payloads: Iterable[bytes]) -> Iterator[list[bytes]]:
-    batch: list[bytes] = []
+def batched(messages: Iterable[T], size_of: Callable[[T], int]) -> Iterator[list[T]]:
+    batch: list[T] = []
     size = 0
-    for payload in payloads:
-        batch.append(payload)
-        size += len(payload)
+    for message in messages:
+        batch.append(message)
+        size += size_of(message)
         if len(batch) == _BATCH_MESSAGES or size >= _BATCH_BYTES:
             yield batch
             batch, size = [], 0

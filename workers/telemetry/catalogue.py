@@ -1,4 +1,4 @@
-"""Every instrument. Each carries `queue`, and at most one more attribute."""
+"""Every instrument. Each carries `queue`, at most one more attribute, and perhaps `task`."""
 
 from typing import Literal, NamedTuple
 
@@ -49,6 +49,8 @@ JOBS = _reading("jobs", "Jobs, by status", attribute="status")
 MESSAGES = _counter("messages", "Deliveries settled", "outcome")
 PROCESSING = _histogram("processing", "Time in the handler", "outcome")
 WAIT = _histogram("wait", "Time from entering the stream to the first start")
+TASK_MESSAGES = _counter("task.messages", "Deliveries settled, by task", "outcome")
+TASK_PROCESSING = _histogram("task.processing", "Time in the function, by task")
 DEFERRED = _counter("deferred", "Deliveries deferred")
 SATURATED = _counter("saturated", "Polls skipped at a closed gate, full slots or a limit")
 UTILIZATION = _gauge("utilization", "Busy share of the slots")

@@ -100,6 +100,7 @@ def _add_context(record: logging.LogRecord) -> bool:
     lease = running_lease.get()
     vars(record).setdefault("queue", lease.queue if lease else _queue)
     vars(record).setdefault("message_id", lease.id if lease else "")
+    vars(record).setdefault("task", (lease and lease.task) or "")
     return True
 
 
@@ -107,7 +108,7 @@ class _Text(logging.Formatter):
     default_msec_format = "%s.%03d"
 
     def format(self, record: logging.LogRecord) -> str:
-        about = (record.process, vars(record)["queue"], vars(record)["message_id"])
+        about = (record.process, *(vars(record)[name] for name in ("queue", "task", "message_id")))
         subject = escape(" ".join(str(part) for part in about if part))
         parts = [record.getMessage()]
         if record.exc_info:

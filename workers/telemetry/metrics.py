@@ -24,11 +24,13 @@ class Series(NamedTuple):
     name: str
     queue: str
     label: str = ""
+    task: str = ""
 
     @property
     def attributes(self) -> dict[str, str]:
         other = INSTRUMENTS[self.name].attribute
-        return {"queue": self.queue, other: self.label} if other else {"queue": self.queue}
+        further = {other: self.label} if other else {}
+        return {"queue": self.queue, **further, **({"task": self.task} if self.task else {})}
 
 
 class Histogram(NamedTuple):
@@ -97,16 +99,16 @@ class MetricBuffer:
         self._lock = threading.Lock()
         self._totals = Totals()
 
-    def count(self, name: str, amount: int = 1, label: str = "") -> None:
+    def count(self, name: str, amount: int = 1, label: str = "", task: str = "") -> None:
         with self._lock:
-            self._totals.count(Series(name, self._queue, label), amount)
+            self._totals.count(Series(name, self._queue, label, task), amount)
 
-    def observe(self, name: str, values: list[float], label: str = "") -> None:
+    def observe(self, name: str, values: list[float], label: str = "", task: str = "") -> None:
         if not values:
             return
         histogram = Histogram.of(values)
         with self._lock:
-            self._totals.observe(Series(name, self._queue, label), histogram)
+            self._totals.observe(Series(name, self._queue, label, task), histogram)
 
     def take(self) -> Totals:
         with self._lock:

@@ -59,7 +59,9 @@ class Receiver:
         self._attributes = _attributes("process", queue) | {"messaging.consumer.group.name": group}
 
     @contextmanager
-    def span(self, fields: list[bytes], message_id: str, delivery: int) -> Iterator[None]:
+    def span(
+        self, fields: list[bytes], message_id: str, delivery: int, task: str | None
+    ) -> Iterator[None]:
         carrier = {
             name.decode(): value.decode("latin-1")
             for name, value in zip(fields[::2], fields[1::2], strict=False)
@@ -67,12 +69,16 @@ class Receiver:
         }
         context = _PROPAGATOR.extract(carrier)
         sender = trace.get_current_span(context).get_span_context()
+        attributes = {"messaging.message.id": message_id, **self._attributes}
+        attributes["workqueue.delivery"] = delivery
+        if task:
+            attributes["workqueue.task"] = task
         # The conventions ask for the link; being the child too puts both spans in one trace.
         with self._tracer.start_as_current_span(
             self._name,
             context,
             SpanKind.CONSUMER,
-            self._attributes | {"messaging.message.id": message_id, "workqueue.delivery": delivery},
+            attributes,
             links=[Link(sender)] if sender.is_valid else None,
             # The SDK's own way of recording an error fails on one that cannot be formatted.
             record_exception=False,

@@ -32,12 +32,16 @@ def drain(
     leave_delayed: bool = False,
     raise_errors: bool = True,
     twice: bool | None = None,
+    skip_delays: bool = False,
 ) -> None:
     """Run these queues' consumers, or all, until the queues are empty or a handler raises.
 
-    `leave_delayed` does not wait for what is due later, and `twice` delivers every message twice.
+    `leave_delayed` does not wait for what is due later, and `skip_delays` runs it without waiting.
+    `twice` delivers every message twice.
     """
     __tracebackhide__ = True
+    if leave_delayed and skip_delays:
+        raise ConfigurationError("give leave_delayed= or skip_delays=, not both")
     specs = {client_of(queue).spec.identity: client_of(queue).spec for queue in queues}
     consumers = list(map(registry.consumer_of, specs.values())) or registry.consumers()
     if not consumers:
@@ -45,7 +49,7 @@ def drain(
     twice = twice_by_default if twice is None else twice
     run = _Run(consumers, to_seconds(timeout), raise_errors, twice)
     try:
-        run.until_empty(leave_delayed)
+        run.until_empty(leave_delayed, skip_delays)
     finally:
         run.close()
     if run.errors:
@@ -72,7 +76,7 @@ class _Run:
         for engine in self._engines:
             engine.boot()
 
-    def until_empty(self, leave_delayed: bool) -> None:
+    def until_empty(self, leave_delayed: bool, skip_delays: bool) -> None:
         for engine in self._engines:
             if not wait([engine.booted], self._deadline - time.monotonic()).done:
                 cause = engine.stats().outage or "its lifespan has not been entered"
@@ -93,10 +97,12 @@ class _Run:
             ]
             if idle.confirms(counts, look_idle=not left):
                 return
+            if skip_delays and left and not any(count.ready or count.running for count in counts):
+                self._skip_to_next_due()
             if left and time.monotonic() > self._deadline:
                 raise self._timed_out(
-                    f"{'; '.join(left)}. Raise timeout=, or pass leave_delayed=True "
-                    "not to wait for delayed messages and retries"
+                    f"{'; '.join(left)}. Raise timeout=, or pass skip_delays=True or "
+                    "leave_delayed=True not to wait for delayed messages and retries"
                 )
             time.sleep(_PACE)
 
@@ -105,6 +111,13 @@ class _Run:
             engine.close()
         if wait([engine.closed for engine in self._engines], _TIME_TO_CLOSE).not_done:
             log.warning("drain is over, and a handler, lifespan or deferred lease has not ended")
+
+    def _skip_to_next_due(self) -> None:
+        """All queues move by the same time, so messages run in the order of their due times."""
+        waits = [engine.admin.advance(0) for engine in self._engines]
+        if shortest := min((wait for wait in waits if wait is not None), default=0):
+            for engine in self._engines:
+                engine.admin.advance(shortest)
 
     def _record_failure(self, lease: Lease[Any], error: BaseException) -> None:
         self.errors.append(error)

@@ -1,11 +1,14 @@
 """A lease for calling a handler directly, with no Redis."""
 
+import json
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from contextvars import Token
 from dataclasses import dataclass, field
-from typing import Any, Literal, TypeAlias
+from typing import Any, Literal, Self, TypeAlias
 
 from workers.client import BaseQueue, client_of
+from workers.core.current import running_lease
 from workers.core.envelope import Envelope
 from workers.core.settlement import Settlement
 from workers.lease import Lease
@@ -25,6 +28,9 @@ class RecordingLease(Lease[Any]):
     lost: bool = False
     stopping: bool = False
     resources: Any = None
+    task: str | None = None
+    headers: Mapping[str, str] = field(default_factory=dict)
+    cancelled: bool = False
 
     settled: _Verb | None = field(default=None, init=False)
     """The first settlement. What the handler returns is the caller's to check."""
@@ -36,9 +42,20 @@ class RecordingLease(Lease[Any]):
     """The queues and messages that an ack would enqueue."""
     probe: Callable[[], bool] | None = field(default=None, init=False)
     """The function given to `bind_liveness`."""
+    progress_values: list[Any] = field(default_factory=list, init=False)
+    """What `progress` was given, as it would be read back."""
 
     def __post_init__(self) -> None:
         self._change = threading.Condition()
+        self._tokens: list[Token[Any]] = []
+
+    def __enter__(self) -> Self:
+        """Make this what `current_lease()` returns."""
+        self._tokens.append(running_lease.set(self))
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        running_lease.reset(self._tokens.pop())
 
     def wait(self, timeout: float = 5) -> _Verb:
         """Wait for another thread to settle this lease, and return how it did."""
@@ -53,6 +70,9 @@ class RecordingLease(Lease[Any]):
 
     def bind_liveness(self, probe: Callable[[], bool]) -> None:
         self.probe = probe
+
+    def _set_progress(self, encoded: bytes) -> None:
+        self.progress_values.append(json.loads(encoded))
 
     def _settle(self, make: Callable[[], Settlement]) -> None:
         with self._change:

@@ -23,7 +23,9 @@ function actions.retry(id)
 end
 
 function actions.purge(id)
-  end_message({id = id, dead = true, map = args.jobs and as_map(fields_of(id))}, 'cancelled')
+  local note = cmsgpack.unpack(call('HGET', key('dead:notes'), id))
+  local map = args.jobs and as_map(fields_of(id))
+  end_message({id = id, dead = true, map = map, note = note, task = note.task, keep = note.keep}, 'cancelled')
 end
 
 -- Purging frees memory, so it must work on a full server.

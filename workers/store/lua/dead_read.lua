@@ -14,6 +14,7 @@ for at, id in ipairs(args.ids) do
     letters[#letters + 1] = {
       id, data, note.size, note.reason, whole_error(note.error),
       note.failures, note.crashes, note.delivery, note.parked_at,
+      note.task or false, note.cause or note.reason,
     }
     bytes = bytes + #data + #letters[#letters][5] + #packed
     if bytes > MAX_BYTES then return {at, letters} end

@@ -74,6 +74,7 @@ local function left()
 end
 
 local function take(entry, count)
+  if end_if_cancelled(entry) then return end -- an older release has put it back
   local found = call('XCLAIM', queue.stream, group, worker, 0, entry, 'RETRYCOUNT', count + 1)[1]
   if not found then return end_message({entry = entry}, 'vanished') end
   claimed[#claimed + 1] = {entry, found[2], count + 1, call('HGET', key('notes'), entry)}

@@ -1,6 +1,7 @@
 -- Settle leases in any way, each only if the worker still owns that delivery.
--- `requests` are those of `SettleRequest`. ARGV[2] has their follow-ups' fields, end to end.
--- Returns for each 'done', 'parked', 'refused' if it is not the worker's, or {what Redis refused}.
+-- `requests` are those of `SettleRequest`. ARGV[2] has their follow-ups' fields and results, end to end.
+-- Returns for each 'done', 'parked', 'cancelled', 'refused' if it is not the worker's, or else
+-- {what Redis refused}.
 -- uses: ending
 
 local any_put_back = false
@@ -9,13 +10,16 @@ local any_put_back = false
 local function note_after_run(lease)
   local note = load(key('notes'), lease.entry) or {}
   local earlier_error = note.error
-  note.suspected, note.isolate = nil, nil
-  if lease.error then note.failures, note.error = (note.failures or 0) + 1, lease.error end
+  note.suspected, note.isolate, note.invalid = nil, nil, nil
+  note.progress = lease.progress or note.progress
+  if lease.error then
+    note.failures, note.error, note.cause = (note.failures or 0) + 1, lease.error, lease.cause
+  end
   return note, earlier_error
 end
 
 local function wait(lease, note, earlier_error)
-  require_keys(queue, 'notes', 'errors', 'retries')
+  require_keys(queue, 'notes', 'errors', 'retries', 'failing')
   if lease.error then
     retain_error(lease.error, args.error_parts)
     release_error(earlier_error)
@@ -24,6 +28,11 @@ local function wait(lease, note, earlier_error)
     save(key('notes'), lease.entry, note)
   else
     call('HDEL', key('notes'), lease.entry)
+  end
+  if lease.error or note.invalid then
+    call('ZADD', key('failing'), clock[1] * 1000 + clock[2] / 1000, lease.entry)
+  else
+    call('ZREM', key('failing'), lease.entry)
   end
   set_due('retries', lease.entry, now + lease.delay + 1)
   hand_to(WAITING, lease.entry, lease.count, 0)
@@ -39,6 +48,8 @@ function actions.ack(lease)
       message.fields[index], at = string.sub(ARGV[2], at + 1, at + size), at + size
     end
   end
+  local result = lease.result
+  lease.result = result and string.sub(ARGV[2], result.offset + 1, result.offset + result.size)
   end_message(lease, 'acked')
 end
 
@@ -49,12 +60,15 @@ function actions.wait(lease)
 end
 
 function actions.park(lease)
-  park(lease.entry, lease.count, (note_after_run(lease)), lease.reason)
+  local note = note_after_run(lease)
+  note.parked_by = lease.cause
+  park(lease.entry, lease.count, note, lease.reason, lease.keep)
   return 'parked'
 end
 
 function actions.invalid(lease)
   local note = note_after_run(lease)
+  note.invalid = lease.reason
   note.invalid_since = math.min(note.invalid_since or now, now)
   if now - note.invalid_since >= args.invalid_timeout then return actions.park(lease) end
   wait(lease, note)
@@ -72,12 +86,17 @@ function actions.give_back(lease)
   any_put_back = true
 end
 
+local function settle(lease)
+  if end_if_cancelled(lease.entry, lease.progress) then return 'cancelled' end
+  return actions[lease.action](lease)
+end
+
 allow_when_full()
 local results, outcomes = {}, {}
 for at, lease in ipairs(args.requests) do
   results[at] = 'refused'
   if confirm_lease(args.worker, lease.entry, lease.count) then
-    local refusal, result = refusal_of(actions[lease.action], lease)
+    local refusal, result = refusal_of(settle, lease)
     results[at] = refusal and {refusal} or result or 'done'
   end
   if results[at] == 'done' and lease.outcome then

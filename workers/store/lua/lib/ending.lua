@@ -1,8 +1,9 @@
 -- How a message ends. Every ending goes through `end_message`, except the bulk ack of messages
 -- that have nothing stored beside them.
--- uses: messages leases errors jobs
+-- uses: messages leases errors jobs results
 
 local PREVIEW_BYTES = 1024
+local FINAL_STATUS = {acked = 'succeeded', cancelled = 'cancelled', expired = 'expired'}
 
 local function remove_dead(id)
   local note = call('HGET', key('dead:notes'), id)
@@ -17,6 +18,7 @@ local function remove_note(entry)
   if not note then return end
   release_error(note.error)
   call('HDEL', key('notes'), entry)
+  call('ZREM', key('failing'), entry)
 end
 
 -- Release all that is stored for a message, enqueue its `follow_ups`, and remove it last.
@@ -25,7 +27,9 @@ end
 -- or 'vanished' if someone else removed it from the stream.
 local function end_message(message, ending)
   local id, entry = message.id or message.entry, message.entry
-  require_keys(queue, 'moved', 'notes', 'errors')
+  require_keys(queue, 'moved', 'notes', 'errors', 'failing')
+  local keep = FINAL_STATUS[ending] and keep_of(message)
+  if keep then require_writable(key_for('result', id), 'string') end
   for _, next in ipairs(message.follow_ups or {}) do require_room(next.queue, next.terms) end
 
   local job = message.map and job_carried_by(id, message.map)
@@ -36,9 +40,15 @@ local function end_message(message, ending)
     end_dedup(message.dedup, claim, ending == 'cancelled' and -math.huge or now)
   end
   for _, next in ipairs(message.follow_ups or {}) do add(next.queue, next.fields, next.terms) end
+  if keep then
+    local note = message.note or entry and load(key('notes'), entry) or {}
+    store_final_state(message, FINAL_STATUS[ending], note, keep)
+  end
+  notify_waiters(id)
 
   if entry then
     if ending == 'cancelled' then call('ZREM', key('retries'), entry) end
+    if any_cancelled() then call('HDEL', key('cancelled'), entry) end
     remove_note(entry)
     call('XDEL', queue.stream, entry)
     redis.pcall('XACK', queue.stream, message.group or group, entry) -- there may be no group yet
@@ -50,6 +60,16 @@ local function end_message(message, ending)
   call('HDEL', key('moved'), id)
 end
 
+-- End a message that was cancelled while it was leased, now that its lease is over.
+local function end_if_cancelled(entry, progress)
+  if not is_cancelled(entry) then return false end
+  local message = message_at(entry) or {entry = entry}
+  message.keep, message.progress = tonumber(call('HGET', key('cancelled'), entry)), progress
+  end_message(message, 'cancelled')
+  count_outcome('cancelled', 1)
+  return true
+end
+
 -- Later than every other letter's, so that an order with a cut-off cannot reach this one.
 local function next_dead_score()
   local newest = tonumber(call('ZRANGE', key('dead'), -1, -1, 'WITHSCORES')[2]) or 0
@@ -57,26 +77,30 @@ local function next_dead_score()
 end
 
 -- Move a message, whole, into the dead letters. Returns its id, unless it had been deleted.
-local function park(entry, count, note, reason)
-  local fields = fields_at(entry)
-  if not fields then return end_message({entry = entry}, 'vanished') end
-  require_keys(queue, 'dead', 'dead:fields', 'dead:notes', 'moved', 'notes', 'errors', 'dedup')
-  local map = as_map(fields)
-  local id, data = map[ID] or entry, map.data or ''
+local function park(entry, count, note, reason, keep)
+  local message = message_at(entry)
+  if not message then return end_message({entry = entry}, 'vanished') end
+  require_keys(queue, 'dead', 'dead:fields', 'dead:notes', 'moved', 'notes', 'errors', 'dedup', 'failing')
+  local id, map, data = message.id, message.map, message.map.data or ''
+  message.keep, message.parked_for = keep, reason
   retain_error(note.error or '', args.error_parts or {})
-  call('HSET', key('dead:fields'), id, cmsgpack.pack(fields))
+  call('HSET', key('dead:fields'), id, cmsgpack.pack(message.fields))
   call('HSET', key('dead:notes'), id, cmsgpack.pack({
     reason = reason,
     error = note.error or '',
     failures = note.failures or 0,
     crashes = #(note.killed or {}) + #(note.suspected or {}),
     delivery = count + (tonumber(map[DELIVERED]) or 0),
+    cause = note.parked_by,
+    task = task_in(data),
+    keep = keep_of(message),
+    progress = note.progress,
     parked_at = now,
     size = #data,
     preview = string.sub(data, 1, PREVIEW_BYTES),
   }))
   call('ZADD', key('dead'), next_dead_score(), id)
-  end_message({id = id, entry = entry, map = map, dedup = map[DEDUP], parked_for = reason}, 'parked')
+  end_message(message, 'parked')
   count_outcome('parked', 1)
   return id
 end

@@ -89,3 +89,14 @@ local function owner_of(entry)
   end
   return holder, holders_group
 end
+
+local has_cancelled
+local function any_cancelled()
+  if has_cancelled == nil then has_cancelled = call('EXISTS', key('cancelled')) == 1 end
+  return has_cancelled
+end
+
+-- Whether it was cancelled while it was leased.
+local function is_cancelled(entry)
+  return any_cancelled() and call('HEXISTS', key('cancelled'), entry) == 1
+end

@@ -31,13 +31,20 @@ local function is_alive(id, of)
   return entry and fields_at(entry, of) ~= nil
 end
 
--- A message that is delayed or in the stream, in the form that `end_message` takes.
+-- These two give a message in the form that `end_message` takes, or nothing if it is gone.
+local function message_at(entry)
+  local fields = fields_at(entry)
+  local map = fields and as_map(fields)
+  return map and {id = map[ID] or entry, entry = entry, fields = fields, map = map, dedup = map[DEDUP]}
+end
+
 local function find_message(id)
   local delayed = call('HGET', key('delayed:fields'), id)
-  local entry = not delayed and entry_of(id)
-  local fields = delayed and cmsgpack.unpack(delayed) or entry and fields_at(entry)
-  local map = fields and as_map(fields)
-  return map and {id = id, entry = entry, delayed = delayed, map = map, dedup = map[DEDUP]}
+  local map = delayed and as_map(cmsgpack.unpack(delayed))
+  if map then return {id = id, delayed = true, map = map, dedup = map[DEDUP]} end
+  local entry = entry_of(id)
+  local message = entry and message_at(entry)
+  return message and message.id == id and message or nil
 end
 
 -- Add an entry for a message that already has an id.

@@ -61,7 +61,7 @@ local TYPICAL_WRITES = {
   zset = {'ZADD', '0', ''},
   string = {'SET', ''},
 }
-local SORTED_SETS = {delayed = true, retries = true, dead = true}
+local SORTED_SETS = {delayed = true, retries = true, dead = true, failing = true}
 local writable = {}
 
 -- Scripts do not roll back, so a step with several writes first checks each key that it needs.

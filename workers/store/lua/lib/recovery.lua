@@ -49,7 +49,9 @@ local function recover(owner, idle, limit, max_crashes)
     alone = not record.crowded
   end
   for _, row in ipairs(rows) do
-    if max_crashes then
+    if end_if_cancelled(row[1]) then
+      -- It is never delivered again.
+    elseif max_crashes then
       parked = blame(row[1], row[4], owner, alone, max_crashes)
     else
       put_back(row[1], row[4], load(key('notes'), row[1]))

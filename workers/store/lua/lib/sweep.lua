@@ -28,6 +28,12 @@ local function tidy()
   for _, entry in ipairs(call('HRANDFIELD', key('notes'), TIDY_SAMPLE)) do
     if #call('XPENDING', queue.stream, group, entry, entry, 1) == 0 then remove_note(entry) end
   end
+  for _, entry in ipairs(any_cancelled() and call('HRANDFIELD', key('cancelled'), TIDY_SAMPLE) or {}) do
+    if not fields_at(entry) then end_if_cancelled(entry) end
+  end
+  for _, entry in ipairs(call('ZRANDMEMBER', key('failing'), TIDY_SAMPLE)) do
+    if call('HEXISTS', key('notes'), entry) == 0 then call('ZREM', key('failing'), entry) end
+  end
   for _, dedup in ipairs(call('HRANDFIELD', key('dedup'), TIDY_SAMPLE)) do
     local _, claim = holder_of(dedup)
     if claim and claim.keep > 0 then

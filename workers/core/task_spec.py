@@ -1,0 +1,159 @@
+"""What declaring a task says about it, and how its calls and results travel."""
+
+import inspect
+import typing
+from collections import abc
+from collections.abc import Callable, Mapping
+from functools import cached_property
+from types import SimpleNamespace
+from typing import Annotated, Any, Literal, NotRequired, cast
+
+from pydantic import GetPydanticSchema, JsonValue
+from pydantic_core import from_json
+from typing_extensions import TypedDict
+
+from workers.core.callables import is_async
+from workers.core.codec import Codec
+from workers.core.errors import ConfigurationError, InvalidMessageError
+from workers.core.round_trip import classes_in
+
+_PREFIX = b'{"task":"'
+_LONGEST_NAME = 200
+_ONLY_IN_ONE_PROCESS = {type, abc.Callable, abc.Iterator, abc.Generator, abc.Awaitable}
+# Unlike `extra="forbid"` in a config, this does not spread to the arguments' own classes.
+_NO_OTHER_KEYS = GetPydanticSchema(
+    lambda source, handler: {
+        **handler.resolve_ref_schema(handler(source)),
+        "extra_behavior": "forbid",
+    }
+)
+
+
+class WrongArgumentsError(InvalidMessageError, TypeError):
+    """The call does not fit the function's signature."""
+
+
+class TaskSpec:
+    """A message of a task is `{"task": name, "args": {...}}`, with only what was passed."""
+
+    def __init__(
+        self,
+        name: str,
+        function: Callable[..., Any],
+        overrides: Mapping[str, Any],
+        local_names: Mapping[str, Any],
+    ) -> None:
+        if not (isinstance(name, str) and 0 < len(name) <= _LONGEST_NAME and name.isprintable()):
+            raise ConfigurationError(f"its name must be text of 1 to {_LONGEST_NAME} characters")
+        if inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
+            raise ConfigurationError("a task must return its result, not yield")
+        self.name = name
+        self.function = function
+        self.is_async = is_async(function)
+        # Fields of `QueueOptions`, where None turns off what the queue has.
+        self.overrides = overrides
+        self._namespaces = getattr(inspect.unwrap(function), "__globals__", {}), local_names
+        self._signature = inspect.signature(function)
+        parameters = self._signature.parameters.values()
+        self._is_positional = any(each.kind is each.POSITIONAL_ONLY for each in parameters)
+        self.codec = self._message_codec(parameters)
+        if overrides.get("keep_result"):
+            _ = self.result_codec
+
+    @cached_property
+    def result_codec(self) -> Codec[Any]:
+        """Made only when it is needed, so a task whose result is not kept may return anything."""
+        annotation = self._resolved("the result", self._signature.return_annotation, Any)
+        return Codec(annotation, as_json=True, label=f"result of {self.name}")
+
+    def message(self, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> dict[str, Any]:
+        try:
+            return {"task": self.name, "args": self._signature.bind(*args, **kwargs).arguments}
+        except TypeError as error:
+            raise WrongArgumentsError(f"not a valid call of {self.name}: {error}") from None
+
+    def decode_arguments(self, payload: bytes) -> dict[str, Any]:
+        return cast(dict[str, Any], self.codec.decode(payload).get("args", {}))
+
+    def call(self, arguments: dict[str, Any]) -> Any:
+        if not self._is_positional:
+            return self.function(**arguments)
+        bound = inspect.BoundArguments(self._signature, cast(Any, dict(arguments)))
+        bound.apply_defaults()
+        return self.function(*bound.args, **bound.kwargs)
+
+    def _message_codec(self, parameters: abc.Collection[inspect.Parameter]) -> Codec[Any]:
+        fields: dict[str, Any] = {}
+        for each in parameters:
+            if each.kind in (each.VAR_POSITIONAL, each.VAR_KEYWORD):
+                raise ConfigurationError(
+                    f"{each} cannot travel, since arguments go by name: take a list or a dict"
+                )
+            annotation = self._resolved(f"the argument {each.name}", each.annotation, JsonValue)
+            fields[each.name] = (
+                annotation if each.default is each.empty else NotRequired[annotation]
+            )
+        typed_dict: Any = TypedDict
+        arguments: Any = Annotated[typed_dict("Arguments", fields), _NO_OTHER_KEYS]
+        if all(each.default is not each.empty for each in parameters):
+            arguments = NotRequired[arguments]
+        message = typed_dict("Call", {"task": cast(Any, Literal)[self.name], "args": arguments})
+        return Codec(message, label=f"call of {self.name}")
+
+    def _resolved(self, what: str, annotation: Any, default: Any) -> Any:
+        if annotation is inspect.Parameter.empty:
+            return default
+        holder = SimpleNamespace(__annotations__={"value": annotation})
+        try:
+            hint = typing.get_type_hints(holder, *self._namespaces, include_extras=True)["value"]
+            if _ONLY_IN_ONE_PROCESS.isdisjoint(classes_in(hint)):
+                Codec(hint)
+                return hint
+        except NameError as error:
+            raise ConfigurationError(
+                f"the type of {what} cannot be found ({error}): define or import it before the "
+                "task, and not only under TYPE_CHECKING"
+            ) from None
+        except ConfigurationError:
+            pass
+        raise ConfigurationError(
+            f"{what} cannot travel as JSON, being a {annotation!r}: use a type that pydantic "
+            "validates, or pass an id in the place of the object"
+        )
+
+
+class TaskCodec(Codec[Any]):
+    """The messages of a queue of tasks, each by the codec of the task that it names."""
+
+    def __init__(self) -> None:
+        super().__init__(Any)
+        self.tasks: dict[str, TaskSpec] = {}
+
+    def encode(self, message: Any) -> bytes:
+        if not (isinstance(message, dict) and message.get("task") in self.tasks):
+            raise InvalidMessageError("it is no call of a task: make one with task.prepare(...)")
+        return self.tasks[message["task"]].codec.encode(message)
+
+    def decode(self, payload: bytes) -> Any:
+        if task := self.tasks.get(name := task_named_in(payload) or ""):
+            return task.codec.decode(payload)
+        super().decode(payload)  # what is not even JSON says so
+        raise InvalidMessageError(
+            f"no task is named {name!r:.80}"
+            if name
+            else 'it names no task: write {"task": "NAME", "args": {...}}'
+        )
+
+
+def task_named_in(payload: bytes) -> str | None:
+    """As we write a message, its name can be read without parsing the arguments."""
+    if payload.startswith(_PREFIX):
+        name = payload[len(_PREFIX) : payload.find(b'"', len(_PREFIX))]
+        if b"\\" not in name:
+            return name.decode(errors="replace")
+    try:
+        message = from_json(payload)
+    except ValueError:
+        return None
+    named = message.get("task") if isinstance(message, dict) else None
+    return named if isinstance(named, str) else None

@@ -1,0 +1,131 @@
+"""Follows one message of a task: its state, its result, and cancelling it."""
+
+import asyncio
+import math
+from collections.abc import Callable, Iterator
+from concurrent.futures import Future, wait
+from contextlib import contextmanager
+from time import monotonic
+from typing import Any, Generic, TypeVar, cast
+
+from workers.client import Client
+from workers.core.errors import ConfigurationError, RedisUnavailableError
+from workers.core.task_spec import TaskSpec
+from workers.core.task_state import TaskFailedError, TaskState, UnknownMessageError
+from workers.core.units import Duration, to_seconds
+from workers.store.results import Record, ResultStore
+from workers.store.waiters import listener_for
+
+Result = TypeVar("Result")
+
+# An ending notifies its waiters. This is for one that could not, such as an XDEL from outside.
+_BETWEEN_READS = 5.0
+_BETWEEN_READS_IN_AN_OUTAGE = 0.5
+
+
+class TaskHandle(Generic[Result]):
+    """It holds only the `id`, so it stays valid across restarts."""
+
+    def __init__(self, client: Client[Any], task: TaskSpec, id: str) -> None:
+        self.id = str(id)
+        self._client = client
+        self._task = task
+
+    def __repr__(self) -> str:
+        return f"<TaskHandle {self.id} of {self._task.name}>"
+
+    def state(self) -> TaskState:
+        return self._read().state
+
+    def result(self, timeout: Duration | None = None) -> Result:
+        """Wait for it to end. Raises `TaskFailedError` unless it succeeded, or `TimeoutError`."""
+        with self._waiting(timeout) as waiting:
+            while not (record := waiting.read()):
+                wait([waiting.notified], waiting.pause())
+        return self._result_in(record)
+
+    def cancel(self) -> bool:
+        """Cancel it, even if it is running. False if it had ended or is parked."""
+        task, client = self._task, self._client
+        keep = task.overrides.get("keep_result")
+        group = client.options.consumer_group
+        return client.producer.cancel(group, self.id, running=True, task=task.name, keep=keep)
+
+    async def astate(self) -> TaskState:
+        return await self._client.producer.offload(self.state)
+
+    async def aresult(self, timeout: Duration | None = None) -> Result:
+        with self._waiting(timeout) as waiting:
+            while not (record := await self._client.producer.offload(waiting.read)):
+                await asyncio.wait([asyncio.wrap_future(waiting.notified)], timeout=waiting.pause())
+        return self._result_in(record)
+
+    async def acancel(self) -> bool:
+        return await self._client.producer.offload(self.cancel)
+
+    def _read(self, waiter: str | None = None) -> Record:
+        producer = self._client.producer
+        record = ResultStore(producer.address, producer.keys).read(self.id, waiter)
+        if record is None or record.task != self._task.name:
+            raise UnknownMessageError(
+                f"{self._task.name} has no message {self.id!r:.80}: it was never enqueued as this "
+                "task, or it has ended and keep_result is not set or has passed"
+            )
+        return record
+
+    @contextmanager
+    def _waiting(self, timeout: Duration | None) -> Iterator["_Waiting"]:
+        if not self._task.overrides.get("keep_result"):
+            raise ConfigurationError(
+                f"task {self._task.name!r} keeps no result: declare it with keep_result="
+            )
+        deadline = monotonic() + (math.inf if timeout is None else to_seconds(timeout))
+        listener = listener_for(self._client.producer)
+        with listener.watching(self.id) as next_notice:
+            yield _Waiting(self, lambda: self._read(listener.name), next_notice, deadline)
+
+    def _result_in(self, record: Record) -> Result:
+        state = record.state
+        if state.status != "succeeded":
+            cause = f": {state.error}" if state.error else ""
+            raise TaskFailedError(f"{self._task.name} {self.id} is {state.status}{cause}", state)
+        decode = self._task.result_codec.decode
+        return cast(Result, None if record.result is None else decode(record.result))
+
+
+class _Waiting:
+    """The part of waiting for a result that threads and coroutines share."""
+
+    def __init__(
+        self,
+        handle: TaskHandle[Any],
+        read: Callable[[], Record],
+        next_notice: Callable[[], Future[None]],
+        deadline: float,
+    ) -> None:
+        self._handle = handle
+        self._read = read
+        self._next_notice = next_notice
+        self._deadline = deadline
+        self._has_read = False
+        self._outage: RedisUnavailableError | None = None
+
+    def read(self) -> Record | None:
+        """The record once it is final. An outage that begins during the wait is waited out."""
+        self.notified = self._next_notice()  # before the read, so that no ending falls between
+        try:
+            record = self._read()
+        except RedisUnavailableError as error:
+            if not self._has_read:
+                raise
+            self._outage = error
+            return None
+        self._has_read, self._outage = True, None
+        return None if record.state.status in ("pending", "processing") else record
+
+    def pause(self) -> float:
+        left = self._deadline - monotonic()
+        if left <= 0:
+            text = f"{self._handle!r} has not ended in time, and goes on"
+            raise TimeoutError(text) from self._outage
+        return min(left, _BETWEEN_READS_IN_AN_OUTAGE if self._outage else _BETWEEN_READS)

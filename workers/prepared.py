@@ -1,0 +1,76 @@
+"""Messages that have been checked, and can be enqueued later and any number of times."""
+
+import asyncio
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from contextlib import nullcontext
+from typing import Any
+
+from workers.client import BaseQueue, client_of, traced
+from workers.core.envelope import Envelope
+from workers.core.errors import WorkqueueError
+from workers.store.producer import Producer, add_batch
+from workers.store.spool import batched
+from workers.telemetry import tracing
+
+
+class Prepared:
+    """Made by `prepare`. Its id, trace context and due time are taken at each enqueue."""
+
+    __slots__ = ("_envelope", "_queue")
+
+    def __init__(self, queue: BaseQueue[Any], envelope: Envelope) -> None:
+        self._queue = queue
+        self._envelope = envelope
+
+    def __repr__(self) -> str:
+        return f"<Prepared for {self._queue.key}>"
+
+    def enqueue(self) -> str:
+        """Store the message and return its id."""
+        with tracing.sending(self._queue.key):
+            return client_of(self._queue).producer.add(traced(self._envelope))
+
+    async def aenqueue(self) -> str:
+        return await client_of(self._queue).producer.offload(self.enqueue)
+
+
+def parts_of(prepared: object) -> tuple[BaseQueue[Any], Envelope]:
+    if not isinstance(prepared, Prepared):
+        raise TypeError(
+            f"a prepared message is needed, not a {type(prepared).__name__}: "
+            "make one with queue.prepare(message) or task.prepare(...)"
+        )
+    return prepared._queue, prepared._envelope  # noqa: SLF001
+
+
+def enqueue_all(messages: Iterable[Prepared]) -> list[str]:
+    """Store messages of any queues, and return their ids in order. It is pipelined, not atomic."""
+    ids: list[str | None] = []
+    try:
+        for batch in batched(map(parts_of, messages), lambda parts: len(parts[1].payload)):
+            _send(batch, ids)
+    except Exception as error:
+        if isinstance(error, WorkqueueError) or ids:
+            error.add_note(f"{sum(map(bool, ids))} messages are known to be enqueued.")
+        raise
+    return [message_id for message_id in ids if message_id]
+
+
+async def aenqueue_all(messages: Iterable[Prepared]) -> list[str]:
+    return await asyncio.to_thread(enqueue_all, messages)
+
+
+def _send(batch: Sequence[tuple[BaseQueue[Any], Envelope]], ids: list[str | None]) -> None:
+    """One round trip for each server. A message that was not stored leaves None in `ids`."""
+    by_server: defaultdict[object, list[tuple[int, Producer, Envelope]]] = defaultdict(list)
+    for place, (queue, envelope) in enumerate(batch, len(ids)):
+        producer = client_of(queue).producer
+        by_server[producer.server].append((place, producer, envelope))
+    ids += [None] * len(batch)
+    for rows in by_server.values():
+        key, *other_keys = {producer.keys.stream for _, producer, _ in rows}
+        with nullcontext() if other_keys else tracing.sending(key):
+            stored = add_batch([(producer, traced(envelope)) for _, producer, envelope in rows])
+            for (place, _, _), message_id in zip(rows, stored, strict=True):
+                ids[place] = message_id

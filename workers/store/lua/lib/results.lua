@@ -1,0 +1,55 @@
+-- What outlives a message, and who waits for it.
+-- uses: messages
+
+local KEEP = 'wq1.keep'
+local WAITER_MILLIS = 15000
+
+-- The name of the task that a payload calls, if it is one's. We write the name first.
+local function task_in(data)
+  local name = string.match(data or '', '^{"task":"([^"\\]*)","args":')
+  if name or not string.find(data or '', '"task"', 1, true) then return name end
+  local is_json, message = pcall(cjson.decode, data)
+  return is_json and type(message) == 'table' and type(message.task) == 'string' and message.task or nil
+end
+
+local function add_waiter(id, waiter)
+  local waiters = load(key('waiters'), id) or {}
+  for name, since in pairs(waiters) do
+    if now - since > WAITER_MILLIS then waiters[name] = nil end
+  end
+  waiters[waiter] = now
+  save(key('waiters'), id, waiters)
+  call('PEXPIRE', key('waiters'), WAITER_MILLIS)
+end
+
+local function notify_each(id)
+  local waiters = load(key('waiters'), id)
+  for name in pairs(waiters or {}) do
+    call('XADD', key('waiter:' .. name), 'MAXLEN', 2000, '*', 'ended', id)
+    call('PEXPIRE', key('waiter:' .. name), 5000)
+  end
+  if waiters then call('HDEL', key('waiters'), id) end
+end
+
+local any_waiters
+-- Waiters also read the state every few seconds, so a refusal here must not fail the step.
+local function notify_waiters(id)
+  if any_waiters == nil then any_waiters = redis.pcall('EXISTS', key('waiters')) == 1 end
+  if any_waiters then pcall(notify_each, id) end
+end
+
+-- How long a message's final state is kept: as it says itself, or else as the caller does.
+local function keep_of(message)
+  local keep = message.map and tonumber(string.match(message.map[KEEP] or '', '^%d+$')) or message.keep
+  return keep and keep > 0 and math.min(keep, 3153600000000) or nil
+end
+
+local function store_final_state(message, status, note, keep)
+  call('SET', key_for('result', message.id or message.entry), cmsgpack.pack({
+    task = message.task or task_in(message.map and message.map.data),
+    status = status,
+    failures = note.failures,
+    progress = message.progress or note.progress,
+    result = message.result,
+  }), 'PX', keep)
+end

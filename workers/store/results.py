@@ -1,0 +1,28 @@
+"""Reads the state of a message: from where it lies while it lives, and from its record after."""
+
+import json
+from typing import NamedTuple
+
+from workers.core import tracebacks
+from workers.core.task_state import TaskState
+from workers.store.dead import text_of
+from workers.store.pool import Pooled
+
+
+class Record(NamedTuple):
+    task: str
+    state: TaskState
+    result: bytes | None
+
+
+class ResultStore(Pooled):
+    def read(self, message_id: str, waiter: str | None = None) -> Record | None:
+        """A `waiter` is given the result, or else is notified when the message ends."""
+        reply = self.run("state", id=message_id, waiter=waiter)
+        if not reply:
+            return None
+        task, status, failures, reason, error, progress, result = reply
+        causes = (text_of(reason or b""), tracebacks.last_exception(text_of(error or b"")))
+        cause = ": ".join(filter(None, causes)) or None
+        state = TaskState(status.decode(), json.loads(progress or b"null"), cause, failures)
+        return Record(text_of(task or b""), state, result)
