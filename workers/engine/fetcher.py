@@ -47,6 +47,7 @@ class Fetcher:
         self._next_due = 0.0
         self._next_routine_poll = 0.0
         self._next_sweep = 0.0
+        self._watching_since = monotonic()
         self._retries_first = False
 
     @property
@@ -57,7 +58,8 @@ class Fetcher:
         self._next_due = min(self._next_due, moment)
 
     def postpone_sweep(self, seconds: float) -> None:
-        self._next_sweep = monotonic() + seconds
+        self._watching_since = monotonic()
+        self._next_sweep = self._watching_since + seconds
 
     def poll(self, want: int) -> None:
         context, asked_at, holding = self._context, monotonic(), len(self._held.all)
@@ -69,7 +71,7 @@ class Fetcher:
             retries_first=self._retries_first,
             peeks=self._peeks,
             also_running=self._also_running,
-            sweep=asked_at >= self._next_sweep,
+            sweep_after=asked_at - self._watching_since if asked_at >= self._next_sweep else None,
         )
         now = monotonic()
         self.last_poll = poll._replace(claimed=[])
@@ -77,6 +79,7 @@ class Fetcher:
         self._accept(poll.claimed, asked_at)
 
         if swept := poll.swept:
+            self._watching_since = asked_at
             again_in = math.inf if swept.again_in is None else swept.again_in / 1000
             self._next_sweep = min(asked_at + context.options.poll_interval, now + again_in)
             report_recovery(

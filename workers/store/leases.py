@@ -124,17 +124,19 @@ class LeaseStore:
         retries_first: bool,
         peeks: bool,
         also_running: Sequence[str],
-        sweep: bool,
+        sweep_after: float | None,
     ) -> Poll:
         """Claim up to `want` messages for a worker that is `holding` so many already.
 
         The entries of the streams `also_running` count toward `max_running`. A worker that `peeks`
-        is told the group's last entry. With `sweep`, expired leases are first put back.
+        is told the group's last entry. Expired leases are first put back if it is time to sweep,
+        `sweep_after` so many seconds in touch with Redis since the last time.
         """
         options, rate = self._options, self._options.rate
         sweep_terms = {
             "visibility": to_millis(options.visibility_timeout),
             "max_crashes": options.max_crashes,
+            "watched": to_millis(sweep_after or 0),
             "pause": to_millis(options.poll_interval / 2),
         }
         poll = Poll(
@@ -149,7 +151,7 @@ class LeaseStore:
                 max_running=options.max_running,
                 rate=rate and rate.starts,
                 interval=rate and to_millis(rate.seconds + start_slack(rate)),
-                sweep=sweep and sweep_terms,
+                sweep=sweep_after is not None and sweep_terms,
             )
         )
         return poll._replace(swept=Recovery(*poll.swept)) if poll.swept else poll

@@ -52,19 +52,20 @@ end
 --
 -- After an outage, or a step forward in Redis's clock, every lease looks expired. So the first
 -- sweep to find a worker silent only notes that, and the worker has time for one more renewal.
-local function grace_left(worker, record)
+-- That time passes only as far as the sweepers have `watched` it pass on their own clocks.
+local function grace_left(worker, record, watched)
   local visibility = record.visibility
   if record.seen > now then -- the clock stepped back, so count its silence from now
     record.seen, record.restarted_at = now, now
     save(key('workers'), worker, record)
   end
   if now - record.seen < visibility / 2 then return end
-  if not (record.missed_at and record.seen <= record.missed_at and record.missed_at <= now) then
-    record.missed_at = now
-    save(key('workers'), worker, record)
-  end
+  local is_noted = record.missed_at and record.seen <= record.missed_at
+  local passed = is_noted and math.max(0, math.min(now - record.missed_at, watched))
+  record.missed_at, record.missed_for = now, passed and record.missed_for + passed or 0
+  save(key('workers'), worker, record)
   local grace = (record.renewal or visibility / 4) + math.min(2000, visibility / 4)
-  return math.max(record.missed_at + grace, record.seen + visibility) - now
+  return math.max(grace - record.missed_for, record.seen + visibility - now)
 end
 
 -- An entry that was delivered before the clock stepped back seems not to age. Restart its timer.
@@ -83,7 +84,7 @@ local function recover_expired(owner, is_ours, terms, limit)
     return recover(owner, terms.visibility, limit) -- it retries by letting go, so nothing crashed
   end
   local record = load(key('workers'), owner) or {visibility = terms.visibility, seen = 0}
-  local wait = grace_left(owner, record)
+  local wait = grace_left(owner, record, terms.watched)
   if not wait or wait > 0 then return 0, nil, wait end
   local idle = record.restarted_at == record.seen and 0 or record.visibility
   local moved, id = recover(owner, idle, limit, not record.stopping and terms.max_crashes)
