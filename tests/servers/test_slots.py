@@ -25,7 +25,8 @@ def last_tags(client):
 def test_each_text_has_its_own_key_in_the_queues_slot(redis_url, client, texts):
     client.flushall()
     address = parse_address(redis_url)
-    producer, jobs = Producer(address, keys_of("q")), JobStore(address, "q", "{q}:2", "workqueue")
+    producer = Producer(address, keys_of("q"))
+    jobs = JobStore(address, "{q}:pending", "{q}:processing", "workqueue")
     for since, text in enumerate(texts, start=1):
         producer.adopt_rule(text, "rule", since, 60_000, rewind=False)
         jobs.submit(text, (b"data", b"{}"), 60, None)

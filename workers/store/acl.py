@@ -30,6 +30,7 @@ _ESSENTIAL = (
     "XINFO|GROUPS key",
     "XPENDING key group",
     "XREADGROUP GROUP group name STREAMS key >",
+    "ZRANDMEMBER key",
     "ZRANGE key 0 0",
     "ZRANGEBYSCORE key 0 0",
 )
@@ -61,6 +62,7 @@ _FOR_FEATURES = (
     "ZADD key 0 member",
     "ZCARD key",
     "ZCOUNT key 0 0",
+    "ZINCRBY key 1 member",
     "ZREM key member",
     "ZREMRANGEBYRANK key 0 0",
     "ZREVRANGE key 0 0",
