@@ -29,7 +29,10 @@ class Supervisor:
     """
 
     def __init__(self, *queues: BaseQueue[Any], app: str | None = None) -> None:
-        loaded = config.load({"app": app})
+        loader = config.Loader({"app": app})
+        if app or not queues:
+            import_app(loader.initial.settings)
+        loaded = loader.load()
         if queues and not app:
             # A fork inherits the handlers; a spawned process has to import their modules.
             consumers = [consumer_of(client_of(queue).spec) for queue in queues]
@@ -38,7 +41,6 @@ class Supervisor:
             spawns = loaded.settings.start_method == "spawn" or sys.platform == "darwin"
             settings = loaded.settings.model_copy(update={"app": (*modules,) if spawns else ()})
             loaded = dataclasses.replace(loaded, settings=settings)
-        import_app(loaded.settings)
         self._plan = Plan(loaded, tuple(queue.key for queue in queues))
         self._child: Child | None = None
         self._heard: dict[type, Any] = {}

@@ -1,11 +1,13 @@
 """What a replica is to run. A plan survives pickling, so that spawned children can follow it."""
 
 import importlib
+import logging
 import os
 import sys
-import threading
+from collections.abc import Callable
 from dataclasses import dataclass, field
 
+from supervisor import forking
 from workers import config
 from workers.config import LoadedSettings
 from workers.core import registry
@@ -15,6 +17,10 @@ from workers.core.settings import FleetSettings
 from workers.core.tracebacks import describe
 from workers.engine.identity import new_replica_name
 from workers.telemetry import logs
+
+log = logging.getLogger(__name__)
+
+_LOG_SETTINGS = ("log_level", "log_format")
 
 
 @dataclass(frozen=True)
@@ -33,6 +39,7 @@ class Plan:
         config.install(self.config)
         logs.configure(self.settings)
         import_app(self.settings)
+        forking.reseed()
 
     def consumers(self) -> dict[str, Consumer]:
         found: dict[str, Consumer] = {}
@@ -60,11 +67,36 @@ class Plan:
         return found
 
     def start_method(self) -> str:
+        """Raises if workers could not run, however they were started."""
+        forking.refuse_green_threads()
         if self.settings.start_method != "auto":
             return self.settings.start_method
-        # A fork copies no threads, but does copy the locks that they hold.
-        has_threads = threading.active_count() > 1 and bool(self.settings.app)
-        return "spawn" if sys.platform == "darwin" or has_threads else "fork"
+        if sys.platform == "darwin":
+            return "spawn"
+        # Without an app to import, only a fork has the handlers.
+        if self.settings.app and (threads := forking.threads_lost_in_a_fork()):
+            names = ", ".join(sorted(set(threads))[:5])
+            log.info("spawning, since a fork would lose the app's threads (%s)", names)
+            return "spawn"
+        return "fork"
+
+
+def load_app(loader: config.Loader, warn: Callable[[str], None]) -> LoadedSettings:
+    """Import the app, and install the settings as they are afterwards: it may load a `.env`."""
+    before = loader.initial
+    for warning in before.warnings:
+        warn(warning)
+    config.install(loader)
+    if before.settings.app:
+        import_app(before.settings)
+    after = loader.load()
+    config.install(after)
+    if any(getattr(after.settings, n) != getattr(before.settings, n) for n in _LOG_SETTINGS):
+        logs.configure(after.settings)
+    for warning in after.warnings:
+        if warning not in before.warnings:
+            warn(warning)
+    return after
 
 
 def import_app(settings: FleetSettings) -> None:

@@ -16,7 +16,7 @@ from tests.support import ROOT, wait_until
 STEPS = (ROOT / "docs/tutorial.md").read_text().partition("\n## 1. ")[2]
 EMBEDDED_NOTICE = re.compile(r"(?m)^no Redis URL is set: .*\n")
 VARYING = {
-    "TIME": r"\d{4}-\d\d-\d\d \d\d:\d\d:\d\d(\.\d+|Z)",
+    "TIME": r"\d{4}-\d\d-\d\d \d\d:\d\d:\d\d(\.\d+)?Z",
     "ID": r"\d{13}-\d+",
     "PID": r"(?<=\[)\d+",
 }

@@ -5,7 +5,7 @@ import logging
 import os
 import tomllib
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -29,14 +29,55 @@ class LoadedSettings:
     warnings: tuple[str, ...]
 
 
-_current: LoadedSettings | None = None
+class Loader:
+    """Reads the settings, again and again if need be, as the app's import may add variables.
+
+    A flag beats the environment as it was at first, which beats what has been put there since,
+    which beats the given file, which beats pyproject.toml.
+    """
+
+    def __init__(self, flags: Mapping[str, object] | None = None, file: str | None = None) -> None:
+        self._flags = flags or {}
+        self._environment = dict(os.environ)
+        self._file = file or os.environ.get(CONFIG_VARIABLE)
+        self.initial = self._merge({})
+
+    def load(self) -> LoadedSettings:
+        added = {
+            variable: value
+            for variable, value in os.environ.items() - self._environment.items()
+            if variable == "REDIS_URL" or variable.upper().startswith(ENV_PREFIX)
+        }
+        if not added:
+            return self.initial
+        loaded = self._merge(added)
+        # It is too late to choose another app.
+        settings = loaded.settings.model_copy(update={"app": self.initial.settings.app})
+        return replace(loaded, settings=settings)
+
+    def _merge(self, added: Mapping[str, str]) -> LoadedSettings:
+        merged = _Merger()
+        if (project := Path("pyproject.toml")).is_file():
+            merged.add_file(project, _own_table(_read_toml(project)) or {})
+        if file := self._file or added.get(CONFIG_VARIABLE):
+            document = _read_toml(Path(file))
+            merged.add_file(Path(file), _own_table(document) or document)
+        merged.add_environment(added, ", set by the app")
+        merged.add_environment(self._environment)
+        for name, value in self._flags.items():
+            if value is not None:
+                merged.put(name, value, "--" + name.replace("_", "-"))
+        return merged.finish()
+
+
+_current: LoadedSettings | Loader | None = None
 _warned: set[str] = set()
 
 
 def current() -> FleetSettings:
     """The settings that the command installed, or else those in force at this moment."""
     if _current:
-        return _current.settings
+        return (_current.load() if isinstance(_current, Loader) else _current).settings
     config = load()
     for warning in config.warnings:
         if warning not in _warned:
@@ -45,25 +86,14 @@ def current() -> FleetSettings:
     return config.settings
 
 
-def install(config: LoadedSettings) -> None:
+def install(config: LoadedSettings | Loader) -> None:
     """Make these the settings of every queue in this process."""
     global _current
     _current = config
 
 
 def load(flags: Mapping[str, object] | None = None, file: str | None = None) -> LoadedSettings:
-    """A flag beats the environment, which beats the given file, which beats pyproject.toml."""
-    merged = _Merger()
-    if (project := Path("pyproject.toml")).is_file():
-        merged.add_file(project, _own_table(_read_toml(project)) or {})
-    if file := file or os.environ.get(CONFIG_VARIABLE):
-        document = _read_toml(Path(file))
-        merged.add_file(Path(file), _own_table(document) or document)
-    merged.add_environment()
-    for name, value in (flags or {}).items():
-        if value is not None:
-            merged.put(name, value, "--" + name.replace("_", "-"))
-    return merged.finish()
+    return Loader(flags, file).initial
 
 
 def _own_table(document: dict[str, Any]) -> dict[str, Any] | None:
@@ -111,19 +141,19 @@ class _Merger:
         for name, value in values.items():
             self.put(name, value, str(path))
 
-    def add_environment(self) -> None:
-        if url := os.environ.get("REDIS_URL"):
-            self.put("redis_url", url, "REDIS_URL")
+    def add_environment(self, variables: Mapping[str, str], remark: str = "") -> None:
+        if url := variables.get("REDIS_URL"):
+            self.put("redis_url", url, "REDIS_URL" + remark)
         known = {ENV_PREFIX + name.upper(): name for name in FleetSettings.model_fields}
         del known[ENV_PREFIX + "QUEUES"]
-        given = {variable.upper(): value for variable, value in os.environ.items() if value}
+        given = {variable.upper(): value for variable, value in variables.items() if value}
         former, present = (ENV_PREFIX + name.upper() for name in (_FORMER_NAME, _PRESENT_NAME))
         if former in given and present not in given:
             self._warn_of_former(former, present)
-            self.put(_PRESENT_NAME, given[former], former)
+            self.put(_PRESENT_NAME, given[former], former + remark)
         for variable, value in given.items():
             if variable in known:
-                self.put(known[variable], value, variable)
+                self.put(known[variable], value, variable + remark)
             elif variable.startswith(ENV_PREFIX) and variable not in (former, CONFIG_VARIABLE):
                 self._warn_of_unknown(variable, known, "in the environment")
 

@@ -10,7 +10,7 @@ from importlib import import_module
 from typing import Any, NoReturn
 
 from supervisor.commands.terminal import say
-from supervisor.plan import import_app
+from supervisor.plan import load_app
 from supervisor.reports.targets import server_for
 from workers import config
 from workers.core.errors import ConfigurationError, InvalidMessageError, WorkqueueError
@@ -60,18 +60,17 @@ def main(argv: list[str]) -> int:
             for name in _FLAGS_OF_EVERY_COMMAND | _FLAGS_OF_THE_FLEET
         }
         file = getattr(args, "config", None) or os.environ.get(config.CONFIG_VARIABLE)
-        loaded = config.load(flags, file)
-        config.install(loaded)
-        logs.configure(loaded.settings)
+        loader = config.Loader(flags, file)
+        logs.configure(loader.initial.settings)
         if "run" in args:
-            return _run_subcommand(args, loaded)
+            return _run_subcommand(args, loader)
         if args.reload:
             from supervisor.commands import reload
 
             return reload.run([word for word in argv if word != "--reload"], file)
         from supervisor.commands import fleet
 
-        return fleet.run(loaded, args.queues, burst=args.burst)
+        return fleet.run(loader, args.queues, burst=args.burst)
     except WorkqueueError as error:
         say("\n".join([f"error: {error}", *getattr(error, "__notes__", ())]))
         return 2 if isinstance(error, ConfigurationError | InvalidMessageError) else 1
@@ -86,16 +85,13 @@ def main(argv: list[str]) -> int:
         return 128 + signal.SIGPIPE
 
 
-def _run_subcommand(args: argparse.Namespace, loaded: config.LoadedSettings) -> int:
+def _run_subcommand(args: argparse.Namespace, loader: config.Loader) -> int:
     for number in (signal.SIGTERM, signal.SIGHUP):
         if signal.getsignal(number) is signal.SIG_DFL:
             # Unwinding lets go of the embedded server, where dying would leave it running.
             signal.signal(number, lambda number, _: sys.exit(128 + number))
-    for warning in loaded.warnings:
-        say(f"warning: {warning}")
-    if loaded.settings.app:
-        with redirect_stdout(sys.stderr):  # what the app prints must not spoil --json
-            import_app(loaded.settings)
+    with redirect_stdout(sys.stderr):  # what the app prints must not spoil --json
+        loaded = load_app(loader, warn=lambda warning: say(f"warning: {warning}"))
     keys = [args.key] if getattr(args, "key", None) else getattr(args, "keys", [])
     with server_for(loaded, keys, announce=say) as served:
         status: int = args.run(args, served.settings)

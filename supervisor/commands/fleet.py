@@ -10,10 +10,11 @@ from pydantic import ByteSize, SecretStr
 
 from supervisor.ipc.output import TimedWriter
 from supervisor.parent import loop
-from supervisor.plan import Plan, import_app
+from supervisor.plan import Plan, load_app
 from supervisor.reports.targets import server_for
-from workers.config import LoadedSettings
+from workers.config import LoadedSettings, Loader
 from workers.core import registry
+from workers.core.settings import FleetSettings
 from workers.core.units import Rate, format_duration
 from workers.store.address import hide_passwords, parse_address
 from workers.telemetry import log_writer
@@ -23,15 +24,12 @@ log = logging.getLogger(__name__)
 _DURATION_ENDINGS = ("timeout", "_period", "_age", "_interval")
 
 
-def run(loaded: LoadedSettings, keys: tuple[str, ...], *, burst: bool) -> int:
+def run(loader: Loader, keys: tuple[str, ...], *, burst: bool) -> int:
     signal.signal(signal.SIGTERM, _leave_before_the_fleet_runs)
     log_writer.install(TimedWriter())
-    for warning in loaded.warnings:
-        log.warning("%s", warning)
-    if url := loaded.settings.redis_url:
-        parse_address(url.get_secret_value())  # only in a valid URL can the password be hidden
-    loaded.settings.for_queue("")  # refuses a contradiction before a slow import
-    import_app(loaded.settings)
+    _check(loader.initial.settings)  # before a slow import
+    loaded = load_app(loader, warn=log.warning)
+    _check(loaded.settings)
     for key in sorted(loaded.settings.queues.keys() - registry.queues().keys()):
         log.warning("the settings of queue %r are ignored: the app declares no such queue", key)
     with server_for(loaded, (), announce=log.info) as served:
@@ -40,6 +38,12 @@ def run(loaded: LoadedSettings, keys: tuple[str, ...], *, burst: bool) -> int:
             return loop.run(Plan(served, keys, burst))
         finally:
             _disregard_further_signals()
+
+
+def _check(settings: FleetSettings) -> None:
+    if url := settings.redis_url:
+        parse_address(url.get_secret_value())  # only in a valid URL can the password be hidden
+    settings.for_queue("")  # refuses a contradiction
 
 
 def _leave_before_the_fleet_runs(number: int, frame: FrameType | None) -> None:

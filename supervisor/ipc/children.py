@@ -104,10 +104,23 @@ def explain_exit(status: int) -> str:
     return f"was killed by {number.name}" + (f" ({cause})" if cause else "")
 
 
+def _lead_a_group() -> None:
+    """A terminal stops a whole background group when one member touches it, so leave it."""
+    try:
+        os.close(os.open("/dev/tty", os.O_RDONLY | os.O_NONBLOCK))
+    except OSError:
+        os.setpgid(0, 0)
+    else:
+        os.setsid()
+    if os.isatty(0):  # or a subprocess would take the user's keys, and could turn off Ctrl-C
+        with open(os.devnull, "rb") as nothing:
+            os.dup2(nothing.fileno(), 0)
+
+
 def _enter(title: str, main: Callable[..., None], end: socket.socket, *args: Any) -> NoReturn:
     status = 1
     try:
-        os.setpgid(0, 0)
+        _lead_a_group()
         setproctitle(f"workqueue {title}")
         if isinstance(sys.stdout, io.TextIOWrapper):  # or a kill would lose what was printed
             sys.stdout.reconfigure(line_buffering=True)

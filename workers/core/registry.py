@@ -5,6 +5,7 @@ from typing import Any
 
 from workers.core.consumer import Consumer
 from workers.core.errors import ConfigurationError
+from workers.core.modules import refuse_a_second_import
 from workers.core.recurrence import Schedule
 from workers.core.spec import QueueSpec
 
@@ -21,6 +22,7 @@ def add_queue(queue: QueueSpec[Any]) -> None:
 def add_consumer(consumer: Consumer) -> None:
     first = _consumers.setdefault(consumer.queue.identity, consumer)
     if first is not consumer:
+        refuse_a_second_import()
         name = getattr(first.handler, "__qualname__", first.handler or "a TaskQueue")
         raise ConfigurationError(
             f"queue {consumer.key!r} already has a consumer, {name}: "
@@ -31,6 +33,7 @@ def add_consumer(consumer: Consumer) -> None:
 
 def add_schedule(schedule: Schedule) -> None:
     if _schedules.setdefault((schedule.queue.identity, schedule.name), schedule) is not schedule:
+        refuse_a_second_import()
         raise ValueError("it is declared twice: give each schedule a name of its own")
 
 

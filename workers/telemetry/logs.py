@@ -3,6 +3,7 @@
 import json
 import logging
 import re
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from datetime import UTC, datetime
@@ -105,7 +106,8 @@ def _add_context(record: logging.LogRecord) -> bool:
 
 
 class _Text(logging.Formatter):
-    default_msec_format = "%s.%03d"
+    converter = staticmethod(time.gmtime)
+    default_msec_format = "%s.%03dZ"
 
     def format(self, record: logging.LogRecord) -> str:
         about = (record.process, *(vars(record)[name] for name in ("queue", "task", "message_id")))
