@@ -78,6 +78,11 @@ class Lease(ABC, Generic[Resources_co]):
         return None
 
     @property
+    def partition(self) -> str | None:
+        """What `enqueue` was given as `partition`."""
+        return None
+
+    @property
     def headers(self) -> Mapping[str, str]:
         """What `enqueue` was given as `headers`."""
         return {}

@@ -14,8 +14,14 @@ DELIVERED_FIELD = b"wq1.delivered"
 DEDUP_FIELD = b"wq1.dedup"
 HEADERS_FIELD = b"wq1.headers"
 KEEP_FIELD = b"wq1.keep"
+PARTITION_FIELD = b"wq1.partition"
+PRIORITY_FIELD = b"wq1.priority"
+DEBOUNCE_FIELD = b"wq1.debounce"
+EXPIRES_FIELD = b"wq1.expires"
 
 _LONGEST_KEY = 1024
+_HIGHEST_PRIORITY = 100
+_DELAYS_IN_A_DEBOUNCE = 10
 _MOST_HEADERS, _MOST_HEADER_BYTES = 32, 8192
 
 
@@ -25,11 +31,16 @@ class BatchOptions(TypedDict, total=False):
     delay: Duration | None
     at: datetime | None
     headers: Mapping[str, str] | None
+    partition: str | None
+    priority: int | None
+    expires: Duration | datetime | None
 
 
 class EnqueueOptions(BatchOptions, total=False):
     dedup: str | None
     dedup_for: Duration | None
+    debounce: str | None
+    debounce_max: Duration | None
 
 
 class Terms(TypedDict, total=False):
@@ -39,6 +50,11 @@ class Terms(TypedDict, total=False):
     at: int
     dedup: str
     keep: int
+    debounce: str
+    debounce_max: int
+    expires_in: int
+    expires_at: int
+    backlog: bool  # it waits outside the stream until it may start
 
 
 class Envelope(NamedTuple):
@@ -79,7 +95,17 @@ def to_metadata(options: Mapping[str, Any], kind: type = EnqueueOptions) -> Meta
         terms["keep"] = to_millis(to_seconds(given.get("dedup_for") or 0))
     elif "dedup_for" in given:
         raise ValueError("dedup_for= needs a dedup= key")
-    return Metadata(_header_fields(given.get("headers", {})), terms)
+    if "debounce" in given:
+        terms |= _debouncing(given, terms.get("delay", 0))
+    elif "debounce_max" in given:
+        raise ValueError("debounce_max= needs a debounce= key")
+    if isinstance(expires := given.get("expires"), datetime):
+        terms["expires_at"] = _moment("expires", expires)
+    elif expires is not None:
+        terms["expires_in"] = to_millis(to_seconds(expires))
+    if backlog_fields := _backlog_fields(given):
+        terms["backlog"] = True
+    return Metadata(_header_fields(given.get("headers", {})) + backlog_fields, terms)
 
 
 def field_of(fields: Sequence[bytes], name: bytes) -> bytes | None:
@@ -102,6 +128,32 @@ def _timing(delay: Duration | None, at: datetime | None) -> Terms:
     if delay is not None:
         raise ValueError("give delay= or at=, not both")
     return {"at": _moment("at", at)}
+
+
+def _debouncing(given: Mapping[str, Any], delay: int) -> Terms:
+    if "dedup" in given:
+        raise ValueError("dedup= keeps the first message and debounce= the last: give only one")
+    if "at" in given:
+        raise ValueError("debounce= restarts a delay, and at= is a fixed time: give delay=")
+    longest = delay * _DELAYS_IN_A_DEBOUNCE
+    if "debounce_max" in given:
+        longest = to_millis(to_seconds(given["debounce_max"]))
+    if longest < delay:
+        raise ValueError("debounce_max= must be at least delay=")
+    return {"debounce": _key("debounce", given["debounce"]), "debounce_max": longest}
+
+
+def _backlog_fields(given: Mapping[str, Any]) -> tuple[bytes, ...]:
+    priority = given.get("priority", 0)
+    if isinstance(priority, bool) or not (
+        isinstance(priority, int) and abs(priority) <= _HIGHEST_PRIORITY
+    ):
+        raise ValueError("priority= takes a whole number from -100 to 100, where higher goes first")
+    fields: tuple[bytes, ...] = (PRIORITY_FIELD, b"%d" % priority) if priority else ()
+    for option, field in (("partition", PARTITION_FIELD), ("debounce", DEBOUNCE_FIELD)):
+        if option in given:
+            fields += (field, _key(option, given[option]).encode())
+    return fields
 
 
 def _moment(option: str, moment: object) -> int:

@@ -80,6 +80,9 @@ class ConsumerOptions(TypedDict, total=False):
     max_crashes: int
     max_running: int | None
     rate: str | None
+    ordered: bool
+    partition_max_running: int | None
+    partition_rate: str | None
 
 
 class QueueOverrides(BaseModel, frozen=True):
@@ -101,6 +104,9 @@ class QueueOverrides(BaseModel, frozen=True):
     max_crashes: PositiveInt | None = None
     max_running: PositiveInt | None = None
     rate: Annotated[Rate, PlainValidator(to_rate)] | None = None
+    ordered: bool | None = None
+    partition_max_running: PositiveInt | None = None
+    partition_rate: Annotated[Rate, PlainValidator(to_rate)] | None = None
     max_payload_size: Size | None = None
     recycle_after_messages: PositiveInt | None = None
     recycle_after_memory: Size | None = None
@@ -155,6 +161,7 @@ class FleetSettings(BaseModel, frozen=True, extra="forbid"):
                 f"timeout ({format_duration(visibility)}), or leases expire between renewals. "
                 "Lower or unset WORKQUEUE_RENEWAL_PERIOD."
             )
+        check_order(key, chosen.get("ordered"), chosen.get("partition_max_running"))
         group_is_chosen = "consumer_group" in own or "consumer_group" in self.model_fields_set
         return QueueOptions(group_is_chosen=group_is_chosen, **chosen)
 
@@ -183,9 +190,29 @@ class QueueOptions:
     max_crashes: int = 3
     max_running: int | None = None
     rate: Rate | None = None
+    ordered: bool = False
+    partition_max_running: int | None = None
+    partition_rate: Rate | None = None
     # Only a task has these.
     keep_result: float | None = None
     retry_on: tuple[type[BaseException], ...] | None = None
+
+    @property
+    def rates(self) -> list[Rate]:
+        """Redis counts claims toward these, so under one a start must follow its claim at once."""
+        return [rate for rate in (self.rate, self.partition_rate) if rate]
+
+    @property
+    def partition_places(self) -> int | None:
+        return 1 if self.ordered else self.partition_max_running
+
+
+def check_order(key: str, ordered: bool | None, partition_max_running: int | None) -> None:
+    if ordered and (partition_max_running or 1) > 1:
+        raise ConfigurationError(
+            f"queue {key!r}: ordered means one lease in a partition at a time, so "
+            "partition_max_running cannot be above 1. Leave out one of the two."
+        )
 
 
 def explain(error: ValidationError, sources: Mapping[str, str]) -> str:

@@ -10,13 +10,13 @@ from workers.core.units import to_seconds
 
 log = logging.getLogger(__name__)
 
-Outcome: TypeAlias = Literal["processed", "retried", "errored", "parked", "cancelled"]
+Outcome: TypeAlias = Literal["processed", "retried", "errored", "parked", "cancelled", "expired"]
 
 
 class Settlement(NamedTuple):
     """`action` names a function in store/lua/settle.lua. An `error` counts as a failure."""
 
-    action: Literal["ack", "wait", "invalid", "park", "release", "give_back"]
+    action: Literal["ack", "wait", "invalid", "park", "expire", "release", "give_back"]
     outcome: Outcome | None
     delay: float = 0
     reason: str | None = None
@@ -25,6 +25,7 @@ class Settlement(NamedTuple):
 
 
 ACK = Settlement("ack", "processed")
+EXPIRE = Settlement("expire", "expired")
 # It ran, and did not finish through no fault of its own: it is due again at once.
 RELEASE = Settlement("release", "retried")
 # It never started, so it is no delivery at all.

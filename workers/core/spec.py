@@ -7,7 +7,7 @@ from pydantic import ValidationError
 
 from workers.core.codec import Codec
 from workers.core.errors import ConfigurationError
-from workers.core.settings import QueueOverrides, explain
+from workers.core.settings import QueueOverrides, check_order, explain
 
 M = TypeVar("M")
 
@@ -34,6 +34,8 @@ class QueueSpec(Generic[M]):
     def overrides(self, **options: Any) -> QueueOverrides:
         """Check options that were given in code, and add the queue's group to them."""
         try:
-            return QueueOverrides(consumer_group=self.group, **options)
+            overrides = QueueOverrides(consumer_group=self.group, **options)
         except ValidationError as error:
             raise ConfigurationError(f"queue {self.key!r}: {explain(error, {})}") from None
+        check_order(self.key, overrides.ordered, overrides.partition_max_running)
+        return overrides

@@ -67,7 +67,7 @@ class Completer:
             if lease.settlement and not (lease.settlement is ACK and lease.is_plain)
         ]
         try:
-            refused, cancelled, results = self._store.settle(
+            refused, cancelled, results, should_poll = self._store.settle(
                 [lease.entry for lease in acks],
                 [lease.settle_request(how) for lease, how in others],
                 self._wake,
@@ -99,13 +99,13 @@ class Completer:
             if refused
             else acks
         )
-        next_due = math.inf
+        next_due = 0 if should_poll else math.inf
         for (lease, how), result in zip(others, results, strict=True):
             if lease in stuck:
                 continue
             if outcome := self._outcome(lease, how, result):
                 by_outcome[outcome].append(lease)
-            if how.action not in ("ack", "park"):
+            if how.action not in ("ack", "park", "expire"):
                 next_due = min(next_due, monotonic() + how.delay)
         self._maybe_applied.clear()
         self._count(by_outcome, clock_offset)

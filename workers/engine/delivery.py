@@ -1,7 +1,8 @@
 """A lease as a worker holds it."""
 
+import math
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from time import monotonic
 from typing import Any, NamedTuple
 
@@ -9,12 +10,14 @@ from workers.client import BaseQueue, client_of
 from workers.core import settlement
 from workers.core.envelope import (
     DATA_FIELD,
+    DEBOUNCE_FIELD,
     DEDUP_FIELD,
     DELIVERED_FIELD,
+    EXPIRES_FIELD,
     ID_FIELD,
     KEEP_FIELD,
+    PARTITION_FIELD,
     Envelope,
-    field_of,
     headers_in,
 )
 from workers.core.errors import ConfigurationError, InvalidMessageError
@@ -29,6 +32,8 @@ from workers.store.leases import FollowUp, SettleRequest, failures_in
 # They are stored in one step, during which Redis serves nobody else.
 _MOST_FOLLOW_UPS, _MOST_FOLLOW_UP_BYTES = 100_000, 256 << 20
 
+_MORE_TO_CLEAR_UP = {ID_FIELD, DEDUP_FIELD, DEBOUNCE_FIELD, PARTITION_FIELD}
+
 # Guards the fields of a lease that the app's threads change. Re-entrant, as a finalizer may settle.
 LOCK = threading.RLock()
 
@@ -41,6 +46,7 @@ class Claim(NamedTuple):
     asked_at: float
     arrived_at: float
     start_by: float
+    clock_offset: float  # Redis's clock minus ours
     refusals: int  # see `HeldLeases.refuse`
     counted_at: int | None  # by Redis's clock, if they count toward a rate
 
@@ -48,6 +54,10 @@ class Claim(NamedTuple):
 class Delivery(Lease[Any]):
     """One is made for every message, so whatever is usually the default stays on the class."""
 
+    # Fixed when it is claimed.
+    ready_since: int | None = None  # by Redis's clock, if it waited outside the stream
+    expires_at = math.inf
+    _named: Mapping[bytes, bytes] = {}
     # Written by the lane that runs it.
     started_at = 0.0
     returned_at = 0.0
@@ -84,6 +94,7 @@ class Delivery(Lease[Any]):
         fields: list[bytes],
         count: int = 1,
         note: bytes | None = None,
+        ready_since: int | None = None,
     ) -> None:
         self.claim = claim
         self.entry = entry
@@ -95,13 +106,19 @@ class Delivery(Lease[Any]):
             self.size = len(fields[1])
         else:
             self.size = sum(map(len, fields))
-            self.payload = field_of(fields, DATA_FIELD)
-            self.is_urgent = DEDUP_FIELD in fields
-            self.is_plain = count == 1 and ID_FIELD not in fields and not self.is_urgent
+            self._named = named = dict(
+                zip(fields[-2::-2], fields[::-2], strict=True)
+            )  # the first wins
+            self.payload = named.get(DATA_FIELD)
+            self.is_urgent = DEDUP_FIELD in named
+            self.is_plain = count == 1 and _MORE_TO_CLEAR_UP.isdisjoint(named)
+            self.ready_since = ready_since
+            if (expires := named.get(EXPIRES_FIELD, b"")).isdigit():
+                self.expires_at = int(expires[:15]) / 1000 - claim.clock_offset
 
     @property
     def id(self) -> str:
-        return (field_of(self.fields, ID_FIELD) or self.entry).decode(errors="replace")
+        return (self._named.get(ID_FIELD) or self.entry).decode(errors="replace")
 
     @property
     def queue(self) -> str:
@@ -109,7 +126,7 @@ class Delivery(Lease[Any]):
 
     @property
     def delivery(self) -> int:
-        earlier = field_of(self.fields, DELIVERED_FIELD) or b""
+        earlier = self._named.get(DELIVERED_FIELD) or b""
         return self.count + (int(earlier) if earlier.isdigit() else 0)
 
     @property
@@ -135,6 +152,10 @@ class Delivery(Lease[Any]):
         return self._task_options or self.claim.context.options
 
     @property
+    def partition(self) -> str | None:
+        return self._text(PARTITION_FIELD)
+
+    @property
     def headers(self) -> dict[str, str]:
         return headers_in(self.fields)
 
@@ -143,7 +164,7 @@ class Delivery(Lease[Any]):
         """How many milliseconds a task's final state is kept: as the message says, if it does."""
         if self.task is None:
             return None
-        own = field_of(self.fields, KEEP_FIELD) or b""
+        own = self._named.get(KEEP_FIELD) or b""
         return int(own[:15]) if own.isdigit() else to_millis(self.options.keep_result or 0)
 
     @property
@@ -200,13 +221,16 @@ class Delivery(Lease[Any]):
             self.is_plain = False
 
     def settle_request(self, how: Settlement) -> SettleRequest:
-        dedup = field_of(self.fields, DEDUP_FIELD)
+        if how.action in ("wait", "invalid") and self.expires_at < math.inf:
+            # It would only be dropped then, and may hold up its partition until it is.
+            how = how._replace(delay=max(0, min(how.delay, self.expires_at - monotonic())))
         return SettleRequest(
             self.entry,
             self.count,
             how,
             self.id,
-            dedup.decode(errors="replace") if dedup else None,
+            self._text(DEDUP_FIELD),
+            self._text(DEBOUNCE_FIELD),
             (self.follow_ups or ()) if how.action == "ack" else (),
             self.claim.counted_at,
             self.task,
@@ -214,6 +238,10 @@ class Delivery(Lease[Any]):
             self.result if how.action == "ack" else None,
             self.last_progress,
         )
+
+    def _text(self, field: bytes) -> str | None:
+        value = self._named.get(field)
+        return value.decode(errors="replace") if value else None
 
     def _set_progress(self, encoded: bytes) -> None:
         with LOCK:

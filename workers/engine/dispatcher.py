@@ -100,7 +100,7 @@ class Dispatcher:
         fetcher.poll_by(flushed.next_due if fetcher.last_poll.state == b"open" else 0)
         if flushed.ran:
             self._gate_closed_until = 0  # a freed slot never waits for the next poll
-            if not (self._options.max_running or self._options.rate):
+            if not (self._options.max_running or self._options.rates):
                 self._sizer.finished(flushed.ran, flushed.seconds)
 
     def _claim(self) -> None:
@@ -116,7 +116,7 @@ class Dispatcher:
             fetcher.wait_for_messages(want, self._prefetched_expire_at())
         elif self._gate is None or self._gate_is_open(self._gate):
             # Under a rate, this one answer of the gate must do for the start as well.
-            fetcher.poll(1 if self._gate and self._options.rate else want)
+            fetcher.poll(1 if self._gate and self._options.rates else want)
             if fetcher.last_poll.state == b"limited":
                 self._count_skipped_poll()
             else:

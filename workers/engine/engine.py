@@ -91,7 +91,7 @@ class Engine:
         router = Router(context, loop, publish_timeout)
         executor = Executor(context, held, on_failure, may_start)
         # Under a rate a start must follow its claim at once, so only the claim waits for the gate.
-        start_gate = None if options.rate else gate
+        start_gate = None if options.rates else gate
         self._runner = runner = Runner(
             context, held, slots, router, executor, threads, loop, start_gate
         )

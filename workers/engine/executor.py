@@ -19,6 +19,7 @@ from workers.engine.failstop import Forks, exit_forked_child
 from workers.engine.held import HeldLeases
 from workers.engine.hooks import Hook, acall_within, call_within
 from workers.engine.routes import Route
+from workers.engine.stats import EXPIRED
 from workers.lease import Decision
 from workers.telemetry import catalogue, tracing
 
@@ -90,6 +91,10 @@ class Executor:
             or (self._may_start and not self._may_start())
         ):
             held.refuse(lease)
+            return _NOT_STARTED
+        if now > lease.expires_at:
+            held.finish(lease, settlement.EXPIRE, now)
+            log.warning(EXPIRED, extra=lease.log_fields)
             return _NOT_STARTED
         lease.started_at = now
         running_lease.set(lease)

@@ -1,8 +1,9 @@
 """Claims messages.
 
 Most come by a plain blocking read. A *poll* is the script that does the rest: it claims what was
-put back or has fallen due, and applies pause and the limits. A queue with a gate or a limit must
-not claim before asking, so it only peeks at the stream, and claims by polls alone.
+put back or has fallen due or waits in the backlog, and applies pause and the limits. A queue with a
+gate or a limit must not claim before asking, so it only peeks at the stream, and claims by
+polls alone.
 """
 
 import logging
@@ -15,7 +16,9 @@ from workers.engine.batching import BatchSizer
 from workers.engine.context import WorkerContext
 from workers.engine.delivery import Claim, Delivery
 from workers.engine.held import HeldLeases
+from workers.engine.stats import EXPIRED
 from workers.store.connection import ReplyTooLargeError
+from workers.store.dead import text_of
 from workers.store.leases import LeaseStore, Poll, Recovery, SettleRequest, start_slack
 from workers.telemetry import catalogue
 from workers.telemetry.metrics import MetricBuffer
@@ -42,7 +45,9 @@ class Fetcher:
         self._held = held
         self._store = store
         self._sizer = sizer
-        self._peeks = bool(consumer.ready or options.max_running or options.rate)
+        self._peeks = bool(
+            consumer.ready or options.max_running or options.rates or options.partition_places
+        )
         self._also_running = [key for key in consumer.limit_group[1:] if key != consumer.key]
         self._next_due = 0.0
         self._next_routine_poll = 0.0
@@ -77,7 +82,8 @@ class Fetcher:
         self.last_poll = poll._replace(claimed=[])
         self.clock_offset = poll.now / 1000 - now
         self._accept(poll.claimed, asked_at)
-
+        for message_id, task in poll.expired:
+            self._report_expired(text_of(message_id), text_of(task or b""))
         if swept := poll.swept:
             self._watching_since = asked_at
             again_in = math.inf if swept.again_in is None else swept.again_in / 1000
@@ -122,11 +128,11 @@ class Fetcher:
         if not rows:
             return
         held, options, now = self._held, self._context.options, monotonic()
-        start_by, counted_at = asked_at + options.visibility_timeout if may_start else 0, None
-        if options.rate:
-            start_by = min(start_by, now + start_slack(options.rate))
-            counted_at = self.last_poll.now
-        times = asked_at, now, start_by
+        start_by = asked_at + options.visibility_timeout if may_start else 0
+        for rate in options.rates:
+            start_by = min(start_by, now + start_slack(rate))
+        counted_at = self.last_poll.now if options.rate else None
+        times = asked_at, now, start_by, self.clock_offset
         claim = Claim(self._context, held.finish_deferred, *times, self.refusals_seen, counted_at)
         leases = {row[0]: Delivery(claim, *row) for row in rows}
         # A lease that was lost can come round again while its first run still goes on here.
@@ -137,6 +143,15 @@ class Fetcher:
         if running:
             later = Settlement("wait", None, options.poll_interval)
             self._store.settle([], [lease.settle_request(later) for lease in running])
+
+    def _report_expired(self, message_id: str, task: str) -> None:
+        context = self._context
+        context.metrics.count(catalogue.MESSAGES, label="expired")
+        fields = {**context.log_fields, "message_id": message_id}
+        if task in context.consumer.tasks:
+            context.metrics.count(catalogue.TASK_MESSAGES, label="expired", task=task)
+            fields["task"] = task
+        log.warning(EXPIRED, extra=fields)
 
     def _give_back_unseen(self) -> None:
         """A claim whose reply was lost leaves entries pending that this worker never saw."""

@@ -37,7 +37,8 @@ class HeldLeases:
         self._slots = slots
         self._wakeup = context.wakeup
         # Under a fleet-wide limit, others are waiting for the place that an ack frees.
-        is_limited = context.options.max_running or context.consumer.limit_group
+        options = context.options
+        is_limited = options.max_running or options.partition_places or context.consumer.limit_group
         self._linger = 0 if is_limited else _LINGER
 
     def snapshot(self, limit: int | None = None) -> list[Delivery]:

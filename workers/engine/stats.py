@@ -10,6 +10,8 @@ from workers.store.admin import QueueStats
 from workers.telemetry import catalogue
 from workers.telemetry.metrics import Gauges, MetricBuffer, Series
 
+EXPIRED = "expired: it did not start in time, and is dropped"
+
 
 class HeldLease(NamedTuple):
     id: str
@@ -60,9 +62,11 @@ def record_settled(
     metrics.observe(catalogue.PROCESSING, _times_in_handler(leases), outcome)
     # An entry's id begins with the millisecond in which it was added.
     waits = [
-        each.started_at + clock_offset - int(each.entry.partition(b"-")[0]) / 1000
+        each.started_at
+        + clock_offset
+        - (each.ready_since or int(each.entry.partition(b"-")[0])) / 1000
         for each in leases
-        if each.count == 1
+        if each.count == 1 and each.started_at
     ]
     if waits and min(waits) < 0:
         waits = [max(wait, 0.0) for wait in waits]

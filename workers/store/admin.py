@@ -21,6 +21,7 @@ class QueueStats(NamedTuple):
     oldest_ready_age: float
     totals: dict[str, int]
     at: float
+    blocked: int = 0  # of the ready ones, if their partitions' limits hold back the whole backlog
 
 
 class WorkerRecord(NamedTuple):
@@ -83,6 +84,14 @@ class Admin(DeadLetters):
             if "replica" in record
         ]
         return Roster(workers, sorted(held, key=lambda lease: -lease.age)[:leases])
+
+    def flatten(self) -> int:
+        """Move all that only a poll can reach into the stream, and return how many messages."""
+        total, has_more = 0, True
+        while has_more:
+            moved, has_more = self.run("flatten", group=self.group)
+            total += moved
+        return total
 
     def advance(self, millis: int) -> int | None:
         """For tests: make what waits due that much sooner. Returns the time until the next is."""

@@ -36,6 +36,7 @@ class SettleRequest(NamedTuple):
     settlement: Settlement
     id: str | None = None
     dedup: str | None = None
+    debounce: str | None = None
     follow_ups: Sequence[FollowUp] = ()
     counted_at: int | None = None
     task: str | None = None
@@ -50,6 +51,7 @@ class Settled(NamedTuple):
     refused: set[bytes]
     cancelled: set[bytes]
     results: list[Result]
+    should_poll: bool  # messages wait that a plain read would not see
 
 
 class Recovery(NamedTuple):
@@ -59,7 +61,10 @@ class Recovery(NamedTuple):
 
 
 class Poll(NamedTuple):
-    """`claimed` has rows of entry, fields, delivery count and note. Times are in milliseconds."""
+    """`claimed` has rows of entry, fields, delivery count, note, and since when it was ready.
+
+    Times are in milliseconds.
+    """
 
     state: Literal[b"open", b"paused", b"limited", b"alone", b"making_room"]
     claimed: list[list[Any]]
@@ -68,6 +73,7 @@ class Poll(NamedTuple):
     pending_before: int
     last_delivered: bytes | None
     swept: Recovery | None
+    expired: Sequence[tuple[bytes, bytes | None]] = ()  # each one's id and task
 
 
 class Read(NamedTuple):
@@ -132,7 +138,10 @@ class LeaseStore:
         is told the group's last entry. Expired leases are first put back if it is time to sweep,
         `sweep_after` so many seconds in touch with Redis since the last time.
         """
-        options, rate = self._options, self._options.rate
+        options = self._options
+        limits = without_none(
+            {"places": options.partition_places, "rate": _window(options.partition_rate)}
+        )
         sweep_terms = {
             "visibility": to_millis(options.visibility_timeout),
             "max_crashes": options.max_crashes,
@@ -149,8 +158,8 @@ class LeaseStore:
                 peeks=peeks,
                 also_running=also_running,
                 max_running=options.max_running,
-                rate=rate and rate.starts,
-                interval=rate and to_millis(rate.seconds + start_slack(rate)),
+                rate=_window(options.rate),
+                partition_limits={**limits, "ordered": options.ordered} if limits else None,
                 sweep=sweep_after is not None and sweep_terms,
             )
         )
@@ -206,9 +215,10 @@ class LeaseStore:
         replies = self.connection.pipeline([*plain, *other, *waking])
         of_acks, of_requests = replies[: len(plain)], replies[len(plain) : len(plain) + len(other)]
         return Settled(
-            {entry for refused, _ in of_acks for entry in refused},
-            {entry for _, cancelled in of_acks for entry in cancelled},
-            [result for reply in of_requests for result in reply],
+            {entry for refused, _, _ in of_acks for entry in refused},
+            {entry for _, cancelled, _ in of_acks for entry in cancelled},
+            [result for results, _ in of_requests for result in results],
+            any(reply[-1] for reply in [*of_acks, *of_requests][-1:]),
         )
 
     def exchange(self, progress: Sequence[tuple[bytes, int, bytes]]) -> set[bytes]:
@@ -276,6 +286,7 @@ class LeaseStore:
                 "count": request.delivery_count,
                 "id": request.id,
                 "dedup": request.dedup,
+                "debounce": request.debounce,
                 "follow_ups": follow_ups,
                 "counted_at": request.counted_at,
                 "error": error and tracebacks.share(error, error_parts),
@@ -295,6 +306,14 @@ class LeaseStore:
             error_parts=error_parts,
             invalid_timeout=patience,
         )
+
+
+def _window(rate: Rate | None) -> dict[str, int] | None:
+    return (
+        None
+        if rate is None
+        else {"starts": rate.starts, "interval": to_millis(rate.seconds + start_slack(rate))}
+    )
 
 
 def _chunks(items: Sequence[T]) -> Iterator[Sequence[T]]:

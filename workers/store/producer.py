@@ -10,6 +10,8 @@ from workers.store.connection import unless_refused
 from workers.store.pool import Pooled
 from workers.store.scripts import Command, script
 
+_WAITS_OUTSIDE = {"delay", "at", "backlog"}
+
 
 class Producer(Pooled):
     def add(self, envelope: Envelope) -> str:
@@ -24,7 +26,11 @@ class Producer(Pooled):
         return message_id.decode()
 
     def length(self) -> int:
-        return int(self.call(("XLEN", self.keys.stream)))
+        commands = [("ZCARD", self.keys.prefix + "backlog"), ("XLEN", self.keys.stream)]
+        backlog, entries = self.attempt(commands)
+        unless_refused([entries])
+        # A producer's ACL may allow the stream alone, and it then cannot have made a backlog.
+        return int(entries) + (backlog if isinstance(backlog, int) else 0)
 
     def cancel(
         self,
@@ -78,5 +84,5 @@ def add_batch(messages: Sequence[tuple[Producer, Envelope]]) -> Iterator[str | N
 
 
 def with_id(terms: Terms) -> dict[str, object]:
-    """A delayed message has no entry yet to take its id from."""
-    return {**terms, "id": uuid.uuid4().hex} if "delay" in terms or "at" in terms else {**terms}
+    """A message that waits outside the stream has no entry yet to take its id from."""
+    return {**terms, "id": uuid.uuid4().hex} if terms.keys() & _WAITS_OUTSIDE else {**terms}

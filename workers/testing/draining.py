@@ -97,7 +97,11 @@ class _Run:
             ]
             if idle.confirms(counts, look_idle=not left):
                 return
-            if skip_delays and left and not any(count.ready or count.running for count in counts):
+            if (
+                skip_delays
+                and left
+                and not any(count.ready > count.blocked or count.running for count in counts)
+            ):
                 self._skip_to_next_due()
             if left and time.monotonic() > self._deadline:
                 raise self._timed_out(

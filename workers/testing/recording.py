@@ -29,6 +29,7 @@ class RecordingLease(Lease[Any]):
     stopping: bool = False
     resources: Any = None
     task: str | None = None
+    partition: str | None = None
     headers: Mapping[str, str] = field(default_factory=dict)
     cancelled: bool = False
 

@@ -6,17 +6,13 @@ local message = find_message(args.id)
 if not message or (args.task and args.task ~= task_in(message.map.data)) then return 0 end
 message.keep = args.keep
 
-if message.entry then
-  if is_cancelled(message.entry) then return 0 end
-  local owner, owners_group = owner_of(message.entry)
-  if owner and not IS_HOLDING[owner] then
-    if not args.running then return 0 end
-    allow_when_full()
-    call('HSET', key('cancelled'), message.entry, args.keep or 0)
-    notify_waiters(args.id)
-    return 1
-  end
-  message.group = owners_group
+if message.entry and is_cancelled(message.entry) then return 0 end
+if is_leased(message) then
+  if not args.running then return 0 end
+  allow_when_full()
+  call('HSET', key('cancelled'), message.entry, args.keep or 0)
+  notify_waiters(args.id)
+  return 1
 end
 allow_when_full()
 end_message(message, 'cancelled')

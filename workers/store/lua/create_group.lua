@@ -23,5 +23,6 @@ for _, name in ipairs(groups) do
 end
 if #groups > 0 and not args.is_chosen then return {'groups', groups} end
 
+call('DEL', key('skipped'))
 call('XGROUP', 'CREATE', queue.stream, group, 0, 'MKSTREAM')
 return {'joined', {}}

@@ -2,21 +2,22 @@
 -- that were parked by the `cutoff`. Returns how many it got through, and the ids that it found.
 -- uses: ending
 
-local RESET = {[ID] = true, [DELIVERED] = true, [DEDUP] = true}
+local RESET = {[ID] = true, [DELIVERED] = true, [DEDUP] = true, [EXPIRES] = true}
 local actions = {}
 
 local function fields_of(id)
   return cmsgpack.unpack(call('HGET', key('dead:fields'), id))
 end
 
--- The message keeps its id and its deliveries. Its failures and its dedup key ended with parking.
+-- The message keeps its id and its deliveries. Its failures, dedup key and expiry end with parking.
 function actions.retry(id)
-  local stored, fields = fields_of(id), {}
-  for at = 1, #stored, 2 do
-    if not RESET[stored[at]] then add_field(fields, stored[at], stored[at + 1]) end
-  end
+  local stored = fields_of(id)
+  local fields, debounce = without_fields(stored, RESET), as_map(stored)[DEBOUNCE]
+  local holder = debounce and load(key('debounce'), debounce)
+  if holder and is_alive(holder.id) then return actions.purge(id) end -- that one is newer
   add_field(fields, DELIVERED, cmsgpack.unpack(call('HGET', key('dead:notes'), id)).delivery)
-  append_as(id, fields)
+  store_ready(id, fields)
+  if debounce then save(key('debounce'), debounce, {id = id, since = now}) end
   remove_dead(id)
   local job = job_carried_by(id, as_map(stored))
   if job then job:reopen() end

@@ -1,6 +1,6 @@
--- Enqueue with a delay or a dedup key, and return the message's id.
+-- Enqueue a message that needs more than an XADD, and return its id.
 -- The arguments are the terms of `add`, and the entry's fields follow them.
--- uses: messages
+-- uses: adding
 
-require_room(queue, args)
-return add(queue, {unpack(ARGV, 2)}, args)
+require_room(args)
+return add({unpack(ARGV, 2)}, args)

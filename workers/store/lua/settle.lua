@@ -2,7 +2,8 @@
 -- `requests` are those of `SettleRequest`. ARGV[2] has their follow-ups' fields and results, end to end.
 -- Returns for each 'done', 'parked', 'cancelled', 'refused' if it is not the worker's, or else
 -- {what Redis refused}.
--- uses: ending
+-- With them it returns whether the worker should poll next.
+-- uses: adding
 
 local any_put_back = false
 
@@ -19,6 +20,11 @@ local function note_after_run(lease)
 end
 
 local function wait(lease, note, earlier_error)
+  if has_successor(lease.debounce, lease.id) then -- a newer message replaces one that waits
+    local message = message_at(lease.entry) or lease
+    message.keep, message.note = lease.keep, note
+    return end_message(message, 'cancelled')
+  end
   require_keys(queue, 'notes', 'errors', 'retries', 'failing')
   if lease.error then
     retain_error(lease.error, args.error_parts)
@@ -74,6 +80,10 @@ function actions.invalid(lease)
   wait(lease, note)
 end
 
+function actions.expire(lease)
+  end_message(lease, 'expired')
+end
+
 function actions.release(lease)
   put_back(lease.entry, lease.count)
   any_put_back = true
@@ -105,4 +115,4 @@ for at, lease in ipairs(args.requests) do
 end
 for outcome, amount in pairs(outcomes) do count_outcome(outcome, amount) end
 if any_put_back then wake_all() end
-return results
+return {results, needs_poll() and 1 or 0}

@@ -13,8 +13,7 @@ end
 local message = find_message(args.id)
 if message then
   local note = message.entry and load(key('notes'), message.entry) or {}
-  local owner = message.entry and owner_of(message.entry)
-  local status = owner and not IS_HOLDING[owner] and 'processing' or 'pending'
+  local status = is_leased(message) and 'processing' or 'pending'
   if message.entry and is_cancelled(message.entry) then
     status, note.error = 'cancelled', nil
   elseif args.waiter then

@@ -1,9 +1,12 @@
 -- How a message ends. Every ending goes through `end_message`, except the bulk ack of messages
 -- that have nothing stored beside them.
--- uses: messages leases errors jobs results
+-- uses: messages leases errors jobs results debounce
 
 local PREVIEW_BYTES = 1024
 local FINAL_STATUS = {acked = 'succeeded', cancelled = 'cancelled', expired = 'expired'}
+
+-- An ending may add messages, and adding one may end another. lib/adding.lua defines these.
+local require_room, add
 
 local function remove_dead(id)
   local note = call('HGET', key('dead:notes'), id)
@@ -14,32 +17,45 @@ local function remove_dead(id)
 end
 
 local function remove_note(entry)
-  local note = load(key('notes'), entry)
+  local note = is_in_use('notes') and load(key('notes'), entry)
   if not note then return end
   release_error(note.error)
   call('HDEL', key('notes'), entry)
   call('ZREM', key('failing'), entry)
 end
 
+local has_checked = {}
+
+local function require_keys_of_endings(message)
+  if message.debounce then require_keys(queue, 'debounce', 'delayed') end
+  if has_checked[queue.prefix] then return end
+  require_keys(queue, 'moved', 'notes', 'errors', 'failing', 'retries')
+  if is_in_use('places') then require_keys(queue, 'places', 'places:order', unpack(BACKLOG_KEYS)) end
+  has_checked[queue.prefix] = true
+end
+
 -- Release all that is stored for a message, enqueue its `follow_ups`, and remove it last.
--- `message` says where it is: at an `entry`, `delayed` or `dead`. It has its `id`, its `dedup` key
--- and the `map` of its fields as far as they are known. `ending` is 'acked', 'parked', 'cancelled',
--- or 'vanished' if someone else removed it from the stream.
+-- `message` says where it is: at an `entry`, `delayed`, in the `backlog` or `dead`. It has its `id`,
+-- its `dedup` and `debounce` keys and the `map` of its fields, as far as they are known.
+-- `ending` is 'acked', 'parked', 'cancelled', 'expired', or 'vanished' if someone else
+-- removed it from the stream.
 local function end_message(message, ending)
   local id, entry = message.id or message.entry, message.entry
-  require_keys(queue, 'moved', 'notes', 'errors', 'failing')
+  require_keys_of_endings(message)
   local keep = FINAL_STATUS[ending] and keep_of(message)
   if keep then require_writable(key_for('result', id), 'string') end
-  for _, next in ipairs(message.follow_ups or {}) do require_room(next.queue, next.terms) end
+  local follow_ups = message.follow_ups or {}
+  for _, each in ipairs(follow_ups) do within(each.queue, require_room, each.terms) end
 
   local job = message.map and job_carried_by(id, message.map)
   if job then job:lose_message(message.parked_for) end
   local claim = message.dedup and load(key('dedup'), message.dedup)
   if claim and claim.id == id then
     -- `dedup_for` counts from a run's end, so a message that never ran frees its key at once.
-    end_dedup(message.dedup, claim, ending == 'cancelled' and -math.huge or now)
+    end_dedup(message.dedup, claim, (ending == 'cancelled' or ending == 'expired') and -math.huge or now)
   end
-  for _, next in ipairs(message.follow_ups or {}) do add(next.queue, next.fields, next.terms) end
+  if message.debounce then release_debounce(message.debounce, id) end
+  for _, each in ipairs(follow_ups) do within(each.queue, add, each.fields, each.terms) end
   if keep then
     local note = message.note or entry and load(key('notes'), entry) or {}
     store_final_state(message, FINAL_STATUS[ending], note, keep)
@@ -47,13 +63,16 @@ local function end_message(message, ending)
   notify_waiters(id)
 
   if entry then
-    if ending == 'cancelled' then call('ZREM', key('retries'), entry) end
-    if any_cancelled() then call('HDEL', key('cancelled'), entry) end
+    if ending ~= 'acked' then call('ZREM', key('retries'), entry) end
+    if is_in_use('cancelled') then call('HDEL', key('cancelled'), entry) end
     remove_note(entry)
+    release_place(entry)
     call('XDEL', queue.stream, entry)
     redis.pcall('XACK', queue.stream, message.group or group, entry) -- there may be no group yet
   elseif message.delayed then
     remove_delayed(id)
+  elseif message.backlog then
+    remove_from_backlog(id, message.map)
   elseif message.dead then
     remove_dead(id)
   end
@@ -80,7 +99,8 @@ end
 local function park(entry, count, note, reason, keep)
   local message = message_at(entry)
   if not message then return end_message({entry = entry}, 'vanished') end
-  require_keys(queue, 'dead', 'dead:fields', 'dead:notes', 'moved', 'notes', 'errors', 'dedup', 'failing')
+  require_keys(queue, 'dead', 'dead:fields', 'dead:notes', 'dedup')
+  require_keys_of_endings(message)
   local id, map, data = message.id, message.map, message.map.data or ''
   message.keep, message.parked_for = keep, reason
   retain_error(note.error or '', args.error_parts or {})

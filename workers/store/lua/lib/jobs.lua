@@ -63,7 +63,7 @@ end
 
 -- Between the move and the first check the message is unknown, and counts as being there.
 function Job:has_message()
-  return not self.message or is_alive(self.message, args.jobs[self.queue])
+  return not self.message or within(args.jobs[self.queue], is_alive, self.message)
 end
 
 function Job:reply()

@@ -1,5 +1,6 @@
 -- Who holds an entry. A worker's pending list is exactly its live leases. Whatever else is
 -- pending belongs to a plain consumer, or to one of three holding consumers that never read.
+-- uses: backlog
 
 local group = args.group
 local WAITING, RETURNED, SUSPECTS = 'wq:waiting', 'wq:returned', 'wq:suspects'
@@ -51,6 +52,7 @@ end
 
 local function hand_to(holder, entry, count, idle)
   call('XCLAIM', queue.stream, group, holder, 0, entry, 'IDLE', idle, 'RETRYCOUNT', count, 'JUSTID')
+  release_place(entry, true)
 end
 
 -- Make an entry claimable at once. It is marked a day idle, so that plain consumers think so too.
@@ -90,13 +92,15 @@ local function owner_of(entry)
   return holder, holders_group
 end
 
-local has_cancelled
-local function any_cancelled()
-  if has_cancelled == nil then has_cancelled = call('EXISTS', key('cancelled')) == 1 end
-  return has_cancelled
+-- It also notes the group of a message's entry, for `end_message`.
+local function is_leased(message)
+  if not message.entry then return false end
+  local owner, owners_group = owner_of(message.entry)
+  message.group = owners_group
+  return owner and not IS_HOLDING[owner]
 end
 
 -- Whether it was cancelled while it was leased.
 local function is_cancelled(entry)
-  return any_cancelled() and call('HEXISTS', key('cancelled'), entry) == 1
+  return is_in_use('cancelled') and call('HEXISTS', key('cancelled'), entry) == 1
 end

@@ -1,15 +1,31 @@
--- Where a message is stored, and how it gets there: delay, deduplication and its lasting id.
+-- Where a message is stored, and what stays with it: its lasting id and its dedup key.
 
 local ID, DELIVERED, DEDUP = 'wq1.id', 'wq1.delivered', 'wq1.dedup'
+local EXPIRES = 'wq1.expires'
 
-local function fields_at(entry, of)
-  local found = call('XRANGE', (of or queue).stream, entry, entry)[1]
+local function fields_at(entry)
+  local found = call('XRANGE', queue.stream, entry, entry)[1]
   return found and found[2]
 end
 
 local function add_field(fields, name, value)
   table.insert(fields, name)
   table.insert(fields, value)
+end
+
+local function without_fields(fields, unwanted)
+  local kept = {}
+  for at = 1, #fields, 2 do
+    if not unwanted[fields[at]] then add_field(kept, fields[at], fields[at + 1]) end
+  end
+  return kept
+end
+
+local function is_before(entry, other)
+  local time, sequence = string.match(entry, '(%d+)%-(%d+)')
+  local other_time, other_sequence = string.match(other, '(%d+)%-(%d+)')
+  if time == other_time then return tonumber(sequence) < tonumber(other_sequence) end
+  return tonumber(time) < tonumber(other_time)
 end
 
 local function size_of(fields)
@@ -19,29 +35,42 @@ local function size_of(fields)
 end
 
 -- The entry that holds a message now: its id itself, unless the message has been moved.
-local function entry_of(id, of)
-  local entry = call('HGET', key('moved', of), id) or id
+local function entry_of(id)
+  local entry = call('HGET', key('moved'), id) or id
   local time, sequence = string.match(entry, '^(%d+)%-(%d+)$')
   if time and #time < 20 and #sequence < 20 then return entry end -- more could overflow 64 bits
 end
 
-local function is_alive(id, of)
-  if call('HEXISTS', key('delayed:fields', of), id) == 1 then return true end
-  local entry = entry_of(id, of)
-  return entry and fields_at(entry, of) ~= nil
+local function is_alive(id)
+  if call('HEXISTS', key('delayed:fields'), id) == 1 then return true end
+  if call('HEXISTS', key('backlog:fields'), id) == 1 then return true end
+  local entry = entry_of(id)
+  return entry and fields_at(entry) ~= nil
 end
 
--- These two give a message in the form that `end_message` takes, or nothing if it is gone.
+-- These three give a message in the form that `end_message` takes, or nothing if it is gone.
+local function message_of(fields, entry)
+  local map = as_map(fields)
+  return {
+    id = map[ID] or entry, entry = entry, fields = fields, map = map,
+    dedup = map[DEDUP], debounce = map['wq1.debounce'],
+  }
+end
+
 local function message_at(entry)
   local fields = fields_at(entry)
-  local map = fields and as_map(fields)
-  return map and {id = map[ID] or entry, entry = entry, fields = fields, map = map, dedup = map[DEDUP]}
+  return fields and message_of(fields, entry)
 end
 
 local function find_message(id)
-  local delayed = call('HGET', key('delayed:fields'), id)
-  local map = delayed and as_map(cmsgpack.unpack(delayed))
-  if map then return {id = id, delayed = true, map = map, dedup = map[DEDUP]} end
+  for _, place in ipairs({'delayed', 'backlog'}) do
+    local packed = call('HGET', key(place .. ':fields'), id)
+    if packed then
+      local message = message_of(cmsgpack.unpack(packed))
+      message.id, message[place] = id, true
+      return message
+    end
+  end
   local entry = entry_of(id)
   local message = entry and message_at(entry)
   return message and message.id == id and message or nil
@@ -51,54 +80,24 @@ end
 local function append_as(id, fields)
   require_keys(queue, 'moved')
   add_field(fields, ID, id)
-  call('HSET', key('moved'), id, call('XADD', queue.stream, '*', unpack(fields)))
+  local entry = call('XADD', queue.stream, '*', unpack(fields))
+  call('HSET', key('moved'), id, entry)
+  return entry
 end
 
-local function end_dedup(dedup, claim, ended_at, of)
+local function end_dedup(dedup, claim, ended_at)
   local left = ended_at + claim.keep - now
-  if left > 0 then call('SET', key_for('dedup', dedup, of), claim.id, 'PX', left) end
-  call('HDEL', key('dedup', of), dedup)
+  if left > 0 then call('SET', key_for('dedup', dedup), claim.id, 'PX', left) end
+  call('HDEL', key('dedup'), dedup)
 end
 
 -- The id of the message that holds a dedup key. A plain consumer's ack tells us nothing, so a
 -- message found to be gone counts as having ended when it was last seen.
-local function holder_of(dedup, of)
-  local claim = load(key('dedup', of), dedup)
-  if claim and is_alive(claim.id, of) then return claim.id, claim end
-  if claim then end_dedup(dedup, claim, claim.seen, of) end
-  return call('GET', key_for('dedup', dedup, of))
-end
-
--- Fail now if `add` would be refused partway.
-local function require_room(of, terms)
-  require_writable(of.stream, 'stream')
-  if terms.id then require_keys(of, 'delayed', 'delayed:fields') end
-  if terms.dedup then
-    require_keys(of, 'dedup', 'moved', 'delayed:fields')
-    require_writable(key_for('dedup', terms.dedup, of), 'string')
-  end
-end
-
--- terms: `id` with `delay` or `at` for a delayed message; `dedup` with `keep`. All optional.
-local function add(of, fields, terms)
-  if terms.dedup then
-    local first = holder_of(terms.dedup, of)
-    if first then return first end
-    add_field(fields, DEDUP, terms.dedup)
-  end
-  local id
-  local due = terms.at or (terms.delay and now + terms.delay + 1)
-  if due and due > now then
-    id = terms.id
-    call('HSET', key('delayed:fields', of), id, cmsgpack.pack(fields))
-    set_due('delayed', id, due, of)
-  else
-    id = call('XADD', of.stream, '*', unpack(fields))
-  end
-  if terms.dedup then
-    save(key('dedup', of), terms.dedup, {id = id, keep = terms.keep, seen = now})
-  end
-  return id
+local function holder_of(dedup)
+  local claim = load(key('dedup'), dedup)
+  if claim and is_alive(claim.id) then return claim.id, claim end
+  if claim then end_dedup(dedup, claim, claim.seen) end
+  return call('GET', key_for('dedup', dedup))
 end
 
 local function remove_delayed(id)

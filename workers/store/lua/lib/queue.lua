@@ -13,7 +13,17 @@ local MAX_ENTRIES, MAX_BYTES = 200, 1048576
 -- Workers poll every second, so they need waking only for a due time that is nearer than this.
 local SOON = 1500
 
--- Here and elsewhere, `of` names another queue than the script's own.
+-- Run a function as if the script had been called on another queue.
+local function within(other, action, ...)
+  if other.prefix == queue.prefix then return action(...) end
+  local own, own_jobs = queue, args.jobs
+  queue, args.jobs = other, nil
+  local succeeded, result = pcall(action, ...)
+  queue, args.jobs = own, own_jobs
+  if not succeeded then error(type(result) == 'table' and result.err or result, 0) end
+  return result
+end
+
 local function key(name, of)
   return (of or queue).prefix .. name
 end
@@ -32,7 +42,22 @@ local function load(hash, field)
   return json and cjson.decode(json) or nil
 end
 
+local in_use = {}
+
+-- Whether one of the queue's keys exists. It is asked once in a call, so that a feature that is
+-- not used costs nothing for each message.
+local function is_in_use(name)
+  name = queue.prefix .. name
+  if in_use[name] == nil then in_use[name] = redis.pcall('EXISTS', name) == 1 end
+  return in_use[name]
+end
+
+local function note_use(name)
+  in_use[key(name)] = true
+end
+
 local function save(hash, field, record)
+  in_use[hash] = true
   call('HSET', hash, field, cjson.encode(record))
 end
 
@@ -61,7 +86,10 @@ local TYPICAL_WRITES = {
   zset = {'ZADD', '0', ''},
   string = {'SET', ''},
 }
-local SORTED_SETS = {delayed = true, retries = true, dead = true, failing = true}
+local SORTED_SETS = {
+  delayed = true, retries = true, dead = true, failing = true,
+  backlog = true, ['backlog:order'] = true, turns = true, blocked = true, ['places:order'] = true,
+}
 local writable = {}
 
 -- Scripts do not roll back, so a step with several writes first checks each key that it needs.
@@ -80,37 +108,44 @@ end
 
 local function require_keys(of, ...)
   for _, name in ipairs({...}) do
-    require_writable(key(name, of), SORTED_SETS[name] and 'zset' or 'hash')
+    local full = of.prefix .. name
+    if not writable[full] then require_writable(full, SORTED_SETS[name] and 'zset' or 'hash') end
   end
 end
 
-local function wake_stream(worker, of)
-  return key('bell:' .. worker, of)
+local function wake_stream(worker)
+  return key('bell:' .. worker)
 end
 
-local function wake_each(of)
-  for _, worker in ipairs(call('HKEYS', key('workers', of))) do
-    local stream = wake_stream(worker, of)
+local function wake_each()
+  for _, worker in ipairs(call('HKEYS', key('workers'))) do
+    local stream = wake_stream(worker)
     local last = call('XREVRANGE', stream, '+', '-', 'COUNT', 1)[1]
     if not last or last[2][1] == 'nudge' then call('XADD', stream, 'NOMKSTREAM', '*', 'look', 1) end
   end
 end
 
+local woken = {}
+
 -- Have each worker poll, unless it has been told to since its last poll. It polls within a second
 -- anyway, so a refusal here must not fail the step.
-local function wake_all(of)
-  pcall(wake_each, of)
+local function wake_all()
+  if not woken[queue.prefix] then woken[queue.prefix] = pcall(wake_each) end
 end
 
 local function earliest(due_times)
   return tonumber(call('ZRANGE', due_times, 0, 0, 'WITHSCORES')[2])
 end
 
-local function set_due(name, member, due, of)
-  local due_times = key(name, of)
+local function due_in(name, limit)
+  return call('ZRANGEBYSCORE', key(name), '-inf', now, 'LIMIT', 0, limit)
+end
+
+local function set_due(name, member, due)
+  local due_times = key(name)
   local is_next = due - now < SOON and due < (earliest(due_times) or math.huge)
   call('ZADD', due_times, due, member)
-  if is_next then wake_all(of) end
+  if is_next then wake_all() end
 end
 
 -- Only for the rates in `status`, so a refusal must not fail the step.

@@ -31,11 +31,9 @@ local function notify_each(id)
   if waiters then call('HDEL', key('waiters'), id) end
 end
 
-local any_waiters
 -- Waiters also read the state every few seconds, so a refusal here must not fail the step.
 local function notify_waiters(id)
-  if any_waiters == nil then any_waiters = redis.pcall('EXISTS', key('waiters')) == 1 end
-  if any_waiters then pcall(notify_each, id) end
+  if is_in_use('waiters') then pcall(notify_each, id) end
 end
 
 -- How long a message's final state is kept: as it says itself, or else as the caller does.

@@ -28,11 +28,25 @@ local function tidy()
   for _, entry in ipairs(call('HRANDFIELD', key('notes'), TIDY_SAMPLE)) do
     if #call('XPENDING', queue.stream, group, entry, entry, 1) == 0 then remove_note(entry) end
   end
-  for _, entry in ipairs(any_cancelled() and call('HRANDFIELD', key('cancelled'), TIDY_SAMPLE) or {}) do
+  for _, entry in ipairs(is_in_use('cancelled') and call('HRANDFIELD', key('cancelled'), TIDY_SAMPLE) or {}) do
     if not fields_at(entry) then end_if_cancelled(entry) end
   end
   for _, entry in ipairs(call('ZRANDMEMBER', key('failing'), TIDY_SAMPLE)) do
     if call('HEXISTS', key('notes'), entry) == 0 then call('ZREM', key('failing'), entry) end
+  end
+  for _, debounce in ipairs(call('HRANDFIELD', key('debounce'), TIDY_SAMPLE)) do
+    local holder = load(key('debounce'), debounce).id
+    if not is_alive(holder) then release_debounce(debounce, holder) end
+  end
+  for _, entry in ipairs(call('HRANDFIELD', key('places'), MAX_ENTRIES)) do
+    local row = call('XPENDING', queue.stream, group, entry, entry, 1)[1]
+    if not row then
+      release_place(entry)
+    elseif IS_HOLDING[row[2]] and #call('XRANGE', queue.stream, entry, entry) == 0 then
+      end_message({entry = entry}, 'vanished')
+    elseif IS_HOLDING[row[2]] then
+      release_place(entry, true)
+    end
   end
   for _, dedup in ipairs(call('HRANDFIELD', key('dedup'), TIDY_SAMPLE)) do
     local _, claim = holder_of(dedup)

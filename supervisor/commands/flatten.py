@@ -1,0 +1,31 @@
+"""`flatten`: prepares a queue for consumers that know nothing of partitions."""
+
+import argparse
+from typing import Any
+
+from supervisor.commands.terminal import add_json_flag, counted, show, show_json
+from supervisor.reports.targets import find_queues
+from workers.core.settings import FleetSettings
+
+_DESCRIPTION = """\
+Messages with a partition, a priority or a debounce key wait outside the stream, where plain
+consumers and the first release cannot reach them. This moves them all into it, oldest first.
+Run it for a rollback, once the newer workers and producers have stopped."""
+
+
+def add_parser(subparsers: Any) -> None:
+    parser = subparsers.add_parser(
+        "flatten", help="move a partitioned backlog into the stream", description=_DESCRIPTION
+    )
+    parser.add_argument("key", metavar="KEY", help="the queue")
+    add_json_flag(parser)
+    parser.set_defaults(run=run)
+
+
+def run(args: argparse.Namespace, settings: FleetSettings) -> int:
+    moved = find_queues(settings, [args.key])[args.key].flatten()
+    if args.json:
+        show_json({"queue": args.key, "moved": moved})
+    else:
+        show(f"moved {counted(moved, 'message')} of {args.key} into its stream")
+    return 0

@@ -1,0 +1,47 @@
+-- For a rollback: move some of what a release without partitions cannot reach to where it can.
+-- Returns how many messages it moved, and whether any work is left.
+-- uses: ending
+
+require_keys(queue, 'moved', 'delayed', 'debounce', 'places', 'places:order', unpack(BACKLOG_KEYS))
+local moved, bytes = 0, 0
+
+local skipped = call('GET', key('skipped'))
+if skipped and describe_group() then
+  local last = describe_group()['last-delivered-id']
+  local entries = call('XRANGE', queue.stream, '(' .. skipped, last, 'COUNT', 16)
+  for _, found in ipairs(entries) do
+    local entry = found[1]
+    if #call('XPENDING', queue.stream, group, entry, entry, 1) == 0 then
+      call('XCLAIM', queue.stream, group, RETURNED, 0, entry, 'FORCE', 'JUSTID')
+      put_back(entry, 0)
+      moved = moved + 1
+    end
+    call('SET', key('skipped'), entry)
+  end
+  if #entries > 0 then return {moved, 1} end
+end
+
+-- A successor that has no due time yet.
+for _, id in ipairs(call('ZRANGEBYSCORE', key('delayed'), '+inf', '+inf', 'LIMIT', 0, MAX_ENTRIES)) do
+  call('ZADD', key('delayed'), now, id)
+  moved = moved + 1
+end
+
+for _, id in ipairs(call('ZRANGE', key('backlog'), 0, MAX_ENTRIES - 1)) do
+  local message = find_message(id)
+  if not message then
+    call('ZREM', key('backlog'), id)
+  elseif bytes < MAX_BYTES then
+    append_as(id, message.fields)
+    remove_from_backlog(id, message.map)
+    moved, bytes = moved + 1, bytes + size_of(message.fields)
+  end
+end
+
+if moved > 0 or call('EXISTS', key('backlog')) == 1 then
+  wake_all()
+  return {moved, 1}
+end
+call('UNLINK', key('skipped'), key('debounce'), key('places'), key('places:order'),
+  key('backlog:order'), key('turns'), key('blocked'))
+return {0, 0}

@@ -1,0 +1,189 @@
+-- First deliveries: new entries of the stream, and messages admitted to it from the backlog.
+--
+-- An admitted message is added at the stream's end and leased at once. The group's last delivered
+-- id must then move past it, or a reader would get it again. If that passes unread entries,
+-- `skipped` holds the id after which they begin, and polls claim them from there.
+-- uses: claims
+
+-- Sizes are known only once read, so the stream is read in small steps.
+local READ_STEP = 16
+-- The name under which the stream's own entries take their turn.
+local STREAM_TURN = ''
+
+-- Whether a new entry may start. One that another language gave a partition joins the backlog.
+local function passes_screening(entry, fields)
+  if #fields == 2 then return true end
+  local message = message_of(fields, entry)
+  if end_if_expired(message) then return false end
+  if not (message.map[PARTITION] or message.map[PRIORITY]) then return true end
+  spend_step(fields)
+  add_to_backlog(message.id, without_fields(fields, {[ID] = true}), message.map)
+  call('HDEL', key('moved'), message.id)
+  call('XDEL', queue.stream, entry)
+  call('XACK', queue.stream, group, entry)
+end
+
+-- With no backlog, an ordinary read does. Returns how many entries did not fit and were put back.
+local function read_new(limit)
+  local put_aside = 0
+  while limit > 0 and room_left() > 0 do
+    local step = math.min(limit, room_left(), READ_STEP)
+    local read = call('XREADGROUP', 'GROUP', group, worker, 'COUNT', step, 'STREAMS', queue.stream, '>')
+    local entries = read and read[1][2] or {}
+    for _, found in ipairs(entries) do
+      if passes_screening(found[1], found[2]) then
+        if claimed_bytes < MAX_BYTES then
+          add_claim(found[1], found[2], 1)
+          limit = limit - 1
+        else
+          put_back(found[1], 0)
+          put_aside = put_aside + 1
+        end
+      end
+    end
+    if #entries < step then break end
+  end
+  return put_aside
+end
+
+-- Reads the entries that nobody has been given, without moving the group's id.
+local function unread_entries(last_delivered, skipped, is_ours)
+  local reader = {after = skipped or last_delivered}
+  local page, at = {}, 1
+  local function turn_page()
+    page, at = call('XRANGE', queue.stream, '(' .. reader.after, '+', 'COUNT', READ_STEP), 1
+    reader.is_at_end = #page == 0
+  end
+  function reader.next()
+    while not reader.is_at_end and steps_left > 0 do
+      local entry, fields = unpack(page[at])
+      local is_taken = is_ours[entry]
+        or skipped and #call('XPENDING', queue.stream, group, entry, entry, 1) > 0
+      reader.after, at = entry, at + 1
+      if not page[at] then turn_page() end
+      if not is_taken then return entry, fields end
+      spend_step(fields)
+    end
+  end
+  turn_page()
+  return reader
+end
+
+-- An ordered partition goes by arrival alone, so its head may be at any priority.
+local function head_of(partition)
+  local head = first_item(partition)
+  local other = head and head.id and is_limited(partition) and limits.ordered and head
+  while other do
+    other = first_item(partition, other.rank + 1)
+    if other and other.arrival < head.arrival then head = other end
+  end
+  return head
+end
+
+local function resume_retry(head)
+  call('ZREM', key('backlog:order'), head.item)
+  local row = pending_of(WAITING, 1, head.entry, head.entry)[1]
+  if not row then return end
+  local note = load(key('notes'), head.entry)
+  if note and note.isolate then return put_back(head.entry, row[4], note) end
+  take(head.entry, row[4])
+end
+
+-- Give a partition its turn. Returns the entry that it added to the stream, if it did.
+local function admit_from(partition, rank)
+  local head = head_of(partition)
+  if not head then return spend_step() end
+  if head.rank > rank then -- it ranked by a message that has gone, or that is not yet its head
+    spend_step()
+    return give_turn(partition, head.rank)
+  end
+  local packed = head.id and call('HGET', key('backlog:fields'), head.id)
+  local message = packed and message_of(cmsgpack.unpack(packed))
+  if message then message.id, message.backlog = head.id, true end
+
+  local entry
+  if not (message and end_if_expired(message)) then
+    local until_when = held_until(partition)
+    if until_when then
+      spend_step()
+      return block(partition, until_when)
+    elseif head.entry then
+      spend_step()
+      resume_retry(head)
+    else
+      entry = message and append_as(head.id, message.fields)
+      remove_item(head.id, head.item)
+    end
+  end
+  if entry then
+    count_start(partition, entry)
+    add_claim(entry, message.fields, 1, nil, math.floor(head.arrival / 1000))
+    if is_limited(partition) and limits.ordered then
+      call('ZADD', key('blocked'), now + RECHECK_BLOCKED, partition)
+      return entry
+    end
+  end
+  local following = first_item(partition)
+  if following then give_turn(partition, following.rank) end
+  return entry
+end
+
+-- Partitions and the stream take turns, within the highest priority that has anything.
+local function take_turns(limit, last_delivered, skipped)
+  require_keys(queue, 'moved', 'places', 'places:order', unpack(BACKLOG_KEYS))
+  require_writable(key('skipped'), 'string')
+  call('XGROUP', 'SETID', queue.stream, group, last_delivered) -- to be refused now, if at all
+  local entries, is_ours, last_admitted = {}, {}, nil
+  local unread = unread_entries(last_delivered, skipped, is_ours)
+  if not (unread.is_at_end or call('ZSCORE', key('turns'), STREAM_TURN)) then
+    give_turn(STREAM_TURN, DEFAULT_RANK)
+  end
+
+  limit = #claimed + limit
+  while #claimed < limit and room_left() > 0 do
+    local partition, score = unpack(call('ZPOPMIN', key('turns')))
+    if not partition then break end
+    local entry, fields
+    if partition ~= STREAM_TURN then
+      entry = admit_from(partition, rank_of_turn(score))
+      last_admitted = entry or last_admitted
+    else
+      entry, fields = unread.next()
+      if entry and passes_screening(entry, fields) then add_claim(entry, fields, 1) else entry = nil end
+      if not unread.is_at_end then give_turn(STREAM_TURN, DEFAULT_RANK) end
+    end
+    if entry then entries[#entries + 1], is_ours[entry] = entry, true end
+  end
+
+  if #entries > 0 then
+    for _, word in ipairs({'FORCE', 'RETRYCOUNT', 1, 'JUSTID'}) do entries[#entries + 1] = word end
+    call('XCLAIM', queue.stream, group, worker, 0, unpack(entries))
+  end
+  local newest = last_admitted or is_before(last_delivered, unread.after) and unread.after or last_delivered
+  if not unread.is_at_end and is_before(unread.after, newest) then
+    call('SET', key('skipped'), unread.after)
+  elseif skipped then
+    call('DEL', key('skipped'))
+  end
+  call('XGROUP', 'SETID', queue.stream, group, newest)
+  if call('ZCARD', key('turns')) == 1 then call('ZREM', key('turns'), STREAM_TURN) end
+end
+
+-- Claim up to `limit` first deliveries. Returns how many entries it put back.
+local function take_new(limit)
+  if limit <= 0 or room_left() <= 0 then return 0 end
+  for _, partition in ipairs(due_in('blocked', MAX_ENTRIES)) do unblock(partition) end
+  local skipped = call('GET', key('skipped'))
+  if skipped and #call('XPENDING', queue.stream, group, '(' .. skipped, '+', 1) == 0 then
+    -- All that was started ahead of the skipped entries has ended, so any reader can have them.
+    call('XGROUP', 'SETID', queue.stream, group, skipped)
+    call('DEL', key('skipped'))
+    skipped = false
+  end
+  local before, put_aside = #claimed, 0
+  if not needs_poll() then put_aside = read_new(limit) end
+  if needs_poll() then
+    take_turns(limit - (#claimed - before), describe_group()['last-delivered-id'], skipped)
+  end
+  return put_aside
+end
