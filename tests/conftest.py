@@ -1,3 +1,4 @@
+import compileall
 import os
 import signal
 from contextlib import ExitStack
@@ -44,6 +45,13 @@ def _children_hear_ctrl_c():
     """A run in a script's background has SIGINT ignored, and would hand that down."""
     if signal.getsignal(signal.SIGINT) is signal.SIG_IGN:
         signal.signal(signal.SIGINT, lambda *_: None)
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _bytecode():
+    """Under PYTHONDONTWRITEBYTECODE, each of the many processes would compile the source anew."""
+    for package in ("supervisor", "workers"):
+        compileall.compile_dir(support.ROOT / package, quiet=2)
 
 
 @pytest.fixture(autouse=True)

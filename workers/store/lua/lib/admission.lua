@@ -173,7 +173,7 @@ end
 local function take_new(limit)
   if limit <= 0 or room_left() <= 0 then return 0 end
   for _, partition in ipairs(due_in('blocked', MAX_ENTRIES)) do unblock(partition) end
-  local skipped = call('GET', key('skipped'))
+  local skipped = is_in_use('skipped') and call('GET', key('skipped'))
   if skipped and #call('XPENDING', queue.stream, group, '(' .. skipped, '+', 1) == 0 then
     -- All that was started ahead of the skipped entries has ended, so any reader can have them.
     call('XGROUP', 'SETID', queue.stream, group, skipped)

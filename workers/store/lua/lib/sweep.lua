@@ -5,7 +5,9 @@ local TIDY_SAMPLE, LONGEST_PAUSE = 20, 500
 
 -- A key that would outlast the time it was set for is from before the clock stepped back.
 local function is_locked(name, longest)
-  local left = call('PTTL', key(name))
+  local left = redis.pcall('PTTL', key(name))
+  -- An ACL that was written for the first release may lack that command.
+  if type(left) ~= 'number' then return call('EXISTS', key(name)) == 1 end
   return left > 0 and left <= longest
 end
 
@@ -31,7 +33,7 @@ local function tidy()
   for _, entry in ipairs(is_in_use('cancelled') and call('HRANDFIELD', key('cancelled'), TIDY_SAMPLE) or {}) do
     if not fields_at(entry) then end_if_cancelled(entry) end
   end
-  for _, entry in ipairs(call('ZRANDMEMBER', key('failing'), TIDY_SAMPLE)) do
+  for _, entry in ipairs(call('ZRANGE', key('failing'), 0, TIDY_SAMPLE)) do
     if call('HEXISTS', key('notes'), entry) == 0 then call('ZREM', key('failing'), entry) end
   end
   for _, debounce in ipairs(call('HRANDFIELD', key('debounce'), TIDY_SAMPLE)) do
