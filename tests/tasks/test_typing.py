@@ -1,0 +1,139 @@
+"""A wrong argument to a task is a type error, and correct code has none."""
+
+import json
+import os
+import re
+import shutil
+import subprocess
+import sys
+
+import pytest
+
+from tests.support import ROOT
+
+PROGRAM = """
+from __future__ import annotations
+
+from collections.abc import AsyncIterator, Iterator
+from contextlib import asynccontextmanager, contextmanager
+from dataclasses import dataclass
+from typing import Any, assert_type
+
+from workers import (
+    Lease, Prepared, Queue, Task, TaskFailedError, TaskHandle, TaskQueue, TaskState, Worker,
+    aenqueue_all, current_lease, enqueue_all,
+)
+from workers.jobs import JobManager
+from workers.testing import RecordingLease, drain
+
+@dataclass
+class Receipt:
+    total: int
+
+@contextmanager
+def hook(message: Any, lease: Lease) -> Iterator[None]:
+    yield
+
+@asynccontextmanager
+async def async_hook(message: Any, lease: Lease) -> AsyncIterator[None]:
+    yield
+
+tasks = TaskQueue("default", concurrency=8, keep_result="1h", around=[hook, async_hook])
+TaskQueue("default", concurency=8)  # wrong
+numbers = Queue("numbers", int)
+numbers.consumer(around=[hook])
+
+@tasks.task(max_attempts=5, timeout=None, retry_on=(OSError, KeyError))
+def invoice(order: int, copy_to: str | None = None, *, delay: bool = False) -> Receipt:
+    current_lease().progress({"page": 1})
+    assert_type(current_lease().task, str | None)
+    assert_type(current_lease().cancelled, bool)
+    assert_type(current_lease().headers["tenant"], str)
+    return Receipt(order)
+
+@tasks.task
+async def fetch(url: str) -> bytes:
+    return b""
+
+@tasks.task(name="count")
+async def count() -> int:
+    return 1
+
+@tasks.task
+def bare(number: int) -> str:
+    return ""
+
+assert_type(invoice(7), Receipt)
+assert_type(invoice.enqueue(7, copy_to="ops", delay=True), TaskHandle[Receipt])
+assert_type(invoice.using(delay="10m").using(dedup="k").enqueue(7).result(timeout=30), Receipt)
+assert_type(invoice.handle("1-1").result(), Receipt)
+assert_type(invoice.handle("1-1").state(), TaskState)
+assert_type(invoice.handle("1-1").cancel(), bool)
+assert_type(fetch.enqueue("/").result(), bytes)
+assert_type(count.using(headers={"a": "b"}).enqueue().result(), int)
+assert_type(bare.enqueue(1).result(), str)
+invoice("seven")  # wrong
+invoice.enqueue("seven")  # wrong
+invoice.enqueue()  # wrong
+invoice.enqueue(7, colour="red")  # wrong
+invoice.enqueue(7, "ops", True)  # wrong
+invoice.using(delay="10m").enqueue("seven")  # wrong
+invoice.using(dealy="10m")  # wrong
+fetch.enqueue(1)  # wrong
+bare.enqueue("one")  # wrong
+assert_type(bare.name, str)
+
+prepared: Prepared = invoice.using(delay=1).prepare(7)
+assert_type(prepared.enqueue(), str)
+assert_type(enqueue_all([prepared, fetch.prepare("/"), numbers.prepare(1, delay=1)]), list[str])
+current_lease().enqueue_on_ack(prepared)
+current_lease().enqueue_on_ack(numbers, 1, headers={"a": "b"})
+tasks.schedule("nightly", prepared, cron="@daily")
+invoice.prepare("seven")  # wrong
+invoice.using(delay=1).prepare("seven")  # wrong
+numbers.prepare("one")  # wrong
+current_lease().enqueue_on_ack(numbers, "one")  # wrong
+enqueue_all([1])  # wrong
+
+async def produce(error: TaskFailedError) -> None:
+    assert_type(await fetch("/"), bytes)
+    assert_type(await (await fetch.aenqueue("/")).aresult(), bytes)
+    assert_type(await (await invoice.using(delay=1).aenqueue(7)).astate(), TaskState)
+    assert_type(await aenqueue_all([prepared]), list[str])
+    assert_type(error.state, TaskState)
+    await fetch.aenqueue(1)  # wrong
+
+annotated: Task[[int], str] = bare
+mistaken: Task[[str], str] = bare  # wrong
+with Worker(tasks), RecordingLease(task="invoice") as lease:
+    assert_type(lease, RecordingLease)
+    drain(tasks, numbers, skip_delays=True)
+
+JobManager(int, name="untyped").submit(1)
+assert_type(JobManager(int, name="typed", result=Receipt).wait("id").result, Receipt)
+JobManager(int, name="typed", result=Receipt).submit("one")  # wrong
+"""
+WRONG = {at for at, line in enumerate(PROGRAM.split("\n"), 1) if line.endswith("# wrong")}
+
+
+@pytest.fixture
+def check(tmp_path):
+    def check(*command):
+        (tmp_path / "program.py").write_text(PROGRAM)
+        env = os.environ | {"MYPYPATH": str(ROOT)}
+        done = subprocess.run([*command, "program.py"], env=env, capture_output=True, text=True)
+        rejected = re.findall(r"program.py:(\d+)(?::|:\d+ -) error", done.stdout)
+        assert set(map(int, rejected)) == WRONG, done.stdout + done.stderr
+
+    return check
+
+
+def test_mypy_rejects_exactly_the_wrong_lines(check):
+    check(sys.executable, "-m", "mypy", "--strict", "--follow-imports=silent")
+
+
+@pytest.mark.skipif(not shutil.which("pyright"), reason="needs pyright")
+def test_pyright_rejects_exactly_the_wrong_lines(check, tmp_path):
+    (tmp_path / "pyrightconfig.json").write_text(json.dumps({"extraPaths": [str(ROOT)]}))
+
+    check("pyright", "--pythonpath", sys.executable)
