@@ -57,30 +57,54 @@ def test_a_bare_command_shows_a_first_checksum_and_how_to_get_more(fleet, tmp_pa
     assert replica.stop() == 0
 
 
-def test_one_trace_runs_from_a_fastapi_request_to_the_handler(fleet, tmp_path, collector):
-    port, env = free_port(), collector.env | {"OTEL_BSP_SCHEDULE_DELAY": 50}
-    env["OTEL_LOGS_EXPORTER"] = "none"
-    serve = [sys.executable, "-m", "uvicorn", "examples.fastapi_signup.web:app", f"--port={port}"]
+def serve_exports(fleet, env=None):
+    port = free_port()
+    serve = [sys.executable, "-m", "uvicorn", "examples.fastapi_export.web:app", f"--port={port}"]
     fleet.launch(serve, env)
-    fleet.start("--app", "examples.fastapi_signup.tasks", env=env)
+    fleet.start("--app", "examples.fastapi_export.tasks", env=env)
+    return f"http://127.0.0.1:{port}/exports"
 
-    url, signup = f"http://127.0.0.1:{port}/signups", {"email": "ada@example.com"}
-    first = post(url, json=signup)
-    assert first.status_code == 202
-    names = {"POST /signups", "send signups", "process signups", "write welcome"}
-    wait_until(lambda: names <= {span.name for span in collector.spans})
 
-    by_id = {span.span_id: span for span in collector.spans}
-    ancestry = [next(span for span in by_id.values() if span.name == "write welcome")]
-    while ancestry[-1].parent_span_id:
-        ancestry.append(by_id[ancestry[-1].parent_span_id])
-    assert names <= {span.name for span in ancestry}
-    assert len({span.trace_id for span in ancestry}) == 1
+def get(url):
+    return httpx.get(url, trust_env=False, timeout=30)
 
-    assert post(url, json=signup).json() == first.json()
-    assert post(url, json={"email": "a@b\nBcc: c@d"}).status_code == 422
-    (letter,) = (tmp_path / ".workqueue/outbox").iterdir()
-    assert "To: ada@example.com" in letter.read_text()
+
+def test_a_fastapi_export_is_downloaded_and_traced_from_its_request(fleet, collector):
+    env = collector.env | {"OTEL_BSP_SCHEDULE_DELAY": 50, "OTEL_LOGS_EXPORTER": "none"}
+    exports = serve_exports(fleet, env)
+
+    url = f"{exports}/{post(exports, json={'rows': 2}).json()['id']}"
+
+    assert get(f"{url}/file").text.splitlines() == ["order,cents", "1,250", "2,500"]
+    state = get(url).json()
+    assert (state["status"], state["progress"]) == ("succeeded", {"done": 2, "total": 2})
+    assert get(f"{exports}/1-1").status_code == 404
+    assert post(exports, json={"rows": 0}).status_code == 422
+
+    names = {"POST /exports", "send exports", "process exports", "write rows"}
+
+    def ancestry_of_the_work():
+        by_id, found = {span.span_id: span for span in collector.spans}, set()
+        span = next((span for span in by_id.values() if span.name == "write rows"), None)
+        while span:
+            found.add(span.name)
+            span = by_id.get(span.parent_span_id)
+        return found
+
+    wait_until(lambda: names <= ancestry_of_the_work())
+
+
+def test_a_fastapi_export_shows_progress_and_is_cancelled_while_it_runs(fleet, tmp_path):
+    exports = serve_exports(fleet)
+    url = f"{exports}/{post(exports, json={'rows': 50_000_000}).json()['id']}"
+
+    progress = wait_until(lambda: get(url).json()["progress"])
+    assert 0 < progress["done"] < progress["total"]
+    assert httpx.delete(url, trust_env=False).json() == {"cancelled": True}
+
+    assert get(url).json()["status"] == "cancelled"
+    assert get(f"{url}/file").status_code == 410
+    wait_until(lambda: not any((tmp_path / ".workqueue/exports").iterdir()))
 
 
 @pytest.fixture

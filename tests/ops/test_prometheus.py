@@ -40,6 +40,16 @@ APP = """
 
     @Queue("gated", str).consumer(ready=lambda: False)
     def never(word): ...
+
+    from workers import TaskQueue, current_lease
+
+    @TaskQueue("tasks").task
+    def repeat():
+        time.sleep(0.05)
+        if current_lease().delivery == 1:
+            current_lease().retry_after(0)
+        else:
+            current_lease().enqueue_on_ack(repeat.prepare())
 """
 
 
@@ -89,6 +99,7 @@ def test_every_query_has_data_from_a_fleet_under_load_and_faults(fleet, wait_unt
     os.kill(replicas[0].workers("orders")[0], signal.SIGKILL)
     Queue("gated", str).enqueue_many(["waits"] * 100)
     Queue("orders", str).enqueue_many(["raise", "reject", "again", "again", "hold"])
+    Queue("tasks", dict).enqueue({"task": "repeat"})
     (holding,) = fleet.wait_for("holding")
     # This replica's drain lasts as long as the held message, so it is scraped meanwhile.
     next(each for each in replicas if each.name == holding.replica).signal(signal.SIGTERM)
