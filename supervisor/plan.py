@@ -8,7 +8,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from supervisor import forking
-from workers import config
+from workers import config, integrations
 from workers.config import LoadedSettings
 from workers.core import registry
 from workers.core.consumer import Consumer
@@ -38,7 +38,11 @@ class Plan:
         """Bring a child to the state of its parent. After a fork there is little to do."""
         config.install(self.config)
         logs.configure(self.settings)
+        is_spawned = any(module not in sys.modules for module in self.settings.app)
         import_app(self.settings)
+        if is_spawned:  # inherited connections are the parent's to close
+            integrations.close_connections()
+        integrations.install()
         forking.reseed()
 
     def consumers(self) -> dict[str, Consumer]:

@@ -17,6 +17,7 @@ from supervisor.ipc.channel import Channel, wait_for_any
 from supervisor.ipc.descendants import kill_tree, mark
 from supervisor.ipc.signals import STOPS, Signals
 from supervisor.plan import Plan, explain_failure
+from workers import integrations
 from workers.core.consumer import Consumer
 from workers.core.settings import QueueOptions
 from workers.engine.engine import Engine
@@ -31,6 +32,8 @@ log = logging.getLogger(__name__)
 DUMP_STACKS = signal.SIGUSR2
 _PACE_OF_CHANGE = 0.01
 _LAST_EXPORT = 0.5
+# How long error reports may hold up a worker that is leaving, and one that is to be killed.
+_LAST_EVENTS, _LAST_EVENTS_IF_STUCK = 5.0, 1.0
 _BETWEEN_MEMORY_READINGS = 0.001
 _FAILED = 70
 
@@ -103,6 +106,7 @@ class _WorkerProcess:
         self._next_report = 0.0
         self._orphaned_deadline = math.inf
         self._neighbours_deadline = math.inf
+        self._drain_deadline = math.inf
 
     def run(self) -> None:
         engine = self._engine
@@ -121,6 +125,7 @@ class _WorkerProcess:
                 log.error("the drain budget is spent and the supervisor is gone: giving up")
                 kill_tree(os.getpid())
         self._report_progress()
+        self._flush_events(_LAST_EVENTS)
         self._report()
         if engine.has_failed:  # without `Closed` it has crashed, and its messages run again
             raise SystemExit(_FAILED)
@@ -150,7 +155,8 @@ class _WorkerProcess:
                     engine.admit()
                 case messages.Quiesce():
                     engine.stop_claiming()
-                case messages.Close():
+                case messages.Close(deadline):
+                    self._drain_deadline = deadline
                     engine.close()
                 case messages.LogStacks():
                     _log_stacks()
@@ -183,9 +189,22 @@ class _WorkerProcess:
         self._say_once(messages.Retiring(stuck.cause))
         self._neighbours_deadline = min(self._neighbours_deadline, monotonic() + self._budget)
         if not stuck.has_neighbours or monotonic() >= self._neighbours_deadline:
+            if messages.Stuck not in self._said:
+                self._flush_events(_LAST_EVENTS_IF_STUCK)
             self._report()
             log_writer.flush(0.1)
             self._say_once(messages.Stuck(stuck.cause, stuck.requests))
+
+    def _flush_events(self, patience: float) -> None:
+        """It reports meanwhile, lest it be taken for stalled, and leaves before it is killed."""
+        flushing = integrations.start_flush(patience)
+        give_up_at = monotonic() + min(patience, self._budget)
+        while flushing and flushing.is_alive():
+            self._handle_orders()
+            if monotonic() >= min(give_up_at, self._drain_deadline - _LAST_EXPORT):
+                return
+            flushing.join(self._report_interval)
+            self._report()
 
     def _recycle_if_due(self) -> None:
         settled = self._engine.stats().settled

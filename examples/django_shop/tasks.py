@@ -1,7 +1,3 @@
-from collections.abc import Iterator
-from contextlib import contextmanager
-
-from django.db import close_old_connections
 from django.utils import timezone
 
 from examples.django_shop.models import Order
@@ -11,18 +7,7 @@ from workers import Queue
 shipments = Queue("shipments", int)
 
 
-@contextmanager
-def like_a_request() -> Iterator[None]:
-    """Drop this thread's broken or expired connections, as Django does around each request."""
-    close_old_connections()
-    try:
-        yield
-    finally:
-        close_old_connections()
-
-
 @shipments.consumer(processes=2, backoff="1s", max_attempts=10)
-@like_a_request()
 def ship(order_id: int) -> None:
     # Once it has shipped the filter matches nothing, so a second delivery does no harm.
     Order.objects.filter(pk=order_id, shipped_at=None).update(shipped_at=timezone.now())

@@ -12,6 +12,7 @@ from supervisor.ipc.output import TimedWriter
 from supervisor.parent import loop
 from supervisor.plan import Plan, load_app
 from supervisor.reports.targets import server_for
+from workers import integrations
 from workers.config import LoadedSettings, Loader
 from workers.core import registry
 from workers.core.settings import FleetSettings
@@ -30,6 +31,7 @@ def run(loader: Loader, keys: tuple[str, ...], *, burst: bool) -> int:
     _check(loader.initial.settings)  # before a slow import
     loaded = load_app(loader, warn=log.warning)
     _check(loaded.settings)
+    integrations.close_connections()  # no worker may inherit one that the import opened
     for key in sorted(loaded.settings.queues.keys() - registry.queues().keys()):
         log.warning("the settings of queue %r are ignored: the app declares no such queue", key)
     with server_for(loaded, (), announce=log.info) as served:

@@ -34,3 +34,18 @@ def test_each_message_starts_from_the_lifespans_structlog_fields(fleet, needs, k
     assert {each.number: each.fields for each in fleet.records("logged")} == {
         number: {"event": "hi", "release": "v1", f"saw_{number}": True} for number in range(6)
     }
+
+
+def test_an_app_without_these_libraries_loads_none_of_them(fleet):
+    fleet.write_app("""
+        NAMES = ("workers.integrations.", "asgiref", "django", "gevent", "numpy", "sentry_sdk")
+
+        @Queue("jobs", int).consumer()
+        def handle(number):
+            record("done", loaded=[name for name in sys.modules if name.startswith(NAMES)])
+    """)
+    Queue("jobs", int).enqueue(1)
+
+    assert fleet.run("--burst").returncode == 0
+
+    assert fleet.records("done")[0].loaded == []

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from time import monotonic
 from typing import Any
 
+from workers import integrations
 from workers.engine.bridge import resolved
 from workers.engine.failstop import Forks, exit_forked_child
 from workers.telemetry.failure_log import FailureLog
@@ -32,7 +33,9 @@ class AppCalls:
         try:
             return self._answered(bool(function()))
         except BaseException as error:
-            return self._raised(call, error)
+            self._raised(call, error)
+            integrations.close_connections()  # a broken one would fail every later call
+            return False
         finally:
             self.in_progress.discard(call)
 
@@ -41,7 +44,9 @@ class AppCalls:
         try:
             return self._answered(bool(await resolved(function())))
         except BaseException as error:
-            return self._raised(call, error)
+            self._raised(call, error)
+            await integrations.aclose_connections()
+            return False
         finally:
             self.in_progress.discard(call)
 
@@ -50,8 +55,7 @@ class AppCalls:
             exit_forked_child(None)
         return answer
 
-    def _raised(self, call: Call, error: BaseException) -> bool:
+    def _raised(self, call: Call, error: BaseException) -> None:
         if Forks.depth != self._fork_depth:
             exit_forked_child(error)
         self._failures.add(f"{call.what} raised, which counts as false", error, call.log_fields)
-        return False

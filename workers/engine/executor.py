@@ -8,6 +8,7 @@ from time import monotonic
 from types import CoroutineType
 from typing import Any
 
+from workers import integrations
 from workers.core import settlement, tracebacks
 from workers.core.codec import UnreadableError, check_size
 from workers.core.current import running_lease
@@ -46,6 +47,7 @@ class Executor:
 
     def find_hooks(self) -> None:
         """Only within the lifespan, since an app may set its tracer provider there."""
+        self._hooks[:0] = integrations.install()
         if receiver := tracing.receiver(self._context.consumer.key, self._options.consumer_group):
 
             def span(message: object, lease: Any) -> object:

@@ -8,6 +8,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import NoReturn
 
+from workers import integrations
 from workers.core.tracebacks import describe
 
 log = logging.getLogger(__name__)
@@ -25,6 +26,7 @@ class FailStop:
         def run() -> None:
             try:
                 target()
+                integrations.close_connections()
             except BaseException as error:
                 self.fail(role, error)
 

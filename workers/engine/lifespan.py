@@ -8,6 +8,7 @@ from contextlib import AsyncExitStack, ExitStack, nullcontext, suppress
 from dataclasses import dataclass
 from typing import Any
 
+from workers import integrations
 from workers.core.errors import ConfigurationError
 from workers.engine.context import WorkerContext
 from workers.engine.loop import EventLoop
@@ -44,6 +45,7 @@ class Lifespan:
     def _run(self) -> None:
         try:
             with ExitStack() as stack:
+                stack.callback(integrations.close_connections)
                 stack.callback(self._loop.close)
                 self.entered.set_result(self._enter(stack))
                 self._threads.serve()
@@ -69,6 +71,7 @@ class Lifespan:
         """Enter and leave in one task, as task groups and cancel scopes require."""
         manager = self._manager() if manager is None else manager
         async with AsyncExitStack() as stack:
+            stack.push_async_callback(integrations.aclose_connections)
             if hasattr(manager, "__aenter__"):
                 self._context.resources = await stack.enter_async_context(manager)
             else:

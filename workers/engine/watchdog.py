@@ -19,7 +19,7 @@ from workers.engine.heartbeat import Heartbeat
 from workers.engine.held import HeldLeases
 from workers.engine.runner import Runner
 from workers.store.leases import SettleRequest
-from workers.telemetry import catalogue
+from workers.telemetry import catalogue, failure_log
 
 log = logging.getLogger(__name__)
 
@@ -126,6 +126,9 @@ class Watchdog:
             lease.is_overdue = True
             how = settlement.failure(error, lease.failures + 1, lease.options, lease.requested)
             request = lease.settle_request(how)
+        # First, since the worker may be killed as soon as the lease is listed.
+        timed_out = TimeoutError(error.removeprefix("TimeoutError: "))
+        failure_log.report(timed_out, lease.log_fields, lease)
         self._overdue[lease] = request
         log.error("%s", error, extra=lease.log_fields)
 
@@ -150,6 +153,7 @@ class Watchdog:
         if lease.request(settlement.failure(error, lease.failures + 1, lease.options)):
             lease.is_lost = True
             self._context.metrics.count(catalogue.LEAK)
+            failure_log.report(RuntimeError(error), lease.log_fields, lease)
             log.error("%s", error, extra=lease.log_fields)
 
 

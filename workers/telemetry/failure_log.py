@@ -1,16 +1,27 @@
 """Logs the app's failures: each distinct traceback in full, and a repeat on one line."""
 
 import logging
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from functools import partial
 from time import monotonic
 
 from workers.core import tracebacks
+from workers.core.current import running_lease
+from workers.telemetry import log_writer
 
 log = logging.getLogger(__name__)
 
 # After this long a traceback is given again, so that any stretch of the log has it.
 _REMEMBERED_FOR = 600
 _MOST_REMEMBERED = 1000
+
+# Error trackers. Each is given every failure, with its log fields and its lease, if any.
+reporters: list[Callable[[BaseException, Mapping[str, str], object], None]] = []
+
+
+def report(error: BaseException, fields: Mapping[str, str], lease: object) -> None:
+    for reporter in reporters:
+        log_writer.call(partial(reporter, error, fields, lease))
 
 
 class FailureLog:
@@ -28,6 +39,9 @@ class FailureLog:
         about: str = "",
     ) -> None:
         """`text` is the error's description, if known. `about` begins the line, and may differ."""
+        lease = running_lease.get()
+        if not getattr(lease, "is_overdue", False):  # or the watchdog has reported this run
+            report(error, fields, lease)
         text, now = text or tracebacks.describe(error), monotonic()
         signature = hash((event, tracebacks.signature(text)))
         event = about + event

@@ -11,6 +11,7 @@ import queue
 import threading
 from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 from typing import TypeAlias
 
 from workers.telemetry.logs import own_loggers
@@ -70,6 +71,12 @@ def install(writer: Writer | None = None) -> None:
     _writer = writer or _writer or ThreadWriter()
     for logger in own_loggers():
         logger.addFilter(_divert)
+
+
+def call(job: Callable[[], None]) -> None:
+    """Run other code of the app's that reports, under the same time limit as its log handlers."""
+    if _writer:
+        _writer(partial(contextvars.copy_context().run, job))
 
 
 def flush(timeout: float = 0.5) -> None:

@@ -64,9 +64,13 @@ def escape(text: str) -> str:
     return _CONTROLS.sub(lambda found: found[0].encode("unicode_escape").decode(), text)
 
 
+def is_ours(logger: str) -> bool:
+    return logger.partition(".")[0] in _OUR_PACKAGES
+
+
 def own_loggers() -> Iterator[logging.Logger]:
     for name, logger in list(logging.root.manager.loggerDict.items()):
-        if isinstance(logger, logging.Logger) and name.partition(".")[0] in _OUR_PACKAGES:
+        if isinstance(logger, logging.Logger) and is_ours(name):
             yield logger
 
 

@@ -1,0 +1,152 @@
+"""Django's ORM on a real PostgreSQL."""
+
+import os
+import shutil
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+import pytest
+
+from tests.support import free_port
+from workers import Queue
+
+SET_UP = """
+    import django
+    from asgiref.sync import sync_to_async
+    from django.conf import settings
+    from django.db import connection
+
+    database = dict(HOST="127.0.0.1", PORT=os.environ["PGPORT"], NAME="postgres", USER="shop")
+    database |= dict(ENGINE="django.db.backends.postgresql")
+    settings.configure(DATABASES={"default": database | dict(CONN_MAX_AGE=None)})
+    django.setup()
+
+    def query():
+        with connection.cursor() as cursor:
+            return cursor.execute("select pg_backend_pid()").fetchone()[0]
+"""
+HANDLERS = """
+    def ship(number):
+        record("done", number=number, backend=query())
+
+    async def aship(number):
+        record("done", number=number, backend=await sync_to_async(query)())
+"""
+
+
+class Postgres:
+    def __init__(self, programs, folder):
+        self.port = free_port()
+        self._programs, self._folder = programs, folder
+        self._user = "nobody" if os.geteuid() == 0 else None  # it refuses to run as root
+        if self._user:
+            shutil.chown(folder, self._user)
+        self._run("initdb", "--no-sync", "--auth=trust", "--username=shop", "data")
+
+    def control(self, action):
+        options = f"-p {self.port} -h 127.0.0.1 -k '' -F"
+        self._run("pg_ctl", action, "-D", "data", "-l", "log", "-m", "fast", "-o", options)
+
+    def clients(self):
+        count = "select count(*) - 1 from pg_stat_activity where backend_type = 'client backend'"
+        url = f"postgresql://shop@127.0.0.1:{self.port}/postgres"
+        return int(self._run("psql", "-XAtc", count, url))
+
+    def _run(self, program, *arguments):
+        command = [self._programs / program, *arguments]
+        return subprocess.check_output(command, cwd=self._folder, user=self._user, timeout=60)
+
+
+@pytest.fixture(scope="module")
+def server():
+    found = [*Path("/usr/lib/postgresql").glob("*/bin/initdb"), shutil.which("initdb")][0]
+    if not found:
+        pytest.skip("needs PostgreSQL")
+    with tempfile.TemporaryDirectory() as folder:
+        server = Postgres(Path(found).resolve().parent, folder)
+        server.control("start")
+        yield server
+        server.control("stop")
+
+
+@pytest.fixture
+def postgres(needs, server, monkeypatch):
+    needs("django")
+    needs("psycopg")
+    monkeypatch.setenv("PGPORT", str(server.port))
+    return server
+
+
+def test_handlers_and_gates_recover_after_a_restart(fleet, postgres):
+    fleet.write_app(f"""{SET_UP}{HANDLERS}
+    Queue("sync", int).consumer(backoff="10ms")(ship)
+    Queue("async", int).consumer(backoff="10ms")(aship)
+    Queue("gated", int).consumer(backoff="10ms", ready=query)(ship)
+    Queue("async-gated", int).consumer(ready=sync_to_async(query))(aship)
+    """)
+    queues = [Queue(key, int) for key in ("sync", "async", "gated", "async-gated")]
+    fleet.start(poll_interval="50ms")
+
+    for number in (1, 2):
+        for queue in queues:
+            queue.enqueue(number)
+        fleet.wait_for("done", len(queues), number=number)
+        if number == 1:
+            postgres.control("restart")
+
+
+@pytest.mark.parametrize(("age", "backends", "left"), [("0", 3, 0), ("None", 1, 1)])
+def test_a_connection_lasts_for_conn_max_age(fleet, postgres, wait_until, age, backends, left):
+    fleet.write_app(f"""{SET_UP.replace("AGE=None", f"AGE={age}")}{HANDLERS}
+    from django.core.cache import caches
+
+    query()
+
+    @Queue("jobs", int).consumer()
+    def handle(number):
+        caches["default"].uses = getattr(caches["default"], "uses", 0) + 1
+        record("cache", uses=caches["default"].uses)
+        ship(number)
+    """)
+    Queue("jobs", int).enqueue_many(range(3))
+    fleet.start()
+
+    assert len({each.backend for each in fleet.wait_for("done", 3)}) == backends
+    assert [each.uses for each in fleet.records("cache")] == [1, 2, 3]
+    wait_until(lambda: postgres.clients() == left)
+
+
+def test_drain_leaves_no_connection_open(fleet, postgres, wait_until):
+    fleet.write_app(f"""{SET_UP}
+    import gc
+    from workers.testing import drain
+
+    gc.disable()  # which would close them by chance
+    together = threading.Barrier(3)
+
+    def meet():
+        query()
+        together.wait(20)
+
+    @contextlib.asynccontextmanager
+    async def lifespan():
+        yield await sync_to_async(query)()
+
+    async def ameet(number):
+        await sync_to_async(meet)()
+
+    for key, handler in ("sync", lambda number: meet()), ("async", ameet):
+        queue = Queue(key, int)
+        queue.consumer(concurrency=3, lifespan=lifespan)(handler)
+        queue.enqueue_many(range(3))
+        drain(queue, timeout=30)
+    record("drained")
+    hold()
+    """)
+    fleet.launch([sys.executable, "app.py"])
+
+    fleet.wait_for("drained")
+
+    wait_until(lambda: postgres.clients() == 0)
