@@ -14,8 +14,12 @@ spec:
       metadata:
         serverAddress: http://prometheus.monitoring:9090
         # Running work counts, lest busy replicas be stopped. A paused backlog does not.
+        # The labels keep other apps' queues out. Write your namespace, if it is another.
         query: |
-          sum(max by (queue) (workqueue_ready * (1 - workqueue_paused) + workqueue_running))
+          sum(max by (queue) (
+            workqueue_ready{namespace="default", app_kubernetes_io_name="workqueue"}
+              * (1 - workqueue_paused) + workqueue_running
+          ))
         # Messages for each replica: its slots, plus the backlog that you accept.
         threshold: "20"
         # No data is an error that holds the count, not an empty queue that lowers it.

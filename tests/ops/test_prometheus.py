@@ -15,6 +15,8 @@ import yaml
 from tests.support import ROOT, free_port
 from tests.support.scraping import get
 from workers import Queue
+from workers.core.units import to_seconds
+from workers.telemetry import otel_env
 
 OPS = ROOT / "ops"
 RULE_TESTS = Path(__file__).with_name("alerts_test.yml")
@@ -69,9 +71,36 @@ def test_each_alert_has_a_runbook_and_a_test(rule):
     assert f'alertname="{rule["alert"]}"' in RULE_TESTS.read_text()
 
 
+@needs("promtool")
+def test_the_scaler_counts_no_other_app(tmp_path):
+    apps = [("default", "workqueue", 1), ("default", "other", 100), ("staging", "workqueue", 100)]
+    series = [
+        {
+            "series": f'workqueue_{name}{{queue="q",namespace="{space}",'
+            f'app_kubernetes_io_name="{app}"}}',
+            "values": str(value),
+        }
+        for space, app, count in apps
+        for name, value in {"ready": count, "running": count, "paused": 0}.items()
+    ]
+    check = {"expr": SCALER["metadata"]["query"], "exp_samples": [{"labels": "{}", "value": 2}]}
+    test = {"interval": "1m", "input_series": series, "promql_expr_test": [check]}
+    (tmp_path / "test.yml").write_text(json.dumps({"tests": [test]}))
+    subprocess.run(["promtool", "test", "rules", "test.yml"], check=True)
+
+
+def test_each_rate_allows_for_the_default_interval_of_otlp():
+    variables = json.loads((OPS / "grafana/dashboard.json").read_text())["templating"]["list"]
+    defaults = {f"${each['name']}": each.get("current") for each in variables}
+    rates = [t for each in PANELS for t in each.get("targets", []) if "rate_interval" in t["expr"]]
+    steps = {to_seconds(defaults[each["interval"]]["value"]) for each in rates}
+    assert steps == {otel_env.export_interval()}
+
+
 def start_prometheus(fleet, ports):
     """Returns a function that gives a query's values, leaving out those that are no number."""
-    targets = [{"targets": [f"127.0.0.1:{port}" for port in ports]}]
+    labels = {"namespace": "default", "app_kubernetes_io_name": "workqueue"}
+    targets = [{"targets": [f"127.0.0.1:{port}" for port in ports], "labels": labels}]
     job = {"job_name": "workqueue", "scrape_interval": "1s", "static_configs": targets}
     (fleet.directory / "prometheus.yml").write_text(json.dumps({"scrape_configs": [job]}))
     port = free_port()
