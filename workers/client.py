@@ -15,7 +15,7 @@ from workers.store.keys import keys_of
 from workers.store.locate import locate, located_property
 from workers.store.producer import Producer, add_batch
 from workers.store.spool import spooled
-from workers.telemetry import tracing
+from workers.telemetry import propagation, tracing
 
 M = TypeVar("M")
 
@@ -46,10 +46,11 @@ class Client(Generic[M]):
     def enqueue_many(self, messages: Iterable[M], metadata: Metadata) -> list[str]:
         producer, ids = self.producer, list[str]()
         with (
-            tracing.sending(self.spec.key),
+            tracing.sending(self.spec.key) as span,
             spooled(map(self.encode, messages)) as (total, batches),
         ):
-            wrap = Metadata(metadata.fields + tracing.context_fields(), metadata.terms).around
+            tracing.set_batch_size(span, total)
+            wrap = Metadata(metadata.fields + propagation.inject(), metadata.terms).around
             try:
                 for batch in batches:
                     ids.extend(filter(None, add_batch([(producer, wrap(each)) for each in batch])))
@@ -77,4 +78,4 @@ def client_of(queue: BaseQueue[M]) -> Client[M]:
 
 
 def traced(envelope: Envelope) -> Envelope:
-    return envelope.with_fields(tracing.context_fields())
+    return envelope.with_fields(propagation.inject())

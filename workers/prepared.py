@@ -70,7 +70,8 @@ def _send(batch: Sequence[tuple[BaseQueue[Any], Envelope]], ids: list[str | None
     ids += [None] * len(batch)
     for rows in by_server.values():
         key, *other_keys = {producer.keys.stream for _, producer, _ in rows}
-        with nullcontext() if other_keys else tracing.sending(key):
+        with nullcontext() if other_keys else tracing.sending(key) as span:
+            tracing.set_batch_size(span, len(rows))
             stored = add_batch([(producer, traced(envelope)) for _, producer, envelope in rows])
             for (place, _, _), message_id in zip(rows, stored, strict=True):
                 ids[place] = message_id

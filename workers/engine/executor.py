@@ -44,6 +44,7 @@ class Executor:
         self._fork_depth = Forks.depth
         self._hooks: list[Hook] = [*self._context.consumer.around]
         self._hooks_if_traced: list[Hook] = []
+        self._receiver: tracing.Receiver | None = None
 
     def find_hooks(self) -> None:
         """Only within the lifespan, since an app may set its tracer provider there."""
@@ -53,7 +54,7 @@ class Executor:
             def span(message: object, lease: Any) -> object:
                 return receiver.span(lease.fields, lease.id, lease.delivery, lease.task)
 
-            self._hooks_if_traced = [span, *self._hooks]
+            self._receiver, self._hooks_if_traced = receiver, [span, *self._hooks]
             if receiver.traces_all:
                 self._hooks = self._hooks_if_traced
 
@@ -118,7 +119,8 @@ class Executor:
         return _NOT_STARTED
 
     def _hooks_for(self, lease: Delivery) -> list[Hook]:
-        return (b"traceparent" in lease.fields and self._hooks_if_traced) or self._hooks
+        is_traced = self._receiver and self._receiver.has_context(lease.fields)
+        return self._hooks_if_traced if is_traced else self._hooks
 
     def _returned(self, lease: Delivery, answer: object) -> None:
         if Forks.depth != self._fork_depth:

@@ -1,20 +1,18 @@
-"""Carries W3C trace context from `enqueue` to the handler, by the messaging conventions."""
+"""Opens the spans of `enqueue` and of a handler, by the messaging conventions."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from functools import cache
 
-from opentelemetry import trace
+from opentelemetry import context, trace
 from opentelemetry.trace import Link, Span, SpanKind, StatusCode, Tracer, TracerProvider
-from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator
 
 from workers.core import tracebacks
+from workers.telemetry import propagation
 
 SCOPE = "workqueue"
 
-_CONTEXT_FIELDS = (b"traceparent", b"tracestate")
 _NO_SPAN = nullcontext()
-_PROPAGATOR = TraceContextTextMapPropagator()
 _starts_traces = True
 
 
@@ -28,25 +26,19 @@ def current_ids() -> tuple[str, str] | None:
     """The current trace's id and span's id, in hexadecimal."""
     if not _in_trace():
         return None
-    context = trace.get_current_span().get_span_context()
-    return f"{context.trace_id:032x}", f"{context.span_id:016x}"
+    ids = trace.get_current_span().get_span_context()
+    return f"{ids.trace_id:032x}", f"{ids.span_id:016x}"
 
 
-def sending(queue: str) -> AbstractContextManager[object]:
+def sending(queue: str) -> AbstractContextManager[Span | None]:
     if not ((found := _provider()) and (_starts_traces or _in_trace())):
         return _NO_SPAN
-    return _tracer(found).start_as_current_span(
-        f"send {queue}", kind=SpanKind.PRODUCER, attributes=_attributes("send", queue)
-    )
+    return _span(_tracer(found), f"send {queue}", SpanKind.PRODUCER, _attributes("send", queue))
 
 
-def context_fields() -> tuple[bytes, ...]:
-    """The names and values of the entry's fields that tie it to the current span."""
-    if not _in_trace():
-        return ()
-    carrier: dict[str, str] = {}
-    _PROPAGATOR.inject(carrier)
-    return tuple(text.encode() for field in carrier.items() for text in field)
+def set_batch_size(span: Span | None, count: int) -> None:
+    if span:
+        span.set_attribute("messaging.batch.message_count", count)
 
 
 class Receiver:
@@ -55,45 +47,61 @@ class Receiver:
     def __init__(self, tracer: Tracer, queue: str, group: str) -> None:
         self.traces_all = _starts_traces
         self._tracer = tracer
+        self._field_names = propagation.field_names()
         self._name = f"process {queue}"
         self._attributes = _attributes("process", queue) | {"messaging.consumer.group.name": group}
+
+    def has_context(self, fields: list[bytes]) -> bool:
+        return not self._field_names.isdisjoint(fields[::2])
 
     @contextmanager
     def span(
         self, fields: list[bytes], message_id: str, delivery: int, task: str | None
     ) -> Iterator[None]:
-        carrier = {
-            name.decode(): value.decode("latin-1")
-            for name, value in zip(fields[::2], fields[1::2], strict=False)
-            if name in _CONTEXT_FIELDS
-        }
-        context = _PROPAGATOR.extract(carrier)
-        sender = trace.get_current_span(context).get_span_context()
+        """The sender's baggage is current within, whether or not the message gets a span."""
         attributes = {"messaging.message.id": message_id, **self._attributes}
         attributes["workqueue.delivery"] = delivery
         if task:
             attributes["workqueue.task"] = task
+        is_traced = self.traces_all or self._field_names.intersection(fields[::2]) != {b"baggage"}
+        token = context.attach(propagation.extract(fields))
         # The conventions ask for the link; being the child too puts both spans in one trace.
-        with self._tracer.start_as_current_span(
-            self._name,
-            context,
-            SpanKind.CONSUMER,
-            attributes,
-            links=[Link(sender)] if sender.is_valid else None,
-            # The SDK's own way of recording an error fails on one that cannot be formatted.
-            record_exception=False,
-            set_status_on_exception=False,
-        ) as span:
-            try:
+        links = [Link(trace.get_current_span().get_span_context())] if _in_trace() else []
+        span = _span(self._tracer, self._name, SpanKind.CONSUMER, attributes, links)
+        try:
+            with span if is_traced else _NO_SPAN:
                 yield
-            except Exception as error:
-                _record_failure(span, error)
-                raise
+        finally:
+            context.detach(token)
 
 
 def receiver(queue: str, group: str) -> Receiver | None:
     found = _provider()
     return Receiver(_tracer(found), queue, group) if found else None
+
+
+@contextmanager
+def _span(
+    tracer: Tracer,
+    name: str,
+    kind: SpanKind,
+    attributes: Mapping[str, str | int],
+    links: Sequence[Link] = (),
+) -> Iterator[Span]:
+    with tracer.start_as_current_span(
+        name,
+        kind=kind,
+        attributes=attributes,
+        links=links,
+        # The SDK's own way of recording an error fails on one that cannot be formatted.
+        record_exception=False,
+        set_status_on_exception=False,
+    ) as span:
+        try:
+            yield span
+        except Exception as error:
+            _record_failure(span, error)
+            raise
 
 
 def _record_failure(span: Span, error: Exception) -> None:
