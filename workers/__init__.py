@@ -12,8 +12,11 @@ from workers.core.errors import (
     ReplyLostError,
     WorkqueueError,
 )
+from workers.core.join_state import JoinState
+from workers.core.steps import LeaseLostError
 from workers.core.task_state import TaskFailedError, TaskState, UnknownMessageError
 from workers.handle import TaskHandle
+from workers.join import Join, JoinHandle
 from workers.lease import Decision, Lease, current_lease
 from workers.prepared import Prepared, aenqueue_all, enqueue_all
 from workers.queue import Queue
@@ -25,7 +28,11 @@ __all__ = [
     "ConfigurationError",
     "Decision",
     "InvalidMessageError",
+    "Join",
+    "JoinHandle",
+    "JoinState",
     "Lease",
+    "LeaseLostError",
     "Prepared",
     "Queue",
     "RedisFullError",

@@ -2,15 +2,16 @@
 
 from collections.abc import Iterable
 from functools import cached_property
-from typing import Generic, TypeVar
+from typing import Any, Generic, TypeVar
 
 from workers import config
 from workers.core import registry
 from workers.core.codec import check_size
 from workers.core.envelope import Envelope, Metadata
-from workers.core.errors import WorkqueueError
+from workers.core.errors import ConfigurationError, WorkqueueError
 from workers.core.settings import QueueOptions
 from workers.core.spec import QueueSpec
+from workers.store.address import Address
 from workers.store.keys import keys_of
 from workers.store.locate import locate, located_property
 from workers.store.producer import Producer, add_batch
@@ -79,3 +80,17 @@ def client_of(queue: BaseQueue[M]) -> Client[M]:
 
 def traced(envelope: Envelope) -> Envelope:
     return envelope.with_fields(propagation.inject())
+
+
+def require_one_step(address: Address, key: str, other: BaseQueue[Any]) -> None:
+    """Refuse a queue that a script on the queue `key` cannot reach."""
+    if client_of(other).producer.address != address:
+        raise ConfigurationError(
+            f"queue {other.key!r} is on another Redis than {key!r}, so no atomic step "
+            "can reach both: use enqueue, with dedup= to make it safe to repeat"
+        )
+    if address.topology == "cluster" and keys_of(other.key).slot != keys_of(key).slot:
+        raise ConfigurationError(
+            f"queues {key!r} and {other.key!r} lie in different cluster slots, so no "
+            "atomic step can reach both: give their keys one hash tag, as in {shop}:orders"
+        )

@@ -1,22 +1,29 @@
 """What a handler is given, and what it answers."""
 
+import asyncio
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping
+from collections.abc import Awaitable, Callable, Iterator, Mapping
+from contextlib import contextmanager
 from enum import Enum
-from typing import Any, Generic, Unpack, overload
+from functools import cached_property
+from typing import Any, Generic, Unpack, cast, overload
 
 from typing_extensions import TypeVar
 
 from workers.client import BaseQueue, client_of, traced
-from workers.core import settlement
-from workers.core.codec import progress_as_json
+from workers.core import settlement, steps
+from workers.core.callables import is_async
+from workers.core.codec import Codec, progress_as_json
 from workers.core.current import running_lease
 from workers.core.envelope import EnqueueOptions, Envelope, to_metadata
+from workers.core.join_state import JoinState
 from workers.core.settlement import Settlement
 from workers.core.units import Duration, to_seconds
+from workers.join import Join
 from workers.prepared import Prepared, parts_of
 
 _NO_MESSAGE: Any = object()
+T = TypeVar("T")
 M = TypeVar("M")
 Resources_co = TypeVar("Resources_co", covariant=True, default=Any)
 
@@ -82,7 +89,7 @@ class Lease(ABC, Generic[Resources_co]):
         """What `enqueue` was given as `partition`."""
         return None
 
-    @property
+    @cached_property
     def headers(self) -> Mapping[str, str]:
         """What `enqueue` was given as `headers`."""
         return {}
@@ -91,6 +98,29 @@ class Lease(ABC, Generic[Resources_co]):
     def cancelled(self) -> bool:
         """Whether the message has been cancelled. How it is then settled makes no difference."""
         return False
+
+    @property
+    def join(self) -> JoinState | None:
+        """In a join's `then` or `otherwise`, its counts and its members' `results()`."""
+        return None
+
+    def step(self, name: str, function: Callable[[], T]) -> T:
+        """Run the function and store its value, unless an earlier delivery has stored this name."""
+        if is_async(function):
+            raise TypeError(f"the step {name!r} is async: write `await lease.astep(...)`")
+        with self._stepping(name, function) as codec:
+            if (stored := self._exchange_step(name, None)) is None:
+                self._yield_to_drain()
+                stored = self._exchange_step(name, codec.encode(function()))
+            return cast(T, codec.decode(stored or b""))
+
+    async def astep(self, name: str, function: Callable[[], Awaitable[T]]) -> T:
+        with self._stepping(name, function) as codec:
+            if (stored := await asyncio.to_thread(self._exchange_step, name, None)) is None:
+                self._yield_to_drain()
+                value = codec.encode(await function())
+                stored = await asyncio.to_thread(self._exchange_step, name, value)
+            return cast(T, codec.decode(stored or b""))
 
     def progress(self, value: object) -> None:
         """Publish any JSON value as the message's progress. It never blocks."""
@@ -117,7 +147,7 @@ class Lease(ABC, Generic[Resources_co]):
         """Keep a deferred lease past `max_lease_age` for as long as `probe()` is true."""
 
     @overload
-    def enqueue_on_ack(self, prepared: Prepared, /) -> None: ...
+    def enqueue_on_ack(self, prepared: Prepared | Join, /) -> None: ...
     @overload
     def enqueue_on_ack(
         self, queue: BaseQueue[M], message: M, **options: Unpack[EnqueueOptions]
@@ -126,6 +156,9 @@ class Lease(ABC, Generic[Resources_co]):
     def enqueue_on_ack(self, queue: Any, message: Any = _NO_MESSAGE, **options: Any) -> None:
         """Enqueue a message in the same atomic step as this lease's ack: both, or neither."""
         if message is _NO_MESSAGE and not options:
+            if isinstance(queue, Join):
+                self._follow_with_join(queue)
+                return
             queue, envelope = parts_of(queue)
         elif isinstance(queue, BaseQueue):
             envelope = to_metadata(options).around(client_of(queue).encode(message))
@@ -133,8 +166,35 @@ class Lease(ABC, Generic[Resources_co]):
             raise TypeError("give a queue and a message, or a prepared message and nothing else")
         self._follow_with(queue, traced(envelope))
 
+    @contextmanager
+    def _stepping(self, name: str, function: Callable[[], object]) -> Iterator[Codec[Any]]:
+        used: set[str] = vars(self).setdefault("_step_names", set())
+        steps.check_name(name, used)
+        codec = steps.codec_for(function)
+        used.add(name)
+        try:
+            yield codec
+        except BaseException as error:
+            used.discard(name)  # it is not stored, so the handler may try it again
+            if isinstance(error, steps.Draining | steps.LeaseLostError):
+                self._settle(lambda: settlement.RELEASE)  # even if the handler catches it
+            raise
+
+    def _yield_to_drain(self) -> None:
+        if self.stopping:
+            raise steps.Draining
+
+    # These three are not abstract, so that a subclass written before them still works.
+
     def _set_progress(self, encoded: bytes) -> None:
-        """Not abstract, so that a subclass written before there was progress still works."""
+        """Keep it until it can be sent."""
+
+    def _exchange_step(self, name: str, value: bytes | None) -> bytes | None:
+        """The step's stored value. If it has none, `value` is stored."""
+        return value
+
+    def _follow_with_join(self, join: Join) -> None:
+        raise NotImplementedError
 
     @abstractmethod
     def _settle(self, make: Callable[[], Settlement]) -> None:

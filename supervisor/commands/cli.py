@@ -17,7 +17,7 @@ from workers.core.errors import ConfigurationError, InvalidMessageError, Workque
 from workers.store.address import hide_passwords
 from workers.telemetry import logs
 
-_COMMANDS = ("enqueue", "status", "pause", "dead", "jobs", "flatten", "doctor", "web")
+_COMMANDS = ("enqueue", "status", "pause", "dead", "jobs", "joins", "flatten", "doctor", "web")
 
 # Each flag is named after the setting that it beats.
 _FLAGS_OF_EVERY_COMMAND = {

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Literal, TypeAlias
 
 from workers.engine.stats import WorkerStats
-from workers.store.leases import SettleRequest
+from workers.store.settling import SettleRequest
 from workers.telemetry.metrics import Totals
 
 Cause: TypeAlias = Literal["crash", "stall", "timeout", "recycle", "boot", "signal", "deadline"]

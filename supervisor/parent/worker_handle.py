@@ -20,7 +20,7 @@ from workers.core.settings import QueueOptions
 from workers.core.units import format_duration
 from workers.engine.identity import new_worker_name
 from workers.engine.stats import WorkerStats
-from workers.store.leases import SettleRequest
+from workers.store.settling import SettleRequest
 
 log = logging.getLogger(__name__)
 

@@ -16,7 +16,8 @@ from workers.engine.fetcher import report_recovery
 from workers.engine.outage import Outage
 from workers.store.address import Address
 from workers.store.connection import Connection
-from workers.store.leases import LeaseStore, SettleRequest
+from workers.store.leases import LeaseStore
+from workers.store.settling import SettleRequest
 from workers.telemetry import catalogue
 from workers.telemetry.metrics import MetricBuffer
 
@@ -84,13 +85,17 @@ class LeaseProxy:
         requests = list(order.requests) or (self._charge(order, store) if order.timed_out else [])
         results = store.settle([], requests).results
         for request, result in zip(requests, results, strict=True):
-            how = request.settlement
+            how, task = request.settlement, str(request.facts.get("task", ""))
             if how.outcome and result in (b"done", b"parked"):
                 metrics.count(catalogue.MESSAGES, label=how.outcome)
-                if request.task:
-                    metrics.count(catalogue.TASK_MESSAGES, label=how.outcome, task=request.task)
+                if task:
+                    metrics.count(catalogue.TASK_MESSAGES, label=how.outcome, task=task)
             if result == b"parked":
-                fields = {"queue": order.queue, "message_id": request.id, "task": request.task}
+                fields = {
+                    "queue": order.queue,
+                    "message_id": request.facts.get("id", request.entry.decode()),
+                    "task": task,
+                }
                 log.error("parked: %s", how.reason, extra=fields)
         # If any of several handlers may have held the GIL, they are sorted out as after a crash.
         recovery = store.release(crashed=order.crashed or (order.timed_out and not requests))
@@ -110,7 +115,7 @@ class LeaseProxy:
         limit = format_duration(options.timeout or 0)
         error = f"TimeoutError: the handler held the GIL past its timeout of {limit}"
         how = settlement.failure(error, store.failures_of(entry) + 1, options)
-        return [SettleRequest(entry, count, how, entry.decode(), task=task)]
+        return [SettleRequest(entry, count, how, {"task": task} if task else {})]
 
     def _store(self, queue: str, worker: str) -> LeaseStore:
         return LeaseStore(self._connection, queue, self._options[queue], worker)

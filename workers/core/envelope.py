@@ -18,6 +18,8 @@ PARTITION_FIELD = b"wq1.partition"
 PRIORITY_FIELD = b"wq1.priority"
 DEBOUNCE_FIELD = b"wq1.debounce"
 EXPIRES_FIELD = b"wq1.expires"
+JOIN_FIELD = b"wq1.join"
+JOINED_FIELD = b"wq1.joined"
 
 _LONGEST_KEY = 1024
 _HIGHEST_PRIORITY = 100

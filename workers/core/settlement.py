@@ -55,9 +55,10 @@ def failure(
 ) -> Settlement:
     """What follows the message's `failures`-th failure.
 
-    What the handler `requested` before it failed stands, but the failure counts unless it acked.
+    What the handler `requested` before it failed stands, but the failure counts unless it acked,
+    or a step has given the message back.
     """
-    if requested and requested.action == "ack":
+    if requested and requested.action in ("ack", "release"):
         return requested
     if requested and requested.action == "park":
         how = requested

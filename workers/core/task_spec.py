@@ -1,25 +1,22 @@
 """What declaring a task says about it, and how its calls and results travel."""
 
 import inspect
-import typing
 from collections import abc
 from collections.abc import Callable, Mapping
 from functools import cached_property
-from types import SimpleNamespace
 from typing import Annotated, Any, Literal, NotRequired, cast
 
 from pydantic import GetPydanticSchema, JsonValue
 from pydantic_core import from_json
 from typing_extensions import TypedDict
 
+from workers.core.annotations import json_codec, resolve
 from workers.core.callables import is_async
 from workers.core.codec import Codec
 from workers.core.errors import ConfigurationError, InvalidMessageError
-from workers.core.round_trip import classes_in
 
 _PREFIX = b'{"task":"'
 _LONGEST_NAME = 200
-_ONLY_IN_ONE_PROCESS = {type, abc.Callable, abc.Iterator, abc.Generator, abc.Awaitable}
 # Unlike `extra="forbid"` in a config, this does not spread to the arguments' own classes.
 _NO_OTHER_KEYS = GetPydanticSchema(
     lambda source, handler: {
@@ -52,7 +49,7 @@ class TaskSpec:
         self.is_async = is_async(function)
         # Fields of `QueueOptions`, where None turns off what the queue has.
         self.overrides = overrides
-        self._namespaces = getattr(inspect.unwrap(function), "__globals__", {}), local_names
+        self._local_names = local_names
         self._signature = inspect.signature(function)
         parameters = self._signature.parameters.values()
         self._is_positional = any(each.kind is each.POSITIONAL_ONLY for each in parameters)
@@ -63,8 +60,8 @@ class TaskSpec:
     @cached_property
     def result_codec(self) -> Codec[Any]:
         """Made only when it is needed, so a task whose result is not kept may return anything."""
-        annotation = self._resolved("the result", self._signature.return_annotation, Any)
-        return Codec(annotation, as_json=True, label=f"result of {self.name}")
+        what = f"the result of {self.name}"
+        return json_codec(what, self._resolved(what, self._signature.return_annotation, Any))
 
     def message(self, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> dict[str, Any]:
         try:
@@ -89,7 +86,8 @@ class TaskSpec:
                 raise ConfigurationError(
                     f"{each} cannot travel, since arguments go by name: take a list or a dict"
                 )
-            annotation = self._resolved(f"the argument {each.name}", each.annotation, JsonValue)
+            what = f"the argument {each.name}"
+            annotation = json_codec(what, self._resolved(what, each.annotation, JsonValue)).type
             fields[each.name] = (
                 annotation if each.default is each.empty else NotRequired[annotation]
             )
@@ -103,23 +101,7 @@ class TaskSpec:
     def _resolved(self, what: str, annotation: Any, default: Any) -> Any:
         if annotation is inspect.Parameter.empty:
             return default
-        holder = SimpleNamespace(__annotations__={"value": annotation})
-        try:
-            hint = typing.get_type_hints(holder, *self._namespaces, include_extras=True)["value"]
-            if _ONLY_IN_ONE_PROCESS.isdisjoint(classes_in(hint)):
-                Codec(hint)
-                return hint
-        except NameError as error:
-            raise ConfigurationError(
-                f"the type of {what} cannot be found ({error}): define or import it before the "
-                "task, and not only under TYPE_CHECKING"
-            ) from None
-        except ConfigurationError:
-            pass
-        raise ConfigurationError(
-            f"{what} cannot travel as JSON, being a {annotation!r}: use a type that pydantic "
-            "validates, or pass an id in the place of the object"
-        )
+        return resolve(what, annotation, self.function, self._local_names)
 
 
 class TaskCodec(Codec[Any]):

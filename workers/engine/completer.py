@@ -15,7 +15,8 @@ from workers.engine.context import WorkerContext
 from workers.engine.delivery import Delivery
 from workers.engine.held import HeldLeases
 from workers.engine.stats import record_settled
-from workers.store.leases import LeaseStore, Result
+from workers.store.leases import LeaseStore
+from workers.store.settling import Result
 
 log = logging.getLogger(__name__)
 

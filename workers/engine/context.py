@@ -21,6 +21,7 @@ class WorkerContext:
     options: QueueOptions
     address: Address
     replica: str
+    name: str
     metrics: MetricBuffer
     failstop: FailStop
     # When the sidecar last renewed this worker's leases for it.

@@ -6,8 +6,9 @@ from collections.abc import Callable, Mapping
 from time import monotonic
 from typing import Any, NamedTuple
 
-from workers.client import BaseQueue, client_of
+from workers.client import BaseQueue, require_one_step
 from workers.core import settlement
+from workers.core.codec import check_size
 from workers.core.envelope import (
     DATA_FIELD,
     DEBOUNCE_FIELD,
@@ -15,24 +16,37 @@ from workers.core.envelope import (
     DELIVERED_FIELD,
     EXPIRES_FIELD,
     ID_FIELD,
+    JOIN_FIELD,
+    JOINED_FIELD,
     KEEP_FIELD,
     PARTITION_FIELD,
     Envelope,
     headers_in,
 )
-from workers.core.errors import ConfigurationError, InvalidMessageError
+from workers.core.join_state import JoinState
 from workers.core.settings import QueueOptions
 from workers.core.settlement import Settlement
 from workers.core.units import to_millis
 from workers.engine.context import WorkerContext
+from workers.engine.on_ack import OnAckBuilder
+from workers.join import Join, plan_of
 from workers.lease import Lease
+from workers.store.joins import state_in
 from workers.store.keys import keys_of
-from workers.store.leases import FollowUp, SettleRequest, failures_in
+from workers.store.leases import failures_in
+from workers.store.packing import Outgoing
+from workers.store.settling import OnAck, SettleRequest
+from workers.store.steps import Owner, StepStore
 
-# They are stored in one step, during which Redis serves nobody else.
-_MOST_FOLLOW_UPS, _MOST_FOLLOW_UP_BYTES = 100_000, 256 << 20
-
-_MORE_TO_CLEAR_UP = {ID_FIELD, DEDUP_FIELD, DEBOUNCE_FIELD, PARTITION_FIELD}
+# Fields for which an ending has more to do, by their names in lua/lib/ending.lua.
+_FACTS = {
+    ID_FIELD: "id",
+    DEDUP_FIELD: "dedup",
+    DEBOUNCE_FIELD: "debounce",
+    JOIN_FIELD: "join",
+    JOINED_FIELD: "joined",
+}
+_NOT_PLAIN = {*_FACTS, PARTITION_FIELD}
 
 # Guards the fields of a lease that the app's threads change. Re-entrant, as a finalizer may settle.
 LOCK = threading.RLock()
@@ -69,8 +83,7 @@ class Delivery(Lease[Any]):
     subject = ""  # what the app calls this work, if not by the message's id
     # Written by any thread, under LOCK.
     requested: Settlement | None = None
-    follow_ups: list[FollowUp] | None = None
-    follow_up_bytes = 0
+    _on_ack: OnAckBuilder | None = None
     probe: Callable[[], bool] | None = None
     is_deferred = False
     is_lost = False
@@ -106,12 +119,11 @@ class Delivery(Lease[Any]):
             self.size = len(fields[1])
         else:
             self.size = sum(map(len, fields))
-            self._named = named = dict(
-                zip(fields[-2::-2], fields[::-2], strict=True)
-            )  # the first wins
+            # Backwards, so that the first of two fields of one name counts.
+            self._named = named = dict(zip(fields[-2::-2], fields[::-2], strict=True))
             self.payload = named.get(DATA_FIELD)
             self.is_urgent = DEDUP_FIELD in named
-            self.is_plain = count == 1 and _MORE_TO_CLEAR_UP.isdisjoint(named)
+            self.is_plain = count == 1 and _NOT_PLAIN.isdisjoint(named)
             self.ready_since = ready_since
             if (expires := named.get(EXPIRES_FIELD, b"")).isdigit():
                 self.expires_at = int(expires[:15]) / 1000 - claim.clock_offset
@@ -154,6 +166,15 @@ class Delivery(Lease[Any]):
     @property
     def partition(self) -> str | None:
         return self._text(PARTITION_FIELD)
+
+    @property
+    def join(self) -> JoinState | None:
+        field = self._named.get(JOINED_FIELD)
+        return state_in(self.claim.context.address, field) if field else None
+
+    @property
+    def wants_result(self) -> bool:
+        return bool(self.keep_for) or JOIN_FIELD in self._named
 
     @property
     def headers(self) -> dict[str, str]:
@@ -208,36 +229,27 @@ class Delivery(Lease[Any]):
 
     def add_follow_up(self, key: str, envelope: Envelope) -> None:
         with LOCK:
-            if self.requested or self.settlement:
-                raise RuntimeError("the lease is already settled: enqueue_on_ack must come first")
-            follow_ups, size = self.follow_ups or [], self.follow_up_bytes + len(envelope.payload)
-            if len(follow_ups) == _MOST_FOLLOW_UPS or size > _MOST_FOLLOW_UP_BYTES:
-                raise InvalidMessageError(
-                    f"one ack takes at most {_MOST_FOLLOW_UPS:,} follow-ups and "
-                    f"{_MOST_FOLLOW_UP_BYTES >> 20} MiB: use enqueue_many, or enqueue in stages"
-                )
-            follow_ups.append((keys_of(key), envelope))
-            self.follow_ups, self.follow_up_bytes = follow_ups, size
-            self.is_plain = False
+            self._builder().add(Outgoing(keys_of(key), envelope))
 
     def settle_request(self, how: Settlement) -> SettleRequest:
         if how.action in ("wait", "invalid") and self.expires_at < math.inf:
             # It would only be dropped then, and may hold up its partition until it is.
             how = how._replace(delay=max(0, min(how.delay, self.expires_at - monotonic())))
-        return SettleRequest(
-            self.entry,
-            self.count,
-            how,
-            self.id,
-            self._text(DEDUP_FIELD),
-            self._text(DEBOUNCE_FIELD),
-            (self.follow_ups or ()) if how.action == "ack" else (),
-            self.claim.counted_at,
-            self.task,
-            self.keep_for,
-            self.result if how.action == "ack" else None,
-            self.last_progress,
+        facts: dict[str, str | int] = {
+            _FACTS[field]: value.decode(errors="replace")
+            for field, value in self._named.items()
+            if field in _FACTS
+        }
+        if self.task:
+            facts["task"], facts["keep"] = self.task, self.keep_for or 0
+        if self.last_progress:
+            facts["progress"] = self.last_progress.decode()
+        if self.claim.counted_at:
+            facts["counted_at"] = self.claim.counted_at
+        on_ack = (
+            self._on_ack.build(self.result) if self._on_ack else self.result and OnAck(self.result)
         )
+        return SettleRequest(self.entry, self.count, how, facts, on_ack or None)
 
     def _text(self, field: bytes) -> str | None:
         value = self._named.get(field)
@@ -253,15 +265,25 @@ class Delivery(Lease[Any]):
             self.request(make())
 
     def _follow_with(self, queue: BaseQueue[Any], envelope: Envelope) -> None:
-        address = self.claim.context.address
-        if client_of(queue).producer.address != address:
-            raise ConfigurationError(
-                f"queue {queue.key!r} is on another Redis than {self.queue!r}, so no atomic step "
-                "can reach both: use enqueue, with dedup= to make it safe to repeat"
-            )
-        if address.topology == "cluster" and keys_of(queue.key).slot != keys_of(self.queue).slot:
-            raise ConfigurationError(
-                f"queues {self.queue!r} and {queue.key!r} lie in different cluster slots, so no "
-                "atomic step can reach both: give their keys one hash tag, as in {shop}:orders"
-            )
+        require_one_step(self.claim.context.address, self.queue, queue)
         self.add_follow_up(queue.key, envelope)
+
+    def _follow_with_join(self, join: Join) -> None:
+        plan = plan_of(join, self.claim.context.address, self.queue)
+        with LOCK:
+            self._builder().add_join(plan)
+
+    def _builder(self) -> OnAckBuilder:
+        if self.requested or self.settlement:
+            raise RuntimeError("the lease is already settled: enqueue_on_ack must come first")
+        self.is_plain, self._on_ack = False, self._on_ack or OnAckBuilder()
+        return self._on_ack
+
+    def _exchange_step(self, name: str, value: bytes | None) -> bytes | None:
+        context, self.is_plain = self.claim.context, False
+        check_size(value or b"", self.options.max_payload_size, "step's value")
+        store = StepStore(context.address, keys_of(self.queue))
+        owner = Owner(
+            context.options.consumer_group, context.name, self.id, self.entry.decode(), self.count
+        )
+        return store.step(owner, name, value, is_over=lambda: bool(self.is_lost or self.settlement))

@@ -76,7 +76,7 @@ class Engine:
 
         self._failstop = failstop = FailStop(key, self.close)
         context = WorkerContext(
-            consumer, options, address, replica, self.metrics, failstop, renewed_for_at
+            consumer, options, address, replica, name, self.metrics, failstop, renewed_for_at
         )
         self._context = context
         self._replica_connections = replica_connections

@@ -14,12 +14,13 @@ from workers.core.codec import UnreadableError, check_size
 from workers.core.current import running_lease
 from workers.core.errors import InvalidMessageError
 from workers.core.settlement import ACK, Settlement
+from workers.core.steps import Draining, LeaseLostError
 from workers.engine.context import WorkerContext
 from workers.engine.delivery import Delivery
 from workers.engine.failstop import Forks, exit_forked_child
 from workers.engine.held import HeldLeases
 from workers.engine.hooks import Hook, acall_within, call_within
-from workers.engine.routes import Route
+from workers.engine.routes import Route, within_timeout
 from workers.engine.stats import EXPIRED
 from workers.lease import Decision
 from workers.telemetry import catalogue, tracing
@@ -28,6 +29,8 @@ log = logging.getLogger(__name__)
 
 _NOT_STARTED = object()
 _ACK = Decision.ACK
+# Hooks are shown the handler's timeout, and have this long to deal with it.
+_HOOK_GRACE = 0.5
 
 
 @dataclass
@@ -76,9 +79,10 @@ class Executor:
         hooks = self._hooks if len(lease.fields) == 2 else self._hooks_for(lease)
         try:
             call = route.call
-            answer = await (
-                acall_within(hooks, call, message, lease) if hooks else call(message, lease)
-            )
+            running = acall_within(hooks, call, message, lease) if hooks else call(message, lease)
+            if hooks and (limit := route.options.timeout):
+                running = within_timeout(limit, running, lease, _HOOK_GRACE)
+            answer = await running
         except BaseException as error:
             self._raised(lease, error)
         else:
@@ -142,8 +146,12 @@ class Executor:
             exit_forked_child(error)
         # Describing the error runs the app's code, so the run's time limits still apply.
         now, text = monotonic(), tracebacks.describe(error)
-        is_interrupted = lease.cancelled and type(error) is asyncio.CancelledError
-        how = self._after_failure(lease, error, text)
+        is_interrupted = _is_our_own_doing(lease, error)
+        how = (
+            (lease.requested or settlement.RELEASE)
+            if is_interrupted
+            else self._after_failure(lease, error, text)
+        )
         if self._on_failure and not is_interrupted:
             self._on_failure(lease, error)
         lease.returned_at = now
@@ -161,6 +169,15 @@ class Executor:
             requested = settlement.park("it raised an exception that is not among its retry_on")
         cause = tracebacks.cause_of(error)
         return settlement.failure(text, lease.failures + 1, options, requested, cause)
+
+
+def _is_our_own_doing(lease: Delivery, error: BaseException) -> bool:
+    """Whether a cancel or a step ended the run, which is then no failure of the handler's."""
+    if isinstance(error, BaseExceptionGroup):
+        return all(_is_our_own_doing(lease, each) for each in error.exceptions)
+    if type(error) is asyncio.CancelledError:
+        return lease.cancelled
+    return type(error) in (Draining, LeaseLostError) and lease.requested is settlement.RELEASE
 
 
 def _not_a_decision(answer: object) -> TypeError:

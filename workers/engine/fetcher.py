@@ -19,7 +19,8 @@ from workers.engine.held import HeldLeases
 from workers.engine.stats import EXPIRED
 from workers.store.connection import ReplyTooLargeError
 from workers.store.dead import text_of
-from workers.store.leases import LeaseStore, Poll, Recovery, SettleRequest, start_slack
+from workers.store.leases import LeaseStore, Poll, Recovery, start_slack
+from workers.store.settling import SettleRequest
 from workers.telemetry import catalogue
 from workers.telemetry.metrics import MetricBuffer
 
@@ -38,7 +39,7 @@ class Fetcher:
         self, context: WorkerContext, held: HeldLeases, store: LeaseStore, sizer: BatchSizer
     ) -> None:
         consumer, options = context.consumer, context.options
-        self.last_poll = Poll(b"open", [], 0, None, 0, None, None)
+        self.last_poll = Poll(b"open", [], 0, None, 0, None)
         self.clock_offset = 0.0  # Redis's clock minus ours, in seconds
         self.refusals_seen = 0
         self._context = context
@@ -67,7 +68,9 @@ class Fetcher:
         self._next_sweep = self._watching_since + seconds
 
     def poll(self, want: int) -> None:
-        context, asked_at, holding = self._context, monotonic(), len(self._held.all)
+        if monotonic() >= self._next_sweep:
+            self._sweep()
+        asked_at, holding = monotonic(), len(self._held.all)
         self._retries_first = not self._retries_first
         poll = self._store.poll(
             self._held.worker_record(),
@@ -76,7 +79,6 @@ class Fetcher:
             retries_first=self._retries_first,
             peeks=self._peeks,
             also_running=self._also_running,
-            sweep_after=asked_at - self._watching_since if asked_at >= self._next_sweep else None,
         )
         now = monotonic()
         self.last_poll = poll._replace(claimed=[])
@@ -84,13 +86,6 @@ class Fetcher:
         self._accept(poll.claimed, asked_at)
         for message_id, task in poll.expired:
             self._report_expired(text_of(message_id), text_of(task or b""))
-        if swept := poll.swept:
-            self._watching_since = asked_at
-            again_in = math.inf if swept.again_in is None else swept.again_in / 1000
-            self._next_sweep = min(asked_at + context.options.poll_interval, now + again_in)
-            report_recovery(
-                swept, context.consumer.key, context.metrics, "whose leases had expired"
-            )
         self._next_routine_poll = min(asked_at + _POLL_PERIOD, self._next_sweep)
         if poll.next_due_in == 0 or (self._peeks and poll.claimed):
             self._next_due = 0
@@ -123,6 +118,14 @@ class Fetcher:
         self._accept(read.claimed, asked_at, may_start=not read.is_paused)
         if read.should_poll:
             self._next_due = 0
+
+    def _sweep(self) -> None:
+        context, asked_at = self._context, monotonic()
+        swept = self._store.sweep(asked_at - self._watching_since)
+        self._watching_since = asked_at
+        again_in = math.inf if swept.again_in is None else swept.again_in / 1000
+        self._next_sweep = min(asked_at + context.options.poll_interval, monotonic() + again_in)
+        report_recovery(swept, context.consumer.key, context.metrics, "whose leases had expired")
 
     def _accept(self, rows: list[list[Any]], asked_at: float, *, may_start: bool = True) -> None:
         if not rows:

@@ -66,7 +66,7 @@ class Router:
 
         def keep(result: object, lease: Delivery) -> None:
             # A task that asked for a retry or a rejection has no result to give.
-            if lease.keep_for and (lease.requested is None or lease.requested.action == "ack"):
+            if lease.wants_result and (lease.requested is None or lease.requested.action == "ack"):
                 encoded = task.result_codec.encode(result)
                 check_size(encoded, options.max_payload_size, "result")
                 lease.result = encoded
@@ -88,7 +88,7 @@ class Router:
         call, limit = with_optional_second(function), options.timeout
         if is_async(function):
             return (
-                (lambda message, lease: _within(limit, call(message, lease), lease))
+                (lambda message, lease: within_timeout(limit, call(message, lease), lease))
                 if limit
                 else call
             )
@@ -125,9 +125,11 @@ class Router:
         return stack
 
 
-async def _within(limit: float, call: Awaitable[Any], lease: Delivery) -> Any:
+async def within_timeout(
+    limit: float, call: Awaitable[Any], lease: Delivery, grace: float = 0
+) -> Any:
     try:
-        async with asyncio.timeout(limit) as timer:
+        async with asyncio.timeout(limit + grace) as timer:
             return await call
     except TimeoutError as error:
         if not timer.expired():

@@ -18,7 +18,7 @@ from workers.engine.gate import Gate
 from workers.engine.heartbeat import Heartbeat
 from workers.engine.held import HeldLeases
 from workers.engine.runner import Runner
-from workers.store.leases import SettleRequest
+from workers.store.settling import SettleRequest
 from workers.telemetry import catalogue, failure_log
 
 log = logging.getLogger(__name__)

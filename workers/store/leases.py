@@ -2,56 +2,23 @@
 
 import json
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any, Literal, NamedTuple, TypeAlias, TypeVar
+from typing import Any, Literal, NamedTuple, TypeVar
 
-from workers.core import tracebacks
-from workers.core.envelope import DATA_FIELD, Envelope, field_of
+from workers.core.envelope import DATA_FIELD, field_of
 from workers.core.errors import ConfigurationError
 from workers.core.settings import QueueOptions
-from workers.core.settlement import Settlement
 from workers.core.units import Rate, to_millis
 from workers.store.connection import Connection
-from workers.store.keys import WORKER_PREFIX, QueueKeys, keys_of
-from workers.store.producer import with_id
+from workers.store.keys import WORKER_PREFIX, keys_of
 from workers.store.scripts import Command, script, without_none
+from workers.store.settling import Settled, SettleRequest, in_scripts
 
 T = TypeVar("T")
-# A list holds the text of what Redis would not do.
-Result: TypeAlias = Literal[b"done", b"parked", b"cancelled", b"refused"] | list[bytes]
-FollowUp: TypeAlias = tuple[QueueKeys, Envelope]
 
 # Sized to keep each script to about a millisecond or two.
 _ENTRIES_PER_SCRIPT = 250
-_REQUESTS_PER_SCRIPT = 100
-_BYTES_PER_REQUEST = 10_000
 _LARGEST_READ = 12 * 1024 * 1024
 _END_OF_TIME = 2**64 - 1
-
-
-class SettleRequest(NamedTuple):
-    """A settlement, with all that Redis needs to carry it out."""
-
-    entry: bytes
-    delivery_count: int
-    settlement: Settlement
-    id: str | None = None
-    dedup: str | None = None
-    debounce: str | None = None
-    follow_ups: Sequence[FollowUp] = ()
-    counted_at: int | None = None
-    task: str | None = None
-    keep_for: int | None = None
-    result: bytes | None = None
-    progress: bytes | None = None
-
-
-class Settled(NamedTuple):
-    """Of the bulk acks, those that were not carried out; and each request's result."""
-
-    refused: set[bytes]
-    cancelled: set[bytes]
-    results: list[Result]
-    should_poll: bool  # messages wait that a plain read would not see
 
 
 class Recovery(NamedTuple):
@@ -72,7 +39,6 @@ class Poll(NamedTuple):
     next_due_in: int | None
     pending_before: int
     last_delivered: bytes | None
-    swept: Recovery | None
     expired: Sequence[tuple[bytes, bytes | None]] = ()  # each one's id and task
 
 
@@ -130,25 +96,17 @@ class LeaseStore:
         retries_first: bool,
         peeks: bool,
         also_running: Sequence[str],
-        sweep_after: float | None,
     ) -> Poll:
         """Claim up to `want` messages for a worker that is `holding` so many already.
 
         The entries of the streams `also_running` count toward `max_running`. A worker that `peeks`
-        is told the group's last entry. Expired leases are first put back if it is time to sweep,
-        `sweep_after` so many seconds in touch with Redis since the last time.
+        is told the group's last entry.
         """
         options = self._options
         limits = without_none(
             {"places": options.partition_places, "rate": _window(options.partition_rate)}
         )
-        sweep_terms = {
-            "visibility": to_millis(options.visibility_timeout),
-            "max_crashes": options.max_crashes,
-            "watched": to_millis(sweep_after or 0),
-            "pause": to_millis(options.poll_interval / 2),
-        }
-        poll = Poll(
+        return Poll(
             *self._run(
                 "poll",
                 record=record,
@@ -160,10 +118,21 @@ class LeaseStore:
                 max_running=options.max_running,
                 rate=_window(options.rate),
                 partition_limits={**limits, "ordered": options.ordered} if limits else None,
-                sweep=sweep_after is not None and sweep_terms,
             )
         )
-        return poll._replace(swept=Recovery(*poll.swept)) if poll.swept else poll
+
+    def sweep(self, watched: float) -> Recovery:
+        """Put back expired leases, having `watched` Redis so many seconds since the last sweep."""
+        options = self._options
+        return Recovery(
+            *self._run(
+                "sweep",
+                visibility=to_millis(options.visibility_timeout),
+                max_crashes=options.max_crashes,
+                watched=to_millis(watched),
+                pause=to_millis(options.poll_interval / 2),
+            )
+        )
 
     def read(self, count: int, block: float) -> Read:
         """Claim new entries. After `ReplyTooLargeError` they are claimed, but were not read."""
@@ -210,7 +179,11 @@ class LeaseStore:
         """Settle in one round trip, and then `wake` the workers of those queues."""
         # One argument costs both sides far less than hundreds.
         plain = [self._script("ack", b'["%s"]' % b'","'.join(some)) for some in _chunks(acks)]
-        other = [self._settling(some) for some in _weighed(requests)]
+        patience = to_millis(self._options.invalid_timeout)
+        other = [
+            self._script("settle", binary, invalid_timeout=patience, **named)
+            for binary, named in in_scripts(requests)
+        ]
         waking = [script("wake_all", keys_of(key)) for key in wake]
         replies = self.connection.pipeline([*plain, *other, *waking])
         of_acks, of_requests = replies[: len(plain)], replies[len(plain) : len(plain) + len(other)]
@@ -268,45 +241,6 @@ class LeaseStore:
     def _script(self, name: str, *binary: bytes, **named: object) -> Command:
         return script(name, self._keys, *binary, group=self._group, worker=self._worker, **named)
 
-    def _settling(self, requests: Sequence[SettleRequest]) -> Command:
-        # Payloads are not text, so they travel outside the JSON. They are joined into one argument,
-        # since some hosts allow only a few thousand.
-        fields, described, error_parts = bytearray(), [], dict[str, str]()
-        for request in requests:
-            follow_ups = []
-            for keys, envelope in request.follow_ups:
-                span = {"offset": len(fields), "sizes": list(map(len, envelope.fields))}
-                follow_ups.append(
-                    {"queue": keys._asdict(), "terms": with_id(envelope.terms)} | span
-                )
-                fields += b"".join(envelope.fields)
-            error = request.settlement.error
-            details = request.settlement._asdict() | {
-                "entry": request.entry.decode(),
-                "count": request.delivery_count,
-                "id": request.id,
-                "dedup": request.dedup,
-                "debounce": request.debounce,
-                "follow_ups": follow_ups,
-                "counted_at": request.counted_at,
-                "error": error and tracebacks.share(error, error_parts),
-                "task": request.task,
-                "keep": request.keep_for,
-                "progress": request.progress and request.progress.decode(),
-                "result": request.result and {"offset": len(fields), "size": len(request.result)},
-                "delay": to_millis(request.settlement.delay),
-            }
-            fields += request.result or b""
-            described.append(without_none(details))
-        patience = to_millis(self._options.invalid_timeout)
-        return self._script(
-            "settle",
-            bytes(fields),
-            requests=described,
-            error_parts=error_parts,
-            invalid_timeout=patience,
-        )
-
 
 def _window(rate: Rate | None) -> dict[str, int] | None:
     return (
@@ -319,17 +253,6 @@ def _window(rate: Rate | None) -> dict[str, int] | None:
 def _chunks(items: Sequence[T]) -> Iterator[Sequence[T]]:
     size = _ENTRIES_PER_SCRIPT
     return (items[at : at + size] for at in range(0, len(items), size))
-
-
-def _weighed(requests: Sequence[SettleRequest]) -> Iterator[Sequence[SettleRequest]]:
-    """Split the requests so that no script has much to do. A follow-up counts as a request."""
-    start = weight = 0
-    for end, request in enumerate(requests, 1):
-        weight += 1 + len(request.result or b"") // _BYTES_PER_REQUEST
-        weight += sum(1 + len(each.payload) // _BYTES_PER_REQUEST for _, each in request.follow_ups)
-        if weight >= _REQUESTS_PER_SCRIPT or end == len(requests):
-            yield requests[start:end]
-            start, weight = end, 0
 
 
 def _blocking(seconds: float) -> tuple[Any, ...]:

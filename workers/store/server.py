@@ -14,7 +14,7 @@ from workers.store.discovery import holders_in
 from workers.store.keys import FORMAT, keys_of
 
 OLDEST_VERSION = (6, 2)
-_SIBLING = re.compile(rf"(?s)(.*:{FORMAT}:)(?:backlog|delayed|dead|paused)")
+_SIBLING = re.compile(rf"(?s)(.*:{FORMAT}:)(?:backlog|delayed|dead|joins|paused)")
 
 
 class Facts(NamedTuple):
@@ -135,7 +135,7 @@ def find_queue_keys(address: Address) -> list[str]:
             found.update(
                 key for key in _scan(connection, "TYPE", "stream") if f":{FORMAT}:" not in key
             )
-            for key in _scan(connection, "MATCH", f"*:{FORMAT}:[bdp][ea][aclu]*"):
+            for key in _scan(connection, "MATCH", f"*:{FORMAT}:[bdjp][aeo][acilu]*"):
                 if sibling := _SIBLING.fullmatch(key):
                     found.update(_streams_with_prefix(sibling[1]))
     return sorted(found)

@@ -37,13 +37,15 @@ def _write(file: IO[bytes], data: bytes) -> int:
         ) from None
 
 
-def batched(messages: Iterable[T], size_of: Callable[[T], int]) -> Iterator[list[T]]:
+def batched(
+    messages: Iterable[T], size_of: Callable[[T], int], most: int = _BATCH_MESSAGES
+) -> Iterator[list[T]]:
     batch: list[T] = []
     size = 0
     for message in messages:
         batch.append(message)
         size += size_of(message)
-        if len(batch) == _BATCH_MESSAGES or size >= _BATCH_BYTES:
+        if len(batch) == most or size >= _BATCH_BYTES:
             yield batch
             batch, size = [], 0
     if batch:

@@ -10,11 +10,14 @@ from typing import Any, Literal, Self, TypeAlias
 from workers.client import BaseQueue, client_of
 from workers.core.current import running_lease
 from workers.core.envelope import Envelope
+from workers.core.join_state import JoinState
 from workers.core.settlement import Settlement
+from workers.core.steps import LeaseLostError
+from workers.join import Join
 from workers.lease import Lease
 
 _Verb: TypeAlias = Literal["ack", "retry", "reject"]
-_VERBS: dict[str, _Verb] = {"ack": "ack", "wait": "retry", "park": "reject"}
+_VERBS: dict[str, _Verb] = {"ack": "ack", "wait": "retry", "release": "retry", "park": "reject"}
 
 
 @dataclass(kw_only=True, eq=False)
@@ -32,6 +35,9 @@ class RecordingLease(Lease[Any]):
     partition: str | None = None
     headers: Mapping[str, str] = field(default_factory=dict)
     cancelled: bool = False
+    join: JoinState | None = None
+    steps: dict[str, Any] = field(default_factory=dict)
+    """The steps that are done, with their values as plain JSON. Those given are not run again."""
 
     settled: _Verb | None = field(default=None, init=False)
     """The first settlement. What the handler returns is the caller's to check."""
@@ -43,6 +49,8 @@ class RecordingLease(Lease[Any]):
     """The queues and messages that an ack would enqueue."""
     probe: Callable[[], bool] | None = field(default=None, init=False)
     """The function given to `bind_liveness`."""
+    joins: list[Join] = field(default_factory=list, init=False)
+    """The joins that an ack would enqueue."""
     progress_values: list[Any] = field(default_factory=list, init=False)
     """What `progress` was given, as it would be read back."""
 
@@ -75,6 +83,13 @@ class RecordingLease(Lease[Any]):
     def _set_progress(self, encoded: bytes) -> None:
         self.progress_values.append(json.loads(encoded))
 
+    def _exchange_step(self, name: str, value: bytes | None) -> bytes | None:
+        if self.lost:
+            raise LeaseLostError(f"the lease is lost, so step {name!r} is not stored")
+        if value is not None:
+            self.steps.setdefault(name, json.loads(value))
+        return json.dumps(self.steps[name]).encode() if name in self.steps else None
+
     def _settle(self, make: Callable[[], Settlement]) -> None:
         with self._change:
             if not self.settled:
@@ -87,10 +102,17 @@ class RecordingLease(Lease[Any]):
         self.settled = self.settled or verb
         if self.settled != "ack":
             self.follow_ups.clear()
+            self.joins.clear()
         self._change.notify_all()
 
     def _follow_with(self, queue: BaseQueue[Any], envelope: Envelope) -> None:
+        self._add(self.follow_ups, (queue, client_of(queue).spec.codec.decode(envelope.payload)))
+
+    def _follow_with_join(self, join: Join) -> None:
+        self._add(self.joins, join)
+
+    def _add(self, recorded: list[Any], item: object) -> None:
         with self._change:
             if self.settled:
                 raise RuntimeError("the lease is already settled: enqueue_on_ack must come first")
-            self.follow_ups.append((queue, client_of(queue).spec.codec.decode(envelope.payload)))
+            recorded.append(item)

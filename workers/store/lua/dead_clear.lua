@@ -1,6 +1,6 @@
 -- Send dead letters back, or delete them, as `action` says: those of `ids`, or else the oldest
 -- that were parked by the `cutoff`. Returns how many it got through, and the ids that it found.
--- uses: ending
+-- uses: adding
 
 local RESET = {[ID] = true, [DELIVERED] = true, [DEDUP] = true, [EXPIRES] = true}
 local actions = {}
@@ -25,8 +25,9 @@ end
 
 function actions.purge(id)
   local note = cmsgpack.unpack(call('HGET', key('dead:notes'), id))
-  local map = args.jobs and as_map(fields_of(id))
-  end_message({id = id, dead = true, map = map, note = note, task = note.task, keep = note.keep}, 'cancelled')
+  local message = message_of(fields_of(id))
+  message.id, message.dead, message.note, message.keep = id, true, note, note.keep
+  end_message(message, 'cancelled')
 end
 
 -- Purging frees memory, so it must work on a full server.

@@ -1,6 +1,6 @@
 -- Cancel a job that has not ended. Returns whether it did, or -1 if there is no record.
 -- For a job with no record, `found` says where its message is.
--- uses: ending jobs
+-- uses: adding
 
 local job = load_job(args.id)
 if IS_FINAL[job.status] then return 0 end

@@ -1,6 +1,6 @@
 -- A worker's poll: move what is due, apply the limits, and claim what is next.
 -- `LeaseStore.poll` describes the arguments. Returns the fields of `Poll`, in order.
--- uses: sweep admission
+-- uses: admission
 
 local counts, pending
 local room_for_new = room
@@ -97,7 +97,6 @@ local function claim()
 end
 
 allow_when_full()
-local swept = args.sweep and sweep(worker, args.sweep)
 counts, pending = pending_counts()
 enqueue_delayed()
 local state = claim()
@@ -115,6 +114,5 @@ return {
   next_poll < math.huge and math.max(0, next_poll - now),
   counts[worker],
   args.peeks and describe_group()['last-delivered-id'] or false,
-  swept or false,
   expired,
 }

@@ -3,7 +3,7 @@
 -- Returns for each 'done', 'parked', 'cancelled', 'refused' if it is not the worker's, or else
 -- {what Redis refused}.
 -- With them it returns whether the worker should poll next.
--- uses: adding
+-- uses: joins
 
 local any_put_back = false
 
@@ -47,16 +47,17 @@ end
 local actions = {}
 
 function actions.ack(lease)
-  for _, message in ipairs(lease.follow_ups or {}) do
-    local at = message.offset
-    message.fields = {}
-    for index, size in ipairs(message.sizes) do
-      message.fields[index], at = string.sub(ARGV[2], at + 1, at + size), at + size
+  local follow_ups, joins = lease.follow_ups or {}, lease.joins or {}
+  require_room_for(follow_ups)
+  for _, join in ipairs(joins) do require_new_join(join) end
+  lease.result = lease.result and sent_data(unpack(lease.result))
+  end_message(lease, 'acked', function()
+    for _, each in ipairs(follow_ups) do within(each.queue, add, sent_fields(each), each.terms) end
+    for _, join in ipairs(joins) do
+      store_join(join)
+      start_members(join, true)
     end
-  end
-  local result = lease.result
-  lease.result = result and string.sub(ARGV[2], result.offset + 1, result.offset + result.size)
-  end_message(lease, 'acked')
+  end)
 end
 
 function actions.wait(lease)
@@ -97,7 +98,7 @@ function actions.give_back(lease)
 end
 
 local function settle(lease)
-  if end_if_cancelled(lease.entry, lease.progress) then return 'cancelled' end
+  if end_if_cancelled(lease.entry, lease.progress, lease.keep) then return 'cancelled' end
   return actions[lease.action](lease)
 end
 

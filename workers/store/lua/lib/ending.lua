@@ -1,12 +1,9 @@
 -- How a message ends. Every ending goes through `end_message`, except the bulk ack of messages
 -- that have nothing stored beside them.
--- uses: messages leases errors jobs results debounce
+-- uses: messages leases errors jobs results debounce join_members
 
 local PREVIEW_BYTES = 1024
 local FINAL_STATUS = {acked = 'succeeded', cancelled = 'cancelled', expired = 'expired'}
-
--- An ending may add messages, and adding one may end another. lib/adding.lua defines these.
-local require_room, add
 
 local function remove_dead(id)
   local note = call('HGET', key('dead:notes'), id)
@@ -24,28 +21,33 @@ local function remove_note(entry)
   call('ZREM', key('failing'), entry)
 end
 
+local function remove_steps(id)
+  if call('HDEL', key('steps'), id) == 1 then call('UNLINK', key_for('steps', id)) end
+end
+
 local has_checked = {}
 
 local function require_keys_of_endings(message)
   if message.debounce then require_keys(queue, 'debounce', 'delayed') end
+  for _, field in ipairs({message.join or false, message.joined or false}) do
+    if join_in(field) then require_join(join_in(field)) end
+  end
   if has_checked[queue.prefix] then return end
   require_keys(queue, 'moved', 'notes', 'errors', 'failing', 'retries')
   if is_in_use('places') then require_keys(queue, 'places', 'places:order', unpack(BACKLOG_KEYS)) end
   has_checked[queue.prefix] = true
 end
 
--- Release all that is stored for a message, enqueue its `follow_ups`, and remove it last.
+-- Release all that is stored for a message, enqueue any follow-ups, and remove it last.
 -- `message` says where it is: at an `entry`, `delayed`, in the `backlog` or `dead`. It has its `id`,
--- its `dedup` and `debounce` keys and the `map` of its fields, as far as they are known.
+-- the `map` of its fields and the values that `message_of` takes from them, as far as they are known.
 -- `ending` is 'acked', 'parked', 'cancelled', 'expired', or 'vanished' if someone else
 -- removed it from the stream.
-local function end_message(message, ending)
+local function end_message(message, ending, enqueue_follow_ups)
   local id, entry = message.id or message.entry, message.entry
   require_keys_of_endings(message)
   local keep = FINAL_STATUS[ending] and keep_of(message)
   if keep then require_writable(key_for('result', id), 'string') end
-  local follow_ups = message.follow_ups or {}
-  for _, each in ipairs(follow_ups) do within(each.queue, require_room, each.terms) end
 
   local job = message.map and job_carried_by(id, message.map)
   if job then job:lose_message(message.parked_for) end
@@ -55,7 +57,9 @@ local function end_message(message, ending)
     end_dedup(message.dedup, claim, (ending == 'cancelled' or ending == 'expired') and -math.huge or now)
   end
   if message.debounce then release_debounce(message.debounce, id) end
-  for _, each in ipairs(follow_ups) do within(each.queue, add, each.fields, each.terms) end
+  if enqueue_follow_ups then enqueue_follow_ups() end
+  if message.join or message.joined then end_in_joins(message, ending) end
+  if ending ~= 'parked' and is_in_use('steps') then remove_steps(id) end
   if keep then
     local note = message.note or entry and load(key('notes'), entry) or {}
     store_final_state(message, FINAL_STATUS[ending], note, keep)
@@ -79,11 +83,28 @@ local function end_message(message, ending)
   call('HDEL', key('moved'), id)
 end
 
+-- Returns whether it did. A leased message is cancelled only with `running`. It is marked, and
+-- ends when its lease does.
+local function cancel_message(message, running)
+  if message.entry and is_cancelled(message.entry) then return false end
+  if not is_leased(message) then
+    end_message(message, 'cancelled')
+  elseif running then
+    call('HSET', key('cancelled'), message.entry, message.keep or 0)
+    note_use('cancelled')
+    notify_waiters(message.id)
+  else
+    return false
+  end
+  return true
+end
+
 -- End a message that was cancelled while it was leased, now that its lease is over.
-local function end_if_cancelled(entry, progress)
+local function end_if_cancelled(entry, progress, keep)
   if not is_cancelled(entry) then return false end
   local message = message_at(entry) or {entry = entry}
-  message.keep, message.progress = tonumber(call('HGET', key('cancelled'), entry)), progress
+  message.keep = keep or tonumber(call('HGET', key('cancelled'), entry))
+  message.progress = progress
   end_message(message, 'cancelled')
   count_outcome('cancelled', 1)
   return true

@@ -104,3 +104,11 @@ end
 local function is_cancelled(entry)
   return is_in_use('cancelled') and call('HEXISTS', key('cancelled'), entry) == 1
 end
+
+-- A key that would outlast the time it was set for is from before the clock stepped back.
+local function is_locked(name, longest)
+  local left = redis.pcall('PTTL', key(name))
+  -- An ACL that was written for the first release may lack that command.
+  if type(left) ~= 'number' then return call('EXISTS', key(name)) == 1 end
+  return left > 0 and left <= longest
+end

@@ -3,6 +3,9 @@
 local ID, DELIVERED, DEDUP = 'wq1.id', 'wq1.delivered', 'wq1.dedup'
 local EXPIRES = 'wq1.expires'
 
+-- An ending may add messages, and adding one may end another. lib/adding.lua defines these.
+local require_room, add
+
 local function fields_at(entry)
   local found = call('XRANGE', queue.stream, entry, entry)[1]
   return found and found[2]
@@ -26,6 +29,19 @@ local function is_before(entry, other)
   local other_time, other_sequence = string.match(other, '(%d+)%-(%d+)')
   if time == other_time then return tonumber(sequence) < tonumber(other_sequence) end
   return tonumber(time) < tonumber(other_time)
+end
+
+-- Binary data is sent end to end in ARGV[2], and the arguments say where each piece lies.
+local function sent_data(offset, size)
+  return string.sub(ARGV[2], offset + 1, offset + size)
+end
+
+local function sent_fields(message)
+  local fields, offset = {}, message.offset
+  for at, size in ipairs(message.sizes) do
+    fields[at], offset = sent_data(offset, size), offset + size
+  end
+  return fields
 end
 
 local function size_of(fields)
@@ -54,6 +70,7 @@ local function message_of(fields, entry)
   return {
     id = map[ID] or entry, entry = entry, fields = fields, map = map,
     dedup = map[DEDUP], debounce = map['wq1.debounce'],
+    join = map['wq1.join'], joined = map['wq1.joined'],
   }
 end
 

@@ -87,7 +87,7 @@ local TYPICAL_WRITES = {
   string = {'SET', ''},
 }
 local SORTED_SETS = {
-  delayed = true, retries = true, dead = true, failing = true,
+  delayed = true, retries = true, dead = true, failing = true, joins = true,
   backlog = true, ['backlog:order'] = true, turns = true, blocked = true, ['places:order'] = true,
 }
 local writable = {}

@@ -1,5 +1,5 @@
 -- Takes entries from an owner that is gone.
--- uses: ending
+-- uses: adding
 
 -- The workers that died holding this message among others, where no culprit has been parked since.
 local function unexplained_crashes(note)

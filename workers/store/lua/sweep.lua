@@ -1,15 +1,9 @@
 -- The periodic search for expired leases, and for records of messages that are gone.
--- uses: recovery
+-- It is given the sweeper's `visibility` timeout and `max_crashes`, and the least `pause` between
+-- sweeps, since one serves the whole fleet. Returns the fields of `Recovery`, in order.
+-- uses: recovery joins
 
 local TIDY_SAMPLE, LONGEST_PAUSE = 20, 500
-
--- A key that would outlast the time it was set for is from before the clock stepped back.
-local function is_locked(name, longest)
-  local left = redis.pcall('PTTL', key(name))
-  -- An ACL that was written for the first release may lack that command.
-  if type(left) ~= 'number' then return call('EXISTS', key(name)) == 1 end
-  return left > 0 and left <= longest
-end
 
 -- Every name that may hold expired leases, and whether it is one of our workers.
 local function owners()
@@ -49,6 +43,9 @@ local function tidy()
     elseif IS_HOLDING[row[2]] then
       release_place(entry, true)
     end
+  end
+  for _, id in ipairs(call('HRANDFIELD', key('steps'), TIDY_SAMPLE)) do
+    if not whereabouts(id) then remove_steps(id) end
   end
   for _, dedup in ipairs(call('HRANDFIELD', key('dedup'), TIDY_SAMPLE)) do
     local _, claim = holder_of(dedup)
@@ -94,48 +91,45 @@ local function restart_future_timers(consumer)
 end
 
 -- Returns how many entries were moved, the id of one that was parked, and when to look again.
-local function recover_expired(owner, is_ours, terms, limit)
+local function recover_expired(owner, is_ours, limit)
   if not is_ours then
     restart_future_timers(owner)
-    return recover(owner, terms.visibility, limit) -- it retries by letting go, so nothing crashed
+    return recover(owner, args.visibility, limit) -- it retries by letting go, so nothing crashed
   end
-  local record = load(key('workers'), owner) or {visibility = terms.visibility, seen = 0}
-  local wait = grace_left(owner, record, terms.watched)
+  local record = load(key('workers'), owner) or {visibility = args.visibility, seen = 0}
+  local wait = grace_left(owner, record, args.watched)
   if not wait or wait > 0 then return 0, nil, wait end
   local idle = record.restarted_at == record.seen and 0 or record.visibility
-  local moved, id = recover(owner, idle, limit, not record.stopping and terms.max_crashes)
+  local moved, id = recover(owner, idle, limit, not record.stopping and args.max_crashes)
   remove_if_empty(owner)
   return moved, id
 end
 
--- terms: the sweeper's `visibility` timeout and `max_crashes`, and the least `pause` between
--- sweeps, since one serves the whole fleet. Returns the fields of `Recovery`, in order.
-local function sweep(sweeper, terms)
-  if is_locked('swept', LONGEST_PAUSE) then return {0, {}} end
-  local pause = math.min(terms.pause, LONGEST_PAUSE)
-  call('SET', key('swept'), 1, 'PX', pause)
-  local recovered, parked, again_in = 0, {}, math.huge
+allow_when_full()
+if is_locked('swept', LONGEST_PAUSE) then return {0, {}} end
+local pause = math.min(args.pause, LONGEST_PAUSE)
+call('SET', key('swept'), 1, 'PX', pause)
+local recovered, parked, again_in = 0, {}, math.huge
 
-  -- Owner by owner: that honours each one's own timeout, and never walks past waiting retries.
-  for owner, is_ours in pairs(owners()) do
-    if owner ~= sweeper and recovered < MAX_ENTRIES then
-      local moved, id, wait = recover_expired(owner, is_ours, terms, MAX_ENTRIES - recovered)
-      recovered, again_in = recovered + moved, math.min(again_in, wait or math.huge)
-      parked[#parked + 1] = id
-    end
+-- Owner by owner: that honours each one's own timeout, and never walks past waiting retries.
+for owner, is_ours in pairs(owners()) do
+  if owner ~= args.worker and recovered < MAX_ENTRIES then
+    local moved, id, wait = recover_expired(owner, is_ours, MAX_ENTRIES - recovered)
+    recovered, again_in = recovered + moved, math.min(again_in, wait or math.huge)
+    parked[#parked + 1] = id
   end
-
-  -- Retries whose due times were deleted or evicted would otherwise wait for ever.
-  if recovered < MAX_ENTRIES and call('EXISTS', key('retries')) == 0 then
-    recovered = recovered + recover(WAITING, 0, MAX_ENTRIES - recovered)
-  end
-  tidy()
-
-  again_in = math.max(again_in, pause + 1)
-  if recovered == MAX_ENTRIES then
-    again_in = 0
-    call('DEL', key('swept'))
-  end
-  if recovered > 0 then wake_all() end
-  return {recovered, parked, again_in < math.huge and again_in}
 end
+
+-- Retries whose due times were deleted or evicted would otherwise wait for ever.
+if recovered < MAX_ENTRIES and call('EXISTS', key('retries')) == 0 then
+  recovered = recovered + recover(WAITING, 0, MAX_ENTRIES - recovered)
+end
+tidy()
+
+again_in = math.max(again_in, pause + 1)
+if sweep_joins() or recovered == MAX_ENTRIES then
+  again_in = 0
+  call('DEL', key('swept'))
+end
+if recovered > 0 then wake_all() end
+return {recovered, parked, again_in < math.huge and again_in}

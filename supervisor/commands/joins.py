@@ -1,0 +1,84 @@
+"""`joins list|show|cancel`."""
+
+import argparse
+from itertools import islice
+from typing import Any
+
+from supervisor.commands import terminal
+from supervisor.commands.terminal import ROWS, labelled, moment, say, show, show_json, table
+from supervisor.reports import joins
+from supervisor.reports.targets import find_queues
+from workers.core.errors import ConfigurationError
+from workers.core.settings import FleetSettings
+
+_DESCRIPTION = """\
+A join runs a callback when all of its members have ended.
+
+  python -m supervisor joins list
+  python -m supervisor joins show 5be1c07a9d224e0c8a9f3b1d6c7e8f90"""
+
+
+def add_parser(subparsers: Any) -> None:
+    parser = subparsers.add_parser(
+        "joins", help="list, show or cancel unfinished joins", description=_DESCRIPTION
+    )
+    parser.set_defaults(run=run)
+    actions = terminal.add_actions(
+        parser,
+        list="one line for each unfinished join, oldest first",
+        show="one join, and the messages that it waits for",
+        cancel="cancel its members, so that `then` never runs",
+    )
+    actions["list"].add_argument("keys", metavar="KEY", nargs="*", help="its first member's queue")
+    for name in ("show", "cancel"):
+        actions[name].add_argument("id", metavar="ID", help="as `joins list` shows it")
+
+
+def run(args: argparse.Namespace, settings: FleetSettings) -> int:
+    admins = find_queues(settings, getattr(args, "keys", ()))
+    if args.action == "list":
+        limit = args.limit or (None if args.json else ROWS)
+        _list(list(islice(joins.unfinished(admins), limit)), limit, as_json=args.json)
+        return 0
+    if not (join := joins.find(admins, args.id)):
+        raise ConfigurationError(f"there is no join {args.id!r}, or it has ended: see `joins list`")
+    if args.action == "show":
+        show_json(join) if args.json else show(_in_full(join))
+        return 0
+    cancelled = joins.store_of(admins[join["queue"]]).cancel(args.id)
+    if args.json:
+        show_json({"id": args.id, "cancelled": cancelled})
+    elif cancelled:
+        show(f"cancelled join {args.id}")
+    else:
+        say(f"join {args.id} had already ended, or been cancelled")
+    return 0 if cancelled else 1
+
+
+def _list(found: list[dict[str, Any]], limit: int | None, *, as_json: bool) -> None:
+    if as_json:
+        show_json(found)
+    elif not found:
+        show("there are no unfinished joins")
+    else:
+        headings = "ID", "QUEUE", "MADE", "STATUS", ">TOTAL", ">SUCCEEDED", ">FAILED", "WAITS FOR"
+        show(table(headings, map(_row, found)))
+        if len(found) == limit:
+            show(f"The first {limit:,}: --limit lists more.")
+
+
+def _row(join: dict[str, Any]) -> tuple[object, ...]:
+    counts = (join[name] for name in ("total", "succeeded", "failed"))
+    first = next(iter(_awaited(join)), "")
+    return join["id"], join["queue"], moment(join["made_at"] or 0), join["status"], *counts, first
+
+
+def _in_full(join: dict[str, Any]) -> str:
+    made_at = moment(join["made_at"]) if join["made_at"] else ""
+    return labelled(join | {"made_at": made_at, "waits_for": "\n".join(_awaited(join))}, indent=11)
+
+
+def _awaited(join: dict[str, Any]) -> list[str]:
+    """A parked one first, since that is the one that needs someone."""
+    messages = sorted(join["waits_for"], key=lambda each: each["state"] != "parked")
+    return [f"{each['id']} of {each['queue']} ({each['state']})" for each in messages]

@@ -1,0 +1,43 @@
+"""Finds the type that an annotation names, and makes sure that its values can travel as JSON."""
+
+import inspect
+import typing
+from collections import abc
+from collections.abc import Callable, Mapping
+from types import SimpleNamespace
+from typing import Any
+
+from workers.core.codec import Codec
+from workers.core.errors import ConfigurationError
+from workers.core.round_trip import classes_in
+
+_ONLY_IN_ONE_PROCESS = {type, abc.Callable, abc.Iterator, abc.Generator, abc.Awaitable}
+
+
+def resolve(
+    what: str, annotation: Any, function: Callable[..., Any], local_names: Mapping[str, Any]
+) -> Any:
+    """One at a time, since a function's other annotations may name what is never imported."""
+    holder = SimpleNamespace(__annotations__={"value": annotation})
+    global_names = getattr(inspect.unwrap(function), "__globals__", {})
+    try:
+        return typing.get_type_hints(holder, global_names, local_names, include_extras=True)[
+            "value"
+        ]
+    except NameError as error:
+        raise ConfigurationError(
+            f"the type of {what} cannot be found ({error}): define or import it before the "
+            "function, and not only under TYPE_CHECKING"
+        ) from None
+
+
+def json_codec(what: str, hint: Any) -> Codec[Any]:
+    try:
+        if _ONLY_IN_ONE_PROCESS.isdisjoint(classes_in(hint)):
+            return Codec(hint, as_json=True, label=what.removeprefix("the "))
+    except ConfigurationError:
+        pass
+    raise ConfigurationError(
+        f"{what} cannot travel as JSON, being a {hint!r}: use a type that pydantic validates, "
+        "or an id in the place of the object"
+    )

@@ -1,0 +1,36 @@
+"""Describes messages to a script. Payloads are not text, so they travel outside its JSON."""
+
+from typing import NamedTuple
+
+from workers.core.envelope import Envelope
+from workers.store.keys import QueueKeys
+from workers.store.producer import with_id
+
+
+class Outgoing(NamedTuple):
+    keys: QueueKeys
+    envelope: Envelope
+
+
+class Packer:
+    """All binary data goes into one argument, since some hosts allow only a few thousand."""
+
+    def __init__(self) -> None:
+        self._pieces: list[bytes] = []
+        self._size = 0
+
+    @property
+    def binary(self) -> bytes:
+        return b"".join(self._pieces)
+
+    def data(self, data: bytes) -> tuple[int, int]:
+        """Its offset and size, for `sent_data` in lua/lib/messages.lua."""
+        self._pieces.append(data)
+        self._size += len(data)
+        return self._size - len(data), len(data)
+
+    def message(self, message: Outgoing) -> dict[str, object]:
+        keys, (fields, terms) = message
+        offset, _ = self.data(b"".join(fields))
+        sizes = list(map(len, fields))
+        return {"queue": keys._asdict(), "terms": with_id(terms), "offset": offset, "sizes": sizes}
