@@ -7,7 +7,7 @@ import pytest
 from tests.support import stays, wait_until
 from tests.support.waiting import PATIENCE
 from tests.support.wire import GROUP, pending
-from tests.tasks.scenes import broken, double, failure, leftovers, reaches, status
+from tests.tasks.scenes import broken, double, failure, leftovers, reaches, send, status
 from workers import Decision, Queue, current_lease
 from workers.testing import drain
 
@@ -33,6 +33,21 @@ def test_a_cancel_through_any_queue_object_keeps_the_state_that_the_message_asks
     assert all(Queue("jobs", dict).cancel(each.id) for each in handles)
 
     assert [status(each) for each in handles] == ["cancelled"] * 2
+
+
+def test_the_workers_keep_result_applies_to_a_cancelled_run(
+    declare, client, work, held, go, leases
+):
+    tasks = declare()
+    handle = tasks.task(held).handle(send(client, "held"))
+    work(tasks)
+    wait_until(lambda: leases)
+
+    assert tasks.cancel(handle.id, running=True)
+    go.set()
+
+    wait_until(lambda: tasks.length() == 0)
+    assert status(handle) == "cancelled"
 
 
 def test_a_task_that_has_succeeded_keeps_its_result(declare):

@@ -186,6 +186,23 @@ def test_hooks_see_a_timeout_or_a_cancel_and_cannot_suppress_it(
     assert events in (["enter a", f"exit a with {kind}Error"] for kind in ("Timeout", "Cancelled"))
 
 
+def test_the_timeout_covers_a_hook_that_hangs(declare):
+    @asynccontextmanager
+    async def hangs(message, lease):
+        yield
+        await asyncio.sleep(2 * PATIENCE)
+
+    tasks = declare(around=[hangs], timeout="50ms", max_attempts=1)
+
+    @tasks.task
+    async def quick(): ...
+
+    handle = quick.enqueue()
+    drain(tasks, raise_errors=False, timeout=5)
+
+    assert "time" in failure(handle).error.lower()
+
+
 def test_no_hook_is_entered_for_a_direct_call_or_an_unreadable_message(
     declare, client, noting, events
 ):

@@ -190,6 +190,21 @@ def test_a_task_that_acks_by_hand_still_has_its_result(declare, flavoured):
     assert handle.result(0) == 7
 
 
+def test_an_early_ack_never_gives_a_result_of_another_type(declare):
+    tasks = declare(max_attempts=1)
+
+    @tasks.task
+    def eager() -> int:
+        current_lease().ack()
+        raise KeyError("after the ack")
+
+    handle = eager.enqueue()
+    drain(tasks, raise_errors=False)
+
+    with pytest.raises(TaskFailedError):
+        handle.result(0)
+
+
 def test_a_lost_lease_stores_no_result(declare, client, work, held, go, leases):
     tasks = declare()
     handle = tasks.task(held).enqueue(7)

@@ -1,13 +1,14 @@
 """`workers.testing` with tasks."""
 
+import asyncio
 import subprocess
 import sys
 
 import pytest
 
 from tests.tasks.scenes import broken, double, failure
-from workers import Queue, current_lease
-from workers.testing import drain
+from workers import InvalidMessageError, Queue, TaskQueue, current_lease
+from workers.testing import RecordingLease, drain
 
 
 def test_drain_raises_a_tasks_own_error(declare, flavoured):
@@ -110,3 +111,50 @@ def test_the_plugin_gives_each_test_a_server_and_can_deliver_twice(fleet):
     done = subprocess.run([sys.executable, "-m", "pytest", *options], env=env, capture_output=True)
 
     assert b"2 passed" in done.stdout, done.stdout.decode()
+
+
+def test_a_recording_lease_is_current_inside_its_block(flavoured):
+    tasks, mail = TaskQueue("jobs"), Queue("mail", int)
+    then = tasks.task(double)
+
+    @tasks.task
+    @flavoured
+    def export(pages: int) -> tuple:
+        lease = current_lease()
+        for page in range(pages):
+            lease.progress({"page": page})
+        lease.enqueue_on_ack(then.using(delay="1h").prepare(pages))
+        lease.enqueue_on_ack(mail.prepare(7))
+        return lease.task, lease.headers["tenant"], lease.cancelled
+
+    with RecordingLease(task="export", headers={"tenant": "7"}, cancelled=True) as lease:
+        answer = export(2)
+        answer = asyncio.run(answer) if asyncio.iscoroutine(answer) else answer
+
+    assert answer == ("export", "7", True)
+    assert lease.progress_values == [{"page": 0}, {"page": 1}]
+    assert lease.follow_ups == [(tasks, {"task": "double", "args": {"number": 2}}), (mail, 7)]
+
+
+def test_recording_leases_nest_and_end_with_their_blocks():
+    with RecordingLease() as outer:
+        with pytest.raises(KeyError), RecordingLease() as inner:
+            assert current_lease() is inner
+            broken()
+        assert current_lease() is outer
+        assert (outer.task, outer.headers, outer.cancelled) == (None, {}, False)
+        outer.cancelled = True
+        assert current_lease().cancelled
+
+    with pytest.raises(LookupError):
+        current_lease()
+
+
+def test_a_recording_lease_refuses_what_a_real_one_would():
+    lease = RecordingLease()
+
+    with pytest.raises(TypeError, match="progress"):
+        lease.progress(object())
+    with pytest.raises((TypeError, InvalidMessageError)):
+        lease.enqueue_on_ack(Queue("mail", int))
+    assert (lease.progress_values, lease.follow_ups) == ([], [])
