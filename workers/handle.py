@@ -9,7 +9,7 @@ from time import monotonic
 from typing import Any, Generic, TypeVar, cast
 
 from workers.client import Client
-from workers.core.errors import ConfigurationError, RedisUnavailableError
+from workers.core.errors import ConfigurationError, InvalidMessageError, RedisUnavailableError
 from workers.core.task_spec import TaskSpec
 from workers.core.task_state import TaskFailedError, TaskState, UnknownMessageError
 from workers.core.units import Duration, to_seconds
@@ -90,7 +90,13 @@ class TaskHandle(Generic[Result]):
             cause = f": {state.error}" if state.error else ""
             raise TaskFailedError(f"{self._task.name} {self.id} is {state.status}{cause}", state)
         decode = self._task.result_codec.decode
-        return cast(Result, None if record.result is None else decode(record.result))
+        if record.result is not None:
+            return cast(Result, decode(record.result))
+        try:
+            return cast(Result, decode(b"null"))
+        except InvalidMessageError:
+            text = f"{self._task.name} {self.id} acked its message and then returned no result"
+            raise TaskFailedError(text, state) from None
 
 
 class _Waiting:

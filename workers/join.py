@@ -14,7 +14,7 @@ from workers.store.address import Address
 from workers.store.joins import JoinPlan, JoinStore
 from workers.store.keys import keys_of
 from workers.store.packing import Outgoing
-from workers.telemetry import tracing
+from workers.telemetry import propagation
 
 _MOST_MEMBERS = 1_000_000
 
@@ -83,7 +83,7 @@ def plan_of(join: Join, address: Address, key: str) -> JoinPlan:
     members, callbacks = join._members, join._callbacks  # noqa: SLF001
     for queue in {queue for queue, _ in (*members, *callbacks)}:
         require_one_step(address, key, queue)
-    context = tracing.context_fields()
+    context = propagation.inject()
     outgoing = [
         [Outgoing(keys_of(queue.key), envelope.with_fields(context)) for queue, envelope in group]
         for group in (members, callbacks)
