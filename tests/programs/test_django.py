@@ -150,3 +150,18 @@ def test_drain_leaves_no_connection_open(fleet, postgres, wait_until):
     fleet.wait_for("drained")
 
     wait_until(lambda: postgres.clients() == 0)
+
+
+def test_a_worker_closes_when_drain_is_called_on_asgirefs_own_thread(fleet, postgres):
+    fleet.write_app(f"""{SET_UP}{HANDLERS}
+    from workers.testing import drain
+
+    jobs = Queue("jobs", int)
+    jobs.consumer()(aship)
+    jobs.enqueue(1)
+    asyncio.run(sync_to_async(drain)(jobs, timeout=30))
+    """)
+
+    program = fleet.launch([sys.executable, "app.py"])
+
+    assert (program.wait(), program.log, len(fleet.records("done"))) == (0, "", 1)

@@ -3,16 +3,20 @@
 The request signals are not sent, since their other receivers expect an HTTP request.
 """
 
+import asyncio
 import logging
 import os
 import threading
 from collections.abc import Callable
+from contextlib import suppress
 
 from asgiref.sync import SyncToAsync, ThreadSensitiveContext, sync_to_async
 from django.core.cache import caches, close_caches
 from django.db import close_old_connections, connections, reset_queries
 
 log = logging.getLogger(__name__)
+
+_PATIENCE = 1.0
 
 _cache_clients = threading.local()
 
@@ -56,7 +60,9 @@ def close_connections() -> None:
 
 
 async def aclose_connections() -> None:
-    await sync_to_async(close_connections)()
+    """On asgiref's shared thread, which may be busy: it may be the one that has called `drain`."""
+    with suppress(TimeoutError):
+        await asyncio.wait_for(sync_to_async(close_connections)(), _PATIENCE)
 
 
 def _tidy(*steps: Callable[[], object]) -> None:
