@@ -14,7 +14,7 @@ from workers.store.address import Address
 from workers.store.joins import JoinPlan, JoinStore
 from workers.store.keys import keys_of
 from workers.store.packing import Outgoing
-from workers.telemetry import propagation
+from workers.telemetry import propagation, tracing
 
 _MOST_MEMBERS = 1_000_000
 
