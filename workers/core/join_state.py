@@ -1,10 +1,14 @@
 """What can be known of a join."""
 
-from collections.abc import Callable, Iterator
+import asyncio
+from collections.abc import AsyncIterator, Callable, Iterator
 from dataclasses import dataclass, field
+from itertools import islice
 from typing import Any, Literal, TypeAlias
 
 JoinStatus: TypeAlias = Literal["storing", "open", "succeeded", "failed", "cancelled"]
+
+_RESULTS_AT_ONCE = 20  # few, since each may be megabytes
 
 
 @dataclass(frozen=True)
@@ -21,3 +25,9 @@ class JoinState:
     results: Callable[[], Iterator[Any]] = field(
         default=lambda: iter(()), repr=False, compare=False
     )
+
+    async def aresults(self) -> AsyncIterator[Any]:
+        results = self.results()
+        while some := await asyncio.to_thread(lambda: list(islice(results, _RESULTS_AT_ONCE))):
+            for result in some:
+                yield result
