@@ -37,7 +37,10 @@ def test_the_readme_example_prints_what_it_shows(fleet):
     assert runs[-1].stdout.splitlines() == ["shipped order 1"] == lines[-1:]
 
 
-@pytest.mark.parametrize(("page", "app"), [("tasks", "billing"), ("migrating", "shop")])
+@pytest.mark.parametrize(
+    ("page", "app"),
+    [("tasks", "billing"), ("migrating", "shop"), ("joins", "scans"), ("steps", "reports")],
+)
 def test_the_sessions_on_a_page_print_what_they_show(fleet, page, app):
     """The page's `python` blocks are the app, and its `pycon` blocks a session beside it."""
     fleet.write_app("\n".join(blocks("python", text_of(page))), app, prelude="")
