@@ -77,6 +77,8 @@ def test_one_version_finishes_what_the_other_settled(fleet, client, versions):
     json_of(fleet, "dead", "retry", "orders", ids["rejects"], env=before)
     json_of(fleet, "dead", "purge", "orders", ids["raises"], env=before)
     fleet.wait_for("run", 5, replica=second.name)
+    # The release does not know these keys, so it falls to the newer worker's sweep.
+    wait_until(lambda: not client.exists("{orders}:wq1:errors", "{orders}:wq1:failing"))
     assert (first.stop(), second.stop()) == (0, 0)
 
     assert len(runs_of(fleet, first, before)) == len(names)

@@ -32,6 +32,10 @@ def test_every_instrument_arrives(fleet, collector, wait_until):
 
         @Queue("gated", str).consumer(ready=lambda: False)
         def never(word): ...
+
+        @TaskQueue("tasks").task
+        def small(): ...
+        small.enqueue()
     """)
     orders = Queue("orders", str)
     orders.enqueue_many(["ok", "ok", "raise", "later", "reject", "hold", "forget"])
@@ -67,7 +71,8 @@ def test_every_instrument_arrives(fleet, collector, wait_until):
         assert metric.WhichOneof("data") == instrument.kind.replace("counter", "sum")
         assert metric.unit == instrument.unit
         for point in collector.points(name):
-            assert attributes(point).keys() == {"queue", instrument.attribute or "queue"}
+            labels = attributes(point).keys() - ({"task"} if ".task." in name else set())
+            assert labels == {"queue", instrument.attribute or "queue"}
 
 
 @pytest.mark.parametrize("collector", ["http", "grpc"], indirect=True)

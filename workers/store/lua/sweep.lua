@@ -77,7 +77,8 @@ local function grace_left(worker, record, watched)
   local passed = is_noted and math.max(0, math.min(now - record.missed_at, watched))
   record.missed_at, record.missed_for = now, passed and record.missed_for + passed or 0
   save(key('workers'), worker, record)
-  local grace = (record.renewal or visibility / 4) + math.min(2000, visibility / 4)
+  local renewal = record.renewal or math.min(5000, visibility / 4) -- the first release gives none
+  local grace = renewal + math.min(2000, visibility / 4)
   return math.max(grace - record.missed_for, record.seen + visibility - now)
 end
 
