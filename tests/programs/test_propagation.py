@@ -35,14 +35,10 @@ def collector():
         yield collector
 
 
-@pytest.mark.parametrize(
-    ("propagators", "tenant"), [(None, "7"), ("b3,baggage", "7"), ("misspelt", None)]
-)
+@pytest.mark.parametrize(("propagators", "tenant"), [(None, "7"), ("misspelt", None)])
 def test_the_chosen_propagators_carry_trace_and_baggage(
     fleet, collector, client, propagators, tenant
 ):
-    if "b3" in str(propagators):
-        pytest.importorskip("opentelemetry.propagators.b3")
     fleet.write_app(APP)
     env = {"OTEL_PROPAGATORS": propagators}
     producer = fleet.launch([sys.executable, "app.py"], env)

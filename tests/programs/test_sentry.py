@@ -19,7 +19,7 @@ SET_UP = """
     from sentry_sdk.integrations.logging import LoggingIntegration
 
     options = dict(integrations=[LoggingIntegration(event_level=logging.ERROR)])
-    options |= dict(auto_enabling_integrations=False)
+    options |= dict(auto_enabling_integrations=False, release="1")
 """
 INIT = SET_UP + "    sentry_sdk.init(**options)\n"
 
