@@ -13,12 +13,12 @@ from workers.core import registry
 from workers.core.backoff import BackoffPolicy
 from workers.core.callables import known
 from workers.core.consumer import Consumer
-from workers.core.envelope import KEEP_FIELD, EnqueueOptions, Metadata, to_metadata
+from workers.core.envelope import EnqueueOptions, Metadata, to_metadata
 from workers.core.errors import ConfigurationError
 from workers.core.settings import ConsumerOptions
 from workers.core.spec import QueueSpec
 from workers.core.task_spec import TaskCodec, TaskSpec
-from workers.core.units import Duration, to_millis, to_seconds
+from workers.core.units import Duration, to_seconds
 from workers.handle import TaskHandle
 from workers.prepared import Prepared
 from workers.queue import AnyQueue, Gate, Hook, Lifespan
@@ -82,10 +82,7 @@ class Task(Generic[P, Result, Returned]):
         return TaskHandle(client_of(self._queue), self._spec, id)
 
     def _metadata_for(self, options: Mapping[str, Any]) -> Metadata:
-        fields, terms = to_metadata(options)
-        if keep := self._spec.overrides.get("keep_result"):
-            fields += (KEEP_FIELD, b"%d" % to_millis(keep))
-        return Metadata(fields, terms)
+        return to_metadata(options).keeping(self._spec.overrides.get("keep_result"))
 
 
 class TaskDecorator(Protocol):

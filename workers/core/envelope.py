@@ -82,6 +82,11 @@ class Metadata(NamedTuple):
     def around(self, payload: bytes) -> Envelope:
         return Envelope((DATA_FIELD, payload, *self.fields), self.terms)
 
+    def keeping(self, keep_result: float | None) -> "Metadata":
+        """For a task, whose message says how long its final state is kept."""
+        fields = (KEEP_FIELD, b"%d" % to_millis(keep_result)) if keep_result else ()
+        return Metadata(self.fields + fields, self.terms)
+
 
 NO_METADATA = Metadata((), {})
 

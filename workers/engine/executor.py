@@ -150,7 +150,7 @@ class Executor:
         how = (
             (lease.requested or settlement.RELEASE)
             if is_interrupted
-            else self._after_failure(lease, error, text)
+            else after_failure(lease, error, text)
         )
         if self._on_failure and not is_interrupted:
             self._on_failure(lease, error)
@@ -159,16 +159,18 @@ class Executor:
         if not is_interrupted:
             self._context.failures.add("the handler failed", error, lease.log_fields, text)
 
-    def _after_failure(self, lease: Delivery, error: BaseException, text: str) -> Settlement:
-        requested, options = lease.requested, lease.options
-        is_retried = options.retry_on is None or issubclass(type(error), options.retry_on)
-        is_rejected = requested and requested.action == "park"
-        if self._context.stopping and not (lease.is_overdue or is_rejected):
-            return requested or settlement.RELEASE  # the shutdown itself may be what went wrong
-        if not (is_retried or requested or lease.has_timed_out or lease.is_overdue):
-            requested = settlement.park("it raised an exception that is not among its retry_on")
-        cause = tracebacks.cause_of(error)
-        return settlement.failure(text, lease.failures + 1, options, requested, cause)
+
+def after_failure(lease: Delivery, error: BaseException, text: str) -> Settlement:
+    """How a lease is settled once its handler has raised."""
+    requested, options = lease.requested, lease.options
+    is_retried = options.retry_on is None or issubclass(type(error), options.retry_on)
+    is_rejected = requested and requested.action == "park"
+    if lease.stopping and not (lease.is_overdue or is_rejected):
+        return requested or settlement.RELEASE  # the shutdown itself may be what went wrong
+    if not (is_retried or requested or lease.has_timed_out or lease.is_overdue):
+        requested = settlement.park("it raised an exception that is not among its retry_on")
+    cause = tracebacks.cause_of(error)
+    return settlement.failure(text, lease.failures + 1, options, requested, cause)
 
 
 def _is_our_own_doing(lease: Delivery, error: BaseException) -> bool:

@@ -1,13 +1,27 @@
 -- The state of the message `id`: its task, status, failures, the reason that it was parked or is
 -- invalid, its last error, progress and result. Nothing if it is not known.
 -- A `waiter` is given the result, or else is notified when the message ends.
+-- With `whole` the result is given too and, unless the message has ended, a list of its payload,
+-- its number of deliveries, and when it was parked.
 -- uses: ending
 
-local function reply(task, status, note, reason, result)
+local function reply(task, status, note, reason, result, details)
   return {
     task or false, status, note.failures or 0, reason or false,
-    whole_error(note.error or ''), note.progress or false, result or false,
+    whole_error(note.error or ''), note.progress or false, result or false, details or false,
   }
+end
+
+-- `is_leased` has found the group in which it is pending, if there is one.
+local function details_of_live(message)
+  local entry = message.entry
+  local row = message.group and call('XPENDING', queue.stream, message.group, entry, entry, 1)[1]
+  return {message.map.data or '', (row and row[4] or 0) + (tonumber(message.map[DELIVERED]) or 0)}
+end
+
+local function details_of_parked(note)
+  local map = as_map(cmsgpack.unpack(call('HGET', key('dead:fields'), args.id)))
+  return {map.data or '', note.delivery, note.parked_at}
 end
 
 local message = find_message(args.id)
@@ -20,15 +34,16 @@ if message then
     allow_when_full()
     add_waiter(args.id, args.waiter)
   end
-  return reply(task_in(message.map.data), status, note, note.invalid)
+  return reply(task_in(message.map.data), status, note, note.invalid, nil, args.whole and details_of_live(message))
 end
 
 local parked = call('HGET', key('dead:notes'), args.id)
 if parked then
   local note = cmsgpack.unpack(parked)
-  return reply(note.task or task_in(note.preview), 'failed', note, note.reason)
+  local task = note.task or task_in(note.preview)
+  return reply(task, 'failed', note, note.reason, nil, args.whole and details_of_parked(note))
 end
 
 local packed = call('GET', key_for('result', args.id))
 local record = packed and cmsgpack.unpack(packed)
-return record and reply(record.task, record.status, record, nil, args.waiter and record.result)
+return record and reply(record.task, record.status, record, nil, (args.waiter or args.whole) and record.result)
