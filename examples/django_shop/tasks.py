@@ -1,13 +1,15 @@
 from django.utils import timezone
 
 from examples.django_shop.models import Order
-from workers import Queue
 
-# The message is the row's key, so the handler reads the row as it is by then.
-shipments = Queue("shipments", int)
+try:
+    from django.tasks import task
+except ImportError:  # before Django 6
+    from django_tasks import task
 
 
-@shipments.consumer(processes=2, backoff="1s", max_attempts=10)
-def ship(order_id: int) -> None:
+@task
+def ship(order_id: int) -> str:
     # Once it has shipped the filter matches nothing, so a second delivery does no harm.
     Order.objects.filter(pk=order_id, shipped_at=None).update(shipped_at=timezone.now())
+    return f"parcel-{order_id}"

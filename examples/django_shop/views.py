@@ -2,12 +2,18 @@ from functools import partial
 
 from django.db import transaction
 from django.forms import modelform_factory
-from django.http import HttpRequest, JsonResponse
+from django.http import Http404, HttpRequest, JsonResponse
+from django.shortcuts import get_object_or_404
 from django.urls import path
 from django.views.decorators.http import require_POST
 
 from examples.django_shop.models import Order
-from examples.django_shop.tasks import shipments
+from examples.django_shop.tasks import ship
+
+try:
+    from django.tasks.exceptions import TaskResultDoesNotExist
+except ImportError:  # before Django 6
+    from django_tasks.exceptions import TaskResultDoesNotExist
 
 OrderForm = modelform_factory(Order, fields=["item"])
 
@@ -20,8 +26,22 @@ def place_order(request: HttpRequest) -> JsonResponse:
         return JsonResponse(form.errors, status=400)
     order = form.save()
     # Any sooner, and a worker could look for a row that is not there yet, or never will be.
-    transaction.on_commit(partial(shipments.enqueue, order.pk))
+    transaction.on_commit(partial(start_shipping, order))
     return JsonResponse({"id": order.pk}, status=201)
 
 
-urlpatterns = [path("orders", place_order)]
+def start_shipping(order: Order) -> None:
+    order.task_id = ship.enqueue(order.pk).id
+    order.save(update_fields=["task_id"])
+
+
+def show_order(request: HttpRequest, pk: int) -> JsonResponse:
+    try:
+        result = ship.get_result(get_object_or_404(Order, pk=pk).task_id)
+    except TaskResultDoesNotExist:
+        raise Http404("a result is kept for a day") from None
+    parcel = result.return_value if result.status == "SUCCESSFUL" else None
+    return JsonResponse({"status": result.status, "attempts": result.attempts, "parcel": parcel})
+
+
+urlpatterns = [path("orders", place_order), path("orders/<int:pk>", show_order)]

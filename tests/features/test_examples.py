@@ -124,11 +124,13 @@ def test_a_django_order_is_shipped_by_a_forked_worker(fleet, django, tmp_path):
 
     address = f"127.0.0.1:{free_port()}"
     fleet.launch([sys.executable, "-m", "django", "runserver", "--noreload", address], DJANGO)
-    replica = fleet.start("--app", "examples.django_shop.worker")
+    replica = fleet.launch([sys.executable, "-m", "django", "workqueue"], DJANGO)
     for item in ("kettle", "toaster", "lamp"):
         assert post(f"http://{address}/orders", data={"item": item}).status_code == 201
     assert post(f"http://{address}/orders", data={}).status_code == 400
     wait_until(lambda: shipped() == 3)
+    done = {"status": "SUCCESSFUL", "attempts": 1, "parcel": "parcel-2"}
+    wait_until(lambda: get(f"http://{address}/orders/2").json() == done)
     assert replica.stop() == 0
 
 
@@ -136,14 +138,14 @@ def test_a_django_order_is_enqueued_only_by_its_commit(django, client):
     script = """
         from django.db import transaction
         from django.test import RequestFactory
-        from examples.django_shop.tasks import shipments
         from examples.django_shop.views import place_order
+        from workers import Queue
 
         for roll_back in (True, False):
             with transaction.atomic():
                 place_order(RequestFactory().post("/orders", {"item": "kettle"}))
-                assert shipments.length() == 0
+                assert Queue("default", dict).length() == 0
                 transaction.set_rollback(roll_back)
     """
     django("shell", "-c", textwrap.dedent(script))
-    assert client.xlen("shipments") == 1
+    assert client.xlen("default") == 1

@@ -1,0 +1,6 @@
+from shop.api import task
+
+
+@task
+def elsewhere():
+    return "extra"

@@ -1,0 +1,5 @@
+"""Runs the tasks of `django.tasks`. See docs/django.md."""
+
+from workers.contrib.django.backend import TaskBackend
+
+__all__ = ["TaskBackend"]

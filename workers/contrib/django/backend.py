@@ -1,0 +1,150 @@
+"""The side that a Django project talks to: enqueueing, results and system checks."""
+
+import json
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
+from datetime import UTC, datetime
+from typing import Any
+
+from django.core import checks
+from django.utils import timezone
+
+from workers.contrib.django import declared
+from workers.contrib.django.compat import (
+    FAILED,
+    READY,
+    RUNNING,
+    SUCCESSFUL,
+    BaseTaskBackend,
+    InvalidTask,
+    TaskResult,
+    TaskResultDoesNotExist,
+    signals,
+    task_backends,
+)
+from workers.contrib.django.declared import AnyTask
+from workers.contrib.django.options import QueueConfig, queues_of
+from workers.contrib.django.records import (
+    Call,
+    History,
+    Outcome,
+    as_json,
+    result_id,
+    task_as_called,
+    task_result,
+)
+from workers.core.envelope import to_metadata
+from workers.core.errors import ConfigurationError
+from workers.store.results import Record
+
+_STATUSES = {"pending": READY, "processing": RUNNING, "succeeded": SUCCESSFUL}
+_LONGEST_RESULT_ID, _LONGEST_MESSAGE_ID = 64, 32
+
+
+class TaskBackend(BaseTaskBackend):
+    """Each of its QUEUES is a `TaskQueue`, on which a task goes by its dotted path."""
+
+    supports_defer = True
+    supports_async_task = True
+    supports_priority = True
+
+    def __init__(self, alias: str, params: dict[str, Any]) -> None:
+        self.queue_configs = queues_of(alias, params)
+        super().__init__(alias, params)
+        queues = self.queue_configs.values()
+        self.supports_get_result = all(queue.options["keep_result"] for queue in queues)
+
+    def validate_task(self, task: AnyTask) -> None:
+        super().validate_task(task)
+        if task.name == "<lambda>":
+            raise InvalidTask("A worker finds a task by its name, so define it with def.")
+        declared.add(task)
+
+    def enqueue(
+        self, task: AnyTask, args: Sequence[Any], kwargs: Mapping[str, Any]
+    ) -> "TaskResult[Any]":
+        self.validate_task(task)
+        queue, run_after = self.queue_configs[task.queue_name], task.run_after
+        if run_after and timezone.is_naive(run_after):
+            run_after = timezone.make_aware(run_after, timezone.get_default_timezone())
+        call = Call(
+            args=as_json(args),
+            kwargs=as_json(kwargs),
+            priority=task.priority,
+            run_after=run_after,
+            enqueued_at=datetime.now(UTC),
+        )
+        arguments = {"call": call.model_dump(mode="json", exclude_defaults=True)}
+        metadata = to_metadata({"at": run_after, "priority": call.priority})
+        message_id = queue.client.enqueue(
+            {"task": task.module_path, "args": arguments}, metadata.keeping(queue.keep_result)
+        )
+        result = task_result(task, message_id, READY, call, History())
+        signals.task_enqueued.send(type(self), task_result=result)
+        return result
+
+    def get_result(self, result_id: str) -> "TaskResult[Any]":
+        name, _, message_id = str(result_id).rpartition(":")
+        queue = self.queue_configs.get(name)
+        record = queue.read(message_id) if queue and message_id.isascii() else None
+        if record is None:
+            raise TaskResultDoesNotExist(
+                f"no task has the id {result_id!r:.80}, or its keep_result has passed"
+            )
+        if record.task not in declared.tasks:
+            self.discover_tasks()
+        if record.task not in declared.tasks:
+            raise TaskResultDoesNotExist(
+                f"{result_id!r:.80} is a message for {record.task!r:.200}, which is not a declared "
+                "task here: if it should be, add its module to OPTIONS['modules']"
+            )
+        outcome, history = _outcome_in(record), History.of(record.state)
+        history.count_up_to(record.deliveries)
+        if record.parked_at and not history.finished_at:
+            history.finished_at = datetime.fromtimestamp(record.parked_at / 1000, UTC)
+        task = task_as_called(declared.tasks[record.task], outcome.call, self.alias, name)
+        status = _STATUSES.get(record.state.status, FAILED)
+        return task_result(task, message_id, status, outcome.call, history, outcome.value)
+
+    def discover_tasks(self) -> None:
+        declared.discover(self.options.get("modules", ()))
+
+    def check(self, **kwargs: Any) -> list[checks.CheckMessage]:
+        return [problem for queue in self.queue_configs.values() for problem in self._check(queue)]
+
+    def _check(self, queue: QueueConfig) -> Iterator[checks.CheckMessage]:
+        where = f"TASKS[{self.alias!r}]"
+        try:
+            queue.task_queue()
+        except ConfigurationError as error:
+            yield checks.Error(str(error), obj=where, id="workqueue.E001")
+        for other in backends():
+            keys = [each.key for each in other.queue_configs.values()]
+            if other.alias < self.alias and queue.key in keys:
+                yield checks.Error(
+                    f"TASKS[{other.alias!r}] also has a queue with the key {queue.key!r}.",
+                    hint="Rename one of the queues, or set key_prefix in OPTIONS.",
+                    obj=where,
+                    id="workqueue.E002",
+                )
+        if len(result_id(queue.name, "")) + _LONGEST_MESSAGE_ID > _LONGEST_RESULT_ID:
+            yield checks.Warning(
+                f"Result ids of the queue {queue.name!r} can be longer than the "
+                f"{_LONGEST_RESULT_ID} characters that Django promises.",
+                hint="Give the queue a shorter name. A key_prefix does not count.",
+                obj=where,
+                id="workqueue.W001",
+            )
+
+
+def backends() -> list[TaskBackend]:
+    return [backend for backend in task_backends.all() if isinstance(backend, TaskBackend)]
+
+
+def _outcome_in(record: Record) -> Outcome:
+    """A message that was cancelled or is malformed has no call to show."""
+    with suppress(ValueError, KeyError):
+        if record.result:
+            return Outcome.model_validate_json(record.result)
+        return Outcome(call=json.loads(record.payload or b"{}")["args"]["call"])
+    return Outcome(call=Call())

@@ -1,0 +1,100 @@
+"""Turns one entry of the TASKS setting into queues."""
+
+import functools
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from django.core.exceptions import ImproperlyConfigured
+from django.utils.module_loading import import_string
+
+from workers.client import Client
+from workers.core.codec import Codec
+from workers.core.errors import ConfigurationError
+from workers.core.spec import QueueSpec
+from workers.core.units import to_seconds
+from workers.queue import Hook
+from workers.store.results import Record, ResultStore
+from workers.tasks import TaskQueue
+
+# Django's API promises that a task which raises has failed, and that its result can be read.
+_DEFAULTS = {"max_attempts": 1, "keep_result": "24h"}
+_OF_THE_BACKEND = ("queues", "modules")
+# A settings module cannot import the app's code, so it may name these by their dotted paths.
+_IMPORTABLE = ("retry_on", "around", "lifespan", "ready")
+
+
+@dataclass(frozen=True)
+class QueueConfig:
+    """One of a backend's QUEUES. `options` are those of `TaskQueue`."""
+
+    name: str
+    key: str
+    options: Mapping[str, Any]
+
+    @property
+    def keep_result(self) -> float:
+        return to_seconds(self.options["keep_result"] or 0)
+
+    @property
+    def client(self) -> Client[Any]:
+        return _client(self.key, self.options.get("group"), self.options.get("url"))
+
+    def read(self, message_id: str) -> Record | None:
+        producer = self.client.producer
+        return ResultStore(producer.address, producer.keys).read(message_id, whole=True)
+
+    def task_queue(self, *outer_hooks: Hook[Any, Any]) -> TaskQueue:
+        try:
+            options = {
+                name: _imported(value) if name in _IMPORTABLE else value
+                for name, value in self.options.items()
+            }
+            options["around"] = [*outer_hooks, *options.get("around", ())]
+            return TaskQueue(self.key, **options)
+        except (TypeError, ImportError) as error:
+            raise ConfigurationError(f"queue {self.key!r}: {error}") from None
+
+
+def queues_of(alias: str, params: Mapping[str, Any]) -> dict[str, QueueConfig]:
+    where = f"TASKS[{alias!r}]"
+    names, options = params.get("QUEUES", ["default"]), params.get("OPTIONS", {})
+    if not (names and _is_list_of_text(names)):
+        raise ImproperlyConfigured(
+            f"{where}: QUEUES must list every queue's name, such as ['default', 'mail'], "
+            "since workers are started for each"
+        )
+    if not (isinstance(options, Mapping) and _is_list_of_text(options.get("modules", ()))):
+        raise ImproperlyConfigured(f"{where}: OPTIONS must be a dict, and its modules a list")
+    own = options.get("queues", {})
+    if not isinstance(own, Mapping) or not all(
+        name in names and isinstance(table, Mapping) for name, table in own.items()
+    ):
+        raise ImproperlyConfigured(
+            f"{where}: OPTIONS['queues'] must give a dict of options for names that are in "
+            "QUEUES, such as {'mail': {'concurrency': 8}}"
+        )
+    shared = {name: value for name, value in options.items() if name not in _OF_THE_BACKEND}
+    queues = {}
+    for name in names:
+        merged = {**_DEFAULTS, **shared, **own.get(name, {})}
+        queues[name] = QueueConfig(name, f"{merged.pop('key_prefix', '')}{name}", merged)
+    return queues
+
+
+@functools.cache
+def _client(key: str, group: str | None, url: str | None) -> Client[Any]:
+    """Django makes a backend for each thread, and they all share this."""
+    return Client(QueueSpec(key, Codec(Any, label="call of a task"), group, url))
+
+
+def _imported(value: Any) -> Any:
+    if isinstance(value, list | tuple):
+        return [_imported(each) for each in value]
+    return import_string(value) if isinstance(value, str) else value
+
+
+def _is_list_of_text(value: object) -> bool:
+    return isinstance(value, list | tuple | set | frozenset) and all(
+        isinstance(each, str) and each for each in value
+    )

@@ -1,0 +1,146 @@
+"""The side that runs in a worker: each attempt's context, history and signals."""
+
+import functools
+import os
+import socket
+from collections.abc import Callable
+from contextlib import suppress
+from contextvars import ContextVar
+from datetime import UTC, datetime
+from typing import Any
+
+from asgiref.sync import sync_to_async
+
+from workers.contrib.django import declared
+from workers.contrib.django.backend import TaskBackend
+from workers.contrib.django.compat import (
+    FAILED,
+    RUNNING,
+    SUCCESSFUL,
+    TaskContext,
+    TaskResult,
+    TaskResultStatus,
+    signals,
+)
+from workers.contrib.django.declared import AnyTask
+from workers.contrib.django.options import QueueConfig
+from workers.contrib.django.records import (
+    Call,
+    History,
+    Outcome,
+    as_json,
+    task_as_called,
+    task_result,
+)
+from workers.core import settlement, tracebacks
+from workers.core.callables import is_async
+from workers.core.errors import WorkqueueError
+from workers.core.task_state import TaskFailedError
+from workers.engine.delivery import Delivery
+from workers.engine.executor import after_failure
+
+_attempt: ContextVar["Attempt"] = ContextVar("attempt")
+
+
+def serve(backend: TaskBackend, queue: QueueConfig) -> None:
+    """Every queue takes every task, since `using(queue_name=...)` can send one to any."""
+    tasks = queue.task_queue(functools.partial(Attempt, backend, queue))
+    for path, task in declared.tasks.items():
+        tasks.task(name=path)(_function_for(task))
+
+
+def _function_for(task: AnyTask) -> Callable[[Call], Any]:
+    def run(call: Call) -> Outcome:
+        attempt = _attempt.get()
+        return attempt.returned(attempt.call_task())
+
+    async def arun(call: Call) -> Outcome:
+        attempt = _attempt.get()
+        return attempt.returned(await attempt.call_task())
+
+    return arun if is_async(task.func) else run
+
+
+class Attempt:
+    """A hook, so that it also sees a timeout, or a return value that cannot be stored."""
+
+    def __init__(
+        self, backend: TaskBackend, queue: QueueConfig, message: dict[str, Any], lease: Any
+    ) -> None:
+        self._sender = type(backend)
+        self._queue = queue
+        self._lease: Delivery = lease
+        self._call: Call = message["call"]
+        task = declared.tasks[lease.task]
+        self._task = task_as_called(task, self._call, backend.alias, queue.name)
+        self._history = History()
+        self._value: Any = None
+
+    def __enter__(self) -> None:
+        _attempt.set(self)
+        self._start()
+
+    def __exit__(self, kind: object, error: BaseException | None, frames: object) -> None:
+        self._finish(error)
+
+    # Receivers of signals may use the ORM, which refuses to run on an event loop.
+
+    async def __aenter__(self) -> None:
+        _attempt.set(self)
+        await sync_to_async(self._start)()
+
+    async def __aexit__(self, kind: object, error: BaseException | None, frames: object) -> None:
+        await sync_to_async(self._finish)(error)
+
+    def call_task(self) -> Any:
+        result = self._result(RUNNING)  # with a copy of the arguments
+        context = [TaskContext(task_result=result)] if self._task.takes_context else []
+        return self._task.func(*context, *result.args, **result.kwargs)
+
+    def returned(self, value: object) -> Outcome:
+        self._value = as_json(value)
+        return Outcome(call=self._call, value=self._value)
+
+    def _start(self) -> None:
+        lease, now = self._lease, datetime.now(UTC)
+        if lease.delivery > 1:
+            with suppress(WorkqueueError):  # the history is not worth an attempt
+                if record := self._queue.read(lease.id):
+                    self._history = History.of(record.state)
+        history = self._history
+        history.count_up_to(lease.delivery)
+        history.worker_ids[-1:] = [f"{socket.gethostname()}:{os.getpid()}"]
+        history.started_at, history.last_attempted_at = history.started_at or now, now
+        history.failures, history.finished_at, history.has_failed = lease.failures, None, False
+        lease.progress(history)
+        self._send(signals.task_started, RUNNING)
+
+    def _finish(self, error: BaseException | None) -> None:
+        lease, history = self._lease, self._history
+        if lease.cancelled:
+            return
+        how = lease.requested or settlement.ACK
+        if error is not None:
+            how = after_failure(lease, error, tracebacks.describe(error))
+            if how.error:
+                history.add_error(type(error), how.error)
+                history.failures += 1
+        if how.action == "park":
+            lease.reject(str(how.reason))  # or a shutdown that begins now would give it back
+            history.has_failed = True
+            if not how.error:
+                history.add_error(TaskFailedError, str(how.reason))
+        if how.action in ("ack", "park"):
+            history.finished_at = datetime.now(UTC)
+        lease.progress(history)
+        if history.finished_at and not lease.lost:
+            status = FAILED if history.has_failed else SUCCESSFUL
+            self._send(signals.task_finished, status)
+
+    def _send(self, signal: Any, status: TaskResultStatus) -> None:
+        """Django logs a receiver's error, which must not make the task fail or run again."""
+        signal.send_robust(self._sender, task_result=self._result(status))
+
+    def _result(self, status: TaskResultStatus) -> "TaskResult[Any]":
+        lease = self._lease
+        return task_result(self._task, lease.id, status, self._call, self._history, self._value)

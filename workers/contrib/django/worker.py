@@ -1,0 +1,45 @@
+"""The module to give to `--app`. Importing it sets Django up and declares the project's queues."""
+
+import os
+
+import django
+from django.apps import apps
+from django.conf import ENVIRONMENT_VARIABLE, settings
+from django.core.management.base import BaseCommand, SystemCheckError
+
+from workers.contrib.django import declared
+from workers.contrib.django.backend import backends
+from workers.contrib.django.running import serve
+from workers.core.errors import ConfigurationError
+
+
+def _set_up_django() -> None:
+    if not (settings.configured or os.environ.get(ENVIRONMENT_VARIABLE)):
+        raise ConfigurationError(f"set {ENVIRONMENT_VARIABLE}, or run `manage.py workqueue`")
+    if not apps.ready:
+        django.setup()
+    try:
+        BaseCommand().check()  # this imports the URLconf too, and with it tasks beside views
+    except SystemCheckError as error:
+        raise ConfigurationError(str(error)) from None
+
+
+def _declare_queues() -> None:
+    if not backends():
+        raise ConfigurationError(
+            'no entry of the TASKS setting has "BACKEND": "workers.contrib.django.TaskBackend"'
+        )
+    for backend in backends():
+        backend.discover_tasks()
+    if not declared.tasks:
+        raise ConfigurationError(
+            "the project declares no task: put one in an installed app's tasks.py, "
+            "or name its module in OPTIONS['modules']"
+        )
+    for backend in backends():
+        for queue in backend.queue_configs.values():
+            serve(backend, queue)
+
+
+_set_up_django()
+_declare_queues()
