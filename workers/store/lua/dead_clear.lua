@@ -15,7 +15,7 @@ function actions.retry(id)
   local fields, debounce = without_fields(stored, RESET), as_map(stored)[DEBOUNCE]
   local holder = debounce and load(key('debounce'), debounce)
   if holder and is_alive(holder.id) then return actions.purge(id) end -- that one is newer
-  add_field(fields, DELIVERED, cmsgpack.unpack(call('HGET', key('dead:notes'), id)).delivery)
+  add_field(fields, DELIVERED, tostring(cmsgpack.unpack(call('HGET', key('dead:notes'), id)).delivery))
   store_ready(id, fields)
   if debounce then save(key('debounce'), debounce, {id = id, since = now}) end
   remove_dead(id)
