@@ -134,7 +134,7 @@ class Fetcher:
         start_by = asked_at + options.visibility_timeout if may_start else 0
         for rate in options.rates:
             start_by = min(start_by, now + start_slack(rate))
-        counted_at = self.last_poll.now if options.rate else None
+        counted_at = self.last_poll.now if options.rates else None
         times = asked_at, now, start_by, self.clock_offset
         claim = Claim(self._context, held.finish_deferred, *times, self.refusals_seen, counted_at)
         leases = {row[0]: Delivery(claim, *row) for row in rows}

@@ -90,10 +90,16 @@ function actions.release(lease)
   any_put_back = true
 end
 
--- No handler saw this delivery, so its number is used again, and its place under the rate.
+local function uncount_start(entry, counted_at)
+  redis.pcall('LREM', key('starts'), -1, counted_at)
+  local partition = as_map(fields_at(entry) or {})[PARTITION]
+  if partition then redis.pcall('LREM', key_for('starts', partition), -1, counted_at) end
+end
+
+-- No handler saw this delivery, so its number is used again, and its place under the rates.
 function actions.give_back(lease)
   put_back(lease.entry, lease.count - 1, load(key('notes'), lease.entry))
-  if lease.counted_at then redis.pcall('LREM', key('starts'), -1, lease.counted_at) end
+  if lease.counted_at then uncount_start(lease.entry, lease.counted_at) end
   any_put_back = true
 end
 
