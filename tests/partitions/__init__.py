@@ -1,0 +1,1 @@
+"""Partitions, priority, debounce and expiry."""

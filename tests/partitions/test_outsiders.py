@@ -1,0 +1,158 @@
+"""Other languages, the first release, and a rollback to it."""
+
+import pytest
+
+from tests.compat.output import json_of
+from tests.partitions.scene import KEY, fail, retry_in
+from tests.support import wait_until
+
+OLD_APP = """
+    from probe import record
+    from workers import Queue
+
+    @Queue("q", str).consumer()
+    def handle(name, lease):
+        record("run", name=name, id=lease.id)
+        if name.startswith("rejected"):
+            lease.reject("by the old release")
+"""
+
+
+def xadd(client, name, **options):
+    fields = {f"wq1.{option}": value for option, value in options.items()}
+    return client.xadd(KEY, {"data": name, **fields}).decode()
+
+
+@pytest.mark.parametrize("options", [{"ordered": True}, {"partition_max_running": 1}], ids=str)
+def test_an_entry_with_a_partition_field_joins_that_partition(declare_queue, client, options):
+    scene = declare_queue(concurrency=4, **options)
+    with scene.holding():
+        ids = {name: xadd(client, name, partition=name[0]) for name in ("a1", "a2", "a3", "b1")}
+        scene.expect("a1 b1")
+        scene.expect_counts(ready=2, running=2)
+        assert scene.queue.cancel(ids["a2"])
+        scene.end("a1")
+        lease = scene.lease("a3")
+        assert (lease.id, lease.partition, lease.delivery) == (ids["a3"], "a", 1)
+    scene.expect_nothing_left()
+
+
+def test_entries_keep_their_order_through_failures_and_many_polls(declare_queue, client):
+    def handle(name, lease):
+        if name == "000" and lease.delivery == 1:
+            fail(lease)
+
+    scene = declare_queue(handle, ordered=True, concurrency=4)
+    names = [f"{number:03}" for number in range(250)]
+    for name in names:
+        xadd(client, name, partition="a")
+    assert scene.drain() == ["000", *names]
+    scene.expect_nothing_left()
+
+
+def test_entries_take_turns_and_have_priorities(declare_queue, client):
+    scene = declare_queue(ordered=True)
+    for name in ("a1", "a2", "a3", "b1"):
+        xadd(client, name, partition=name[0])
+    xadd(client, "c1", partition="c", priority=7)
+    assert scene.drain() == ["c1", "a1", "b1", "a2", "a3"]
+
+
+def test_a_consumer_without_limits_runs_such_entries_too(declare_queue, client):
+    seen = {}
+    scene = declare_queue(lambda name, lease: seen.update({lease.id: lease.partition}))
+    ids = [xadd(client, "m", partition="a", priority=number) for number in range(5)]
+    assert len(scene.drain()) == 5
+    assert seen == dict.fromkeys(ids, "a")
+    scene.expect_nothing_left()
+
+
+@pytest.mark.parametrize(
+    "fields",
+    [
+        *({"partition": "a", "priority": bad} for bad in ("high", "", 1e99, -101, 1.5, "nan")),
+        *({"partition": bad} for bad in ("", b"\xff\xfe", "x" * 100_000)),
+    ],
+    ids=lambda fields: f"{fields}"[:50],
+)
+def test_a_malformed_field_loses_no_message_and_stops_no_worker(declare_queue, client, fields):
+    scene = declare_queue(ordered=True, partition_rate="9/10ms")
+    xadd(client, "odd", **fields), xadd(client, "next", partition="a")
+    assert sorted(scene.drain()) == ["next", "odd"]
+    scene.expect_nothing_left()
+
+
+def test_the_first_release_acknowledges_or_parks_heads(declare_queue, fleet, first_release):
+    fleet.write_app(OLD_APP, prelude="")
+    scene = declare_queue(ordered=True, concurrency=4, poll_interval="20ms")
+    parked = scene.fill("a1 a2 rejected r2")["rejected"]
+    scene.put("v1", debounce="row")
+    with scene.holding():
+        for name in ("a1", "rejected", "v1"):
+            scene.end(name, retry_in("1h"))
+    scene.skip(3601)
+
+    assert fleet.run("--burst", env=first_release).returncode == 0
+    assert {each.name for each in fleet.records("run")} == {"a1", "rejected", "v1"}
+
+    scene.started.clear()
+    scene.put("v2", debounce="row")
+    assert sorted(scene.drain()) == ["a2", "r2", "v2"]
+    assert list(scene.admin.clear_dead("purge", [parked])) == [parked]
+    scene.expect_nothing_left()
+
+
+def test_a_delayed_message_that_the_first_release_moves_keeps_its_partition(
+    declare_queue, fleet, first_release, client
+):
+    fleet.write_app(OLD_APP, prelude="")
+    scene = declare_queue(ordered=True, concurrency=4)
+    ids = scene.fill("a1", delay="1ms") | scene.fill("a2", delay="20ms")
+    scene.admin.set_paused(True)
+    old = fleet.start(env=first_release)
+    wait_until(lambda: client.xlen(KEY) == 2)
+    assert old.stop() == 0
+    scene.admin.set_paused(False)
+    with scene.holding():
+        scene.expect("a1")
+        scene.end("a1")
+        assert scene.lease("a2").id == ids["a2"]
+    scene.expect_nothing_left()
+
+
+def test_flatten_gives_the_first_release_everything(declare_queue, fleet, first_release):
+    fleet.write_app(OLD_APP, prelude="")
+    scene = declare_queue(ordered=True)
+    ids = {name: scene.put(name) for name in ("overtaken1", "overtaken2")}
+    scene.put("v1", debounce="row", priority=9)
+    backlog = [f"a{number:03}" for number in range(450)]
+    with scene.holding() as worker:
+        scene.expect("v1")
+        ids["v2"] = scene.put("v2", debounce="row")
+        ids |= zip(backlog, scene.queue.enqueue_many(backlog, partition="a"), strict=True)
+        ids["low"] = scene.put("low", priority=-1)
+        ids["b1"] = scene.put("b1", partition="b", delay="1ms")
+        worker.await_quiescent(0)
+
+        moved = json_of(fleet, "flatten", KEY)
+        assert moved["queue"] == KEY
+        assert moved["moved"] >= len(ids) - 1
+    assert json_of(fleet, "flatten", KEY)["moved"] == 0
+
+    assert fleet.run("--burst", env=first_release).returncode == 0
+    runs = fleet.records("run")
+    assert sorted((each.name, each.id) for each in runs) == sorted(ids.items())
+    assert [each.name for each in runs if each.name in backlog] == backlog
+
+
+def test_after_flatten_an_upgrade_orders_the_messages_again(declare_queue, fleet):
+    scene = declare_queue(ordered=True, concurrency=4)
+    ids = scene.fill("a1 a2 a3")
+    done = fleet.run("flatten", KEY)
+    assert (done.returncode, "3" in done.stdout) == (0, True), done.stderr
+    with scene.holding():
+        for name in ids:
+            scene.expect(name)
+            assert scene.lease(name).id == ids[name]
+            scene.end(name)
+    scene.expect_nothing_left()
