@@ -104,7 +104,7 @@ def run(rig, order):
             scripts.append(longest)
             figures = figures | {"script_ms": longest}
         shown = ", ".join(f"{name} {quantity(value, name)}" for name, value in figures.items())
-        say(f"{trial:<18}{time.monotonic() - began:5.1f} s  {shown}")
+        say(f"{trial:<20}{time.monotonic() - began:5.1f} s  {shown}")
     if scripts:
         results.attempted.add("scripts")
         results.add("scripts", {"ms": max(scripts)})

@@ -31,6 +31,7 @@ COSTS = {
     "consume: no-op handler, full batches": "drain.sync",
     "consume: 10 ms handler, concurrency 50": "sleep.sync",
     "consume: the same under `max_running`": "cost.limited",
+    "consume: no-op handler, 1,000 ordered partitions": "partitions.few",
     "consume: 25 ms handler, concurrency 1": "cost.singly",
 }
 

@@ -77,6 +77,8 @@ PIPELINE = other("pipelined XADD", "enqueue_many.raw")
 SHALLOW = other("that with 100,000", "backlog.shallow")
 NONE_DELAYED = other("that with none", "delayed", "before_mib")
 FEW_JOBS = other("that with 1,000", "jobs.few")
+PLAIN = other("the plain drain", "drain.sync")
+FEW_PARTITIONS = other("that with 1,000", "partitions.few")
 FLAT = 1.1  # Memory counts as the same within a tenth.
 
 TARGETS = [
@@ -108,6 +110,14 @@ TARGETS = [
     Target("`retry_after`, least lateness", "retry_after", "earliest_ms", 0),
     Target("a slow message, acks of those before it", "slow", "acked_ms", 50),
     Target("a slow message, give-back of those behind", "slow", "given_back_ms", 200),
+    Target("ordered drain, 1,000 partitions", "partitions.few", "rate", 0.25, 0.5, PLAIN),
+    Target(
+        "ordered drain, 100,000 partitions", "partitions.many", "rate", 0.8, None, FEW_PARTITIONS
+    ),
+    Target("start behind another partition's 1,000,000", "partitions.turn", "latest_ms", 100),
+    Target("start of a priority behind 1,000,000", "partitions.priority", "latest_ms", 100),
+    Target("longest script call, 100,000 partitions", "partitions.many", "script_ms", 5),
+    Target("longest script call, 1,000,000 in a partition", "partitions.turn", "script_ms", 5),
     Target("longest script call", "scripts", "ms", 5),
     Target("stopping an idle fleet", "stop", "ms"),
     Target("SIGKILL of a worker to the rerun", "kill", "ms"),

@@ -27,6 +27,12 @@ def sleep(message):
     probe.handle(message.due)
 
 
+def stamp_and_sleep(message):
+    if message.due:
+        probe.stamp(message.due)
+    time.sleep(SECONDS)
+
+
 async def sleep_async(message):
     await asyncio.sleep(SECONDS)
     probe.handle(message.due)
