@@ -3,6 +3,7 @@
 import json
 import uuid
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from functools import partial
 from itertools import count
 from typing import Any, NamedTuple
@@ -70,11 +71,9 @@ class JoinStore(Pooled):
         for size in list(map(len, chunks)) or [0]:
             has_more = self._store(plan, join_id, first, first + size)
             first += size
-        try:
+        with suppress(WorkqueueError):  # it is stored whole, so a sweep will start the rest
             while has_more:
                 has_more = self.run("join_start", id=join_id)
-        except WorkqueueError:  # it is stored whole, so a worker's sweep will start the rest
-            pass
         return join_id
 
     def read(self, ids: Sequence[str], sample: int = 0) -> list[JoinRecord]:
@@ -130,6 +129,9 @@ class JoinStore(Pooled):
         except WorkqueueError as error:
             may_run = isinstance(error, ReplyLostError) and last == len(plan.members)
             error.add_note(f"Join {join_id} {'may' if may_run else 'will not'} run.")
+            if not isinstance(error, RedisUnavailableError):
+                with suppress(WorkqueueError):  # or else it expires
+                    self.cancel(join_id)  # its first parts may be what has filled Redis
             raise
         if outcome < 0:
             raise RedisUnavailableError(

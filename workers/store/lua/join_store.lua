@@ -4,4 +4,6 @@
 
 require_new_join(args)
 if not store_join(args) then return -1 end
-return start_members(args) and 1 or 0
+-- A join that is whole will run, so a refusal from here on only leaves its members to the sweep.
+local _, has_more = refusal_of(start_members, args)
+return has_more and 1 or 0

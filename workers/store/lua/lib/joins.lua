@@ -72,28 +72,31 @@ local function cancel_member(id)
 end
 
 -- Count those of these members that ended without telling the join, and cancel the rest if it is.
+-- Returns whether any had ended.
 local function check_members(join, members)
-  require_join(join)
-  local is_cancelled_join = join_field(join, 'cancelled')
+  local is_cancelled_join, has_found = join_field(join, 'cancelled'), false
   for at = 1, #members, 2 do
     local member = cmsgpack.unpack(members[at + 1])
     if is_cancelled_join then within(member.queue, cancel_member, member.id) end
     local found = within(member.queue, whereabouts, member.id)
     if not found or (found == 'dead' and not waits_for_parked(join)) then
+      require_join(join) -- each time, since any of them may be the last
       count_member(join, members[at], false)
+      has_found = true
     end
   end
+  return has_found
 end
 
--- Returns whether members are still to be started.
+-- Returns whether there may be more to do: members to start, or others that have vanished.
 local function check_join(join, sample)
   local status, callback = unpack(call('HMGET', join_key(join), 'status', 'callback'))
   callback = callback and cmsgpack.unpack(callback)
   if not status or (callback and not within(callback.queue, whereabouts, callback.id)) then
     remove_join(join)
   elseif status == 'open' then
-    check_members(join, call('HRANDFIELD', join_key(join, 'members'), sample, 'WITHVALUES'))
-    return start_members(join) -- in case its producer died partway
+    local has_found = check_members(join, call('HRANDFIELD', join_key(join, 'members'), sample, 'WITHVALUES'))
+    return start_members(join) or has_found -- its producer may have died while starting them
   end
 end
 
