@@ -40,6 +40,8 @@ def codec_for(function: Callable[..., Any]) -> Codec[Any]:
     """By the function's return annotation, or else for plain JSON."""
     while isinstance(function, functools.partial):
         function = function.func
+    if not inspect.isroutine(function := inspect.unwrap(function)):
+        function = type(function).__call__
     hint = getattr(function, "__annotations__", {}).get("return", Any)
     # An annotation may be text that names a class local to the function's surroundings.
     is_closure = isinstance(hint, str) and inspect.isfunction(function)

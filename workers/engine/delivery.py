@@ -279,6 +279,11 @@ class Delivery(Lease[Any]):
         self.is_plain, self._on_ack = False, self._on_ack or OnAckBuilder()
         return self._on_ack
 
+    def _yield_to_drain(self) -> None:
+        # Once the handler has settled it otherwise, no later delivery would run the step.
+        if self.requested in (None, settlement.RELEASE):
+            super()._yield_to_drain()
+
     def _exchange_step(self, name: str, value: bytes | None) -> bytes | None:
         context, self.is_plain = self.claim.context, False
         check_size(value or b"", self.options.max_payload_size, "step's value")
