@@ -157,7 +157,7 @@ class _WorkerProcess:
                     engine.stop_claiming()
                 case messages.Close(deadline):
                     self._drain_deadline = deadline
-                    engine.close()
+                    engine.close(is_recycling=deadline == math.inf)
                 case messages.LogStacks():
                     _log_stacks()
             self._next_report = 0
@@ -222,7 +222,7 @@ class _WorkerProcess:
             self._memory_read_at = now
             if psutil.Process().memory_info().rss >= (self._options.recycle_after_memory or 0):
                 self._is_out_of_memory = True
-                self._engine.close()
+                self._engine.close(is_recycling=True)
         return not self._is_out_of_memory
 
     def _report(self) -> None:

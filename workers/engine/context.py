@@ -32,6 +32,7 @@ class WorkerContext:
     resources: Any = None  # the lifespan's thread, before any handler runs
     renewed_at: float = field(default_factory=monotonic)  # the heartbeat
     stopping: bool = False  # `Engine`, once
+    draining: bool = False  # `Engine`, once: it is stopping, and not just being recycled
 
     def __post_init__(self) -> None:
         self.failures = FailureLog()

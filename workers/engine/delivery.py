@@ -281,7 +281,7 @@ class Delivery(Lease[Any]):
 
     def _yield_to_drain(self) -> None:
         # Once the handler has settled it otherwise, no later delivery would run the step.
-        if self.requested in (None, settlement.RELEASE):
+        if self.claim.context.draining and self.requested in (None, settlement.RELEASE):
             super()._yield_to_drain()
 
     def _exchange_step(self, name: str, value: bytes | None) -> bytes | None:

@@ -129,15 +129,17 @@ class Engine:
         """Let it claim, once it has booted."""
         self._admitted.set()
 
-    def stop_claiming(self) -> None:
+    def stop_claiming(self, *, is_recycling: bool = False) -> None:
+        if not is_recycling:
+            self._context.draining = True
         if not self._context.stopping:
             self._context.stopping = True
             self._admitted.set()
             self._context.wakeup.wake()
             self._heartbeat.tick_now()  # publish that a death from now on is no message's fault
 
-    def close(self) -> None:
-        self.stop_claiming()
+    def close(self, *, is_recycling: bool = False) -> None:
+        self.stop_claiming(is_recycling=is_recycling)
         self._closing.set()
 
     def stuck(self) -> Stuck | None:
