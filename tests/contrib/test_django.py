@@ -49,6 +49,7 @@ def test_a_result_follows_its_task_from_ready_to_successful(project, fleet):
         assert signals_of(fleet, each) == [STARTED, ("task_finished", "SUCCESSFUL")]
     assert worker.endswith(f":{replica.workers()[0]}")
     assert len(fleet.records("echo")) == 1
+    replica.wait_for_log("a receiver of a task's signal failed")
     assert replica.stop() == 0
 
 

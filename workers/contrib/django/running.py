@@ -1,6 +1,7 @@
 """The side that runs in a worker: each attempt's context, history and signals."""
 
 import functools
+import logging
 import os
 import socket
 from collections.abc import Callable
@@ -38,6 +39,8 @@ from workers.core.errors import WorkqueueError
 from workers.core.task_state import TaskFailedError
 from workers.engine.delivery import Delivery
 from workers.engine.executor import after_failure
+
+log = logging.getLogger(__name__)
 
 _attempt: ContextVar["Attempt"] = ContextVar("attempt")
 
@@ -138,8 +141,10 @@ class Attempt:
             self._send(signals.task_finished, status)
 
     def _send(self, signal: Any, status: TaskResultStatus) -> None:
-        """Django logs a receiver's error, which must not make the task fail or run again."""
-        signal.send_robust(self._sender, task_result=self._result(status))
+        """A receiver's error must not make the task fail or run again."""
+        for _, answer in signal.send_robust(self._sender, task_result=self._result(status)):
+            if isinstance(answer, Exception):  # by default, Django shows it only under DEBUG
+                log.error("a receiver of a task's signal failed", exc_info=answer)
 
     def _result(self, status: TaskResultStatus) -> "TaskResult[Any]":
         lease = self._lease
