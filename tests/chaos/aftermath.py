@@ -6,9 +6,6 @@ from tests.chaos import terms
 from workers.store.address import parse_address
 from workers.store.admin import Admin
 
-GROUP = "workqueue"
-SHELVES = {b"wq:waiting", b"wq:returned", b"wq:suspects"}
-
 
 def backlog(client):
     """Read in one step, since a message can move from one key to another."""
@@ -22,8 +19,8 @@ def consumers(client):
     return [
         f"{consumer['name'].decode()} of {key}"
         for key in terms.QUEUES
-        for consumer in client.xinfo_consumers(key, GROUP)
-        if consumer["name"] not in SHELVES
+        for consumer in client.xinfo_consumers(key, terms.GROUP)
+        if consumer["name"] not in terms.HOLDING_CONSUMERS
     ]
 
 
@@ -38,14 +35,15 @@ def registered_pids(client):
 def collect_dead_letters(url, journal):
     """Write them down and purge them, as an operator would."""
     for key in terms.QUEUES:
-        admin = Admin(parse_address(url), key, GROUP)
+        admin = Admin(parse_address(url), key, terms.GROUP)
         ids = admin.dead_ids(0, admin.stats().dead)
         for letter in admin.dead_letters(ids, whole=True):
-            task = json.loads(letter.data)
+            data = json.loads(letter.data)
+            message = data["args"]["message"] if key == terms.TASKS else data
             journal.write(
                 "parked",
-                name=task.get("name") or f"{task['kind']} {letter.id}",
-                kind=task["kind"],
+                name=message.get("name") or f"{message['kind']} {letter.id}",
+                kind=message["kind"],
                 reason=letter.reason,
                 crashes=letter.crashes,
             )
@@ -58,12 +56,12 @@ def leftovers(client, hosts):
         if client.pttl(key) == -1 and not is_empty_queue:
             yield f"key {key.decode()}"
     for key in terms.QUEUES:
-        if pending := client.xpending(key, GROUP)["pending"]:
+        if pending := client.xpending(key, terms.GROUP)["pending"]:
             yield f"{pending} pending entries in {key}"
     for consumer in consumers(client):
         yield f"consumer {consumer}"
     for host in hosts:
-        for replica in host.fleet.replicas:
+        for replica in host.present:
             for pid, title in replica.titles().items():
                 yield f"process {pid} ({title}) of {host.name}/{replica.name}"
         for replica in host.asked_to_stop:

@@ -1,103 +1,147 @@
 """What the replicas run. Each handler writes down when it started, when it ended, and how."""
 
 import asyncio
+import itertools
 import os
-import signal
 import threading
 import time
+import zlib
 
-from tests.chaos import terms
+from tests.chaos import mischief, terms
 from tests.chaos.journal import Journal
-from workers import Decision, Queue
+from workers import Decision, Queue, TaskQueue, current_lease
 
 journal = Journal(os.environ["CHAOS_JOURNAL"])
-queues = {key: Queue(key, dict) for key in terms.QUEUES}
+queues = {key: Queue(key, dict) for key in terms.QUEUES if key != terms.TASKS}
+spoiled = Queue(terms.SPOILED, dict)
+RULES = {"backoff": "50ms", "max_attempts": terms.MAX_ATTEMPTS, "max_crashes": terms.MAX_CRASHES}
+tasks = TaskQueue(terms.TASKS, concurrency=16, keep_result=terms.KEEP_RESULT, **RULES)
+gate_calls = itertools.count(1)
+
+ALWAYS = {"failing": "raise", "postponing": "postpone", "leaked": "leak", "rejected": "reject"}
+UNTIL_IT_HAS_FAILED = {"flaky": "raise", "hostile": "raise", "refused": "refused"}
 
 
 class PlannedError(Exception):
     pass
 
 
-def begin(task, lease):
-    journal.write(
-        "start",
-        **task,
-        id=lease.id,
-        queue=lease.queue,
-        delivery=lease.delivery,
-        replica=os.environ["CHAOS_REPLICA"],
-        pid=os.getpid(),
-    )
-    if task["kind"] == "poison":
-        journal.write("death", pid=os.getpid())
-        os.kill(os.getpid(), signal.SIGKILL)
+def identity(lease):
+    return {"id": lease.id, "queue": lease.queue, "delivery": lease.delivery, "pid": os.getpid()}
+
+
+def begin(message, lease):
+    """Returns how long the work takes."""
+    if "padding" in message and zlib.crc32(message.pop("padding").encode()) != message["crc"]:
+        journal.write("damaged", name=message["name"])
+    replica = os.environ["CHAOS_REPLICA"]
+    journal.write("start", **message, **identity(lease), failures=lease.failures, replica=replica)
+    kind, is_first = message["kind"], lease.delivery == 1
+    if kind == "poison":
+        mischief.crash(journal)
+    elif kind == "forking":
+        mischief.fork()
+    elif kind == "spawning" and is_first:
+        mischief.spawn(message["name"], lease.delivery)
+        mischief.crash(journal)
+    elif kind == "sabotage" and is_first:
+        mischief.break_thread(journal, message["thread"])
+    return 0 if kind == "overdue" and lease.failures else message.get("seconds", 0)
 
 
 def verdict_on(kind, lease):
-    if kind == "failing":
-        return "give up" if lease.failures + 1 >= terms.MAX_ATTEMPTS else "raise"
-    if kind == "flaky" and lease.failures == 0:
-        return "raise"
+    if kind in UNTIL_IT_HAS_FAILED and lease.failures == 0:
+        return UNTIL_IT_HAS_FAILED[kind]
     if kind == "retrying" and lease.delivery == 1:
         return "retry"
-    return "reject" if kind == "rejected" else "ack"
+    return ALWAYS.get(kind, "ack")
 
 
-def finish(task, lease):
-    verdict = verdict_on(task["kind"], lease)
+def end(lease, verdict):
     journal.write(
-        "end",
-        id=lease.id,
-        queue=lease.queue,
-        delivery=lease.delivery,
-        pid=os.getpid(),
-        verdict=verdict,
-        lost=lease.lost,
+        "end", **identity(lease), verdict=verdict, lost=lease.lost, cancelled=lease.cancelled
     )
-    if task["kind"] in terms.WITH_RECEIPT:
-        receipt = {"kind": "receipt", "name": f"receipt {task['name']}", "of": lease.delivery}
-        lease.enqueue_on_ack(queues[terms.RECEIPTS], receipt)
-    if verdict == "ack":
+
+
+def follow_up(message, lease):
+    receipt = {"kind": "receipt", "name": f"receipt {message['name']}", "of": lease.delivery}
+    lease.enqueue_on_ack(queues[terms.RECEIPTS], receipt)
+
+
+def finish(message, lease):
+    verdict = verdict_on(message["kind"], lease)
+    end(lease, verdict)
+    if message["kind"] in terms.WITH_RECEIPT or lease.task:
+        follow_up(message, lease)
+    if verdict == "refused":
+        lease.enqueue_on_ack(spoiled, {})
+    if message["kind"] == "deferred":
         lease.ack()
-    elif verdict == "retry":
-        lease.retry_after("200ms")
+    elif verdict in ("retry", "postpone"):
+        lease.retry_after(terms.RETRY_DELAY)
     elif verdict == "reject":
         lease.reject("as planned")
-    else:
-        raise PlannedError
+    if verdict in ("raise", "postpone"):
+        raise mischief.HOSTILE.get(message.get("error"), PlannedError)()
+    return Decision.DEFERRED if verdict == "leak" else None
 
 
-def in_a_thread(task, lease):
-    begin(task, lease)
-    if task["kind"] == "deferred":
-        threading.Timer(task["seconds"], finish, (task, lease)).start()
+def in_a_thread(message, lease):
+    seconds = begin(message, lease)
+    if message["kind"] == "deferred":
+        threading.Timer(seconds, finish, (message, lease)).start()
         return Decision.DEFERRED
-    if "seconds" in task:
-        time.sleep(task["seconds"])
-    return finish(task, lease)
+    if seconds:
+        time.sleep(seconds)
+    return finish(message, lease)
 
 
-async def in_a_task(task, lease):
-    begin(task, lease)
-    if task["kind"] == "deferred":
-        asyncio.get_running_loop().call_later(task["seconds"], finish, task, lease)
+async def on_the_loop(message, lease):
+    seconds = begin(message, lease)
+    if message["kind"] == "deferred":
+        asyncio.get_running_loop().call_later(seconds, finish, message, lease)
         return Decision.DEFERRED
-    if "seconds" in task:
-        await asyncio.sleep(task["seconds"])
-    return finish(task, lease)
+    try:
+        if seconds:
+            await asyncio.sleep(seconds)
+    except asyncio.CancelledError:
+        end(lease, "cancelled" if lease.cancelled else "timeout")
+        raise
+    return finish(message, lease)
+
+
+@tasks.task(name=terms.SYNC_TASK)
+def compute(message: dict) -> dict:
+    in_a_thread(message, lease := current_lease())
+    return {"name": message["name"], "delivery": lease.delivery}
+
+
+@tasks.task(name=terms.ASYNC_TASK)
+async def fetch(message: dict) -> dict:
+    await on_the_loop(message, lease := current_lease())
+    return {"name": message["name"], "delivery": lease.delivery}
+
+
+async def unsteady_gate():
+    if next(gate_calls) % 20 == 3:
+        journal.write("gate raised")
+        raise asyncio.CancelledError
+    return True
 
 
 def consume(key, handler, **options):
-    queues[key].consumer(
-        backoff="50ms", max_attempts=terms.MAX_ATTEMPTS, max_crashes=terms.MAX_CRASHES, **options
-    )(handler)
+    queues[key].consumer(**RULES, **options)(handler)
 
 
 consume(terms.THREADS, in_a_thread, concurrency=16)
-consume(terms.TASKS, in_a_task, concurrency=32)
+consume(terms.ASYNC, on_the_loop, concurrency=32)
 consume(terms.LIMITED, in_a_thread, concurrency=4, max_running=terms.MAX_RUNNING)
-consume(terms.PACED, in_a_task, concurrency=8, rate=f"{terms.RATE}/s")
+consume(terms.PACED, on_the_loop, concurrency=8, rate=f"{terms.RATE}/s")
 consume(terms.RECEIPTS, in_a_thread)
+consume(terms.TIMED, in_a_thread, concurrency=4, timeout=terms.TIMEOUT)
+consume(terms.GATED, on_the_loop, concurrency=8, ready=unsteady_gate, timeout=terms.TIMEOUT)
+consume(terms.RECYCLED, in_a_thread, concurrency=4)
+consume(terms.REVIVED, in_a_thread)
 
 if os.environ["CHAOS_SCHEDULE"] == "on":
     queues[terms.RECEIPTS].schedule("tick", {"kind": "tick"}, every=terms.TICK)

@@ -3,19 +3,20 @@
 from collections import Counter
 from itertools import combinations, pairwise
 
-from tests.chaos import terms
+from tests.chaos import bounds, task_rules, terms
 from tests.chaos.history import RECOVERY
 
-FINAL = {"ack", "reject", "give up"}
 # Redis keeps whole milliseconds of the wall clock, and the journal the monotonic one.
 CLOCK_ERROR = 0.005
 # Enough for a refusal to reach the worker, and its count the metrics endpoint.
 REPORTING_LAG = 5.0
+# From the line that a handler writes at its end to the library's seeing its raise.
+SIGNAL_LAG = 0.1
 
 
 def nothing_is_lost(history):
-    """The newest delivery of every accepted message acknowledged it, or it is a dead letter."""
-    for name in history.accepted.keys() | history.runs.keys():
+    """The newest delivery of every message acknowledged it, or it is parked or cancelled."""
+    for name in (history.accepted.keys() | history.runs.keys()) - history.cancelled.keys():
         runs = history.runs.get(name)
         if name not in history.parked and not (runs and runs[-1].verdict == "ack"):
             yield f"{name} was neither finished nor parked: {runs[-1] if runs else 'it never ran'}"
@@ -23,6 +24,8 @@ def nothing_is_lost(history):
 
 def nothing_is_doubled(history):
     """One enqueue, one dedup key or one follow-up makes one message, under the id it was given."""
+    for stray in history.events["end"]:
+        yield f"process {stray['pid']} ended a run of {stray['id']} that it had not begun"
     for name, runs in history.runs.items():
         ids = {run.id for run in runs}
         if name in history.accepted:
@@ -35,16 +38,18 @@ def nothing_is_doubled(history):
             yield f"two runs of {name} had the same delivery number"
 
 
+def nothing_is_changed(history):
+    for event in history.events["damaged"]:
+        yield f"{event['name']} arrived with another payload"
+
+
 def only_the_guilty_are_parked(history):
     for name, letter in history.parked.items():
         runs = history.runs.get(name, [])
-        if runs and runs[-1].verdict in ("reject", "give up"):
+        if runs and runs[-1].parks:
             continue
         # Kills and outages can by chance look like poison, but only if there were enough.
-        blows = sum(
-            history.death_of(run) is not None or history.may_have_expired(run, letter["at"])
-            for run in runs
-        )
+        blows = sum(history.may_be_unsettled(run, letter["at"]) for run in runs)
         if not (blows and letter["crashes"] >= terms.MAX_CRASHES):
             yield f"{name} was parked: {letter['reason']}"
 
@@ -67,7 +72,7 @@ def one_run_at_a_time(history):
     for stale, newer in overlaps(history):
         if not history.may_have_expired(stale, newer.start):
             yield f"{stale} overlapped {newer}, and no outage had outlasted its lease"
-        elif stale.verdict and not stale.lost:
+        elif stale.lost is False:
             yield f"{stale} overlapped {newer}, and lease.lost was false at its end"
 
 
@@ -85,28 +90,82 @@ def lost_leases_are_counted(history):
             yield f"replica {replica} lost at least {least} leases and counted {counted:g}"
 
 
-def repeats(history):
-    """Pairs of a run that finished or was cut short, and the next run of the same message."""
+def successions(history):
+    """Pairs of a run and the next run of the same message."""
     for runs in history.runs.values():
-        for earlier, later in pairwise(runs):
-            if earlier.id == later.id and earlier.verdict in (*FINAL, None):
-                yield earlier, later
+        yield from (pair for pair in pairwise(runs) if pair[0].id == pair[1].id)
+
+
+def repeats(history):
+    """Those whose first run finished or was cut short, unless an operator sent it back."""
+    for earlier, later in successions(history):
+        is_last = earlier.verdict in ("ack", None) or earlier.parks
+        if is_last and not (earlier.queue == terms.REVIVED or was_released(history, earlier)):
+            yield earlier, later
+
+
+def was_released(history, run):
+    """A raise in a worker that is stopping is no failure. The stop may come just after the end."""
+    raised = run.verdict in ("raise", "postpone") or (run.verdict, run.queue) == (
+        "timeout",
+        terms.GATED,
+    )
+    return raised and history.was_stopping(run, run.end + SIGNAL_LAG)
 
 
 def no_repeat_without_a_fault(history):
     """Only a kill or a long outage may cost a settlement: never a deploy, nor a brief cut."""
     for earlier, later in repeats(history):
-        death = history.death_of(earlier)
-        if not ((death and death <= later.start) or history.may_have_expired(earlier, later.start)):
+        if not history.may_be_unsettled(earlier, later.start):
             yield f"{earlier} ran again as delivery {later.delivery} for no reason"
 
 
+def failures_are_counted(history):
+    """Each failure counts once, whatever its kind, and nothing else counts."""
+    for earlier, later in successions(history):
+        charged = later.failures - earlier.failures
+        if charged == earlier.failed:
+            continue
+        is_excused = was_released(history, earlier) or history.may_be_unsettled(
+            earlier, later.start
+        )
+        if earlier.verdict == "timeout" and earlier.queue == terms.TIMED:
+            is_excused |= history.is_orphan(earlier, later.start)
+        # A killed or frozen run may also have been past its timeout.
+        if not (is_excused and charged in (0, earlier.queue in terms.WITH_TIMEOUT)):
+            yield f"{earlier} ended in {earlier.verdict}, and was charged {charged} failures"
+
+
+def orders_are_carried_out_once(history):
+    """`dead retry --all` sends a letter back at most once, and truly reports how many it sent."""
+    orders = sorted(history.events["order"], key=lambda order: order["at"])
+    used, surely, possibly = set(), 0, 0
+    for earlier, later in successions(history):
+        if earlier.queue != terms.REVIVED:
+            continue
+        possibly += 1
+        if history.may_be_unsettled(earlier, later.start):
+            continue
+        surely += 1
+        for number, order in enumerate(orders):
+            use = earlier.name, number
+            if use not in used and earlier.end <= order["at"] and order["since"] <= later.start:
+                used.add(use)
+                break
+        else:
+            yield f"{earlier} was sent back on no order"
+    if not surely <= (reported := sum(order["retried"] for order in orders)) <= possibly:
+        yield f"the orders reported {reported} letters, and {surely} to {possibly} ran again"
+
+
 def only_the_owner_settles(history):
-    """A follow-up is stored with an ack, so it shows which delivery's ack Redis accepted."""
     for name, runs in history.runs.items():
-        if runs[0].kind in terms.WITH_RECEIPT:
-            found = {run.receipt_of for run in history.runs.get(f"receipt {name}", ())}
-            expected = set() if name in history.parked else {runs[-1].delivery}
+        if runs[0].kind in terms.WITH_RECEIPT or runs[0].queue == terms.TASKS:
+            found, is_acked = (
+                history.acks_of(name),
+                not (name in history.parked or name in history.cancelled),
+            )
+            expected = {runs[-1].delivery} if is_acked else set()
             if found != expected and f"receipt {name}" not in history.parked:
                 yield f"{runs[-1]} was the last, but follow-ups came from {sorted(found)}"
 
@@ -114,22 +173,28 @@ def only_the_owner_settles(history):
 def delays_are_never_early(history):
     for name, message in history.accepted.items():
         for run in history.runs.get(name, ()):
-            if run.start < message.due - CLOCK_ERROR:
-                yield f"{run} started {message.due - run.start:.3f}s early"
+            yield from _if_early(history, run, message.sent, message.delay)
+    for earlier, later in successions(history):
+        asked = earlier.verdict in ("retry", "postpone") and not earlier.parks
+        if asked and not history.may_be_unsettled(earlier, later.start):
+            yield from _if_early(history, later, earlier.end, terms.RETRY_DELAY)
+
+
+def _if_early(history, run, since, delay):
+    early = since + delay - run.start
+    if early > CLOCK_ERROR and not history.clock_jumped(since, run.start):
+        yield f"{run} started {early:.3f}s early"
 
 
 def max_running_holds(history):
-    changes = sorted(
+    changes = (
         change
         for run in history.all_runs()
         if run.queue == terms.LIMITED and run.end and not history.may_have_expired(run, run.end)
         for change in ((run.start, 1), (run.end, -1))
     )
-    running = 0
-    for at, change in changes:
-        running += change
-        if running > terms.MAX_RUNNING:
-            yield f"{running} ran at once at {at:.3f}"
+    for at, running in bounds.excesses(changes, terms.MAX_RUNNING):
+        yield f"{running} ran at once at {at:.3f}"
 
 
 def rate_holds(history):
@@ -141,14 +206,14 @@ def rate_holds(history):
     )
     seconds = 3
     for first, last in zip(starts, starts[seconds * terms.RATE :], strict=False):
-        if last - first < seconds - RECOVERY:
+        if last - first < seconds - RECOVERY and not history.clock_jumped(first, last):
             yield f"{seconds * terms.RATE + 1} started within {last - first:.2f}s at {first:.3f}"
 
 
 def schedules_tick_once(history):
     ticks = sum(runs[0].kind == "tick" for runs in history.runs.values())
     for event in history.events["schedule"]:
-        most = (event["at"] - event["since"]) // terms.TICK + 1
+        most = (event["at"] - event["since"]) // terms.TICK + 1 + len(history.events["clock"])
         least = (event["surely_until"] - event["surely_since"]) // terms.TICK // 2
         if not least <= ticks <= most:
             yield f"{ticks} ticks were enqueued, not {least:g} to {most:g}"
@@ -162,16 +227,30 @@ def nothing_is_left_over(history):
 GUARANTEES = (
     nothing_is_lost,
     nothing_is_doubled,
+    nothing_is_changed,
     only_the_guilty_are_parked,
     no_run_is_cut_short,
     one_run_at_a_time,
     lost_leases_are_counted,
     no_repeat_without_a_fault,
+    failures_are_counted,
+    orders_are_carried_out_once,
     only_the_owner_settles,
     delays_are_never_early,
     max_running_holds,
     rate_holds,
     schedules_tick_once,
+    bounds.no_lease_outlives_its_run,
+    bounds.timeouts_are_kept,
+    bounds.subprocesses_end_with_their_worker,
+    bounds.a_broken_worker_ends,
+    bounds.workers_are_bounded,
+    bounds.memory_is_bounded,
+    task_rules.results_are_those_of_the_ack,
+    task_rules.states_are_true,
+    task_rules.a_cancel_is_final,
+    task_rules.a_cancel_reaches_the_handler,
+    task_rules.a_cancel_is_refused_only_after_the_end,
     nothing_is_left_over,
 )
 
@@ -183,18 +262,36 @@ def violations(history):
 
 def figures(history):
     faults = Counter(event["kind"] for event in history.events["fault"])
+    kinds = Counter(message.kind for message in history.accepted.values())
+    running = sum(
+        any(run.start < cancel["at"] < (run.end or 0) for run in history.runs.get(name, ()))
+        for name, cancel in history.cancelled.items()
+    )
     parked = Counter(letter["kind"] in terms.TO_BE_PARKED for letter in history.parked.values())
     lost = {event["replica"]: event["lost"] for event in history.events["metrics"]}
     return {
         "messages accepted": len(history.accepted),
+        **{f"  {kind}": count for kind, count in sorted(kinds.items())},
         "enqueues of unknown fate": len(history.unsure),
         "follow-ups and ticks": sum(r[0].queue == terms.RECEIPTS for r in history.runs.values()),
         "handler runs": sum(map(len, history.runs.values())),
         "faults": faults.total(),
         **{f"  {kind}": count for kind, count in sorted(faults.items())},
+        "unplanned stalls of the machine": len(history.unplanned_stalls()),
         "runs repeated after a fault": len(list(repeats(history))),
         "overlapping runs": len(list(overlaps(history))),
         "leases counted as lost": int(sum(lost.values())),
+        "tasks": len(history.outcomes),
+        "results": sum(bool(outcome["result"]) for outcome in history.outcomes.values()),
+        "cancels of waiting tasks": len(history.cancelled) - running,
+        "cancels of running tasks": running,
+        "cancels that came too late": len(history.events["cancel"]) - len(history.cancelled),
+        "renewals seen": len(history.events["renewal"]),
+        "raises of the gate": len(history.events["gate raised"]),
+        "threads broken": len(history.events["sabotage"]),
+        "letters sent back": sum(order["retried"] for order in history.events["order"]),
+        "workers seen": len(history.events["worker"]),
+        "MiB in the largest worker": max(e["memory"] for e in history.events["worker"]) >> 20,
         "parked as planned": parked[True],
         "parked by repeated kills": parked[False],
     }

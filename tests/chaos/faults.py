@@ -1,9 +1,11 @@
 """What can go wrong, and the seeded plan of when it does."""
 
+import json
 import random
 import signal
 import time
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from functools import partial
 from typing import NamedTuple
@@ -16,7 +18,7 @@ from tests.support import wait_until
 SECONDS_PER_FAULT = 1.0
 BRIEF = (0.1, terms.VISIBILITY / 4)
 LONG = (terms.VISIBILITY * 1.4, terms.VISIBILITY * 1.8)
-BUSY_QUEUES = (terms.THREADS, terms.TASKS)
+CLOCK_STEP = 120
 
 
 @contextmanager
@@ -42,7 +44,7 @@ def a_worker(host, dice, queues):
 
 def kill_worker(host, dice):
     with suppress(psutil.NoSuchProcess):
-        worker = a_worker(host, dice, terms.QUEUES + BUSY_QUEUES * 2)
+        worker = a_worker(host, dice, terms.QUEUES + (*terms.BUSY_QUEUES, terms.TASKS) * 3)
         stop_dead(host.journal, [worker.pid], worker.kill)
 
 
@@ -53,6 +55,7 @@ def kill_sidecar(host, dice):
 
 def kill_supervisor(host, dice):
     """Its workers must drain and leave by themselves."""
+    host.journal.write("stop", replica=host.label, killed=True)
     host.replica.signal(signal.SIGKILL)
     host.boot()
 
@@ -78,9 +81,11 @@ def freeze_replica(span, host, dice):
 def freeze_worker(host, dice):
     """No outage, and so no excuse: its supervisor lives, and must keep its leases."""
     with suppress(psutil.NoSuchProcess):
-        worker = a_worker(host, dice, BUSY_QUEUES)
+        worker = a_worker(host, dice, (*terms.BUSY_QUEUES, terms.TASKS))
+        since = time.monotonic()
         worker.suspend()
         time.sleep(dice.uniform(*LONG))
+        host.journal.write("freeze", pid=worker.pid, since=since)
         worker.resume()
 
 
@@ -90,16 +95,52 @@ def deploy(host, dice):
     host.retire(old)
 
 
+def deploy_with_unread_stderr(host, dice):
+    old = host.replica
+    host.boot_with_unread_stderr()
+    host.retire(old)
+
+
+def boot_in_an_outage(host, dice):
+    """Every lease looks expired when Redis is back, and none may be taken."""
+    old = host.replica
+    with host.server.down(dice):
+        host.launch()
+        time.sleep(dice.uniform(*LONG))
+    host.wait_until_ready()
+    host.retire(old)
+
+
 def cut(how, span, host, dice):
     with outage(host.journal, host.name), getattr(host.link, how)():
         time.sleep(dice.uniform(*span))
 
 
 def restart_redis(stage, dice):
-    with outage(stage.journal, ""):
-        dice.choice((stage.redis.kill, stage.redis.stop))()
+    with stage.server.down(dice):
         time.sleep(dice.uniform(*BRIEF) / 2)
-        stage.redis.start()
+
+
+def step_clock_forward(stage, dice):
+    stage.server.step_clock(CLOCK_STEP)
+
+
+def step_clock_back(stage, dice):
+    """It is put right again, since due times rightly wait for it."""
+    stage.server.step_clock(-CLOCK_STEP)
+    time.sleep(dice.uniform(*LONG))
+    stage.server.step_clock(CLOCK_STEP)
+
+
+def retry_dead_letters_twice(stage, dice):
+    def order():
+        since = time.monotonic()
+        report = json.loads(stage.command("dead", "retry", terms.REVIVED, "--all", "--json"))
+        stage.journal.write("order", since=since, retried=report["retried"])
+
+    with stage.server.up, ThreadPoolExecutor() as threads:
+        for each in [threads.submit(order), threads.submit(order)]:
+            each.result()
 
 
 def cut_producer(stage, dice):
@@ -113,6 +154,7 @@ class Kind(NamedTuple):
     strike: Callable
     weight: int = 1
     of_a_host: bool = True
+    needs_libfaketime: bool = False
 
 
 KINDS = {
@@ -124,12 +166,17 @@ KINDS = {
     "replica frozen briefly": Kind(partial(freeze_replica, BRIEF), 2),
     "replica frozen past its leases": Kind(partial(freeze_replica, LONG), 2),
     "deploy": Kind(deploy, 3),
+    "deploy with standard error unread": Kind(deploy_with_unread_stderr),
+    "replica booted in a long outage": Kind(boot_in_an_outage),
     "connections refused": Kind(partial(cut, "refusing", BRIEF), 2),
     "replies dropped": Kind(partial(cut, "dropping_replies", BRIEF), 2),
     "connections refused past the leases": Kind(partial(cut, "refusing", LONG)),
     "network silent past the leases": Kind(partial(cut, "silent", LONG)),
     "Redis restarted": Kind(restart_redis, 2, of_a_host=False),
     "producer's replies dropped": Kind(cut_producer, of_a_host=False),
+    "dead letters retried twice at once": Kind(retry_dead_letters_twice, of_a_host=False),
+    "clock stepped forward": Kind(step_clock_forward, of_a_host=False, needs_libfaketime=True),
+    "clock stepped back": Kind(step_clock_back, of_a_host=False, needs_libfaketime=True),
 }
 
 

@@ -1,5 +1,6 @@
 """The journal, gathered by message. Like the checker, it uses no code of the product."""
 
+import math
 from collections import defaultdict
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -8,12 +9,19 @@ from tests.chaos import terms
 
 # How long a worker may take, after an outage, to reconnect and renew.
 RECOVERY = 1.0
+# A handler writes its start a little after the library has started its timer.
+START_LAG = 0.1
+# Process ids are used again, but not within this time.
+LONGEST_UNSEEN = 10.0
+FAILURES = {"raise", "postpone", "refused", "leak", "timeout"}
 
 
 class Accepted(NamedTuple):
+    queue: str
     kind: str
     id: str
-    due: float
+    delay: float
+    sent: float
 
 
 @dataclass(slots=True)
@@ -25,13 +33,28 @@ class Run:
     queue: str
     id: str
     delivery: int
+    failures: int
     replica: str
     pid: int
     start: float
     receipt_of: int | None
     end: float | None = None
     verdict: str | None = None
-    lost: bool = False
+    # These two are known only if the handler wrote its end.
+    lost: bool | None = None
+    cancelled: bool | None = None
+
+    @property
+    def identity(self):
+        return self.queue, self.id, self.delivery, self.pid
+
+    @property
+    def failed(self):
+        return self.verdict in FAILURES
+
+    @property
+    def parks(self):
+        return self.verdict == "reject" or (self.failed and self.failures + 1 >= terms.MAX_ATTEMPTS)
 
     def __str__(self):
         return f"delivery {self.delivery} of {self.name} ({self.kind}, {self.id}, pid {self.pid})"
@@ -40,11 +63,15 @@ class Run:
 class Outage(NamedTuple):
     start: float
     end: float
+    is_of_all: bool = False
 
     @property
     def outlasts_a_lease(self):
-        """A lease may be a whole renewal period old when an outage begins."""
-        return self.end - self.start >= terms.VISIBILITY - terms.RENEWAL
+        """A lease may be a whole renewal period old when an outage begins.
+
+        An outage of Redis itself costs no lease however long it is, since it is the same for all.
+        """
+        return not self.is_of_all and self.end - self.start >= terms.VISIBILITY - terms.RENEWAL
 
 
 class History:
@@ -55,22 +82,39 @@ class History:
         for event in events:
             if event["event"] == "start":
                 running[_identity(event)] = self._add_run(event)
-            elif event["event"] == "end":
+            elif event["event"] == "end" and _identity(event) in running:
                 run = running.pop(_identity(event))
                 run.end, run.verdict, run.lost = event["at"], event["verdict"], event["lost"]
+                run.cancelled = event["cancelled"]
             else:
                 self.events[event["event"]].append(event)
 
         self.accepted = {
-            name: Accepted(kind, message_id, event["due"])
+            name: Accepted(*facts, event["sent"])
             for event in self.events["accepted"]
-            for name, kind, message_id in event["messages"]
+            for name, *facts in event["messages"]
         }
         self.unsure = {name for event in self.events["unsure"] for name in event["names"]}
         self.parked = {event["name"]: event for event in self.events["parked"]}
+        self.outcomes = {event["name"]: event for event in self.events["outcome"]}
+        # Where the answer to a cancel was lost, the state that followed stands in for it.
+        self.cancelled = {
+            event["name"]: event
+            for event in self.events["cancel"]
+            if event["answer"] or (event["answer"] is None and event["status"] == "cancelled")
+        }
         self._outages = {}
+        self._stops = {event["replica"]: event for event in self.events["stop"]}
+        self._of_process = defaultdict(list)
+        for kind in ("death", "freeze", "worker"):
+            for event in self.events[kind]:
+                self._of_process[kind, event["pid"]].append(event)
+        for event in self.events["sabotage"]:  # a worker that loses a thread exits as in a crash
+            worker = self.worker(event["pid"], event["at"])
+            death = {"at": max(event["at"], worker["seen"] if worker else 0)}
+            self._of_process["death", event["pid"]].append(death)
         for run in running.values():
-            run.end = self.death_of(run)
+            self._explain(run)
         for runs in self.runs.values():
             runs.sort(key=lambda run: run.delivery)
 
@@ -79,39 +123,118 @@ class History:
             name=event.get("name") or f"{event['kind']} {event['id']}",
             start=event["at"],
             receipt_of=event.get("of"),
+            failures=event["failures"],
             **{fact: event[fact] for fact in ("kind", "queue", "id", "delivery", "replica", "pid")},
         )
         self.runs[run.name].append(run)
         return run
 
+    def _explain(self, run):
+        """A run that wrote no end was killed: by a fault, or for being past its timeout."""
+        run.end, worker = self.death_of(run), self.worker(run.pid, run.start)
+        if not (worker and run.queue in terms.WITH_TIMEOUT):
+            return
+        was_killed = run.end is not None and run.end < worker["at"]
+        if not was_killed and worker["at"] - run.start > terms.TIMEOUT - START_LAG:
+            run.end, run.verdict = max(run.start, worker["seen"]), "timeout"
+
     def all_runs(self):
         return (run for runs in self.runs.values() for run in runs)
 
+    def acks_of(self, name):
+        """A follow-up is stored with an ack, so it shows which delivery's ack Redis accepted."""
+        return {run.receipt_of for run in self.runs.get(f"receipt {name}", ())}
+
+    def worker(self, pid, at):
+        """What was seen of the process that had this id at that time."""
+        for worker in self._of_process.get(("worker", pid), ()):
+            if worker["since"] - LONGEST_UNSEEN < at < worker["at"]:
+                return worker
+        return None
+
     def death_of(self, run):
         """When its worker was killed, if it was. A death is written just before the signal."""
+        worker = self.worker(run.pid, run.start)
         deaths = [
             event["at"]
-            for event in self.events["death"]
-            if event["pid"] == run.pid and event["at"] > run.start - RECOVERY
+            for event in self._of_process.get(("death", run.pid), ())
+            if run.start - RECOVERY
+            < event["at"]
+            < (worker["at"] + RECOVERY if worker else math.inf)
         ]
         return max(run.start, min(deaths)) if deaths else None
 
+    def is_orphan(self, run, by):
+        """Whether its supervisor had been killed."""
+        return self.was_stopping(run, by) and self._stops[run.replica]["killed"]
+
+    def was_stopping(self, run, by):
+        return run.replica in self._stops and self._stops[run.replica]["at"] <= by
+
     def outages_around(self, run, until):
         """Those of its replica between the claim, which may precede one, and `until`."""
-        if run.replica not in self._outages:
-            self._outages[run.replica] = _joined(
-                Outage(event["since"], event["at"])
-                for event in self.events["outage"]
-                if run.replica.startswith(event["scope"])
-            )
         return [
             outage
-            for outage in self._outages[run.replica]
+            for outage in self._outages_of(run.replica)
             if outage.start <= until and run.start <= outage.end + RECOVERY
         ]
 
     def may_have_expired(self, run, by):
         return any(outage.outlasts_a_lease for outage in self.outages_around(run, by))
+
+    def may_be_unsettled(self, run, by):
+        """Whether a fault can have kept the run's settlement from Redis."""
+        death = self.death_of(run)
+        return (
+            (death is not None and death <= by)
+            or self.may_have_expired(run, by)
+            or self._drain_ran_out(run, by)
+        )
+
+    def _drain_ran_out(self, run, by):
+        """Whether its replica was still without Redis at the drain's deadline."""
+        if not self.was_stopping(run, by - terms.DRAIN_TIMEOUT):
+            return False
+        deadline = self._stops[run.replica]["at"] + terms.DRAIN_TIMEOUT
+        return any(
+            outage.start <= (run.end or run.start) + RECOVERY and deadline <= outage.end + RECOVERY
+            for outage in self.outages_around(run, deadline)
+        )
+
+    def unplanned_stalls(self):
+        """They excuse nothing, but they may explain a violation."""
+        planned = self._outages_of("")
+        return [
+            stall
+            for stall in self.events["stall"]
+            if not any(each.start < stall["at"] and stall["since"] < each.end for each in planned)
+        ]
+
+    def clock_jumped(self, since, until):
+        """Whether Redis's clock stepped forward in that time."""
+        return any(
+            event["step"] > 0 and since <= event["at"] and event["since"] <= until
+            for event in self.events["clock"]
+        )
+
+    def undisturbed(self, pid, since, until):
+        """For how much of that time the worker was neither frozen nor cut off."""
+        worker = self.worker(pid, since)
+        freezes = [Outage(e["since"], e["at"]) for e in self._of_process.get(("freeze", pid), ())]
+        outages = self._outages_of(worker["replica"] if worker else "")
+        near = [each for each in outages + freezes if each.start < until]
+        near = [each for each in near if since < each.end + RECOVERY]
+        lost = sum(min(until, e.end + RECOVERY) - max(since, e.start) for e in _joined(near))
+        return until - since - lost
+
+    def _outages_of(self, replica):
+        if replica not in self._outages:
+            self._outages[replica] = _joined(
+                Outage(event["since"], event["at"], is_of_all=not event["scope"])
+                for event in self.events["outage"]
+                if replica.startswith(event["scope"])
+            )
+        return self._outages[replica]
 
 
 def _identity(event):
@@ -123,7 +246,8 @@ def _joined(outages):
     joined = []
     for outage in sorted(outages):
         if joined and outage.start < joined[-1].end + RECOVERY:
-            joined[-1] = Outage(joined[-1].start, max(joined[-1].end, outage.end))
+            start, end, is_of_all = joined[-1]
+            joined[-1] = Outage(start, max(end, outage.end), is_of_all and outage.is_of_all)
         else:
             joined.append(outage)
     return joined

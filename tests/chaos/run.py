@@ -9,7 +9,9 @@ import pytest
 
 from tests.chaos import aftermath, faults, terms, workload
 from tests.chaos.journal import Journal
+from tests.chaos.observers import LeaseWatch, StallWatch, WorkerWatch, observing
 from tests.chaos.stage import staged
+from tests.chaos.task_client import TaskClient
 from tests.support import wait_until
 
 SHORTEST_LOAD = 5.0
@@ -19,7 +21,15 @@ DRAIN_PATIENCE = 120
 
 def run(folder, *, seed, messages, fault_count, deploys_only):
     journal = Journal(folder)
-    with staged(folder, journal) as stage, stage.redis.client() as client:
+    with (
+        staged(folder, journal) as stage,
+        stage.server.redis.client() as client,
+        stage.server.redis.client() as onlooker,
+        observing(WorkerWatch(journal, stage.hosts.values()).look, every=0.1),
+        observing(StallWatch(journal, onlooker).look, every=0.1),
+        observing(LeaseWatch(journal, onlooker).look, every=0.5),
+    ):
+        client.rpush(terms.SPOILED, "of another program")
         hosts = list(stage.hosts.values())
         launched = time.monotonic()
         for host in hosts:
@@ -27,7 +37,9 @@ def run(folder, *, seed, messages, fault_count, deploys_only):
         for host in hosts:
             host.wait_until_ready()
         ready = time.monotonic()
-        _load_and_strike(stage, seed, messages, fault_count, deploys_only)
+        tasks = TaskClient(stage.producer_link.url, journal)
+        with observing(lambda: tasks.cancels.run(blocking=False), every=0.01):
+            _load_and_strike(stage, tasks, seed, messages, fault_count, deploys_only)
         calm = time.monotonic()
 
         client.close()  # its connections are to a Redis that may since have restarted
@@ -36,24 +48,26 @@ def run(folder, *, seed, messages, fault_count, deploys_only):
         journal.write("schedule", since=launched, surely_since=ready, surely_until=calm)
         _drain(client, hosts)
         _shut_down(client, hosts[0])
-        aftermath.collect_dead_letters(stage.redis.url, journal)
+        tasks.write_outcomes()
+        client.delete(terms.SPOILED)
+        aftermath.collect_dead_letters(stage.server.redis.url, journal)
         for leftover in aftermath.leftovers(client, hosts):
             journal.write("leftover", what=leftover)
     return journal
 
 
-def _load_and_strike(stage, seed, messages, fault_count, deploys_only):
-    kinds = ["deploy"] if deploys_only else list(faults.KINDS)
+def _load_and_strike(stage, tasks, seed, messages, fault_count, deploys_only):
+    kinds = ["deploy"] if deploys_only else _possible_faults(stage)
     plan = list(faults.plan(seed, fault_count, list(stage.hosts), kinds))
     seconds = max(SHORTEST_LOAD, fault_count * faults.SECONDS_PER_FAULT)
     per_second = min(MOST_PER_SECOND, messages / seconds)
-    tasks = workload.tasks(seed, per_second, with_poison=not deploys_only)
+    source = workload.messages(seed, per_second, with_crashes=not deploys_only)
     stopped = threading.Event()
-    producer = workload.Producer(stage.producer_link.url, stage.journal, stopped)
+    producer = workload.Producer(stage.producer_link.url, stage.journal, stopped, tasks)
     deadline = time.monotonic() + 3 * max(seconds, messages / per_second) + DRAIN_PATIENCE
     with ThreadPoolExecutor(len(stage.hosts) + 2) as threads:
         try:
-            busy = {threads.submit(producer.send, tasks, messages, per_second)}
+            busy = {threads.submit(producer.send, source, messages, per_second)}
             for host in (*stage.hosts, None):
                 series = [fault for fault in plan if fault.host == host]
                 busy.add(threads.submit(faults.inflict, stage, series, stopped))
@@ -64,8 +78,19 @@ def _load_and_strike(stage, seed, messages, fault_count, deploys_only):
                     each.result()
                 for host in stage.hosts.values():
                     host.read_metrics()
+                    host.forget_the_departed()
         finally:
             stopped.set()
+
+
+def _possible_faults(stage):
+    possible = []
+    for name, kind in faults.KINDS.items():
+        if kind.needs_libfaketime and not stage.server.clock:
+            print(f"left out, as Redis cannot run under libfaketime here: {name}")
+        else:
+            possible.append(name)
+    return possible
 
 
 def _drain(client, hosts):
@@ -80,7 +105,7 @@ def _deploy_without_the_schedule(hosts):
     hosts[0].boot(schedule="off")
     for host, replica in zip(hosts, old, strict=True):
         host.retire(replica)
-    others = [each for host in hosts for each in host.fleet.replicas if each != hosts[0].replica]
+    others = [each for host in hosts for each in host.present if each != hosts[0].replica]
     _allow(lambda: not any(replica.processes() for replica in others))
 
 

@@ -1,39 +1,54 @@
 """The hosts that run the replicas, and the Redis that they share."""
 
 import http.client
+import os
 import signal
+import sys
 import time
 from contextlib import ExitStack, closing, contextmanager, suppress
 
 from tests.chaos import terms
-from tests.support import Fleet, RedisServer, free_port, wait_until
+from tests.chaos.server import Server
+from tests.support import Fleet, free_port, wait_until
 from tests.support.proxy import Proxy
 from tests.support.scraping import get, series
 
-# With these Redis hands each write to the kernel before it answers, so a SIGKILL loses nothing.
-_APPEND_ONLY = ("--appendonly", "yes", "--appendfsync", "no", "--auto-aof-rewrite-min-size", "4mb")
 _BOOT_PATIENCE = 90
+# Only Redis reads the stepped clock.
+_TRUE_CLOCK = {"LD_PRELOAD": None}
+_SETTINGS = f"""
+[tool.workqueue.queues]
+{terms.GATED}.max_lease_age = {terms.MAX_LEASE_AGE}
+{terms.RECYCLED}.recycle_after_messages = 2
+"""
 
 
 class Host:
     """One replica at a time, besides those that drain, behind a network link of its own."""
 
-    def __init__(self, name, folder, journal, link):
+    def __init__(self, name, folder, journal, link, server):
         self.name = name
         self.journal = journal
         self.link = link
+        self.server = server
         self.replica = self.label = None
+        self.present = []
+        """The replicas that may still have processes."""
         self.asked_to_stop = []
+        self.pipes = []
         (folder / name).mkdir()
+        (folder / name / "pyproject.toml").write_text(_SETTINGS)
         self.fleet = Fleet(folder / name, link.url)
         self._journal_folder = folder
         self._endpoints = {}
 
-    def launch(self, schedule="on"):
+    def launch(self, schedule="on", stderr="&2"):
         self.label = f"{self.name}/replica-{len(self.fleet.replicas) + 1}"
         port = free_port()
-        self.replica = self.fleet.start(
+        self.replica = self.fleet.launch(
+            ["sh", "-c", f'exec "$0" -m supervisor 2>{stderr}', sys.executable],
             env={
+                **_TRUE_CLOCK,
                 "CHAOS_JOURNAL": self._journal_folder,
                 "CHAOS_REPLICA": self.label,
                 "CHAOS_SCHEDULE": schedule,
@@ -42,19 +57,38 @@ class Host:
             http=f"127.0.0.1:{port}",
             visibility_timeout=terms.VISIBILITY,
             renewal_period=terms.RENEWAL,
+            drain_timeout=terms.DRAIN_TIMEOUT,
         )
         self._endpoints[self.label] = self.replica, port
+        self.present.append(self.replica)
 
-    def boot(self, schedule="on"):
-        self.launch(schedule)
+    def boot(self, **options):
+        self.launch(**options)
         self.wait_until_ready()
+
+    def boot_with_unread_stderr(self):
+        """Once it is ready, its standard error is a full pipe for the rest of its life."""
+        path = self.fleet.directory / f"stderr-{len(self.fleet.replicas) + 1}"
+        os.mkfifo(path)
+        self.pipes.append(pipe := os.open(path, os.O_RDWR | os.O_NONBLOCK))
+        self.boot(stderr=path.name)
+        with suppress(BlockingIOError):
+            while True:
+                os.write(pipe, b".")
 
     def wait_until_ready(self):
         wait_until(self._is_ready, _BOOT_PATIENCE, self.label)
 
     def retire(self, replica):
+        self.journal.write("stop", replica=f"{self.name}/{replica.name}", killed=False)
         replica.signal(signal.SIGTERM)
         self.asked_to_stop.append(replica)
+
+    def forget_the_departed(self):
+        """In a long run their process ids are used again, perhaps by strangers."""
+        for replica in list(self.present):
+            if not (replica.running or replica.processes()):
+                self.present.remove(replica)
 
     def read_metrics(self):
         for label, (replica, port) in list(self._endpoints.items()):
@@ -75,19 +109,29 @@ class Host:
 class Stage:
     def __init__(self, folder, journal, stack):
         self.journal = journal
-        self.redis = stack.enter_context(RedisServer(folder / "redis", *_APPEND_ONLY))
+        self.server = server = Server(folder, journal, stack)
         self.producer_link, *links = (
-            stack.enter_context(closing(Proxy(self.redis.port))) for _ in range(4)
+            stack.enter_context(closing(Proxy(server.redis.port))) for _ in range(4)
         )
         self.hosts = {
-            name: Host(name, folder, journal, link) for name, link in zip("abc", links, strict=True)
+            name: Host(name, folder, journal, link, server)
+            for name, link in zip("abc", links, strict=True)
         }
+        self._operator = Fleet(folder, server.redis.url)
         stack.callback(self._kill_what_remains)
+
+    def command(self, *arguments):
+        """What an operator's command prints."""
+        done = self._operator.run(*arguments, env=_TRUE_CLOCK)
+        assert done.returncode == 0, done.stderr
+        return done.stdout
 
     def _kill_what_remains(self):
         for host in self.hosts.values():
-            for replica in host.fleet.replicas:
+            for replica in host.present:
                 replica.kill()
+            for pipe in host.pipes:
+                os.close(pipe)
 
 
 @contextmanager

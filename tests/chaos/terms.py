@@ -7,14 +7,36 @@ MAX_CRASHES = 3
 MAX_RUNNING = 3
 RATE = 20
 TICK = 1.0
+RETRY_DELAY = 0.2
+TIMEOUT = 1.0
+DRAIN_TIMEOUT = 25.0
+MAX_LEASE_AGE = 1.0
+LONGEST_RUN = VISIBILITY * 1.7
+KEEP_RESULT = 30 * 86_400
+WORKERS_PER_QUEUE = 2
+WORKER_MEMORY = 150 << 20
 
-THREADS, TASKS, LIMITED, PACED, RECEIPTS = QUEUES = (
+GROUP = "workqueue"
+HOLDING_CONSUMERS = {b"wq:waiting", b"wq:returned", b"wq:suspects"}
+
+THREADS, ASYNC, LIMITED, PACED, RECEIPTS, TIMED, GATED, RECYCLED, REVIVED, TASKS = QUEUES = (
     "threads",
-    "tasks",
+    "async",
     "limited",
     "paced",
     "receipts",
+    "timed",
+    "gated",
+    "recycled",
+    "revived",
+    "tasks",
 )
+SYNC_TASK, ASYNC_TASK = TASK_NAMES = ("compute", "fetch")
+BUSY_QUEUES = (THREADS, ASYNC)
+WITH_TIMEOUT = (TIMED, GATED)
+# This key holds a list, so Redis refuses every follow-up for it.
+SPOILED = "spoiled"
 
-WITH_RECEIPT = {"slow", "chained"}
-TO_BE_PARKED = {"failing", "rejected", "poison"}
+# These send a follow-up, and so does every task.
+WITH_RECEIPT = {"slow", "chained", "refused"}
+TO_BE_PARKED = {"failing", "postponing", "leaked", "rejected", "poison"}

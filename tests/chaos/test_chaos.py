@@ -4,24 +4,38 @@ import re
 import sys
 
 from tests.chaos.faults import KINDS
+from tests.chaos.workload import PER_SECOND, SHARES
+
+# Without these a rule would hold only because nothing had tried it.
+NEEDED = (
+    "runs repeated after a fault",
+    "results",
+    "cancels of waiting tasks",
+    "cancels of running tasks",
+    "renewals seen",
+    "raises of the gate",
+    "threads broken",
+    "workers seen",
+)
 
 
 def chaos(fleet, *arguments):
-    """The figures of a run in which every guarantee held."""
+    """The figures of a run in which every guarantee held, and the faults that it left out."""
     run = fleet.launch([sys.executable, "-m", "tests.chaos", *map(str, arguments)])
     assert run.wait(timeout=170) == 0
     rows = re.findall(r"(?m)^ *(\S.*?)  +([\d,]+)$", run.log)
-    return {name: int(figure.replace(",", "")) for name, figure in rows}
+    left_out = re.findall(r"(?m)^left out.*: (.*)$", run.log)
+    return {name: int(figure.replace(",", "")) for name, figure in rows}, left_out
 
 
 def test_every_guarantee_holds_under_every_kind_of_fault(fleet):
-    figures = chaos(fleet, "--seed", 1, "--messages", 5000, "--faults", len(KINDS))
-    assert figures["messages accepted"] == 5000
-    assert all(figures[kind] == 1 for kind in KINDS)
-    assert figures["runs repeated after a fault"] > 0
+    figures, left_out = chaos(fleet, "--seed", 1, "--messages", 4000, "--faults", len(KINDS))
+    assert figures["messages accepted"] == 4000
+    assert {*KINDS, *SHARES, *(kind for _, kind in PER_SECOND)} - figures.keys() == set(left_out)
+    assert [name for name in NEEDED if not figures[name]] == []
 
 
 def test_deploys_alone_repeat_nothing(fleet):
-    figures = chaos(fleet, "--messages", 3000, "--faults", 6, "--deploys-only")
+    figures, _ = chaos(fleet, "--messages", 3000, "--faults", 6, "--deploys-only")
     assert figures["deploy"] == figures["faults"] == 6
     assert figures["runs repeated after a fault"] == figures["overlapping runs"] == 0

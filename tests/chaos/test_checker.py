@@ -10,15 +10,16 @@ def event(event, at=0, **facts):
     return [{"event": event, "at": at, **facts}]
 
 
-def accepted(kind="fast", due=0):
-    return event("accepted", due=due, messages=[("m", kind, "1-0")])
+def accepted(queue=terms.THREADS, delay=0):
+    return event("accepted", sent=0, messages=[("m", queue, "fast", "1-0", delay)])
 
 
-def run(start, end, delivery=1, *, name="m", verdict="ack", lost=False, **facts):
+def run(start, end, delivery=1, *, name="m", verdict="ack", **facts):
     """Each delivery runs on a host of its own: a, b and so on."""
-    facts = {"id": "1-0", "queue": terms.THREADS, "kind": "fast", "pid": delivery} | facts
+    usual = {"id": "1-0", "queue": terms.THREADS, "kind": "fast", "pid": delivery, "failures": 0}
+    facts = usual | {"lost": False, "cancelled": False} | facts
     facts |= {"name": name, "delivery": delivery, "replica": " abc"[delivery]}
-    ending = event("end", end, verdict=verdict, lost=lost, **facts) if end else []
+    ending = event("end", end, verdict=verdict, **facts) if end else []
     return event("start", start, **facts) + ending
 
 
@@ -40,6 +41,49 @@ def parked(crashes):
     return event("parked", 50, name="m", kind="fast", reason="crashed", crashes=crashes)
 
 
+def worker(until, pid=1, queue=terms.THREADS, memory=1):
+    facts = {"replica": "a", "queue": queue, "memory": memory}
+    return event("worker", until + 0.1, pid=pid, since=0, seen=until, **facts)
+
+
+def renewal(at, queue=terms.THREADS):
+    return event("renewal", at, queue=queue, id="1-0", delivery=1, pid=1, since=1)
+
+
+def stop(at, killed=False):
+    return event("stop", at, replica="a", killed=killed)
+
+
+def pulse(at):
+    return event("pulse", at, name="m", delivery=1)
+
+
+def order(since, until, retried):
+    return event("order", until, since=since, retried=retried)
+
+
+def rejections(*starts):
+    runs = (
+        run(start, start + 1, delivery, verdict="reject", queue=terms.REVIVED)
+        for delivery, start in enumerate(starts, 1)
+    )
+    return accepted() + parked(0) + [each for events in runs for each in events]
+
+
+def task(*arguments, **facts):
+    return run(*arguments, queue=terms.TASKS, **facts)
+
+
+def outcome(status, of=None):
+    """A task, and how it ended. `of` is the delivery whose result it has."""
+    result = of and {"name": "m", "delivery": of}
+    return accepted(terms.TASKS) + event("outcome", 60, name="m", status=status, result=result)
+
+
+def cancel(at, answer=True, status="cancelled", is_async=False):
+    return event("cancel", at, name="m", answer=answer, status=status, is_async=is_async)
+
+
 def broken(*parts):
     history = History([each for part in parts for each in part])
     return {name for name, found in checker.violations(history).items() if found}
@@ -47,6 +91,12 @@ def broken(*parts):
 
 TAKEOVER = accepted() + run(1, 9, lost=True) + run(5, 6, 2)
 KILLED = accepted() + run(1, None) + event("death", 2, pid=1)
+RAISED = accepted() + run(1, 2, verdict="raise")
+OVERDUE = accepted() + run(1, None, queue=terms.TIMED) + run(20, 20.1, 2, failures=1)
+LEAKED = accepted() + run(1, 2, verdict="leak", queue=terms.GATED) + run(20, 21, 2, failures=1)
+SABOTAGED = accepted() + run(1, None) + event("sabotage", 1, pid=1, thread="heartbeat")
+SUCCEEDED = outcome("succeeded", of=1) + task(1, 2) + receipt(of=1)
+CANCELLED = outcome("cancelled") + cancel(2)
 
 SOUND = {
     "one run": [accepted(), run(1, 2)],
@@ -57,6 +107,42 @@ SOUND = {
     "outages back to back": [TAKEOVER, outage(2, 3.5), outage(4, 5, scope="")],
     "a follow-up": [accepted(), run(1, 2, kind="chained"), receipt(of=1)],
     "max_running reached": [crowd(terms.MAX_RUNNING, terms.LIMITED)],
+    "a failure": [RAISED, run(3, 4, 2, failures=1)],
+    "a raise in a deploy": [RAISED, stop(1.5), run(3, 4, 2)],
+    "a delay cut short by the clock": [
+        accepted(delay=9),
+        event("clock", 1, since=1, step=60),
+        run(2, 3),
+    ],
+    "a letter sent back by each order": [rejections(1, 4, 7), order(3, 9, 1), order(3, 9, 1)],
+    "a lease renewed for a long run": [accepted(), run(1, 9), renewal(8.5)],
+    "an ack held up by an outage": [accepted(), run(1, 2), outage(2, 7, scope=""), renewal(8)],
+    "a frozen worker's lease": [
+        accepted(),
+        run(1, 2),
+        event("freeze", 7, pid=1, since=2),
+        renewal(7),
+    ],
+    "a leak given up in time": [LEAKED, renewal(4.5, terms.GATED)],
+    "a timeout": [OVERDUE, worker(2.5)],
+    "a timeout in a long outage": [OVERDUE, outage(1.5, 20.5), worker(21)],
+    "an outage past a drain": [
+        accepted(),
+        run(1, 2),
+        stop(1),
+        outage(2, 30, scope=""),
+        run(31, 32, 2),
+    ],
+    "an orphan past its timeout": [OVERDUE, stop(1.5, killed=True), worker(9)],
+    "a subprocess that died with its worker": [KILLED, pulse(2.5), run(3, 4, 2)],
+    "a worker that lost a thread": [SABOTAGED, worker(1.5), run(3, 4, 2)],
+    "a worker and its successor": [worker(5), worker(6, pid=2)],
+    "a result": [SUCCEEDED],
+    "a cancel that came too late": [SUCCEEDED, cancel(3, False, "succeeded")],
+    "a cancel of a waiting task": [CANCELLED],
+    "a cancel whose reply was lost": [outcome("cancelled"), cancel(2, answer=None)],
+    "a cancel of a running task": [CANCELLED, task(1, 9, cancelled=True)],
+    "a cancel between the claim and the start": [CANCELLED, task(2.1, 2.2)],
 }
 
 UNSOUND = [
@@ -80,10 +166,57 @@ UNSOUND = [
     ("no_repeat_without_a_fault", [accepted(), run(1, 2), run(3, 4, 2)]),
     ("only_the_owner_settles", [accepted(), run(1, 2, kind="chained")]),
     ("only_the_owner_settles", [accepted(), run(1, 2, 2, kind="chained"), receipt(of=1)]),
-    ("delays_are_never_early", [accepted(due=1.1), run(1, 2)]),
+    ("delays_are_never_early", [accepted(delay=1.1), run(1, 2)]),
     ("max_running_holds", [crowd(terms.MAX_RUNNING + 1, terms.LIMITED)]),
     ("rate_holds", [crowd(4 * terms.RATE, terms.PACED)]),
     ("schedules_tick_once", [event("schedule", 10, since=0, surely_since=1, surely_until=9)]),
+    (
+        "no_repeat_without_a_fault",
+        [accepted(), run(1, 2), stop(1), outage(2, 9, scope=""), run(31, 32, 2)],
+    ),
+    ("nothing_is_doubled", [accepted(), run(1, 2), run(1, 2, pid=9)[1:]]),
+    ("nothing_is_changed", [event("damaged", name="m")]),
+    ("one_run_at_a_time", [TAKEOVER, outage(2, 7, scope="")]),
+    ("only_the_guilty_are_parked", [RAISED, parked(0)]),
+    ("no_run_is_cut_short", [OVERDUE, worker(1.2)]),
+    (
+        "no_repeat_without_a_fault",
+        [accepted(), run(1, 2, verdict="raise", failures=2), run(3, 4, 2)],
+    ),
+    ("delays_are_never_early", [accepted(), run(1, 2, verdict="postpone"), run(2.1, 3, 2)]),
+    ("failures_are_counted", [RAISED, run(3, 4, 2)]),
+    ("failures_are_counted", [RAISED, run(3, 4, 2, failures=2)]),
+    ("failures_are_counted", [accepted(), run(1, 2, verdict="leak"), stop(1), run(5, 6, 2)]),
+    ("failures_are_counted", [KILLED, run(3, 4, 2, failures=1)]),
+    ("orders_are_carried_out_once", [rejections(1, 4, 7), order(3, 9, 2)]),
+    ("orders_are_carried_out_once", [rejections(5, 8), order(1, 4, 1)]),
+    ("orders_are_carried_out_once", [rejections(1, 4), order(3, 9, 0)]),
+    ("orders_are_carried_out_once", [rejections(1), order(3, 9, 1)]),
+    ("no_lease_outlives_its_run", [RAISED, renewal(5)]),
+    ("no_lease_outlives_its_run", [KILLED, renewal(5)]),
+    ("no_lease_outlives_its_run", [LEAKED, renewal(6, terms.GATED)]),
+    ("no_lease_outlives_its_run", [accepted(), renewal(4)]),
+    ("no_lease_outlives_its_run", [RAISED, outage(2, 7, scope=""), renewal(11)]),
+    ("timeouts_are_kept", [OVERDUE, worker(5)]),
+    ("timeouts_are_kept", [accepted(), run(1, 5, queue=terms.GATED), stop(1, killed=True)]),
+    ("subprocesses_end_with_their_worker", [KILLED, pulse(3.1), run(3, 4, 2)]),
+    ("a_broken_worker_ends", [SABOTAGED, worker(5)]),
+    ("workers_are_bounded", [worker(5, pid) for pid in range(terms.WORKERS_PER_QUEUE + 1)]),
+    ("memory_is_bounded", [worker(5, memory=terms.WORKER_MEMORY + 1)]),
+    ("results_are_those_of_the_ack", [outcome("succeeded", of=1), task(1, 2)]),
+    ("results_are_those_of_the_ack", [outcome("succeeded"), task(1, 2), receipt(of=1)]),
+    ("results_are_those_of_the_ack", [outcome("succeeded", of=1), task(3, 4, 2), receipt(of=2)]),
+    ("states_are_true", [accepted(terms.TASKS), task(1, 2), receipt(of=1)]),
+    ("states_are_true", [outcome("cancelled")]),
+    ("states_are_true", [outcome("pending"), parked(0)]),
+    ("states_are_true", [SUCCEEDED, cancel(1.5)]),
+    ("a_cancel_is_final", [CANCELLED, task(3, 4)]),
+    ("a_cancel_is_final", [CANCELLED, task(1, 2.1, verdict="retry"), task(2.4, 3, 2)]),
+    ("a_cancel_is_final", [CANCELLED, task(1, 3), receipt(of=1)]),
+    ("a_cancel_is_final", [outcome("cancelled"), cancel(2, status="processing")]),
+    ("a_cancel_reaches_the_handler", [CANCELLED, task(1, 5)]),
+    ("a_cancel_reaches_the_handler", [cancel(2, is_async=True), task(1, 5, cancelled=True)]),
+    ("a_cancel_is_refused_only_after_the_end", [SUCCEEDED, cancel(1.5, False, "processing")]),
     ("nothing_is_left_over", [event("leftover", what="key stray")]),
 ]
 

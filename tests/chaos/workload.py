@@ -2,10 +2,14 @@
 
 import itertools
 import random
+import sys
 import time
+import zlib
+from functools import partial
 
 from tests.chaos import terms
-from workers import Queue, RedisUnavailableError, ReplyLostError
+from tests.support.hostile import HOSTILE
+from workers import Queue, RedisUnavailableError, ReplyLostError, enqueue_all
 
 SHARES = {
     "chained": 0.01,
@@ -14,43 +18,107 @@ SHARES = {
     "delayed": 0.01,
     "deduplicated": 0.005,
     "flaky": 0.004,
+    "hostile": 0.004,
+    "refused": 0.002,
+    "postponing": 0.001,
     "failing": 0.001,
     "rejected": 0.001,
+    "forking": 0.001,
 }
 # By time and not by share, so that every fault meets some and they never fill the fleet.
-SLOW_PER_SECOND = 3
-POISON_EVERY = 20_000
+PER_SECOND = {
+    (None, "slow"): 3,
+    (terms.TIMED, "overdue"): 0.4,
+    (terms.TIMED, "brief"): 4,
+    (terms.GATED, "overdue"): 0.5,
+    (terms.GATED, "leaked"): 0.5,
+    (terms.GATED, "brief"): 4,
+    (terms.RECYCLED, "slow"): 0.7,
+    (terms.RECYCLED, "brief"): 4,
+    (terms.REVIVED, "rejected"): 2,
+    (terms.TASKS, "slow"): 3,
+    (terms.TASKS, "fast"): 20,
+    (terms.TASKS, "brief"): 10,
+    (terms.TASKS, "delayed"): 3,
+    (terms.TASKS, "retrying"): 3,
+    (terms.TASKS, "flaky"): 2,
+    (terms.TASKS, "refused"): 1,
+    (terms.TASKS, "failing"): 1,
+}
+CANCELLED_SHARE = 0.3
+# Those that end their worker, by their place in each round of messages.
+ROUND = 20_000
+CRASHES = {
+    500: {"kind": "poison"},
+    1100: {"kind": "sabotage", "thread": "dispatcher"},
+    1600: {"kind": "sabotage", "thread": "heartbeat"},
+    2600: {"kind": "sabotage", "thread": "watchdog"},
+    # Only on Linux can a subprocess be traced to a worker that has died.
+    **({3100: {"kind": "spawning"}} if sys.platform == "linux" else {}),
+}
+# More at once would stall the relays, which is an outage that nobody planned.
+LARGE_BURST, LARGE_SIZE = 10, 1 << 20
+SECONDS = {
+    "brief": (0.01, 0.1),
+    "deferred": (0.01, 0.5),
+    "slow": (terms.VISIBILITY * 0.3, terms.LONGEST_RUN),
+    "overdue": (terms.LONGEST_RUN, terms.LONGEST_RUN),
+}
 STEP = 0.05
 
 
-def tasks(seed, per_second, with_poison):
+def messages(seed, per_second, with_crashes):
     """Endless pairs of a queue and a message."""
     dice = random.Random(f"workload {seed}")
-    shares = {**SHARES, "slow": min(0.2, SLOW_PER_SECOND / per_second)}
-    shares["fast"] = 1 - sum(shares.values())
+    shares = {(None, kind): share for kind, share in SHARES.items()}
+    shares |= {sort: min(0.04, rate / per_second) for sort, rate in PER_SECOND.items()}
+    shares[None, "fast"] = 1 - sum(shares.values())
+    sorts, weights = list(shares), list(itertools.accumulate(shares.values()))
     for number in itertools.count():
-        queue = dice.choice((terms.THREADS, terms.TASKS))
-        (kind,) = dice.choices(list(shares), list(shares.values()))
+        busy = dice.choice(terms.BUSY_QUEUES)
+        ((queue, kind),) = dice.choices(sorts, cum_weights=weights)
         # The limits get bursts, which would break them at once if they did not hold.
         if 100 <= number % 10_000 < 100 + 4 * terms.RATE:
             queue, kind = terms.PACED, "fast"
         elif number % 1000 < 10 * terms.MAX_RUNNING:
             queue, kind = terms.LIMITED, "brief"
-        elif with_poison and number % POISON_EVERY == 500:
-            kind = "poison"
-        task = {"name": str(number), "kind": kind}
-        if kind == "slow":
-            task["seconds"] = terms.VISIBILITY * dice.uniform(0.3, 1.7)
-        elif kind in ("brief", "deferred"):
-            task["seconds"] = dice.uniform(0.01, 0.1 if kind == "brief" else 0.5)
-        elif kind == "delayed":
-            task["delay"] = dice.uniform(0.05, 3)
-        yield queue, task
+        elif 2200 <= number % 50_000 < 2200 + LARGE_BURST:
+            queue, kind = terms.THREADS, "large"
+        if with_crashes and number % ROUND in CRASHES:
+            yield busy, {"name": str(number), **CRASHES[number % ROUND]}
+        else:
+            message = {"name": str(number), "kind": kind, **_details(kind, dice)}
+            yield queue or busy, _as_task(message, dice) if queue == terms.TASKS else message
+
+
+def _as_task(message, dice):
+    """A cancel is timed to fall before its run, within it, or about its end."""
+    message["task"] = dice.choice(terms.TASK_NAMES)
+    if dice.random() < CANCELLED_SHARE:
+        life = message.get("seconds") or message.get("delay") or terms.RETRY_DELAY / 2
+        message["cancel_after"] = life * dice.uniform(0, 1.5)
+    return message
+
+
+def _details(kind, dice):
+    if kind in SECONDS:
+        return {"seconds": dice.uniform(*SECONDS[kind])}
+    if kind == "delayed":
+        return {"delay": dice.uniform(0.05, 3)}
+    if kind == "hostile":
+        return {"error": dice.choice(list(HOSTILE))}
+    if kind == "large":
+        padding = dice.randbytes(LARGE_SIZE // 2).hex()
+        return {"padding": padding, "crc": zlib.crc32(padding.encode())}
+    return {}
 
 
 class Producer:
-    def __init__(self, url, journal, stopped):
-        self._queues = {key: Queue(key, dict, url=url) for key in terms.QUEUES}
+    def __init__(self, url, journal, stopped, tasks):
+        self._queues = {
+            key: Queue(key, dict, url=url) for key in terms.QUEUES if key != terms.TASKS
+        }
+        self._tasks = tasks
         self._journal = journal
         self._stopped = stopped
         self._accepted = 0
@@ -60,45 +128,59 @@ class Producer:
         began = time.monotonic()
         while self._accepted < total and not self._stopped.wait(STEP):
             due = min(total, int((time.monotonic() - began) * per_second))
-            batches = {}
-            for key, task in itertools.islice(source, min(1000, due - self._accepted)):
-                if task["kind"] == "deduplicated":
-                    self._send_twice(key, task)
-                elif task["kind"] == "delayed":
-                    self._send_once(key, [task], delay=task["delay"])
+            plain, mixed = {key: [] for key in terms.BUSY_QUEUES}, []
+            for key, message in itertools.islice(source, min(1000, due - self._accepted)):
+                if message["kind"] == "deduplicated":
+                    self._send_twice(key, message)
                 else:
-                    batches.setdefault(key, []).append(task)
-            for key, batch in batches.items():
-                self._send_once(key, batch)
+                    (mixed if "delay" in message else plain.get(key, mixed)).append((key, message))
+            for key, batch in plain.items():
+                self._send_once(batch, partial(self._enqueue_many, key))
+            self._send_once(
+                mixed, lambda batch: enqueue_all(itertools.starmap(self._prepare, batch))
+            )
 
-    def _send_once(self, key, batch, delay=0):
-        while not self._stopped.is_set():
-            due = time.monotonic() + delay
+    def _enqueue_many(self, key, batch):
+        return self._queues[key].enqueue_many(message for _, message in batch)
+
+    def _prepare(self, key, message):
+        if key == terms.TASKS:
+            return self._tasks.prepare(message)
+        return self._queues[key].prepare(message, delay=message.get("delay", 0))
+
+    def _send_once(self, batch, enqueue):
+        while batch and not self._stopped.is_set():
+            sent = time.monotonic()
             try:
-                ids = self._queues[key].enqueue_many(batch, delay=delay)
+                ids = enqueue(batch)
             except RedisUnavailableError as error:
                 # Redis may finish loading in the middle of a batch, and so take only its end.
-                if isinstance(error, ReplyLostError) or not error.__notes__[0].startswith("0 of"):
-                    return self._journal.write("unsure", names=[task["name"] for task in batch])
+                if isinstance(error, ReplyLostError) or not error.__notes__[0].startswith("0 "):
+                    return self._journal.write("unsure", names=[each["name"] for _, each in batch])
                 time.sleep(STEP)
             else:
-                return self._accept(key, batch, ids, due)
+                return self._accept(batch, ids, sent)
         return None
 
-    def _send_twice(self, key, task):
+    def _send_twice(self, key, message):
         """With a dedup key, even a message whose reply was lost can be sent again."""
         ids = []
         while len(ids) < 2 and not self._stopped.is_set():
             try:
-                ids.append(self._queues[key].enqueue(task, dedup=task["name"], dedup_for="10m"))
+                ids.append(
+                    self._queues[key].enqueue(message, dedup=message["name"], dedup_for="10m")
+                )
             except RedisUnavailableError:
                 time.sleep(STEP)
-        self._accept(key, [task], ids[-1:], due=0)
+        self._accept([(key, message)], ids[-1:], sent=0)
 
-    def _accept(self, key, batch, ids, due):
-        messages = [
-            (task["name"], task["kind"], message_id)
-            for task, message_id in zip(batch, ids, strict=False)
-        ]
-        self._journal.write("accepted", queue=key, due=due, messages=messages)
-        self._accepted += len(messages)
+    def _accept(self, batch, ids, sent):
+        accepted = []
+        for (key, message), message_id in zip(batch, ids, strict=False):
+            accepted.append(
+                (message["name"], key, message["kind"], message_id, message.get("delay", 0))
+            )
+            if key == terms.TASKS:
+                self._tasks.follow(message, message_id)
+        self._journal.write("accepted", sent=sent, messages=accepted)
+        self._accepted += len(accepted)
