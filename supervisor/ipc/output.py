@@ -38,20 +38,25 @@ def flush_at_exit() -> None:
 
 
 def _call_within(seconds: float, call: Callable[[], object]) -> bool:
+    is_calling = True
+
     def time_up(*_: object) -> None:
-        raise _TimeUp
+        if is_calling:
+            raise _TimeUp
 
     usual = signal.signal(signal.SIGALRM, time_up)
     try:
         try:
-            signal.setitimer(signal.ITIMER_REAL, seconds)
+            # It repeats, since an alarm that comes just before a write begins does not end it.
+            signal.setitimer(signal.ITIMER_REAL, seconds, seconds)
             with suppress(Exception):
                 call()
         finally:
-            signal.setitimer(signal.ITIMER_REAL, 0)
+            is_calling = False
     except _TimeUp:
         return False
     finally:
+        signal.setitimer(signal.ITIMER_REAL, 0)
         signal.signal(signal.SIGALRM, usual)
     return True
 

@@ -54,6 +54,21 @@ def test_sigterm_drains_and_keeps_its_deadline(fleet, queue, start_unread):
     fleet.wait_for("done", message="stuck", failures=0)
 
 
+def test_a_write_is_ended_even_if_the_first_alarm_misses_it(fleet):
+    program = """if True:
+        import contextlib, signal
+        from supervisor.ipc.output import TimedWriter
+
+        def write():
+            with contextlib.suppress(BaseException):
+                signal.pause()
+            signal.pause()
+
+        assert not TimedWriter()(write)
+    """
+    assert fleet.launch([sys.executable, "-c", program]).wait() == 0
+
+
 def test_timeout_ends_a_handler(fleet, queue, start_unread):
     start_unread("timeout='300ms', backoff='10ms'")
 
