@@ -106,7 +106,7 @@ class History:
         self._outages = {}
         self._stops = {event["replica"]: event for event in self.events["stop"]}
         self._of_process = defaultdict(list)
-        for kind in ("death", "freeze", "worker"):
+        for kind in ("death", "freeze", "sabotage", "worker"):
             for event in self.events[kind]:
                 self._of_process[kind, event["pid"]].append(event)
         for event in self.events["sabotage"]:  # a worker that loses a thread exits as in a crash
@@ -188,7 +188,15 @@ class History:
         return (
             (death is not None and death <= by)
             or self.may_have_expired(run, by)
+            or self._lost_its_dispatcher(run, by)
             or self._drain_ran_out(run, by)
+        )
+
+    def _lost_its_dispatcher(self, run, by):
+        """Such a worker can send no ack, and may release its leases just before it exits."""
+        return any(
+            event["thread"] == "dispatcher" and run.start - RECOVERY < event["at"] <= by
+            for event in self._of_process.get(("sabotage", run.pid), ())
         )
 
     def _drain_ran_out(self, run, by):

@@ -136,6 +136,10 @@ SOUND = {
     "an orphan past its timeout": [OVERDUE, stop(1.5, killed=True), worker(9)],
     "a subprocess that died with its worker": [KILLED, pulse(2.5), run(3, 4, 2)],
     "a worker that lost a thread": [SABOTAGED, worker(1.5), run(3, 4, 2)],
+    "an ack lost with the dispatcher": [
+        accepted() + run(1, 2) + run(2.5, 3, 2),
+        event("sabotage", 2, pid=1, thread="dispatcher") + worker(3),
+    ],
     "a worker and its successor": [worker(5), worker(6, pid=2)],
     "a result": [SUCCEEDED],
     "a cancel that came too late": [SUCCEEDED, cancel(3, False, "succeeded")],
