@@ -53,6 +53,20 @@ groups:
             If it began with a deploy, roll back. If a dependency is down, use
             `python -m supervisor pause KEY` so that messages do not use up `max_attempts`.
 
+      - alert: WorkqueueMessagesKeepFailing
+        # A raise is retried for ever by default, so such a message never becomes a dead letter.
+        expr: |
+          max by (queue) (workqueue_failing) > 0
+          unless max by (queue) (workqueue_paused) == 1
+        for: 15m
+        labels: { severity: warning }
+        annotations:
+          summary: "{{ $labels.queue }} has had failing messages for 15 minutes"
+          runbook: |
+            `python -m supervisor messages causes KEY` counts them by cause, each with a sample.
+            After a fix, `messages run KEY --all --state failing` tries them again at once.
+            To set some aside, use `messages park KEY --all --cause TEXT`.
+
       - alert: WorkqueueDeadLetters
         expr: max by (queue) (workqueue_dead) > 0
         for: 5m
@@ -60,8 +74,8 @@ groups:
         annotations:
           summary: "{{ $labels.queue }} has dead letters"
           runbook: |
-            `python -m supervisor dead list KEY` gives each one's reason.
-            Mend the cause, then `dead retry KEY --all`; or give them up with `dead purge`.
+            `python -m supervisor dead causes KEY` counts them by cause.
+            Fix one, then `dead retry KEY --all --cause TEXT`; or give them up with `dead purge`.
 
       - alert: WorkqueueRenewalLate
         # Three quarters of the default visibility timeout: change the two together.

@@ -5,6 +5,7 @@ import difflib
 import os
 import signal
 import sys
+from collections.abc import Collection
 from contextlib import redirect_stdout
 from importlib import import_module
 from typing import Any, NoReturn
@@ -17,7 +18,23 @@ from workers.core.errors import ConfigurationError, InvalidMessageError, Workque
 from workers.store.address import hide_passwords
 from workers.telemetry import logs
 
-_COMMANDS = ("enqueue", "status", "pause", "dead", "jobs", "joins", "flatten", "doctor", "web")
+_COMMANDS = (
+    "enqueue",
+    "status",
+    "pause",
+    "messages",
+    "dead",
+    "jobs",
+    "joins",
+    "flatten",
+    "doctor",
+    "web",
+)
+# What other tools call them.
+_OTHER_WORDS = {
+    **dict.fromkeys(("peek", "list", "ls", "inspect", "failing"), "messages list"),
+    **dict.fromkeys(("dlq", "failed"), "dead list"),
+}
 
 # Each flag is named after the setting that it beats.
 _FLAGS_OF_EVERY_COMMAND = {
@@ -111,14 +128,20 @@ def _parse(argv: list[str]) -> argparse.Namespace:
         import_module(f"supervisor.commands.{name}").add_parser(subparsers)
     word = rest[0]
     if word.isalpha() and word not in subparsers.choices:
-        (nearest,) = difflib.get_close_matches(word.lower(), subparsers.choices, n=1, cutoff=0)
-        parser.error(f"there is no command {word!r}: did you mean {nearest}?")
+        parser.error(f"there is no command {word!r}: {_hint(word.lower(), subparsers.choices)}")
     if "--" not in rest:
         rest.sort(key="--json".__eq__)  # argparse takes no optional positional after a flag
     parser.parse_args(rest, args)
     if "run" in args and (args.burst or args.reload):
         parser.error("--burst and --reload run the fleet, and go with no command")
     return args
+
+
+def _hint(word: str, commands: Collection[str]) -> str:
+    known = {name: name for name in commands} | _OTHER_WORDS
+    if nearest := difflib.get_close_matches(word, known, n=1):
+        return f"did you mean {known[nearest[0]]}?"
+    return f"the commands are {', '.join(commands)}"
 
 
 def _fleet_parser(*, add_help: bool) -> argparse.ArgumentParser:

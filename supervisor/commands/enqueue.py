@@ -11,13 +11,14 @@ from contextlib import suppress
 from typing import Any
 
 from supervisor.commands.records import read_records
-from supervisor.commands.terminal import Progress, add_json_flag, counted, say, show, show_json
+from supervisor.commands.terminal import Progress, add_json_flag, say, show, show_json
 from supervisor.reports.targets import address_of, options_of
 from workers.core import registry
 from workers.core.codec import Codec, check_size
 from workers.core.envelope import NO_METADATA
 from workers.core.errors import ConfigurationError, InvalidMessageError
 from workers.core.settings import FleetSettings
+from workers.core.text import counted
 from workers.store.keys import keys_of
 from workers.store.producer import Producer, add_batch
 from workers.store.spool import spooled

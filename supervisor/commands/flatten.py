@@ -3,9 +3,10 @@
 import argparse
 from typing import Any
 
-from supervisor.commands.terminal import add_json_flag, counted, show, show_json
+from supervisor.commands.terminal import add_json_flag, show, show_json
 from supervisor.reports.targets import find_queues
 from workers.core.settings import FleetSettings
+from workers.core.text import counted
 
 _DESCRIPTION = """\
 Messages with a partition, a priority or a debounce key wait outside the stream, where plain

@@ -19,6 +19,8 @@ from supervisor.commands.terminal import (
     show_json,
     table,
 )
+from supervisor.reports.jobs import described
+from supervisor.reports.states import Fields
 from supervisor.reports.targets import find_queues
 from workers.core.errors import ConfigurationError
 from workers.core.settings import FleetSettings
@@ -62,10 +64,11 @@ def run(args: argparse.Namespace, settings: FleetSettings) -> int:
     key, state = _find(stores, args.id)
     if args.action == "cancel":
         return _cancel(args, key, stores[key], state)
+    (job,) = described(stores[key], [state])
     if args.json:
-        show_json(_as_json(key, state))
+        show_json(_as_json(key, job))
     else:
-        show(_in_full(key, state))
+        show(_in_full(key, job))
     return 0
 
 
@@ -93,54 +96,63 @@ def _list(args: argparse.Namespace, stores: Mapping[str, JobStore]) -> None:
     limit = args.limit or (None if args.json else ROWS)
     listed = {key: list(islice(_all(store, args.status), limit)) for key, store in stores.items()}
     if args.json:
-        show_json([_as_json(key, state) for key, states in listed.items() for state in states])
+        show_json([_as_json(key, job) for key, jobs in listed.items() for job in jobs])
         return
     if not stores:
         show("there are no job managers: check --app and the Redis URL")
-    for key, states in listed.items():
+    for key, jobs in listed.items():
         counts = stores[key].counts()
+        if stopping := stores[key].stopping()[0]:
+            counts["of them still stopping"] = stopping
         show(f"{key}: " + ", ".join(f"{number:,} {status}" for status, number in counts.items()))
-        if states:
-            show(table(("ID", "STATUS", "SUBMITTED", ">ERRORS", "DETAIL"), map(_row, states)))
-        if len(states) == limit:
+        if jobs:
+            show(table(("ID", "STATUS", "SUBMITTED", ">ERRORS", "DETAIL"), map(_row, jobs)))
+        if len(jobs) == limit:
             show(f"The first {limit:,}: --limit lists more.")
 
 
 def _cancel(args: argparse.Namespace, key: str, store: JobStore, state: JobState) -> int:
     cancelled = store.cancel(state.id)
     state = store.get(state.id) or state
+    (job,) = described(store, [state])
     if args.json:
-        show_json(_as_json(key, state))
+        show_json(_as_json(key, job))
     elif cancelled:
         show(f"cancelled job {state.id} of {key}")
+        if job["stopping"]:
+            say("It keeps its place until a worker has had the backend stop its work.")
     if not cancelled:
         say(f"job {state.id} had already ended: {state.status}")
     return 0 if cancelled or state.status == "cancelled" else 1
 
 
-def _all(store: JobStore, status: str | None) -> Iterator[JobState]:
+def _all(store: JobStore, status: str | None) -> Iterator[Fields]:
     seen: set[str] = set()  # a job that changes status meanwhile may be on two pages
     for offset in count(0, _PAGE):
         page = store.list(status, offset, _PAGE)
         if not page:
             return
-        yield from (state for state in page if state.id not in seen)
+        yield from described(store, [state for state in page if state.id not in seen])
         seen.update(state.id for state in page)
 
 
-def _as_json(key: str, state: JobState) -> object:
-    return to_jsonable_python({"queue": key, **vars(state)})
+def _as_json(key: str, job: Fields) -> object:
+    return to_jsonable_python({"queue": key, **job})
 
 
-def _row(state: JobState) -> tuple[object, ...]:
-    outcome = state.result if state.final else state.progress
-    detail = shorten(_text(state.cleanup_error or state.error or outcome), 60)
-    return state.id, state.status, _text(state.submitted_at), state.error_streak, detail
+def _row(job: Fields) -> tuple[object, ...]:
+    outcome = job["result" if job["finished_at"] else "progress"]
+    detail = shorten(_text(job["cleanup_error"] or job["error"] or outcome), 60)
+    return job["id"], _status(job), _text(job["submitted_at"]), job["error_streak"], detail
 
 
-def _in_full(key: str, state: JobState) -> str:
-    texts = {name: _text(value) for name, value in {"queue": key, **vars(state)}.items()}
-    return labelled(texts, indent=15)
+def _in_full(key: str, job: Fields) -> str:
+    fields = {"queue": key, **job, "status": _status(job), "stopping": None}
+    return labelled({name: _text(value) for name, value in fields.items()}, indent=15)
+
+
+def _status(job: Fields) -> str:
+    return f"{job['status']}{', stopping' if job['stopping'] else ''}"
 
 
 def _text(value: object) -> str:

@@ -8,7 +8,7 @@ from typing import Any
 
 from supervisor.commands.status_page import page
 from supervisor.commands.terminal import add_json_flag, moment, show, show_json
-from supervisor.reports.status import overview
+from supervisor.reports.status import Monitor
 from supervisor.reports.targets import find_queues
 from workers.core.errors import RedisUnavailableError
 from workers.core.settings import FleetSettings
@@ -19,9 +19,9 @@ _READINGS_PER_SEARCH = 10
 _CLEAR_SCREEN = "\x1b[H\x1b[2J"
 
 _DESCRIPTION = """\
-Show each queue's backlog and rates, the fleet's replicas and workers, and the leases that have
-been held longest. Rates come from two readings, a second apart. The queues are those given,
-or else the app's, or else all that are found in Redis."""
+Show each queue's backlog, rates and state, what holds it up, the fleet's replicas and workers,
+and the leases that have been held longest. The queues are those given, or else the app's, or
+else all that are found in Redis."""
 
 
 def add_parser(subparsers: Any) -> None:
@@ -37,8 +37,8 @@ def add_parser(subparsers: Any) -> None:
 def run(args: argparse.Namespace, settings: FleetSettings) -> int:
     keys = args.keys or args.queues
     if not args.watch:
-        _present(next(_reports(settings, keys)), args)
-        return 0
+        _present(report := next(_reports(settings, keys)), args)
+        return 2 if report["problems"] else 0
     try:
         while True:
             try:
@@ -62,15 +62,13 @@ def _present(report: dict[str, Any], args: argparse.Namespace) -> None:
 
 
 def _reports(settings: FleetSettings, keys: list[str]) -> Iterator[dict[str, Any]]:
-    admins = find_queues(settings, keys)
-    before = {key: admin.stats() for key, admin in admins.items()}
+    monitor, admins = Monitor(intervals=1), find_queues(settings, keys)
+    first = monitor.report(admins)
     # With nobody at work the rates are zero, so the first report need not wait for them.
-    if any(before[key].running or admin.roster().workers for key, admin in admins.items()):
-        time.sleep(_BETWEEN_READINGS)
+    if not any(queue["running"] or queue["workers"] for queue in first["queues"].values()):
+        yield first
     while True:
         for _ in range(_READINGS_PER_SEARCH):
-            after = {key: admin.stats() for key, admin in admins.items()}
-            yield overview(admins, after | before, after)
-            before = after
             time.sleep(_BETWEEN_READINGS)
+            yield monitor.report(admins)
         admins = find_queues(settings, keys)

@@ -1,10 +1,14 @@
 """Lays out the report of `status` for people."""
 
+import shlex
+
 from supervisor.commands.terminal import moment, table
-from supervisor.reports.status import Fields, queue_state, worker_state
+from supervisor.reports.states import Fields
 from workers.core.units import format_duration
+from workers.telemetry.logs import escape
 
 _LEASES_SHOWN = 5
+_NEXT_COMMANDS = {"failing": "messages causes {}", "stuck": "messages list {} --state running"}
 
 
 def page(report: Fields) -> str:
@@ -24,25 +28,39 @@ def page(report: Fields) -> str:
         [_schedule(key, schedule) for key, schedule in across_queues("schedules")],
         [_counts("JOBS", key, counts) for key, counts in report["jobs"].items()],
     )
-    return "\n\n".join(
+    first, *rest = (
         table(list(rows[0]), [list(row.values()) for row in rows]) for rows in sections if rows
     )
+    return "\n\n".join(filter(None, (first, _findings(report), *rest)))
+
+
+def _findings(report: Fields) -> str:
+    lines = [f"{key} cannot be read: {problem}" for key, problem in report["problems"].items()]
+    for key, queue in report["queues"].items():
+        if queue["reason"]:
+            lines.append(f"{key} {queue['reason']}")
+        if command := _NEXT_COMMANDS.get(queue["state"]):
+            lines.append(f"  See `{command.format(shlex.quote(key))}`.")
+    return "\n".join(map(escape, lines))
 
 
 def _queue(key: str, queue: Fields) -> Fields:
-    rates = queue["rates"]
+    figures = queue["figures"]
     return {
         "QUEUE": key,
-        ">READY": queue["ready"],
-        ">OLDEST": format_duration(queue["oldest_ready_age"]) if queue["ready"] else "-",
-        ">RUNNING": queue["running"],
-        ">DELAYED": queue["delayed"],
+        ">READY": figures["ready"],
+        ">OLDEST": format_duration(queue["oldest_ready_age"]) if figures["ready"] else "-",
+        ">RUNNING": figures["running"],
+        ">DELAYED": figures["delayed"],
+        ">FAILING": queue["failing"],
         ">DEAD": queue["dead"],
-        ">DONE/S": f"{rates['processed']:,.1f}",
-        ">RETRIED/S": f"{rates['retried']:,.1f}",
-        ">FAILED/S": f"{rates['errored'] + rates['parked']:,.1f}",
-        "STATE": queue_state(queue),
+        **{f">{name.upper()}/S": _rate(figures[name]) for name in ("done", "retried", "failed")},
+        "STATE": queue["state"],
     }
+
+
+def _rate(per_second: float) -> str:
+    return f"{per_second:.2g}" if 0 < per_second < 0.95 else f"{per_second:,.1f}"
 
 
 def _counts(heading: str, name: str, counts: dict[str, int]) -> Fields:
@@ -56,7 +74,7 @@ def _worker(key: str, worker: Fields) -> Fields:
         ">PID": str(worker["pid"]),
         ">SLOTS": worker["concurrency"],
         ">LEASED": worker["leased"],
-        "STATE": worker_state(worker),
+        "STATE": worker["state"],
     }
 
 

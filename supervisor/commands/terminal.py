@@ -38,11 +38,15 @@ def add_actions(parser: argparse.ArgumentParser, **summaries: str) -> dict[str, 
         name: group.add_parser(name, help=text, description=text)
         for name, text in summaries.items()
     }
-    meaning = f"default: {ROWS}, or all with --json"
-    actions["list"].add_argument("--limit", metavar="N", type=_positive, help=meaning)
+    add_limit(actions["list"])
     for action in actions.values():
         add_json_flag(action)
     return actions
+
+
+def add_limit(parser: argparse.ArgumentParser) -> None:
+    meaning = f"default: {ROWS}, or all with --json"
+    parser.add_argument("--limit", metavar="N", type=_positive, help=meaning)
 
 
 def _positive(text: str) -> int:
@@ -97,12 +101,11 @@ class Progress:
             print("\x1b[K", end="", file=sys.stderr, flush=True)
 
 
-def counted(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"
-
-
 def moment(epoch_seconds: float) -> str:
-    return datetime.fromtimestamp(epoch_seconds, UTC).strftime("%Y-%m-%d %H:%M:%SZ")
+    try:
+        return datetime.fromtimestamp(epoch_seconds, UTC).strftime("%Y-%m-%d %H:%M:%SZ")
+    except (ValueError, OverflowError, OSError):  # a producer may give an entry any id
+        return f"{epoch_seconds:.0f}"
 
 
 def _cell(value: object) -> str:

@@ -7,6 +7,7 @@ from typing import Any
 
 SPANS = {"2m": 120, "15m": 900, "2h": 7200}
 POINTS = 120
+_BACKLOG = ("ready", "running", "delayed")
 
 Figures = Mapping[str, float]
 
@@ -28,7 +29,7 @@ class _Point:
             self.sums[name] += value
 
     def plotted(self) -> dict[str, Any]:
-        means = {name: round(total / self.readings, 2) for name, total in self.sums.items()}
+        means = {name: round(total / self.readings, 3) for name, total in self.sums.items()}
         return {"at": self.at, "after_gap": self.after_gap, **means}
 
 
@@ -44,6 +45,9 @@ class History:
         for figures in queues.values():
             for name, value in figures.items():
                 total[name] += value
+        found_late = (figures for key, figures in queues.items() if key not in self._points)
+        if any(figures.get(name) for figures in found_late for name in _BACKLOG):
+            self._points.pop(None, None)  # the sum's past lacks them, and would show a false rise
         readings = [(None, total), *queues.items()] if queues else []
         self._points = {
             key: self._points.get(key) or {span: deque(maxlen=POINTS) for span in SPANS}

@@ -1,5 +1,6 @@
 """Serves the console over HTTP until it is told to stop."""
 
+import html
 import socket
 from collections.abc import Collection
 
@@ -8,13 +9,13 @@ from starlette.applications import Starlette
 from starlette.datastructures import Headers, MutableHeaders
 from starlette.exceptions import HTTPException
 from starlette.requests import Request
-from starlette.responses import JSONResponse, Response
+from starlette.responses import HTMLResponse, JSONResponse, Response
 from starlette.routing import Mount
 from starlette.staticfiles import StaticFiles
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from supervisor.console.api import Api
-from supervisor.console.guard import Guard
+from supervisor.console.guard import Guard, Refusal
 from supervisor.console.watch import Watch
 from workers.core.errors import WorkqueueError
 from workers.core.settings import FleetSettings
@@ -29,9 +30,19 @@ _HEADERS = {
     "Cache-Control": "no-store",
     "Cross-Origin-Resource-Policy": "same-origin",
     "Referrer-Policy": "same-origin",
-    "X-Content-Type-QueueOptions": "nosniff",
-    "X-Frame-QueueOptions": "DENY",
+    "X-Content-Type-Options": "nosniff",
+    "X-Frame-Options": "DENY",
 }
+_REFUSAL_PAGE = """\
+<!doctype html>
+<html lang="en">
+<meta name="viewport" content="width=device-width, initial-scale=1">
+<meta name="color-scheme" content="light dark">
+<title>Workqueue</title>
+<h1>{title}</h1>
+<p>{reason}.</p>
+<p><a href="">Try again</a></p>
+"""
 
 
 def serve(
@@ -89,10 +100,18 @@ class _Guarded:
                 MutableHeaders(scope=message).update(_HEADERS)
             await send(message)
 
-        app = self._app
-        refusal = self._guard.refusal(scope["method"], Headers(scope=scope), scope["server"][0])
-        if refusal:
-            app = JSONResponse({"error": refusal.reason}, refusal.status)
-            if refusal.status == 401:
-                app.headers["WWW-Authenticate"] = 'Basic realm="Workqueue", charset="UTF-8"'
+        headers = Headers(scope=scope)
+        refusal = self._guard.refusal(scope["method"], headers, scope["server"][0])
+        app = _refusing(refusal, headers.get("accept", "")) if refusal else self._app
         await app(scope, receive, send_with_headers)
+
+
+def _refusing(refusal: Refusal, accept: str) -> Response:
+    status, reason = refusal
+    asking = {"WWW-Authenticate": 'Basic realm="Workqueue", charset="UTF-8"'}
+    headers = asking if status == 401 else None
+    if "text/html" not in accept:
+        return JSONResponse({"error": reason}, status, headers)
+    title = "The password is missing or wrong" if status == 401 else "The request was refused"
+    page = _REFUSAL_PAGE.format(title=title, reason=html.escape(reason[0].upper() + reason[1:]))
+    return HTMLResponse(page, status, headers)

@@ -3,16 +3,15 @@
 import math
 import threading
 import time
-from collections import deque
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from typing import Any, Self
 
 from supervisor.console.history import SPANS, History
-from supervisor.reports.status import overview, queue_state, worker_state
+from supervisor.reports.status import Monitor
 from supervisor.reports.targets import find_queues
 from workers.core.errors import WorkqueueError
 from workers.core.settings import FleetSettings
-from workers.store.admin import Admin, QueueStats
+from workers.store.admin import Admin
 
 _FRESH_FOR = 0.9
 _PERIOD_UNWATCHED = 5.0
@@ -30,8 +29,14 @@ class Watch:
         self._lock = threading.Lock()
         self._closed = threading.Event()
         self._history = History()
-        self._readings: deque[dict[str, QueueStats]] = deque(maxlen=_READINGS_IN_A_RATE)
-        self._fleet: dict[str, Any] = {"at": None, "queues": [], "jobs": {}, "problem": None}
+        self._monitor = Monitor(_READINGS_IN_A_RATE)
+        self._fleet: dict[str, Any] = {
+            "at": None,
+            "queues": [],
+            "jobs": {},
+            "problems": {},
+            "problem": None,
+        }
         self._read_at = self._searched_at = -math.inf
 
     def __enter__(self) -> Self:
@@ -54,10 +59,16 @@ class Watch:
         """The queues on show. Raises if Redis could not yet be asked for them."""
         return self._admins or find_queues(self._settings, self._keys)
 
-    def expire(self) -> None:
-        """Make the next reading a new one, which shows what an action has changed."""
-        with self._lock:
-            self._read_at = -math.inf
+    def changing(self, action: Callable[[Any], object]) -> Callable[[Any], object]:
+        """Wrap an action, so that the next reading is a new one and shows what it changed."""
+
+        def act(asked: object) -> object:
+            result = action(asked)
+            with self._lock:
+                self._read_at = -math.inf
+            return result
+
+        return act
 
     def _keep_reading(self) -> None:
         while True:
@@ -77,32 +88,21 @@ class Watch:
             self._fleet = self._read()
         except WorkqueueError as error:
             self._fleet = self._fleet | {"problem": str(error)}
-            self._readings.clear()
+            self._monitor.interrupt()
             self._history.interrupt()
         self._read_at = time.monotonic()
 
     def _read(self) -> dict[str, Any]:
-        now = {key: admin.stats() for key, admin in self._admins.items()}
-        before = self._readings[0] if self._readings else {}
-        report = overview(self._admins, now | before, now)
-        at = max((stats.at for stats in now.values()), default=time.time())
-        queues = [_described(key, queue) for key, queue in report["queues"].items()]
-        if before:  # one reading has no rates
-            self._history.record(at, {queue["key"]: _charted(queue) for queue in queues})
-        self._readings.append(now)
-        return {"at": at, "queues": queues, "jobs": report["jobs"], "problem": None}
-
-
-def _described(key: str, queue: dict[str, Any]) -> dict[str, Any]:
-    workers = [worker | {"state": worker_state(worker)} for worker in queue["workers"]]
-    return queue | {"key": key, "state": queue_state(queue), "workers": workers}
-
-
-def _charted(queue: dict[str, Any]) -> dict[str, float]:
-    rates = queue["rates"]
-    return {
-        **{name: queue[name] for name in ("ready", "running", "delayed")},
-        "done": rates["processed"],
-        "retried": rates["retried"],
-        "failed": rates["errored"] + rates["parked"],
-    }
+        has_rates = self._monitor.has_rates
+        report, at = self._monitor.report(self._admins), self._monitor.read_at
+        if has_rates:
+            self._history.record(
+                at, {key: each["figures"] for key, each in report["queues"].items()}
+            )
+        return {
+            "at": at,
+            "queues": [queue | {"key": key} for key, queue in report["queues"].items()],
+            "jobs": report["jobs"],
+            "problems": report["problems"],
+            "problem": None,
+        }

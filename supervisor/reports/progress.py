@@ -1,20 +1,22 @@
 """Counts what a bulk order has done, so that the count is known when it stops partway."""
 
+from collections import Counter
 from collections.abc import Iterable
 
 from workers.core.errors import ReplyLostError
+from workers.store.listing import Outcome
 
 
-def carry_out(steps: Iterable[object], verb: str) -> int:
-    """Run the steps and return their number. An error gets a note that says how far they got."""
-    done = 0
+def carry_out(steps: Iterable[tuple[str, Outcome]], verb: str) -> Counter[Outcome]:
+    """Run the steps and count their outcomes. An error gets a note that says how far they got."""
+    counts = Counter[Outcome]()
     try:
-        for done, _ in enumerate(steps, 1):  # noqa: B007
-            pass
+        for _, outcome in steps:
+            counts[outcome] += 1
     except BaseException as error:
         # An interrupt, too, may come between a command and its reply.
         is_unsure = isinstance(error, ReplyLostError) or not isinstance(error, Exception)
         rest = ", and up to 100 more may be" if is_unsure else ""
-        error.add_note(f"Stopped partway: {done:,} were {verb}{rest}.")
+        error.add_note(f"Stopped partway: {counts['done']:,} were {verb}{rest}.")
         raise
-    return done
+    return counts

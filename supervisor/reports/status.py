@@ -1,22 +1,66 @@
 """The state of the fleet's queues and workers, as plain data."""
 
+import time
+from collections import deque
 from collections.abc import Mapping
+from itertools import islice
 from typing import Any
 
+from supervisor.reports import joins
+from supervisor.reports.jobs import job_counts
+from supervisor.reports.lists import headline
+from supervisor.reports.rates import rates, steadied
+from supervisor.reports.states import Fields, diagnose, worker_state
 from workers.core import registry
-from workers.core.units import format_duration
+from workers.core.errors import ConfigurationError
 from workers.store.admin import Admin, QueueStats
+from workers.store.job_wire import manager_of
 from workers.store.jobs import find_stores
 
-Fields = dict[str, Any]
-
-_OUTCOMES = ("processed", "retried", "errored", "parked")
+_JOINS_SHOWN = 5
 
 
-def overview(
-    admins: Mapping[str, Admin], before: Mapping[str, QueueStats], after: Mapping[str, QueueStats]
-) -> Fields:
-    queues = {key: _queue(admin, before[key], after[key]) for key, admin in admins.items()}
+class Monitor:
+    """Reads the fleet again and again. A rate spans that many `intervals` between readings."""
+
+    def __init__(self, intervals: int) -> None:
+        self.read_at = 0.0  # by Redis's clock
+        self._readings: deque[dict[str, QueueStats]] = deque(maxlen=intervals)
+
+    @property
+    def has_rates(self) -> bool:
+        """Whether the next report will have measured them."""
+        return any(self._readings)
+
+    def interrupt(self) -> None:
+        self._readings.clear()
+
+    def report(self, admins: Mapping[str, Admin]) -> Fields:
+        """A queue that Redis refuses is named under `problems`, and does not hide the others."""
+        before, now = self._readings[0] if self._readings else {}, {}
+        queues, jobs, problems, stores = {}, {}, {}, find_stores(admins)
+        for key, admin in admins.items():
+            try:
+                stats = admin.stats()
+                if key in stores:
+                    jobs[key] = job_counts(stores[key])
+                queues[key] = _queue(admin, before.get(key, stats), stats)
+                now[key] = stats
+            except ConfigurationError as error:
+                problems[key] = _problem(admin, error)
+        if len(problems) == len(admins) > 0:
+            raise ConfigurationError(next(iter(problems.values())))
+        self._readings.append(now)
+        self.read_at = max((stats.at for stats in now.values()), default=time.time())
+        return {"queues": queues, "replicas": _replicas(queues), "jobs": jobs, "problems": problems}
+
+
+def _problem(admin: Admin, error: ConfigurationError) -> str:
+    named = "WRONGTYPE" in str(error) and admin.wrong_type()
+    return f"{named}. Delete or rename that key." if named else str(error)
+
+
+def _replicas(queues: Mapping[str, Fields]) -> dict[str, dict[str, int]]:
     replicas: dict[str, dict[str, int]] = {}
     for queue in queues.values():
         for worker in queue["workers"]:
@@ -26,24 +70,35 @@ def overview(
             replica["workers"] += 1
             replica["slots"] += worker["concurrency"]
             replica["leased"] += worker["leased"]
-    jobs = {key: store.counts() for key, store in find_stores(admins).items()}
-    return {"queues": queues, "replicas": replicas, "jobs": jobs}
+    return replicas
 
 
 def _queue(admin: Admin, before: QueueStats, stats: QueueStats) -> Fields:
-    roster = admin.roster()
-    return {
+    roster, measured = admin.roster(), rates(before, stats)
+    workers: list[Fields] = [
+        each._asdict() | {"state": worker_state(each)} for each in roster.workers
+    ]
+    lag = max((each["silent_for"] for each in workers if each["state"] == "up"), default=0)
+    manager: Mapping[str, Any] | None = manager_of(admin.keys.stream)
+    queue: Fields = {
         "ready": stats.ready,
         "running": stats.running,
         "delayed": stats.delayed,
+        "failing": stats.failing,
+        "blocked": stats.blocked,
         "dead": stats.dead,
         "paused": stats.paused,
         "entries": stats.entries,
         "oldest_ready_age": stats.oldest_ready_age,
         "group": admin.group,
-        "rates": rates(before, stats),
-        "workers": [worker._asdict() for worker in roster.workers],
+        "holds_jobs": manager and manager["role"],
+        "manager": manager and manager["pending"]["stream"],
+        "rates": steadied(measured, max(1, stats.at - before.at), roster.settled, lag),
+        "workers": workers,
         "longest_held": [lease._asdict() for lease in roster.longest_held],
+        "stuck": [lease._asdict() for lease in roster.stuck],
+        "commonest_failure": _commonest_failure(admin) if stats.failing else None,
+        "joins": list(islice(joins.unfinished({admin.keys.stream: admin}), _JOINS_SHOWN)),
         "schedules": [
             {
                 "name": schedule.name,
@@ -53,30 +108,26 @@ def _queue(admin: Admin, before: QueueStats, stats: QueueStats) -> Fields:
             for schedule in registry.schedules([admin.keys.stream])
         ],
     }
+    queue["figures"] = _figures(queue)
+    return queue | diagnose(queue, measured)._asdict()
 
 
-def rates(before: QueueStats, after: QueueStats) -> dict[str, float]:
-    """Settlements a second. A total that fell has expired or been flushed, and began anew."""
-    seconds = after.at - before.at
-    found = {}
-    for outcome in _OUTCOMES:
-        first, second = before.totals.get(outcome, 0), after.totals.get(outcome, 0)
-        growth = second - first if second >= first else second
-        found[outcome] = round(growth / seconds, 1) if seconds > 0 else 0.0
-    return found
+def _figures(queue: Fields) -> dict[str, float]:
+    """What people are shown. A job that waits between two checks is running, not being retried."""
+    per_second = queue["rates"]
+    figures = {
+        **{name: queue[name] for name in ("ready", "running", "delayed")},
+        "done": per_second["processed"],
+        "retried": per_second["retried"],
+        "failed": per_second["errored"] + per_second["parked"],
+    }
+    if queue["holds_jobs"] == "processing":
+        figures |= {"ready": 0, "running": queue["entries"], "delayed": 0, "retried": 0}
+    return figures
 
 
-def queue_state(queue: Fields) -> str:
-    if queue["paused"]:
-        return "paused"
-    if not any(worker_state(worker) == "up" for worker in queue["workers"]):
-        return "no workers"
-    if queue["running"] or any(queue["rates"].values()):
-        return "working"
-    return "waiting" if queue["ready"] else "idle"
-
-
-def worker_state(worker: Fields) -> str:
-    if worker["silent_for"] > worker["visibility_timeout"]:
-        return f"silent for {format_duration(worker['silent_for'])}"
-    return "draining" if worker["stopping"] else "up"
+def _commonest_failure(admin: Admin) -> Fields | None:
+    if not (common := admin.commonest_cause()):
+        return None
+    share = round(common.found / common.sampled, 2)
+    return {"cause": common.cause, "error": headline(common.error), "share": share}

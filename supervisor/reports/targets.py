@@ -1,13 +1,14 @@
 """Finds what a command works on: its server and its queues."""
 
 from collections.abc import Callable, Collection, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 
 from pydantic import SecretStr
 
 from workers import config
 from workers.core import registry
+from workers.core.errors import ConfigurationError
 from workers.core.settings import FleetSettings, QueueOptions, QueueOverrides
 from workers.store import embedded, server
 from workers.store.address import Address
@@ -71,6 +72,7 @@ def _admin(settings: FleetSettings, key: str) -> Admin:
     group = settings.consumer_group
     if "consumer_group" not in settings.model_fields_set:
         # Nobody named a group, so report on the one that the stream has.
-        groups = server.groups_of(address, key)
-        group = groups[0] if groups and group not in groups else group
+        with suppress(ConfigurationError):  # its first use raises too, and for this queue alone
+            groups = server.groups_of(address, key)
+            group = groups[0] if groups and group not in groups else group
     return Admin(address, key, group)

@@ -1,7 +1,7 @@
 import json
 import signal
 
-from supervisor.reports.status import rates
+from supervisor.reports.rates import rates
 from tests.support.waiting import stays
 from workers import Queue
 from workers.store.admin import QueueStats

@@ -16,6 +16,8 @@ def test_help_names_every_command_and_version_names_the_package(fleet):
     ("arguments", "cause"),
     [
         (["stauts"], "did you mean status?"),
+        (["peek"], "did you mean messages list?"),
+        (["xyzzy"], "the commands are enqueue, status"),
         (["dead"], "ACTION"),
         (["status", "--burst"], "go with no command"),
         (["--queues", "absent"], "absent"),

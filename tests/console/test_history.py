@@ -25,6 +25,18 @@ def test_a_missed_reading_breaks_the_line_once():
     assert gaps == [False, False, True, False]
 
 
+def test_the_sum_keeps_no_past_that_lacks_a_backlog_found_late():
+    history = History()
+    history.record(1, {"a": {"ready": 1}})
+    history.record(2, {"a": {"ready": 1}, "new": {"ready": 0}})
+    assert len(history.points(None, "2m", 2)) == 2
+
+    history.record(3, {"a": {"ready": 1}, "new": {"ready": 0}, "late": {"ready": 500}})
+
+    assert [point["ready"] for point in history.points(None, "2m", 3)] == [501]
+    assert len(history.points("a", "2m", 3)) == 3
+
+
 def test_a_queue_that_is_gone_is_forgotten():
     history = History()
     history.record(1, {"a": {"ready": 1}})

@@ -1,6 +1,6 @@
 import json
 
-from supervisor.console.api import LONGEST_TEXT, PAGE_SIZE
+from supervisor.console.routing import LONGEST_TEXT, PAGE_SIZE
 from workers import Queue
 from workers.store.keys import keys_of
 
@@ -20,6 +20,7 @@ def test_every_path_needs_the_password(console, park):
         assert refused.status_code == 401
         assert refused.headers["www-authenticate"].startswith("Basic")
     assert http.post("/api/dead/purge", json=PURGE_ALL).status_code == 401
+    assert "<h1>The password is" in http.get("/", headers={"accept": "text/html"}).text
 
     http.auth, http.headers["host"] = ("me", "hunter2"), "queues.example"
     assert queue(http)["dead"] == 1
@@ -47,7 +48,9 @@ def test_refused_actions_change_nothing(console, park):
     assert http.get("/api/dead/purge", params=PURGE_ALL).is_client_error
     assert http.get("/api/dead", params={"queue": "orders", "page": "x"}).status_code == 400
     assert "--allow-host" in http.get("/api/fleet", headers={"host": "other.example"}).text
-    assert "frame-ancestors 'none'" in http.get("/").headers["content-security-policy"]
+    headers = http.get("/").headers
+    assert "frame-ancestors 'none'" in headers["content-security-policy"]
+    assert (headers["x-content-type-options"], headers["x-frame-options"]) == ("nosniff", "DENY")
     assert queue(http)["dead"] == 1
     assert purge() == 200
     assert queue(http)["dead"] == 0
@@ -64,7 +67,8 @@ def test_a_large_binary_payload_is_cut_on_the_page_and_whole_in_the_download(con
     assert (shown["size"], shown["is_whole"]) == (len(payload), False)
     download = http.get("/api/payload", params=letter)
     assert download.content == payload
-    assert download.headers["content-disposition"].startswith("attachment")
+    name = f"orders-{letter['id']}.bin"
+    assert download.headers["content-disposition"] == f'attachment; filename="{name}"'
 
 
 def test_a_page_of_100_000_dead_letters_reads_only_that_page(console, park, client):

@@ -64,6 +64,21 @@ tests:
         eval_time: 15m
         exp_samples: [{ labels: '{queue="bad"}', value: 1 }]
 
+  - name: messages that fail for long, not for a while
+    interval: 1m
+    input_series:
+      - { series: 'workqueue_failing{queue="bad"}', values: 1x20 }
+      - { series: 'workqueue_failing{queue="recovered"}', values: 9x10 0x10 }
+      - { series: 'workqueue_failing{queue="paused"}', values: 1x20 }
+      - { series: 'workqueue_paused{queue="paused"}', values: 1x20 }
+    promql_expr_test:
+      - expr: count by (queue) (ALERTS{alertname="WorkqueueMessagesKeepFailing", alertstate="firing"})
+        eval_time: 14m
+        exp_samples: []
+      - expr: count by (queue) (ALERTS{alertname="WorkqueueMessagesKeepFailing", alertstate="firing"})
+        eval_time: 16m
+        exp_samples: [{ labels: '{queue="bad"}', value: 1 }]
+
   - name: dead letters, until they are cleared
     interval: 1m
     input_series:

@@ -18,3 +18,7 @@ def shorten(text: str, limit: int, mark: str = "...") -> str:
 def storable(text: str) -> str:
     """Bounded, and without the lone surrogates that UTF-8 cannot hold."""
     return shorten(text, LONGEST_STORED, " [cut]").encode(errors="backslashreplace").decode()
+
+
+def counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"

@@ -4,6 +4,7 @@ import hashlib
 import re
 import sys
 import traceback
+from pathlib import PurePath
 from types import TracebackType
 
 from workers.core.text import LONGEST_STORED, shorten, storable
@@ -20,6 +21,8 @@ _STACK = re.compile(
     r"(?m)((?:^\n(?:The above exception|During handling).*\n\n)?(?:^Traceback .*\n)?"
     r'(?:^[ |]+File ".*\n(?:^[ |]{3,}(?![ |]|File ").*\n|^  \[Previous line.*\n)*)+)'
 )
+_FRAME = re.compile(r'File "(.*)", line \d+, in (.*)')
+_LIBRARY = re.compile(r"-packages/|/lib/python3|^<")
 
 
 def app_frames(error: BaseException) -> TracebackType | None:
@@ -62,6 +65,14 @@ def cause_of(error: BaseException) -> str:
             place = f"{module}.{code.co_qualname}"
     kind = type(error).__qualname__
     return storable(shorten(f"{kind} in {place}" if place else kind, _LONGEST_SUMMARY))
+
+
+def cause_in(text: str) -> str:
+    """As near to `cause_of` as a traceback's text allows: a file's name stands for its module."""
+    kind = summary(text).partition(":")[0].rpartition(".")[2]
+    frames = _FRAME.findall("".join(_STACK.findall(text)[-1:]))
+    own = [frame for frame in frames if not _LIBRARY.search(frame[0])] or frames[:1]
+    return f"{kind} in {PurePath(own[-1][0]).stem}.{own[-1][1]}" if own else kind
 
 
 def signature(text: str) -> int:

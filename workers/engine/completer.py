@@ -156,4 +156,5 @@ class Completer:
         for outcome, leases in by_outcome.items():
             self.settled += len(leases)
             if leases:
+                self._context.condition.settled(outcome, len(leases))
                 record_settled(self._context.metrics, outcome, leases, clock_offset)

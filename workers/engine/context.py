@@ -8,6 +8,7 @@ from typing import Any
 from workers.core.consumer import Consumer
 from workers.core.settings import QueueOptions
 from workers.engine.app_calls import AppCalls
+from workers.engine.condition import Condition
 from workers.engine.failstop import FailStop
 from workers.engine.wakeup import Wakeup
 from workers.store.address import Address
@@ -35,6 +36,7 @@ class WorkerContext:
     draining: bool = False  # `Engine`, once: it is stopping, and not just being recycled
 
     def __post_init__(self) -> None:
+        self.condition = Condition(self.options)
         self.failures = FailureLog()
         self.app_calls = AppCalls(self.failures)
 

@@ -109,6 +109,7 @@ class Dispatcher:
         held.refill_at = self._sizer.ahead // 2
         if not (want := self._wanted()):
             self._gate_answer = None
+            self._context.condition.gate_answered(is_open=True)  # the slots are what is full
             self._count_skipped_poll()
             # Lanes wake us only when the prefetch buffer runs low, so send their acks on a timer.
             self._wakeup.sleep(monotonic() + HORIZON if held.prefetched else self._next_skip)
@@ -117,7 +118,8 @@ class Dispatcher:
         elif self._gate is None or self._gate_is_open(self._gate):
             # Under a rate, this one answer of the gate must do for the start as well.
             fetcher.poll(1 if self._gate and self._options.rates else want)
-            if fetcher.last_poll.state == b"limited":
+            if limit := fetcher.last_poll.limit:
+                self._context.condition.limited_by(limit.decode())
                 self._count_skipped_poll()
             else:
                 self._next_skip = monotonic() + self._options.poll_interval
@@ -137,6 +139,7 @@ class Dispatcher:
             self._count_skipped_poll()
             wake_at = min(wake_at, self._gate_closed_until)
         elif self._gate_answer is None:
+            self._context.condition.gate_asked()
             self._gate_answer = gate.ask()
             self._gate_answer.add_done_callback(lambda _: self._wakeup.wake())
         elif self._gate_answer.done():
@@ -144,6 +147,7 @@ class Dispatcher:
                 not self._gate_answer.cancelled() and self._gate_answer.result(),
                 None,
             )
+            self._context.condition.gate_answered(is_open)
             if not is_open:
                 self._gate_closed_until = monotonic() + self._options.poll_interval
             return is_open

@@ -18,8 +18,8 @@ from workers.engine.delivery import Claim, Delivery
 from workers.engine.held import HeldLeases
 from workers.engine.stats import EXPIRED
 from workers.store.connection import ReplyTooLargeError
-from workers.store.dead import text_of
 from workers.store.leases import LeaseStore, Poll, Recovery, start_slack
+from workers.store.listing import text_of
 from workers.store.settling import SettleRequest
 from workers.telemetry import catalogue
 from workers.telemetry.metrics import MetricBuffer

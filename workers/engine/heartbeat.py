@@ -99,7 +99,7 @@ class Heartbeat:
             leases = [lease for lease in leases if lease.is_at_work]
         try:
             counts = {lease.entry: lease.count for lease in leases}
-            refused = self._store.renew(held.worker_record(), counts)
+            refused = self._store.renew(held.worker_record() | context.condition.record(), counts)
         except WorkqueueError as error:
             context.metrics.count(catalogue.RENEWAL_ERRORS)
             return monotonic() + min(period, self._outage.failed(self, error))

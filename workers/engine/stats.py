@@ -47,6 +47,7 @@ def queue_gauges(queue: str, stats: QueueStats) -> Gauges:
         catalogue.READY: stats.ready,
         catalogue.RUNNING: stats.running,
         catalogue.DELAYED: stats.delayed,
+        catalogue.FAILING: stats.failing,
         catalogue.DEAD: stats.dead,
         catalogue.PAUSED: int(stats.paused),
         catalogue.READY_AGE: stats.oldest_ready_age,

@@ -12,6 +12,7 @@ from typing import Literal, NamedTuple
 from workers.core import settlement
 from workers.core.units import format_duration
 from workers.engine.app_calls import Call
+from workers.engine.condition import SlowRun
 from workers.engine.context import WorkerContext
 from workers.engine.delivery import Delivery
 from workers.engine.gate import Gate
@@ -87,7 +88,8 @@ class Watchdog:
             self._gate.give_back_overdue()
         for call in self._context.app_calls.in_progress.copy():
             self._check_call(call, monotonic() - call.began_at)
-        for lease in self._held.snapshot():
+        leases = self._held.snapshot()
+        for lease in leases:
             if lease.is_at_work and monotonic() - lease.started_at > _LONG_ENOUGH_TO_FOLLOW:
                 self._heartbeat.request_exchange()
             if lease.is_running:
@@ -95,6 +97,11 @@ class Watchdog:
             elif lease.is_deferred and not self._probes_have_started:
                 self._probes_have_started = True
                 self._repeat("probes", self._check_deferred)
+        slow = (lease for lease in leases if lease.was_reported_slow and lease.is_running)
+        condition = self._context.condition
+        condition.slowest = next((SlowRun(lease.id, lease.started_at) for lease in slow), None)
+        if condition.has_changed():
+            self._heartbeat.tick_now()
 
     def _check_call(self, call: Call, age: float) -> None:
         if age > self._options.warn_timeout and not call.was_reported_slow:

@@ -1,12 +1,23 @@
 """What an operator can see of a queue, and do to it."""
 
 import json
-from collections.abc import Iterator, Sequence
-from typing import NamedTuple
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
 
 from workers.store.address import Address
-from workers.store.dead import DeadLetters, text_of
+from workers.store.dead import DeadLetters
 from workers.store.keys import keys_of
+from workers.store.listing import pairs, text_of
+from workers.store.messages import LiveMessages
+
+# The keys that an operator's tools read, after the queue's prefix.
+_KINDS = {
+    **dict.fromkeys(
+        ("backlog", "backlog:order", "dead", "delayed", "failing", "joins", "retries"), "zset"
+    ),
+    **dict.fromkeys(("dead:fields", "dead:notes", "delayed:fields", "errors", "moved"), "hash"),
+    **dict.fromkeys(("backlog:fields", "cancelled", "notes", "totals", "workers"), "hash"),
+}
 
 
 class QueueStats(NamedTuple):
@@ -22,6 +33,7 @@ class QueueStats(NamedTuple):
     totals: dict[str, int]
     at: float
     blocked: int = 0  # of the ready ones, if their partitions' limits hold back the whole backlog
+    failing: int = 0
 
 
 class WorkerRecord(NamedTuple):
@@ -33,6 +45,10 @@ class WorkerRecord(NamedTuple):
     stopping: bool
     visibility_timeout: float
     silent_for: float
+    renewal_period: float
+    # What the worker says holds it back: "gate", or the name of a limit.
+    held_back_by: str | None
+    partition_limit: str | None  # the options by which it limits each partition
 
 
 class HeldLease(NamedTuple):
@@ -42,11 +58,18 @@ class HeldLease(NamedTuple):
 
 
 class Roster(NamedTuple):
+    """`stuck` are handlers past `warn_timeout`, if nothing at all was settled for that long.
+
+    `settled` has, by outcome, how many seconds ago each worker settled its last few deliveries.
+    """
+
     workers: list[WorkerRecord]
     longest_held: list[HeldLease]
+    stuck: list[HeldLease]
+    settled: dict[str, list[float]]
 
 
-class Admin(DeadLetters):
+class Admin(DeadLetters, LiveMessages):
     def __init__(self, address: Address, key: str, group: str) -> None:
         super().__init__(address, keys_of(key))
         self.group = group
@@ -57,33 +80,33 @@ class Admin(DeadLetters):
         return QueueStats(totals=totals, at=found.pop("now") / 1000, **found)
 
     def roster(self, leases: int = 5) -> Roster:
-        now, flat, owners = self.run("workers", group=self.group, limit=leases)
-        records = {text_of(name): json.loads(record) for name, record in _pairs(flat)}
+        now, flat, owners, quiet_for = self.run("workers", group=self.group, limit=leases)
+        records = {text_of(name): json.loads(record) for name, record in sorted(pairs(flat))}
+        for record in records.values():
+            record["silent_for"] = (now - record["seen"]) / 1000
         leased = {text_of(owner): count for owner, count, _ in owners}
-        held = []
-        for owner, _, rows in owners:
-            record = records.get(text_of(owner), {})
-            # Renewal resets the idle time, so a worker publishes the ages of its oldest leases.
-            published = dict(record.get("oldest", {}))
-            for entry, _, idle, _ in rows:
-                message_id, age = published.get(entry.decode(), (entry.decode(), None))
-                seconds = idle / 1000 if age is None else age + (now - record["seen"]) / 1000
-                held.append(HeldLease(message_id, text_of(owner), seconds))
-        workers = [
-            WorkerRecord(
-                name=name,
-                replica=record["replica"],
-                pid=record["pid"],
-                concurrency=record["concurrency"],
-                leased=leased.get(name, 0),
-                stopping=record["stopping"],
-                visibility_timeout=record["visibility"] / 1000,
-                silent_for=(now - record["seen"]) / 1000,
-            )
-            for name, record in sorted(records.items())
-            if "replica" in record
+        held = [
+            _lease(row, text_of(owner), records.get(text_of(owner), {}))
+            for owner, _, rows in owners
+            for row in rows
         ]
-        return Roster(workers, sorted(held, key=lambda lease: -lease.age)[:leases])
+        workers, stuck, settled = [], [], dict[str, list[float]]()
+        for name, record in records.items():
+            if "replica" in record:
+                workers.append(_worker(name, record, leased.get(name, 0)))
+            slow, silent_for = record.get("slow"), record["silent_for"]
+            if slow and name in leased and quiet_for >= slow["after"]:
+                stuck.append(HeldLease(slow["id"], name, slow["age"] + silent_for))
+            for outcome, ages in record.get("settled", {}).items():
+                settled.setdefault(outcome, []).extend(age + silent_for for age in ages)
+        return Roster(workers, _longest_first(held)[:leases], _longest_first(stuck), settled)
+
+    def wrong_type(self) -> str | None:
+        """Names a key that makes the queue unreadable, since Redis's own error does not."""
+        if not (found := self.run("wrong_type", kinds=_KINDS)):
+            return None
+        name, kind, wanted = map(text_of, found)
+        return f"the key {name!r} has the wrong type: it holds a {kind}, not a {wanted}"
 
     def flatten(self) -> int:
         """Move all that only a poll can reach into the stream, and return how many messages."""
@@ -117,5 +140,28 @@ class IdleDetector:
         return look_idle and before == self._totals
 
 
-def _pairs(flat: list[bytes]) -> Iterator[tuple[bytes, bytes]]:
-    return zip(flat[::2], flat[1::2], strict=True)
+def _worker(name: str, record: Mapping[str, Any], leased: int) -> WorkerRecord:
+    return WorkerRecord(
+        name=name,
+        replica=record["replica"],
+        pid=record["pid"],
+        concurrency=record["concurrency"],
+        leased=leased,
+        stopping=record["stopping"],
+        visibility_timeout=record["visibility"] / 1000,
+        silent_for=record["silent_for"],
+        renewal_period=record.get("renewal", record["visibility"] / 4) / 1000,
+        held_back_by=record.get("held_back_by"),
+        partition_limit=record.get("partition_limit"),
+    )
+
+
+def _lease(pending: Sequence[Any], owner: str, record: Mapping[str, Any]) -> HeldLease:
+    entry, idle = pending[0].decode(), pending[2]
+    # Renewal resets the idle time, so a worker publishes the ages of its oldest leases.
+    message_id, age = dict(record.get("oldest", {})).get(entry, (entry, None))
+    return HeldLease(message_id, owner, idle / 1000 if age is None else age + record["silent_for"])
+
+
+def _longest_first(leases: list[HeldLease]) -> list[HeldLease]:
+    return sorted(leases, key=lambda lease: -lease.age)

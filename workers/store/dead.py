@@ -3,11 +3,13 @@
 from collections.abc import Iterator, Sequence
 from typing import Any, Literal, NamedTuple, TypeAlias
 
-from workers.store.pool import Pooled
+from workers.core import tracebacks
+from workers.store.listing import Listing, Outcome, Selection, Step, text_of
 
 Action: TypeAlias = Literal["retry", "purge"]
 
-_IDS_PER_CALL = 100
+# How the reason begins for which an older release parked a message that had raised.
+_RAISED = "it failed, "
 
 
 class DeadLetter(NamedTuple):
@@ -22,8 +24,9 @@ class DeadLetter(NamedTuple):
     crashes: int
     delivery: int
     parked_at: float
-    task: str | None = None
-    cause: str = ""
+    task: str | None
+    cause: str
+    stamp: str
 
 
 class DeadCount(NamedTuple):
@@ -33,7 +36,7 @@ class DeadCount(NamedTuple):
     cutoff: str
 
 
-class DeadLetters(Pooled):
+class DeadLetters(Listing):
     def count_dead(self) -> DeadCount:
         total, cutoff = self.run("dead_count")
         return DeadCount(total, cutoff.decode())
@@ -44,49 +47,45 @@ class DeadLetters(Pooled):
         return [text_of(message_id) for message_id in found]
 
     def dead_letters(self, ids: Sequence[str], *, whole: bool) -> Iterator[DeadLetter]:
-        rows = self._in_steps("dead_read", ids, whole=whole)
-        for (
-            message_id,
-            data,
-            size,
-            reason,
-            error,
-            failures,
-            crashes,
-            delivery,
-            at,
-            task,
-            cause,
-        ) in rows:
-            texts, counts = (text_of(reason), text_of(error)), (failures, crashes, delivery)
-            yield DeadLetter(
-                text_of(message_id),
-                data,
-                size,
-                *texts,
-                *counts,
-                at / 1000,
-                task and text_of(task),
-                text_of(cause),
-            )
+        return map(_letter, self._in_steps("dead_read", ids, whole=whole))
+
+    def scan_dead(self, cursor: list[str] | None, *, whole: bool) -> Step[DeadLetter]:
+        """Newest first, so a scan never meets a letter that was parked after it began."""
+        rows, examined, after = self.run("dead_scan", after=cursor, whole=whole)
+        return Step(list(map(_letter, rows)), examined, after and list(map(text_of, after)))
+
+    def act_on_dead(self, action: Action, selection: Selection) -> Iterator[tuple[str, Outcome]]:
+        """Send letters back or delete them, each in one atomic step."""
+        return self._order("dead_clear", selection, action=action)
 
     def clear_dead(self, action: Action, ids: Sequence[str]) -> Iterator[str]:
-        """Send letters back or delete them, each in one atomic step. Yields each id when done."""
-        return map(text_of, self._in_steps("dead_clear", ids, action=action))
+        """The same, whenever they were parked. Yields each id when done."""
+        outcomes = self.act_on_dead(action, dict.fromkeys(ids))
+        return (message_id for message_id, outcome in outcomes if outcome == "done")
 
-    def clear_dead_until(self, action: Action, cutoff: str) -> Iterator[str]:
-        got_through = 1
-        while got_through:
-            got_through, found = self.run("dead_clear", action=action, cutoff=cutoff)
-            yield from map(text_of, found)
-
-    def _in_steps(self, script: str, ids: Sequence[str], **named: object) -> Iterator[Any]:
-        done = 0
-        while done < len(ids):
-            got_through, results = self.run(script, ids=ids[done : done + _IDS_PER_CALL], **named)
-            done += got_through
-            yield from results
+    def clear_dead_until(self, action: Action, cutoff: str) -> Iterator[tuple[str, Outcome]]:
+        while outcomes := self.run("dead_clear", action=action, cutoff=cutoff)[1]:
+            yield from ((text_of(each), outcome.decode()) for each, outcome in outcomes)
 
 
-def text_of(raw: bytes) -> str:
-    return raw.decode(errors="replace")
+def _letter(row: list[Any]) -> DeadLetter:
+    message_id, data, size, reason, error, failures, crashes, delivery, at, task, cause, stamp = row
+    reason, error = text_of(reason), text_of(error)
+    if cause:
+        cause = text_of(cause)
+    else:
+        cause = tracebacks.cause_in(error) if error and reason.startswith(_RAISED) else reason
+    return DeadLetter(
+        id=text_of(message_id),
+        data=data,
+        size=size,
+        reason=reason,
+        error=error,
+        failures=failures,
+        crashes=crashes,
+        delivery=delivery,
+        parked_at=at / 1000,
+        task=task and text_of(task),
+        cause=cause,
+        stamp=text_of(stamp or b""),
+    )

@@ -82,6 +82,11 @@ class JobStore(Pooled):
         records = unless_refused(self.attempt(list(map(self._read, ids)))) if ids else []
         return [_state(i, _decoded(flat)) for i, flat in zip(ids, records, strict=True) if flat]
 
+    def stopping(self, ids: Sequence[str] = ()) -> tuple[int, set[str]]:
+        """How many cancelled jobs still hold their places, and which of `ids` are being stopped."""
+        count, found = self.run("job_stopping", ids=[_encoded(each).decode() for each in ids])
+        return count, {each.decode() for each in found}
+
     def get(self, job_id: str) -> JobState | None:
         """Searches the queues for a job that has no record, which takes longer."""
         if state := self.recorded(job_id):

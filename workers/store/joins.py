@@ -12,8 +12,8 @@ from workers.core.errors import RedisUnavailableError, ReplyLostError, Workqueue
 from workers.core.join_state import JoinState
 from workers.core.task_state import UnknownMessageError
 from workers.store.address import Address
-from workers.store.dead import text_of
 from workers.store.keys import QueueKeys
+from workers.store.listing import text_of
 from workers.store.packing import Outgoing, Packer
 from workers.store.pool import Pooled
 from workers.store.spool import batched

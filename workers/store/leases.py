@@ -40,6 +40,7 @@ class Poll(NamedTuple):
     pending_before: int
     last_delivered: bytes | None
     expired: Sequence[tuple[bytes, bytes | None]] = ()  # each one's id and task
+    limit: Literal[b"max_running", b"rate"] | None = None  # which one, if it is limited
 
 
 class Read(NamedTuple):

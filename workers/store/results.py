@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from workers.core import tracebacks
 from workers.core.task_state import TaskState
-from workers.store.dead import text_of
+from workers.store.listing import text_of
 from workers.store.pool import Pooled
 
 

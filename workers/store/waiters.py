@@ -15,7 +15,7 @@ from contextlib import closing, contextmanager, suppress
 
 from workers.core.errors import WorkqueueError
 from workers.store.connection import Connection
-from workers.store.dead import text_of
+from workers.store.listing import text_of
 from workers.store.pool import Pooled
 
 _BLOCK = 1.0

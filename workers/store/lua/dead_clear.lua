@@ -1,5 +1,6 @@
 -- Send dead letters back, or delete them, as `action` says: those of `ids`, or else the oldest
--- that were parked by the `cutoff`. Returns how many it got through, and the ids that it found.
+-- that were parked by the `cutoff`. One whose score is not as in `stamps` was parked anew, and stays.
+-- Returns how many it got through, and the id and outcome of each.
 -- uses: adding
 
 local RESET = {[ID] = true, [DELIVERED] = true, [DEDUP] = true, [EXPIRES] = true}
@@ -34,15 +35,19 @@ end
 if args.action == 'purge' then allow_when_full() end
 require_keys(queue, 'dead', 'dead:fields', 'dead:notes', 'errors')
 local ids = args.ids or call('ZRANGEBYSCORE', key('dead'), '-inf', args.cutoff, 'LIMIT', 0, 100)
-local found, bytes = {}, 0
+local outcomes, bytes = {}, 0
 for at, id in ipairs(ids) do
-  local size = call('HSTRLEN', key('dead:fields'), id)
-  local refusal = refusal_of(size > 0 and actions[args.action] or remove_dead, id)
-  -- What has been done is reported first. The next call then meets the refusal again.
-  if refusal and #found == 0 then error(refusal, 0) end
-  if refusal then return {at - 1, found} end
-  if size > 0 then found[#found + 1] = id end
-  bytes = bytes + size
-  if bytes > MAX_BYTES then return {at, found} end
+  local size, stamp = call('HSTRLEN', key('dead:fields'), id), args.stamps and args.stamps[id]
+  local outcome = size > 0 and 'done' or 'gone'
+  if size > 0 and stamp and stamp ~= call('ZSCORE', key('dead'), id) then
+    outcome = 'changed'
+  else
+    local refusal = refusal_of(size > 0 and actions[args.action] or remove_dead, id)
+    -- What has been done is reported first. The next call then meets the refusal again.
+    if refusal and at == 1 then error(refusal, 0) end
+    if refusal then break end
+  end
+  outcomes[at], bytes = {id, outcome}, bytes + size
+  if bytes > MAX_BYTES then break end
 end
-return {#ids, found}
+return {#outcomes, outcomes}

@@ -99,12 +99,15 @@ end
 allow_when_full()
 counts, pending = pending_counts()
 enqueue_delayed()
-local state = claim()
+local state, limit = claim(), 'max_running'
 poll_by(earliest(key('delayed')))
 register() -- last, since this poll has dealt with whatever woke the worker during it
 if args.rate and state ~= 'paused' then
   record_starts(key('starts'), args.rate, #claimed)
-  if call('LLEN', key('starts')) >= args.rate.starts then poll_by(next_start(key('starts'), args.rate)) end
+  if call('LLEN', key('starts')) >= args.rate.starts then
+    limit = 'rate'
+    poll_by(next_start(key('starts'), args.rate))
+  end
 end
 
 return {
@@ -115,4 +118,5 @@ return {
   counts[worker],
   args.peeks and describe_group()['last-delivered-id'] or false,
   expired,
+  state == 'limited' and limit,
 }

@@ -4,6 +4,7 @@
 local stats = {
   entries = call('XLEN', queue.stream),
   dead = call('ZCARD', key('dead')),
+  failing = call('ZCARD', key('failing')),
   paused = call('EXISTS', key('paused')) == 1,
   totals = as_map(call('HGETALL', key('totals'))),
   now = now,

@@ -1,5 +1,5 @@
--- Return Redis's time, the workers' records, and for each owner of leases its name, how many it
--- holds and the first `limit` of them.
+-- Return Redis's time, the workers' records, for each owner of leases its name, how many it holds
+-- and the first `limit` of them, and how long ago the fleet last settled anything.
 -- uses: leases
 
 local owners = {}
@@ -8,4 +8,7 @@ for owner, count in pairs(describe_group() and pending_counts() or {}) do
     owners[#owners + 1] = {owner, count, pending_of(owner, args.limit)}
   end
 end
-return {now, call('HGETALL', key('workers')), owners}
+-- Each settlement renews the totals for an hour. An ACL for the first release may lack PTTL.
+local left = redis.pcall('PTTL', key('totals'))
+local quiet_for = type(left) == 'number' and 3600000 - math.max(0, left) or 0
+return {now, call('HGETALL', key('workers')), owners, quiet_for}

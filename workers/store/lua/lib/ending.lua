@@ -116,10 +116,8 @@ local function next_dead_score()
   return math.max(clock[1] * 1000 + clock[2] / 1000, newest + 0.001)
 end
 
--- Move a message, whole, into the dead letters. Returns its id, unless it had been deleted.
-local function park(entry, count, note, reason, keep)
-  local message = message_at(entry)
-  if not message then return end_message({entry = entry}, 'vanished') end
+-- Move a message, whole, into the dead letters, from wherever it is. Returns its id.
+local function park_message(message, count, note, reason, keep)
   require_keys(queue, 'dead', 'dead:fields', 'dead:notes', 'dedup')
   require_keys_of_endings(message)
   local id, map, data = message.id, message.map, message.map.data or ''
@@ -144,4 +142,11 @@ local function park(entry, count, note, reason, keep)
   end_message(message, 'parked')
   count_outcome('parked', 1)
   return id
+end
+
+-- The same for an entry, which may have been deleted.
+local function park(entry, ...)
+  local message = message_at(entry)
+  if not message then return end_message({entry = entry}, 'vanished') end
+  return park_message(message, ...)
 end

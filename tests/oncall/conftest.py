@@ -1,0 +1,61 @@
+import pytest
+
+from supervisor.reports.status import Monitor
+from tests.cli.conftest import ask, refused  # noqa: F401
+from tests.console.conftest import browser, console, park, visit  # noqa: F401
+from workers.store.address import parse_address
+from workers.store.admin import Admin
+
+SHOP = """
+from pydantic import BaseModel
+
+class Order(BaseModel):
+    customer: str
+    does: str = ""
+
+def charge(order):
+    raise TimeoutError(f"the bank did not answer for {order.customer}")
+
+orders = Queue("orders", Order)
+
+@orders.consumer(concurrency=4, backoff="1h", %s)
+def ship(order, lease):
+    record("start", customer=order.customer)
+    if order.does == "hold":
+        lease.progress({"page": 3})
+        hold()
+    if released("fixed"):
+        return record("end", customer=order.customer)
+    if order.does == "charge":
+        charge(order)
+    if order.does == "parse":
+        Order.model_validate({})
+    if order.does == "reject":
+        lease.reject("no such shop")
+"""
+
+
+@pytest.fixture
+def shop(fleet):
+    """`shop(options)` writes an app whose orders fail as their `does` says, until "fixed"."""
+    return lambda options="": fleet.write_app(SHOP % options) or fleet
+
+
+@pytest.fixture
+def admin(redis_url):
+    return Admin(parse_address(redis_url), "orders", "workqueue")
+
+
+@pytest.fixture
+def status(admin):
+    """What `status --json` says of `orders`, without starting a command for each reading."""
+    monitor = Monitor(intervals=1)
+    return lambda: monitor.report({"orders": admin})["queues"]["orders"]
+
+
+@pytest.fixture
+def reaches(status, wait_until):
+    """`reaches(state)` waits for it, and gives the queue's status."""
+    return lambda state: wait_until(
+        lambda: (queue := status())["state"] == state and queue, what=state
+    )

@@ -1,0 +1,75 @@
+"""What a worker tells operators of how it is doing, so that `status` need not guess."""
+
+import math
+from collections import defaultdict, deque
+from time import monotonic
+from typing import NamedTuple
+
+from workers.core.settings import QueueOptions
+from workers.core.units import to_millis
+
+_SETTLEMENTS_KEPT = 8
+# A limit lets a message through now and then, and still holds back the rest.
+_LIMIT_LASTS = 2.0
+# A gate that takes this long to answer is as good as closed.
+_GATE_PATIENCE = 1.0
+_PARTITION_LIMITS = ("ordered", "partition_max_running", "partition_rate")
+
+
+class SlowRun(NamedTuple):
+    id: str
+    started_at: float
+
+
+class Condition:
+    """Each field has one writer. The heartbeat reads them all."""
+
+    def __init__(self, options: QueueOptions) -> None:
+        self.slowest: SlowRun | None = None  # the watchdog
+        self._options = options
+        self._checked: object = (None, None)  # the watchdog
+        self._gate_closed_from = math.inf  # the dispatcher, like the rest
+        self._limit: tuple[str | None, float] = None, 0
+        self._settled = defaultdict[str, deque[float]](lambda: deque(maxlen=_SETTLEMENTS_KEPT))
+
+    def gate_asked(self) -> None:
+        self._gate_closed_from = min(self._gate_closed_from, monotonic() + _GATE_PATIENCE)
+
+    def gate_answered(self, is_open: bool) -> None:
+        self._gate_closed_from = math.inf if is_open else 0
+
+    def limited_by(self, limit: str) -> None:
+        self._limit = limit, monotonic() + _LIMIT_LASTS
+
+    def settled(self, outcome: str, count: int) -> None:
+        self._settled[outcome].extend([monotonic()] * min(count, _SETTLEMENTS_KEPT))
+
+    def has_changed(self) -> bool:
+        """Since the watchdog last asked, in a way that should be published at once."""
+        before, self._checked = self._checked, (self.slowest, self._held_back_by())
+        return before != self._checked
+
+    def record(self) -> dict[str, object]:
+        """Its part of the worker's record. Ages are in seconds."""
+        now, slow, options = monotonic(), self.slowest, self._options
+        record: dict[str, object] = {
+            "held_back_by": self._held_back_by(),
+            "partition_limit": " or ".join(n for n in _PARTITION_LIMITS if getattr(options, n)),
+            "slow": slow
+            and {
+                "id": slow.id,
+                "age": now - slow.started_at,
+                "after": to_millis(options.warn_timeout),
+            },
+            "settled": {
+                outcome: [round(now - at, 3) for at in times.copy()]
+                for outcome, times in self._settled.copy().items()
+            },
+        }
+        return {name: value for name, value in record.items() if value}
+
+    def _held_back_by(self) -> str | None:
+        limit, until = self._limit
+        if monotonic() >= self._gate_closed_from:
+            return "gate"
+        return limit if monotonic() < until else None
