@@ -61,7 +61,9 @@ def test_the_overview_follows_a_fleet_and_pauses_it(fleet, console, visit):
     expect(page.get_by_label("Replicas")).to_contain_text(f"orders pid {pid}")
     expect(page.get_by_label("Longest-held leases")).to_contain_text(slow)
 
+    # The second click of a double click, on the button that has by then become Resume.
     press(page, "Pause orders")
+    page.get_by_role("button", name="Resume orders").dispatch_event("click", {"detail": 2})
     expect(cell(page, "State")).to_have_text("paused")
     assert '"paused": true' in fleet.run("status", "orders", "--json").stdout
     orders.enqueue_many(["quick"] * 30)
@@ -85,7 +87,8 @@ def test_dead_letters_are_read_retried_and_purged(console, visit, park, client):
     expect(drawer).to_contain_text("Traceback (most recent call last)")
     expect(drawer).to_contain_text(f"ValueError: no good: {MARKUP}")
     expect(page.locator("#injected")).to_have_count(0)
-    press(drawer, "Retry")
+    drawer.get_by_role("button", name="Retry").dblclick()
+    expect(page.locator("#toast")).to_have_text("Sent back 1 dead letter.")
     expect(rows).to_have_count(3)
     assert [fields[b"data"] for _, fields in client.xrange("orders")] == [MARKUP.encode()]
 
@@ -107,15 +110,21 @@ def test_the_list_holds_still_while_letters_arrive_and_has_pages(console, visit,
     (old,) = park(b"old")
     page = visit(console(), "view=dead")
     page.get_by_label(f"Select {old}").check()
+    purge = page.get_by_role("button", name="Purge 1 selected")
+    purge.focus()
 
     park(*[b"new"] * 50)
     expect(page.get_by_text("Now 51: refresh")).to_be_visible()
     expect(page.locator("td.payload")).to_have_text(["old"])
-    expect(page.get_by_label(f"Select {old}")).to_be_checked()
+    expect(purge).to_be_focused()
 
     press(page, "Now 51: refresh")
     expect(page.locator("td.payload")).to_have_text(["new"] * 50)
+    page.get_by_label("Select this page").check()
+    park(b"newer still")
     page.get_by_role("link", name="Next").click()
+    expect(page.locator("td.payload")).to_have_text(["old"])
+    expect(page.get_by_role("button", name="Purge 51 selected")).to_be_visible()
     page.get_by_role("link", name=old).click()
     expect(page.locator("#drawer")).to_contain_text("no good: old")
     page.keyboard.press("Escape")
@@ -170,8 +179,9 @@ def test_it_fits_a_phone_in_the_dark_behind_a_password(console, visit, park):
     for fragment, landmark in (
         ("", ".queues"),
         ("view=jobs", "text=No job managers"),
+        ("view=messages", ".letters"),
         ("view=dead", ".letters"),
-        (f"view=dead&id={letter}", "#drawer pre >> nth=0"),
+        (f"view=dead&queue=orders&id={letter}", "#drawer pre >> nth=0"),
     ):
         page.goto(f"{http.base_url}/#{fragment}")
         expect(page.locator(landmark)).to_be_visible()

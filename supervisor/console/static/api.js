@@ -24,5 +24,6 @@ async function send(target, options) {
   });
   if (response.ok) return response.json();
   const { error } = await response.json().catch(() => ({}));
-  throw new Error(error ?? `The console's server answered ${response.status}.`);
+  const { status } = response;
+  throw Object.assign(new Error(error ?? `The console's server answered ${status}.`), { status });
 }

@@ -8,27 +8,32 @@ import { button } from "./widgets.js";
 const [drawer, question, toast] = ["drawer", "question", "toast"].map((id) =>
   document.getElementById(id));
 let toastTimer;
+let isActing = false;
+
+// A question is about the page behind it, so going back or on withdraws it.
+addEventListener("hashchange", () => question.close(""));
 
 export function closeDrawer() {
   if (route().id) location.hash = linkWith({ id: null });
 }
 drawer.addEventListener("cancel", closeDrawer);
 
-/** Shows `{kind, id, body, actions}`, or nothing. */
-export function showDrawer(detail) {
+/** Shows `{kind, id, body, actions}`, or nothing. It covers the page, so it repeats any `alert`. */
+export function showDrawer(detail, alert) {
   if (!detail) return drawer.close();
   patch(drawer,
     h("header", h("div", h("p.note", detail.kind), h("h2.mono", detail.id)),
       button("Close", closeDrawer)),
-    h(".body", { key: detail.id }, detail.body),
+    h(".body", { key: detail.id, class: alert && "stale" }, alert, detail.body),
     detail.actions && h("footer.actions", detail.actions));
   if (!drawer.open) drawer.showModal();
 }
 
 export function confirmed(title, consequence, verb) {
-  patch(question, h("form", { method: "dialog" }, h("h2", title), h("p", consequence),
-    h(".actions", h("button.button", { value: "" }, "Go back"),
-      h("button.button.solid", { value: "yes" }, verb))));
+  if (question.open) return false;
+  patch(question, h(".ask", { key: {} }, h("h2", title), h("p", consequence),
+    h(".actions", button("Go back", () => question.close("")),
+      button(verb, () => question.close("yes"), { class: "solid" }))));
   question.returnValue = "";
   question.showModal();
   return new Promise((resolve) => {
@@ -36,26 +41,32 @@ export function confirmed(title, consequence, verb) {
   });
 }
 
-/** Posts an action, says how it went, and returns whether it worked. */
-export async function act(path, body, describe) {
-  say("Working…", "busy");
+/** Runs an action unless one is under way, and then has the page read again. */
+export async function exclusively(action) {
+  if (isActing) return false;
+  isActing = true;
   try {
-    say(describe(await post(path, body)), "good");
-    return true;
-  } catch (error) {
-    say(error.message, "bad");
-    return false;
+    return await action();
   } finally {
+    isActing = false;
     refresh();
   }
 }
 
-function say(text, tone) {
+/** Posts an action, and says how it went. */
+export function act(path, body, describe) {
+  return exclusively(() => {
+    say("Working…", "busy");
+    return post(path, body).then((reply) => say(describe(reply), "good"), (error) => say(error.message, "bad"));
+  });
+}
+
+export function say(text, tone, control) {
   clearTimeout(toastTimer);
+  if (toast.className !== tone) toast.hidePopover(); // showing it anew puts it above an open drawer
   toast.className = tone;
-  toast.hidePopover(); // showing it anew puts it above an open drawer
   toast.showPopover();
-  toast.textContent = text;
+  patch(toast, text, control);
   if (tone === "busy") return;
-  toastTimer = setTimeout(() => toast.hidePopover(), tone === "bad" ? 12000 : 4000);
+  toastTimer = setTimeout(() => toast.hidePopover(), tone === "good" ? 4000 : 12000);
 }

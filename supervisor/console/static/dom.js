@@ -12,8 +12,9 @@ export function h(selector, ...rest) {
   return { tag: tag || "div", props: { ...given, class: names || null }, children: rest };
 }
 
+// What is left out keeps its place as empty text, so that its coming moves no focus to a neighbour.
 export function patch(parent, ...descriptions) {
-  const wanted = descriptions.flat(Infinity).filter((each) => each || each === 0);
+  const wanted = descriptions.flat(Infinity).map((each) => each || (each === 0 ? 0 : ""));
   wanted.forEach((each, at) => {
     const present = parent.childNodes[at];
     const node = fits(present, each) ? present : create(each, parent);

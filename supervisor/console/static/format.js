@@ -8,6 +8,7 @@ export const plural = (amount, noun) => `${count(amount)} ${noun}${amount === 1 
 export const sum = (items, of) => items.reduce((total, item) => total + of(item), 0);
 
 export function rate(perSecond) {
+  if (perSecond > 0 && perSecond < 0.95) return String(Number(perSecond.toPrecision(2)));
   return perSecond > 0 && perSecond < 10 ? perSecond.toFixed(1) : count(perSecond);
 }
 

@@ -3,7 +3,8 @@
 import { get } from "./api.js";
 import { act, confirmed } from "./dialogs.js";
 import { h } from "./dom.js";
-import { duration, moment } from "./format.js";
+import { duration, moment, plural } from "./format.js";
+import { chooseQueue, missingQueue } from "./picker.js";
 import { link, linkWith } from "./route.js";
 import {
   ago, badge, button, card, choices, empty, facts, listing, pager, table, wantedPage,
@@ -14,14 +15,18 @@ export const title = "Jobs";
 const TONES = new Map(Object.entries(
   { pending: "quiet", processing: "accent", succeeded: "good", failed: "bad", cancelled: "warn" }));
 
+const STOPPING = "Its work may run, and it keeps its place, until a worker has had the backend end it.";
+
 const nameOf = (queue) => queue.match(/^\{(.+)\}:pending$/)?.[1] ?? queue;
-const statusOf = ({ status }) => badge(TONES.get(status), status);
-const ranFor = ({ started_at, finished_at }, now) =>
-  started_at && duration((finished_at ?? now) - started_at);
+const statusOf = ({ status, stopping }) =>
+  badge(TONES.get(status), stopping ? `${status}, stopping` : status);
+const ranFor = ({ started_at, finished_at, stopping }, now) =>
+  started_at && duration((stopping ? now : finished_at ?? now) - started_at);
 
 export async function load({ jobs }, place) {
-  const queue = Object.hasOwn(jobs, place.queue) ? place.queue : Object.keys(jobs)[0];
-  if (!queue) return {};
+  const managers = Object.keys(jobs).map((key) => ({ key }));
+  const queue = chooseQueue(managers, place, ({ key }) => jobs[key].processing)?.key;
+  if (!queue) return { missing: place.queue };
   const status = TONES.has(place.status) ? place.status : "processing";
   const [listed, job] = await Promise.all([
     get("jobs", { queue, status, page: wantedPage() }),
@@ -30,7 +35,8 @@ export async function load({ jobs }, place) {
   return { queue, status, listed, id: place.id, job };
 }
 
-export function render({ jobs, at }, { queue, status, listed }) {
+export function render({ jobs, at, problems }, { missing, queue, status, listed }) {
+  if (missing) return missingQueue(title, missing, { problems });
   if (!queue) {
     return [h("h1", title), h(".card", empty("No job managers",
       "Declare a JobManager in the app to launch and watch long external work."))];
@@ -51,13 +57,15 @@ export function render({ jobs, at }, { queue, status, listed }) {
     ["Ran for", ".number", (job) => ranFor(job, at)],
     ["Submitted", ".number", ({ submitted_at }) => submitted_at && ago(submitted_at, at)],
   ];
+  const stopping = listed.counts.stopping > 0 && h("p.strip.note",
+    `Still stopping: ${plural(listed.counts.stopping, "cancelled job")}. ${STOPPING}`);
   const rows = listed.jobs.length
     ? table("jobs", columns, listed.jobs, ({ id }) => id)
     : empty(`No ${status} jobs to list`,
       listed.total > 0 && "A plain producer's jobs are counted, but listed only once claimed.");
   return [
     h(".heading", h("h1", title), managers.length > 1 && choices("Manager", managers)),
-    card(nameOf(queue), choices("Status", statuses), rows, listed.total > 0 && pager(listed)),
+    card(nameOf(queue), choices("Status", statuses), stopping, rows, listed.total > 0 && pager(listed)),
   ];
 }
 
@@ -69,6 +77,7 @@ export function detail({ at }, { queue, id, job }) {
   const texts = [["Error", job.error], ["Result", job.result], ["Progress", job.progress],
     ["Error after the end", job.cleanup_error]];
   const body = [
+    job.stopping && h("p.note", STOPPING),
     facts([["Status", statusOf(job)], ["Ran for", ranFor(job, at)],
       ["Errors in a row", job.error_streak || null], ["Submitted", when(job.submitted_at)],
       ["Started", when(job.started_at)], ["Finished", when(job.finished_at)]]),
@@ -80,7 +89,7 @@ export function detail({ at }, { queue, id, job }) {
 
 async function cancel(queue, id) {
   const consequence = "A pending job will not launch, and a running one is stopped.";
-  if (await confirmed(`Cancel job ${id}?`, consequence, "Cancel it")) {
+  if (await confirmed(`Cancel job ${id} of ${nameOf(queue)}?`, consequence, "Cancel it")) {
     await act("job/cancel", { queue, id }, ({ cancelled }) =>
       cancelled ? "The job is cancelled." : "The job had already ended.");
   }

@@ -1,19 +1,23 @@
 // Loads what the route asks for once a second, and draws it.
 
 import { get } from "./api.js";
-import * as dead from "./dead.js";
+import { dead } from "./dead.js";
 import { showDrawer } from "./dialogs.js";
 import { h, patch } from "./dom.js";
 import { clock, compact, sum } from "./format.js";
 import * as jobs from "./jobs.js";
+import { messages } from "./messages.js";
 import * as overview from "./overview.js";
+import * as partitions from "./partitions.js";
 import { link, route } from "./route.js";
 import { badge } from "./widgets.js";
 
 const PERIOD = 1000;
+const PERIOD_WHILE_BUSY = 50;
 // A view has `title` and `render(fleet, own)`, and may have `load(fleet, place)`, which gives
-// `own`, and `detail(fleet, own)`, which fills the drawer.
-const VIEWS = new Map([["", overview], ["dead", dead], ["jobs", jobs]]);
+// `own`; `detail(fleet, own)`, which fills the drawer; and `leave()`.
+const TABS = new Map([["", overview], ["messages", messages], ["dead", dead], ["jobs", jobs]]);
+const VIEWS = new Map([...TABS, ["partitions", partitions]]);
 
 let shown = null; // the last view that loaded, which stays up while something is wrong
 let problem = null;
@@ -25,19 +29,25 @@ async function load() {
   const mine = ++turn;
   const place = route();
   const view = VIEWS.get(place.view) ?? overview;
-  let loaded = shown;
+  for (const other of VIEWS.values()) if (other !== view) other.leave?.();
+  // What was loaded for another link must not stand in for this one, even until that has loaded.
+  const isSame = shown?.view === view && shown.place.queue === place.queue;
+  document.getElementById("view").inert = !isSame;
+  let loaded = isSame ? shown : null;
   let trouble;
   try {
     const fleet = await get("fleet", view === overview ? place : {});
-    loaded ??= { view: overview, fleet };
+    if (mine !== turn) return;
+    if (!view.load) loaded ??= { view, place, fleet };
     trouble = fleet.problem;
-    if (!trouble) loaded = { view, fleet, own: await view.load?.(fleet, place) };
+    if (!trouble) loaded = { view, place, fleet, own: await view.load?.(fleet, place) };
   } catch (error) {
     trouble = error.message;
   }
   if (mine !== turn) return; // overtaken by a later load
   [shown, problem] = [loaded, trouble];
-  if (!document.hidden) timer = setTimeout(load, PERIOD);
+  document.getElementById("view").inert = false;
+  if (!document.hidden) timer = setTimeout(load, shown?.own?.isBusy && !problem ? PERIOD_WHILE_BUSY : PERIOD);
   draw();
 }
 
@@ -46,19 +56,20 @@ function draw() {
   const main = document.getElementById("view");
   main.classList.toggle("stale", Boolean(problem));
   patch(document.getElementById("bar"), bar(view, fleet));
-  patch(main,
-    problem && h(".alert", { role: "alert" }, h("strong", problem), " Trying again every second.",
-      fleet?.at && ` The figures below are from ${clock(fleet.at)}.`),
-    fleet?.at && view.render(fleet, own));
-  showDrawer(route().id && view?.detail?.(fleet, own));
+  const alert = problem && h(".alert", { role: "alert" }, h("strong", problem),
+    " Trying again every second.", fleet?.at && ` What is shown below is from ${clock(fleet.at)}.`);
+  patch(main, alert, fleet?.at && view.render(fleet, own));
+  showDrawer(own?.id && own.id === route().id && view.detail(fleet, own), alert);
   document.title = `${problem ? "Offline" : view.title} · Workqueue`;
 }
 
 function bar(current, fleet) {
-  const parked = sum(fleet?.queues ?? [], (queue) => queue.dead);
-  const tabs = [...VIEWS].map(([name, view]) =>
-    h("a", { href: link({ view: name }), "aria-current": view === current && "page" }, view.title,
-      view === dead && parked > 0 && badge("bad", compact(parked))));
+  const total = (name) => sum(fleet?.queues ?? [], (queue) => queue[name]);
+  const alarms = { messages: total("failing"), dead: total("dead") };
+  const active = current === partitions ? messages : current;
+  const tabs = [...TABS].map(([name, view]) =>
+    h("a", { href: link({ view: name }), "aria-current": view === active && "page" }, view.title,
+      alarms[name] > 0 && badge("bad", compact(alarms[name]))));
   return [
     h("a.brand", { href: "#" }, h("img", { src: "icon.svg", alt: "", width: 24 }), "Workqueue"),
     h("nav.tabs", { "aria-label": "Views" }, tabs),

@@ -4,25 +4,25 @@ import { chart } from "./chart.js";
 import { act } from "./dialogs.js";
 import { h } from "./dom.js";
 import { count, duration, plural, rate, sum } from "./format.js";
-import { leases, replicas, schedules } from "./roster.js";
+import { missingQueue } from "./picker.js";
+import { joins, leases, replicas, schedules } from "./roster.js";
 import { link, linkWith, route } from "./route.js";
-import { badge, button, card, choices, empty, note, slots, table } from "./widgets.js";
+import { badge, button, card, choices, note, slots, table } from "./widgets.js";
 
 export const title = "Overview";
 
 const SPANS = { "2m": 120, "15m": 900, "2h": 7200 };
-const TONES = { working: "good", idle: "quiet", waiting: "warn", paused: "warn", "no workers": "bad" };
-const LONG_WAIT = 60;
+const TONES = { working: "good", idle: "quiet", "no workers": "bad", stuck: "bad", failing: "bad" };
 
+const toneOf = ({ state }) => TONES[state] ?? "warn";
 const working = (queue) => queue.workers.filter(({ state }) => state === "up");
 const capacity = (queue) => sum(working(queue), (worker) => worker.concurrency);
-const failing = ({ rates }) => rates.errored + rates.parked;
 
-export function render({ queues: all, history, at }) {
-  if (!all.length) {
-    return h(".card", empty("No queues yet", "Name their module with --app, or enqueue a message."));
-  }
-  const chosen = all.find(({ key }) => key === route().queue);
+export function render(fleet) {
+  const { queues: all, problems, history, at } = fleet;
+  const named = route().queue;
+  const chosen = all.find(({ key }) => key === named);
+  if (!all.length || (named && !chosen)) return missingQueue(title, named, fleet);
   const queues = chosen ? [chosen] : all;
   const spans = Object.entries(SPANS).map(([span, seconds]) =>
     ({ label: span, href: linkWith({ span }), current: seconds === history.span }));
@@ -31,52 +31,65 @@ export function render({ queues: all, history, at }) {
       h(".title", h("h1", chosen?.key ?? "All queues"),
         chosen && h("a.link", { href: linkWith({ queue: null }) }, "Show all")),
       choices("Span of the charts", spans)),
-    figures(queues, chosen),
+    advice(queues, chosen ? {} : problems),
+    figures(queues),
     h(".pair",
       chart("Throughput", [["done", "good"], ["retried", "warn"], ["failed", "bad"]], history,
         (value) => `${rate(value)}/s`),
       chart("Backlog", [["ready", "accent"], ["running", "good"], ["delayed", "quiet"]], history,
         count)),
-    card("Queues", null, table("queues", COLUMNS, queues, ({ key }) => key), advice(queues)),
+    card("Queues", null, table("queues", COLUMNS, queues, ({ key }) => key)),
+    joins(queues, at),
     h(".pair", replicas(queues), h(".stack", leases(queues), schedules(queues, at))),
   ];
 }
 
-function figures(queues, chosen) {
-  const total = (of) => sum(queues, typeof of === "string" ? (queue) => queue[of] : of);
-  const perSecond = (value) => [rate(value), h("small", "/s")];
-  const figure = (name, value, remark, props = {}) =>
-    h(props.href ? "a.figure" : ".figure", props, h("span", name), h("b", value), note(remark));
-  const oldest = Math.max(...queues.map((queue) => queue.oldest_ready_age));
-  const failed = total(failing);
-  const settled = total(({ rates }) => sum(Object.values(rates), Number));
+/** The list behind one of a queue's counts. */
+function listOf({ key, holds_jobs, manager }, name) {
+  if (name === "dead") return link({ view: "dead", queue: key });
+  if (name === "running" && holds_jobs === "processing") return link({ view: "jobs", queue: manager });
+  return link({ view: "messages", queue: key, state: name });
+}
+
+const countOf = (queue, name) => queue.figures[name] ?? queue[name];
+
+function figures(queues) {
+  const total = (name) => sum(queues, (queue) => countOf(queue, name));
+  const figure = (name, remark, tone) => {
+    const [largest] = queues.toSorted((a, b) => countOf(b, name) - countOf(a, name));
+    return h("a.figure", { href: listOf(largest, name), class: total(name) && tone },
+      h("span", name), h("b", count(total(name))), note(remark));
+  };
+  const oldest = Math.max(...queues.map((queue) => queue.figures.ready && queue.oldest_ready_age));
   return h("section.card.figures", { "aria-label": "Figures" },
-    figure("Done", perSecond(total(({ rates }) => rates.processed)),
-      `${rate(total(({ rates }) => rates.retried))}/s retried`),
-    figure("Failed", perSecond(failed),
-      failed ? `${((100 * failed) / settled).toFixed(1)}% of deliveries` : "none just now"),
-    figure("Ready", count(total("ready")),
-      total("ready") ? `oldest has waited ${duration(oldest)}` : "nothing waits"),
-    figure("Running", count(total("running")), `in ${plural(total(capacity), "slot")}`),
-    figure("Delayed", count(total("delayed")), "not due yet"),
-    figure("Dead", count(total("dead")), total("dead") ? "to retry or purge" : "none parked",
-      { href: link({ view: "dead", queue: chosen?.key }), class: total("dead") && "bad" }));
+    h(".figure", h("span", "done"), h("b", rate(total("done")), h("small", "/s")),
+      note(`${rate(total("retried"))}/s retried`)),
+    figure("ready", total("ready") ? `oldest has waited ${duration(oldest)}` : "nothing waits"),
+    figure("running", `in ${plural(sum(queues, capacity), "slot")}`),
+    figure("delayed", "not due yet"),
+    figure("failing", `${rate(total("failed"))}/s failed`, "bad"),
+    figure("dead", total("dead") ? "to retry or purge" : "none parked", "bad"));
 }
 
 const amount = (value, format = count) => (value ? format(value) : h("span.zero", format(0)));
+const linked = (name, tone) => (queue) =>
+  h("a", { href: listOf(queue, name), class: tone && `toned ${tone}` }, amount(countOf(queue, name)));
 
 const COLUMNS = [
-  ["Queue", ".name", ({ key }) => h("a", { href: linkWith({ queue: key }), title: key }, key)],
-  ["State", ".bare", ({ state }) => badge(TONES[state], state)],
-  ["Ready", ".number", ({ ready }) => amount(ready)],
-  ["Oldest", ".number", ({ ready, oldest_ready_age }) =>
-    ready ? duration(oldest_ready_age) : h("span.zero", "–")],
-  ["Running", ".running", (queue) => slots(queue.running, capacity(queue))],
-  ["Done/s", ".number", ({ rates }) => amount(rates.processed, rate)],
-  ["Failed/s", ".number", (queue) => h("span.toned.bad", amount(failing(queue), rate))],
-  ["Delayed", ".number", ({ delayed }) => amount(delayed)],
-  ["Dead", ".number", ({ key, dead }) =>
-    h("a.toned.bad", { href: link({ view: "dead", queue: key }) }, amount(dead))],
+  ["Queue", ".name", ({ key }) => h("a", { href: linkWith({ queue: key }) }, key)],
+  ["State", ".bare", (queue) => badge(toneOf(queue), queue.state)],
+  ["Ready", ".number", linked("ready")],
+  ["Oldest", ".number", ({ figures, oldest_ready_age }) =>
+    figures.ready ? duration(oldest_ready_age) : h("span.zero", "–")],
+  ["Running", ".running", (queue) => h("a", { href: listOf(queue, "running") },
+    queue.holds_jobs === "processing"
+      ? h("span.jobs", plural(queue.figures.running, "job"))
+      : slots(queue.running, capacity(queue)))],
+  ["Done/s", ".number", ({ figures }) => amount(figures.done, rate)],
+  ["Failed/s", ".number", ({ figures }) => h("span.toned.bad", amount(figures.failed, rate))],
+  ["Delayed", ".number", linked("delayed")],
+  ["Failing", ".number", linked("failing", "bad")],
+  ["Dead", ".number", linked("dead", "bad")],
   [h("span.unseen", "Action"), ".end", pauseButton],
 ];
 
@@ -85,32 +98,25 @@ function pauseButton({ key, paused }) {
   const outcome = paused ? `${key} is resumed.` : `${key} is paused. Work in hand will finish.`;
   // Keyed, so that another operator's pause cannot turn a click into its opposite.
   return button(label, () => act("pause", { queue: key, paused: !paused }, () => outcome),
-    { key: label, "aria-label": `${label} ${key}`, class: paused && "accent" });
+    { "aria-label": `${label} ${key}`, class: paused && "accent" });
 }
 
-function advice(queues) {
-  const items = queues.flatMap((queue) => {
-    const [tone, text] = whyStuck(queue) ?? [];
-    return text ? [h(`li.${tone}`, h("b", queue.key), " ", text)] : [];
-  });
-  return items.length > 0 && h("ul.advice", items);
+/** What needs someone, the worst first. */
+function advice(queues, problems) {
+  const item = (tone, key, text, href) =>
+    h(`li.${tone}`, h("b", key), " ", text, " ", href && h("a.link", { href }, "Show"));
+  const troubled = queues.filter(({ reason }) => reason)
+    .toSorted((a, b) => (toneOf(b) === "bad") - (toneOf(a) === "bad"));
+  const items = [
+    ...Object.entries(problems).map(([key, problem]) => item("bad", key, `cannot be read: ${problem}`)),
+    ...troubled.map((queue) =>
+      item(toneOf(queue) === "bad" ? "bad" : "warn", queue.key, queue.reason, evidence(queue))),
+  ];
+  return items.length > 0 && h("ul.card.advice", { "aria-label": "What needs attention" }, items);
 }
 
-/** The likeliest reason why a queue's work does not flow, and what to do about it. */
-function whyStuck(queue) {
-  const waiting = plural(queue.ready, "message");
-  if (queue.paused) return ["warn", `is paused with ${waiting} ready. None starts until it is resumed.`];
-  if (failing(queue) > queue.rates.processed) {
-    return ["bad", "fails more often than it succeeds. The workers' logs have the tracebacks."];
-  }
-  if (!queue.ready) return null;
-  if (queue.state === "no workers") {
-    return ["bad", `has ${waiting} ready and no live worker. Start a replica that consumes it.`];
-  }
-  if (queue.oldest_ready_age < LONG_WAIT) return null;
-  const behind = `is ${duration(queue.oldest_ready_age)} behind`;
-  // A slot is free for a moment between two messages, even under full load.
-  return ["warn", queue.running >= 0.8 * capacity(queue)
-    ? `${behind} with its slots busy. Add replicas, processes or concurrency.`
-    : `${behind} with slots free. Look at its ready gate, max_running and rate.`];
+function evidence(queue) {
+  if (queue.state === "failing") return listOf(queue, "failing");
+  return queue.state === "stuck" &&
+    link({ view: "messages", queue: queue.key, state: "running", id: queue.stuck[0].id });
 }

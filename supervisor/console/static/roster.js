@@ -1,11 +1,13 @@
 // Who is at work, on what, and what is planned.
 
 import { h } from "./dom.js";
-import { duration, moment, plural } from "./format.js";
-import { badge, card, empty, note, slots, table } from "./widgets.js";
+import { count, duration, moment, plural } from "./format.js";
+import { link } from "./route.js";
+import { ago, badge, card, empty, note, slots, table } from "./widgets.js";
 
 const LEASES_SHOWN = 5;
 
+const messageLink = (queue, id, state) => link({ view: "messages", queue, state, id });
 const across = (queues, field) =>
   queues.flatMap((queue) => queue[field].map((each) => ({ ...each, queue: queue.key })));
 
@@ -23,7 +25,7 @@ export function replicas(queues) {
 
 function worker({ queue, pid, state, leased, concurrency }) {
   return h(".worker",
-    h("span.clip", queue, " ", note(`pid ${pid}`)),
+    h("span.wraps", queue, " ", note(`pid ${pid}`)),
     h("span", state !== "up" && badge(state === "draining" ? "warn" : "bad", state)),
     slots(leased, concurrency));
 }
@@ -36,9 +38,10 @@ export function leases(queues) {
     return h("span", { title: owner }, known ? [known.replica, " ", note(`pid ${known.pid}`)] : owner);
   };
   const columns = [
-    ["Message", ".name.mono", ({ id }) => h("span", { title: id }, id)],
+    ["Message", ".name.mono", ({ id, queue }) =>
+      h("a.link", { href: messageLink(queue, id, "running") }, id)],
     ["Held", ".number.bare", ({ age }) => duration(age)],
-    ["Queue", "", ({ queue }) => queue],
+    ["Queue", ".wraps", ({ queue }) => queue],
     ["By", ".clip.holder", holder],
   ];
   return card("Longest-held leases", null,
@@ -51,9 +54,28 @@ export function schedules(queues, now) {
     ["Name", ".name", ({ name }) => name],
     ["Next", ".number.bare", ({ next_at }) =>
       h("time", { title: moment(next_at) }, `in ${duration(Math.ceil(next_at - now))}`)],
-    ["Queue", "", ({ queue }) => queue],
+    ["Queue", ".wraps", ({ queue }) => queue],
     ["Rule", ".mono.rule", ({ rule }) => rule],
   ];
   return planned.length > 0 &&
     card("Schedules", null, table("schedules", columns, planned, ({ name }) => name));
+}
+
+export function joins(queues, now) {
+  const unfinished = across(queues, "joins").sort((a, b) => a.made_at - b.made_at);
+  const awaited = ({ waits_for }) => {
+    // A parked member is the one that needs someone.
+    const { queue, id, state } = waits_for.find((each) => each.state === "parked") ?? waits_for[0] ?? {};
+    const href = state === "parked" ? link({ view: "dead", queue, id }) : messageLink(queue, id);
+    return id && h("a.link", { href }, `a ${state} message of ${queue}`);
+  };
+  const columns = [
+    ["Join", ".name.mono", ({ id }) => id],
+    ["Made", ".number.bare", ({ made_at }) => made_at && ago(made_at, now)],
+    ["Succeeded", ".number", ({ succeeded, total }) => `${count(succeeded)} of ${count(total)}`],
+    ["Failed", ".number", ({ failed }) => count(failed)],
+    ["Waits for", ".wide.wraps", awaited],
+  ];
+  return unfinished.length > 0 &&
+    card("Oldest unfinished joins", null, table("joins", columns, unfinished, ({ id }) => id));
 }

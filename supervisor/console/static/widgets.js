@@ -11,8 +11,9 @@ export const badge = (tone, text) => h(`span.badge.${tone}`, text);
 export const note = (...text) => h("span.note", ...text);
 export const empty = (title, hint) => h(".empty", h("strong", title), hint && h("p", hint));
 
-export const button = (label, onclick, props) =>
-  h("button.button", { type: "button", onclick, ...props }, label);
+/** The second click of a double click does nothing, whichever button is under it by then. */
+export const button = (label, action, props) => h("button.button",
+  { type: "button", key: label, onclick: ({ detail }) => detail > 1 || action(), ...props }, label);
 
 export function slots(busy, total) {
   const share = total ? Math.min(1, busy / total) : 0;
