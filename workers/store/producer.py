@@ -69,7 +69,8 @@ class Producer(Pooled):
 
     def adding(self, envelope: Envelope) -> Command:
         if envelope.terms:
-            return script("enqueue", self.keys, *envelope.fields, **with_id(envelope.terms))
+            name = "debounce" if "debounce" in envelope.terms else "enqueue"
+            return script(name, self.keys, *envelope.fields, **with_id(envelope.terms))
         return "XADD", self.keys.stream, "*", *envelope.fields
 
 

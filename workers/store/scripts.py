@@ -1,15 +1,14 @@
-"""Loads the Lua scripts, and builds the commands that run them."""
+"""Builds the commands that run the Lua scripts."""
 
 import hashlib
 import json
-import re
 from collections.abc import Mapping
 from functools import cache
-from importlib.resources import files
 from typing import Any, TypeAlias
 
 from workers.store.job_wire import manager_of
 from workers.store.keys import QueueKeys
+from workers.store.linker import link
 
 Command: TypeAlias = tuple[Any, ...]
 
@@ -38,17 +37,7 @@ def without_none(values: Mapping[str, object]) -> dict[str, object]:
 
 @cache
 def _digest(name: str, is_bare: bool = False) -> str:
-    shared = {} if is_bare else _with_libraries("lib/queue", {})
-    source = "".join(_with_libraries(name, shared).values())
+    source = link(name) if is_bare else link("lib/queue", name)
     digest = hashlib.sha1(source.encode(), usedforsecurity=False).hexdigest()
     SOURCES[digest] = source
     return digest
-
-
-def _with_libraries(name: str, loaded: dict[str, str]) -> dict[str, str]:
-    """Redis has no `require`, so the libraries on a file's `-- uses:` line are put before it."""
-    text = (files(__package__) / "lua" / f"{name}.lua").read_text("utf-8")
-    for library in " ".join(re.findall(r"(?m)^-- uses: (.*)$", text)).split():
-        _with_libraries(f"lib/{library}", loaded)
-    loaded[name] = text
-    return loaded

@@ -44,13 +44,14 @@ local function wait(lease, note, earlier_error)
   hand_to(WAITING, lease.entry, lease.count, 0)
 end
 
-local actions = {}
+local actions, acked = {}, {}
 
 function actions.ack(lease)
+  lease.result, lease.removed_with = lease.result and sent_data(unpack(lease.result)), acked
+  if not (lease.follow_ups or lease.joins) then return end_message(lease, 'acked') end
   local follow_ups, joins = lease.follow_ups or {}, lease.joins or {}
   require_room_for(follow_ups)
   for _, join in ipairs(joins) do require_new_join(join) end
-  lease.result = lease.result and sent_data(unpack(lease.result))
   end_message(lease, 'acked', function()
     for _, each in ipairs(follow_ups) do within(each.queue, add, sent_fields(each), each.terms) end
     for _, join in ipairs(joins) do
@@ -110,9 +111,10 @@ end
 
 allow_when_full()
 local results, outcomes = {}, {}
+local owns = ownership_test(args.worker, args.requests[1].entry, #args.requests)
 for at, lease in ipairs(args.requests) do
   results[at] = 'refused'
-  if confirm_lease(args.worker, lease.entry, lease.count) then
+  if owns(lease.entry, lease.count) then
     local refusal, result = refusal_of(settle, lease)
     results[at] = refusal and {refusal} or result or 'done'
   end
@@ -120,6 +122,7 @@ for at, lease in ipairs(args.requests) do
     outcomes[lease.outcome] = (outcomes[lease.outcome] or 0) + 1
   end
 end
+remove_ended(acked)
 for outcome, amount in pairs(outcomes) do count_outcome(outcome, amount) end
 if any_put_back then wake_all() end
 return {results, needs_poll() and 1 or 0}

@@ -57,13 +57,7 @@ function require_room(terms)
   end
 end
 
--- `terms` are those of workers.core.envelope.Terms, with an `id` if it may not enter the stream
--- at once. Returns the message's id.
-function add(fields, terms)
-  if terms.debounce then
-    add_debounced(fields, terms)
-    return terms.id
-  end
+local function add_new(fields, terms)
   if terms.dedup then
     local first = holder_of(terms.dedup)
     if first then return first end
@@ -80,4 +74,12 @@ function add(fields, terms)
   end
   if terms.dedup then save(key('dedup'), terms.dedup, {id = id, keep = terms.keep, seen = now}) end
   return id
+end
+
+-- `terms` are those of workers.core.envelope.Terms, with an `id` if it may not enter the stream
+-- at once. Returns the message's id.
+function add(fields, terms)
+  if not terms.debounce then return add_new(fields, terms) end
+  add_debounced(fields, terms)
+  return terms.id
 end

@@ -25,12 +25,27 @@ local function remove_steps(id)
   if call('HDEL', key('steps'), id) == 1 then call('UNLINK', key_for('steps', id)) end
 end
 
+local function remove_entries(entries, of_group)
+  call('XDEL', queue.stream, unpack(entries))
+  redis.pcall('XACK', queue.stream, of_group or group, unpack(entries)) -- there may be no group yet
+end
+
+-- Three commands for a batch cost far less than three for each message.
+local function remove_ended(messages)
+  local entries, ids = {}, {}
+  for at, message in ipairs(messages) do entries[at], ids[#ids + 1] = message.entry, message.id end
+  if #entries > 0 then remove_entries(entries) end
+  if #ids > 0 then call('HDEL', key('moved'), unpack(ids)) end
+end
+
 local has_checked = {}
 
 local function require_keys_of_endings(message)
   if message.debounce then require_keys(queue, 'debounce', 'delayed') end
-  for _, field in ipairs({message.join or false, message.joined or false}) do
-    if join_in(field) then require_join(join_in(field)) end
+  if message.join or message.joined then
+    for _, field in ipairs({message.join or false, message.joined or false}) do
+      if join_in(field) then require_join(join_in(field)) end
+    end
   end
   if has_checked[queue.prefix] then return end
   require_keys(queue, 'moved', 'notes', 'errors', 'failing', 'retries')
@@ -42,7 +57,7 @@ end
 -- `message` says where it is: at an `entry`, `delayed`, in the `backlog` or `dead`. It has its `id`,
 -- the `map` of its fields and the values that `message_of` takes from them, as far as they are known.
 -- `ending` is 'acked', 'parked', 'cancelled', 'expired', or 'vanished' if someone else
--- removed it from the stream.
+-- removed it from the stream. With a list `removed_with`, the caller gives that to `remove_ended`.
 local function end_message(message, ending, enqueue_follow_ups)
   local id, entry = message.id or message.entry, message.entry
   require_keys_of_endings(message)
@@ -71,8 +86,8 @@ local function end_message(message, ending, enqueue_follow_ups)
     if is_in_use('cancelled') then call('HDEL', key('cancelled'), entry) end
     remove_note(entry)
     release_place(entry)
-    call('XDEL', queue.stream, entry)
-    redis.pcall('XACK', queue.stream, message.group or group, entry) -- there may be no group yet
+    if message.removed_with then return table.insert(message.removed_with, message) end
+    remove_entries({entry}, message.group)
   elseif message.delayed then
     remove_delayed(id)
   elseif message.backlog then

@@ -29,16 +29,19 @@ local function confirm_lease(owner, entry, count)
   uncount_crash(owner, entry)
 end
 
--- Split entries into those that the owner holds at the given delivery counts (1 if none are
--- given) and the rest. A batch is mostly a run of neighbours, which one range query covers.
+-- A function that says whether the owner holds an entry at a delivery count. A batch is mostly a
+-- run of neighbours from its `first`, which one range query covers.
+local function ownership_test(owner, first, size)
+  local held = {}
+  for _, row in ipairs(pending_of(owner, math.floor(size * 1.1), first)) do held[row[1]] = row[4] end
+  return function(entry, count) return held[entry] == count or confirm_lease(owner, entry, count) end
+end
+
+-- Split entries into those that the owner holds at the given counts (or else 1), and the rest.
 local function split_by_ownership(owner, entries, counts)
-  local owned, refused, held = {}, {}, {}
-  for _, row in ipairs(pending_of(owner, math.floor(#entries * 1.1), entries[1])) do
-    held[row[1]] = row[4]
-  end
+  local owned, refused, owns = {}, {}, ownership_test(owner, entries[1], #entries)
   for at, entry in ipairs(entries) do
-    local count = counts and counts[at] or 1
-    local list = (held[entry] == count or confirm_lease(owner, entry, count)) and owned or refused
+    local list = owns(entry, counts and counts[at] or 1) and owned or refused
     list[#list + 1] = entry
   end
   return owned, refused
