@@ -53,6 +53,15 @@ class Task(Generic[P, Result, Returned]):
     def __repr__(self) -> str:
         return f"<Task {self.name} of {self._queue.key}>"
 
+    def __reduce__(self) -> str:
+        """Pickle it by name, as the function that it stands for would be."""
+        return self._spec.function.__qualname__
+
+    def __copy__(self) -> Self:
+        task = object.__new__(type(self))
+        vars(task).update(vars(self))
+        return task
+
     def __call__(self, /, *args: P.args, **kwargs: P.kwargs) -> Returned:
         """Run it here and now."""
         returned: Returned = self._spec.function(*args, **kwargs)
@@ -82,7 +91,8 @@ class Task(Generic[P, Result, Returned]):
         return TaskHandle(client_of(self._queue), self._spec, id)
 
     def _metadata_for(self, options: Mapping[str, Any]) -> Metadata:
-        return to_metadata(options).keeping(self._spec.overrides.get("keep_result"))
+        keep = self._spec.overrides.get("keep_result")
+        return to_metadata(options, task=self.name).keeping(keep)
 
 
 class TaskDecorator(Protocol):

@@ -11,7 +11,14 @@ from workers.core.codec import Codec
 from workers.core.errors import ConfigurationError
 from workers.core.round_trip import classes_in
 
-_ONLY_IN_ONE_PROCESS = {type, abc.Callable, abc.Iterator, abc.Generator, abc.Awaitable}
+_ONLY_IN_ONE_PROCESS = {
+    type,
+    abc.Callable,
+    abc.Iterable,
+    abc.Iterator,
+    abc.Generator,
+    abc.Awaitable,
+}
 
 
 def resolve(
@@ -32,12 +39,13 @@ def resolve(
 
 
 def json_codec(what: str, hint: Any) -> Codec[Any]:
+    advice = "use a type that pydantic validates, or an id in the place of the object"
     try:
         if _ONLY_IN_ONE_PROCESS.isdisjoint(classes_in(hint)):
             return Codec(hint, as_json=True, label=what.removeprefix("the "))
-    except ConfigurationError:
-        pass
-    raise ConfigurationError(
-        f"{what} cannot travel as JSON, being a {hint!r}: use a type that pydantic validates, "
-        "or an id in the place of the object"
-    )
+    except ConfigurationError as error:
+        if getattr(error.__cause__, "code", None) == "typed-dict-version":
+            advice = "before Python 3.12, import TypedDict from typing_extensions"
+    if getattr(hint, "__name__", None) == "Lease":
+        advice = "call current_lease() instead"
+    raise ConfigurationError(f"{what} cannot travel as JSON, being a {hint!r}: {advice}")

@@ -4,6 +4,7 @@ import json
 from collections.abc import Mapping, Sequence
 from datetime import datetime
 from typing import Any, NamedTuple, TypedDict
+from urllib.parse import quote
 
 from workers.core.callables import known
 from workers.core.units import Duration, to_millis, to_seconds
@@ -91,14 +92,19 @@ class Metadata(NamedTuple):
 NO_METADATA = Metadata((), {})
 
 
-def to_metadata(options: Mapping[str, Any], kind: type = EnqueueOptions) -> Metadata:
-    """Check the options of an enqueue."""
+def to_metadata(
+    options: Mapping[str, Any], kind: type = EnqueueOptions, *, task: str | None = None
+) -> Metadata:
+    """Check the options of an enqueue. Each `task` has dedup and debounce keys of its own."""
     if not options:
         return NO_METADATA
     given = {name: value for name, value in known(options, kind).items() if value is not None}
+    for option in given.keys() & {"dedup", "debounce"}:
+        scope = f"{quote(task, safe='')}:" if task else ""
+        given[option] = scope + _key(option, given[option])
     terms = _timing(given.get("delay"), given.get("at"))
     if "dedup" in given:
-        terms["dedup"] = _key("dedup", given["dedup"])
+        terms["dedup"] = given["dedup"]
         terms["keep"] = to_millis(to_seconds(given.get("dedup_for") or 0))
     elif "dedup_for" in given:
         raise ValueError("dedup_for= needs a dedup= key")
@@ -147,7 +153,7 @@ def _debouncing(given: Mapping[str, Any], delay: int) -> Terms:
         longest = to_millis(to_seconds(given["debounce_max"]))
     if longest < delay:
         raise ValueError("debounce_max= must be at least delay=")
-    return {"debounce": _key("debounce", given["debounce"]), "debounce_max": longest}
+    return {"debounce": given["debounce"], "debounce_max": longest}
 
 
 def _backlog_fields(given: Mapping[str, Any]) -> tuple[bytes, ...]:
@@ -157,9 +163,10 @@ def _backlog_fields(given: Mapping[str, Any]) -> tuple[bytes, ...]:
     ):
         raise ValueError("priority= takes a whole number from -100 to 100, where higher goes first")
     fields: tuple[bytes, ...] = (PRIORITY_FIELD, b"%d" % priority) if priority else ()
-    for option, field in (("partition", PARTITION_FIELD), ("debounce", DEBOUNCE_FIELD)):
-        if option in given:
-            fields += (field, _key(option, given[option]).encode())
+    if "partition" in given:
+        fields += (PARTITION_FIELD, _key("partition", given["partition"]).encode())
+    if "debounce" in given:
+        fields += (DEBOUNCE_FIELD, given["debounce"].encode())
     return fields
 
 

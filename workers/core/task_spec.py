@@ -7,6 +7,7 @@ from functools import cached_property
 from typing import Annotated, Any, Literal, NotRequired, cast
 
 from pydantic import GetPydanticSchema, JsonValue
+from pydantic.fields import FieldInfo
 from pydantic_core import from_json
 from typing_extensions import TypedDict
 
@@ -41,7 +42,7 @@ class TaskSpec:
         local_names: Mapping[str, Any],
     ) -> None:
         if not (isinstance(name, str) and 0 < len(name) <= _LONGEST_NAME and name.isprintable()):
-            raise ConfigurationError(f"its name must be text of 1 to {_LONGEST_NAME} characters")
+            raise ConfigurationError(f"its name must be 1 to {_LONGEST_NAME} printable characters")
         if inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
             raise ConfigurationError("a task must return its result, not yield")
         self.name = name
@@ -82,10 +83,7 @@ class TaskSpec:
     def _message_codec(self, parameters: abc.Collection[inspect.Parameter]) -> Codec[Any]:
         fields: dict[str, Any] = {}
         for each in parameters:
-            if each.kind in (each.VAR_POSITIONAL, each.VAR_KEYWORD):
-                raise ConfigurationError(
-                    f"{each} cannot travel, since arguments go by name: take a list or a dict"
-                )
+            _check_parameter(each)
             what = f"the argument {each.name}"
             annotation = json_codec(what, self._resolved(what, each.annotation, JsonValue)).type
             fields[each.name] = (
@@ -102,6 +100,21 @@ class TaskSpec:
         if annotation is inspect.Parameter.empty:
             return default
         return resolve(what, annotation, self.function, self._local_names)
+
+
+def _check_parameter(parameter: inspect.Parameter) -> None:
+    name = parameter.name
+    if parameter.kind in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD):
+        raise ConfigurationError(
+            f"{parameter} cannot travel, since arguments go by name: take a list or a dict"
+        )
+    if name == "self" and parameter.annotation is parameter.empty:
+        raise ConfigurationError("a method cannot be a task: declare a function that calls it")
+    if isinstance(parameter.default, FieldInfo):
+        raise ConfigurationError(
+            f"the default of {name} is a Field, which the function would get as it is: write "
+            f"{name}: Annotated[TYPE, Field(...)] = DEFAULT"
+        )
 
 
 class TaskCodec(Codec[Any]):
