@@ -1,6 +1,7 @@
 """Failures that follow a settlement, and deferred leases that are never settled."""
 
 import asyncio
+import contextlib
 import time
 from itertools import pairwise
 
@@ -103,3 +104,45 @@ def test_leaking_messages_do_not_starve_the_rest(queue):
 
     with Worker(queue):
         wait_until(lambda: queue.length() == 5)
+
+
+def test_a_message_that_keeps_stopping_its_worker_is_counted_in_the_end(queue, redis_url):
+    runs = []
+
+    @contextlib.asynccontextmanager
+    async def task_group():
+        async with asyncio.TaskGroup() as group:
+            yield group
+
+    async def fail():
+        raise ValueError("in the lifespan's group")
+
+    @queue.consumer(lifespan=task_group, max_attempts=1)
+    async def handle(message, lease):
+        runs.append(lease.failures)
+        try:
+            await lease.resources.create_task(fail())
+        finally:
+            await asyncio.to_thread(wait_until, lambda: lease.stopping)
+
+    queue.enqueue("m")
+    for run_number in range(1, 7):
+        assert queue.length() == 1
+        with Worker(queue):
+            wait_until(lambda expected=run_number: len(runs) == expected)
+
+    assert runs == [0] * 6
+    assert [letter.failures for letter in dead_letters(redis_url)] == [1]
+
+
+def test_an_exception_of_megabytes_is_logged_and_stored_cut(queue, redis_url, caplog):
+    async def act(lease):
+        raise ValueError("x" * 10_000_000)
+
+    run(queue, act, max_attempts=1)
+
+    (letter,) = dead_letters(redis_url)
+    assert "ValueError: xxx" in letter.error
+    assert "9,99" in letter.error
+    assert "characters cut]" in caplog.text
+    assert len(caplog.text) < 50_000

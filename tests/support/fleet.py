@@ -21,7 +21,7 @@ ROOT = Path(__file__).parents[2]
 _PRELUDE = """\
 import asyncio, contextlib, os, signal, subprocess, sys, threading, time
 from probe import hold, record, released
-from workers import Decision, Lease, Queue, TaskQueue, Worker
+from workers import Decision, Lease, Queue, Worker
 """
 
 

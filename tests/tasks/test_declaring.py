@@ -1,8 +1,9 @@
 """Declaring tasks, and what their arguments become on the wire."""
 
 import asyncio
+import pickle
 import socket
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import Annotated
@@ -14,7 +15,7 @@ from hypothesis import strategies as st
 from pydantic import BaseModel, Field
 
 from tests.tasks.scenes import double, send, stored
-from workers import ConfigurationError, InvalidMessageError, TaskQueue, Worker
+from workers import ConfigurationError, InvalidMessageError, Lease, TaskQueue, Worker
 from workers.testing import drain
 
 
@@ -71,6 +72,48 @@ def test_calling_a_task_runs_it_here(declare, client):
 def test_what_cannot_travel_is_refused_when_it_is_declared(function):
     with pytest.raises(ConfigurationError, match=function.__name__):
         TaskQueue("jobs", keep_result="1h").task(function)
+
+
+def method(self, number: int): ...
+def with_a_field(size: int = Field(5, gt=0)): ...
+def with_a_lease(lease: Lease): ...
+def with_an_iterable(numbers: Iterable[int]): ...
+
+
+@pytest.mark.parametrize(
+    ("function", "advice"),
+    [
+        (method, "declare a function"),
+        (with_a_field, "Annotated"),
+        (with_a_lease, "current_lease"),
+        (with_an_iterable, "cannot travel"),
+    ],
+)
+def test_a_signature_that_would_fail_later_is_refused_with_the_fix(function, advice):
+    with pytest.raises(ConfigurationError, match=advice):
+        TaskQueue("jobs").task(function)
+
+
+def test_a_task_is_pickled_by_name_as_a_process_pool_needs(app):
+    shop = app("""
+        @TaskQueue("jobs").task
+        def square(number: int): ...
+    """)
+
+    assert pickle.loads(pickle.dumps(shop.square)) is shop.square
+
+
+@pytest.mark.parametrize("option", ["dedup", "debounce"])
+def test_each_task_has_keys_of_its_own(declare, option):
+    tasks = declare()
+    pairs = [("mail", "user:7"), ("index", "user:7"), ("mail:user", "7")]
+    handles = [
+        tasks.task(name=name)(double).using(**{option: key}).enqueue(1) for name, key in pairs
+    ]
+
+    drain(tasks)
+
+    assert [handle.result(0) for handle in handles] == [2, 2, 2]
 
 
 def test_an_annotation_that_names_nothing_is_refused_by_that_name(declare):

@@ -33,6 +33,8 @@ def test_every_instrument_arrives(fleet, collector, wait_until):
         @Queue("gated", str).consumer(ready=lambda: False)
         def never(word): ...
 
+        from workers import TaskQueue
+
         @TaskQueue("tasks").task
         def small(): ...
         small.enqueue()

@@ -40,12 +40,21 @@ def check(sent: Any, arrived: Any, annotation: Any, path: str = "") -> None:
         for name, declared in fields.items():
             value, found = getattr(sent, name, None), getattr(arrived, name, None)
             check(value, found, declared, f"{path}.{name}")
-    elif isinstance(sent, Mapping) and len(sent) == len(arrived):
+    elif isinstance(sent, Mapping):
+        if len(sent) < len(arrived):
+            raise _changed(path)
+        if len(sent) > len(arrived):
+            raise InvalidMessageError(
+                f"{_subject(path)} would lose items, as it does if two keys are the same in JSON, "
+                'such as 1 and "1": use keys of one type'
+            )
         # JSON keeps the order, but may turn the keys into text.
         for (name, value), other in zip(sent.items(), arrived.items(), strict=True):
             declared = _typed_dict_fields(annotation).get(name)
             # A dict's keys are data, which an error must not quote.
             where = f"{path}.{name}" if declared else f"{path}[...]"
+            if name not in arrived:
+                check(name, other[0], annotation, where)
             found = arrived[name] if name in arrived else other[1]
             check(value, found, declared or annotation, where)
     elif isinstance(sent, _SEQUENCES) and len(sent) == len(arrived):
@@ -65,8 +74,8 @@ def _check_change_of_type(sent: Any, arrived: Any, annotation: Any, path: str) -
             raise _changed(path)
         raise InvalidMessageError(
             f"{_subject(path)} is a {kind.__name__} and would arrive as a {other.__name__}, since "
-            "their JSON looks alike: give each model of the union a Literal field of its own, "
-            "or declare only one of the types"
+            "their JSON looks alike: declare only one of the types, or if they are models, "
+            "give each a Literal field of its own"
         )
     if not (Any in declared or isinstance(sent, other) or _is_same_value(sent, arrived)):
         raise _changed(path)

@@ -16,7 +16,7 @@ Outcome: TypeAlias = Literal["processed", "retried", "errored", "parked", "cance
 class Settlement(NamedTuple):
     """`action` names a function in store/lua/settle.lua. An `error` counts as a failure."""
 
-    action: Literal["ack", "wait", "invalid", "park", "expire", "release", "give_back"]
+    action: Literal["ack", "wait", "invalid", "park", "expire", "release", "interrupt", "give_back"]
     outcome: Outcome | None
     delay: float = 0
     reason: str | None = None
@@ -28,6 +28,10 @@ ACK = Settlement("ack", "processed")
 EXPIRE = Settlement("expire", "expired")
 # It ran, and did not finish through no fault of its own: it is due again at once.
 RELEASE = Settlement("release", "retried")
+# It raised while its worker was stopping, which may be why. It is also due again at once.
+INTERRUPT = Settlement("interrupt", "retried")
+# After so many, such a raise is a failure. The message itself may be what stops its workers.
+MOST_INTERRUPTIONS = 5
 # It never started, so it is no delivery at all.
 GIVE_BACK = Settlement("give_back", None)
 

@@ -9,8 +9,8 @@ from types import TracebackType
 
 from workers.core.text import LONGEST_STORED, shorten, storable
 
-UNFORMATTABLE = ": <it cannot be formatted>\n"
-
+_UNFORMATTABLE = ": <it cannot be formatted>\n"
+_CUT = " characters cut]\n"
 _PLUMBING = {"supervisor", "workers", *sys.stdlib_module_names}
 _LONGEST_PART = LONGEST_STORED // 4
 _LONGEST_SUMMARY = 200
@@ -37,10 +37,19 @@ def describe(error: BaseException) -> str:
     """The traceback. It never raises, and never changes the exception, which may be frozen."""
     frames = app_frames(error)
     try:
-        return "".join(traceback.format_exception(type(error), error, frames))
+        parts = traceback.format_exception(type(error), error, frames)
     except BaseException:
         stack = "".join(traceback.format_tb(frames))
-        return f"{stack}{type(error).__qualname__}{UNFORMATTABLE}"
+        return f"{stack}{type(error).__qualname__}{_UNFORMATTABLE}"
+    # Megabytes of an exception's own text would hold the GIL for seconds in the patterns here.
+    return "".join(
+        _cut_middle(part, _LONGEST_PART) if len(part) > LONGEST_STORED else part for part in parts
+    )
+
+
+def is_whole(text: str) -> bool:
+    """Whether `describe` could give all that `logging` would make of the exception."""
+    return not (text.endswith(_UNFORMATTABLE) or _CUT in text)
 
 
 def last_exception(text: str) -> str:
@@ -109,4 +118,4 @@ def _cut_middle(text: str, limit: int) -> str:
     if len(text) <= limit:
         return text
     kept = limit // 2 - 32
-    return f"{text[:kept]}\n[{len(text) - 2 * kept:,} characters cut]\n{text[-kept:]}"
+    return f"{text[:kept]}\n[{len(text) - 2 * kept:,}{_CUT}{text[-kept:]}"

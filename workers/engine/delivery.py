@@ -33,7 +33,7 @@ from workers.join import Join, plan_of
 from workers.lease import Lease
 from workers.store.joins import state_in
 from workers.store.keys import keys_of
-from workers.store.leases import failures_in
+from workers.store.leases import count_in
 from workers.store.packing import Outgoing
 from workers.store.settling import OnAck, SettleRequest
 from workers.store.steps import Owner, StepStore
@@ -143,7 +143,7 @@ class Delivery(Lease[Any]):
 
     @property
     def failures(self) -> int:
-        return failures_in(self.note)
+        return count_in(self.note, "failures")
 
     @property
     def lost(self) -> bool:

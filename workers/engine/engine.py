@@ -225,7 +225,7 @@ class Engine:
         is_removed = False
         if self._outage.cause is None and self.booted.exception() is None:
             with suppress(WorkqueueError):
-                self._store.release(crashed=False)
+                self._store.release(crashed=self.has_failed)
                 is_removed = True
         self._store.connection.close()
         log_writer.flush()

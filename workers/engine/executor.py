@@ -23,6 +23,7 @@ from workers.engine.hooks import Hook, acall_within, call_within
 from workers.engine.routes import Route, within_timeout
 from workers.engine.stats import EXPIRED
 from workers.lease import Decision
+from workers.store.leases import count_in
 from workers.telemetry import catalogue, tracing
 
 log = logging.getLogger(__name__)
@@ -165,8 +166,9 @@ def after_failure(lease: Delivery, error: BaseException, text: str) -> Settlemen
     requested, options = lease.requested, lease.options
     is_retried = options.retry_on is None or issubclass(type(error), options.retry_on)
     is_rejected = requested and requested.action == "park"
-    if lease.stopping and not (lease.is_overdue or is_rejected):
-        return requested or settlement.RELEASE  # the shutdown itself may be what went wrong
+    is_excused = count_in(lease.note, "interruptions") < settlement.MOST_INTERRUPTIONS
+    if lease.stopping and is_excused and not (lease.is_overdue or is_rejected):
+        return requested or settlement.INTERRUPT
     if not (is_retried or requested or lease.has_timed_out or lease.is_overdue):
         requested = settlement.park("it raised an exception that is not among its retry_on")
     cause = tracebacks.cause_of(error)

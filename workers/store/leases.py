@@ -56,8 +56,8 @@ def start_slack(rate: Rate) -> float:
     return min(0.05, rate.seconds / 10)
 
 
-def failures_in(note: bytes | None) -> int:
-    return int(json.loads(note).get("failures", 0)) if note else 0
+def count_in(note: bytes | None, what: Literal["failures", "interruptions"]) -> int:
+    return int(json.loads(note).get(what, 0)) if note else 0
 
 
 class LeaseStore:
@@ -218,7 +218,9 @@ class LeaseStore:
         return (found and field_of(found[0][1], DATA_FIELD)) or b""
 
     def failures_of(self, entry: bytes) -> int:
-        return failures_in(self.connection.call(("HGET", self._keys.prefix + "notes", entry)))
+        return count_in(
+            self.connection.call(("HGET", self._keys.prefix + "notes", entry)), "failures"
+        )
 
     def renew_for(self) -> None:
         """Renew all of the worker's leases on its behalf."""

@@ -51,7 +51,7 @@ class FailureLog:
         if len(self._logged_at) >= _MOST_REMEMBERED:
             self._logged_at.clear()
         self._logged_at[signature] = now
-        if text.endswith(tracebacks.UNFORMATTABLE):
+        if not tracebacks.is_whole(text):
             log.error("%s\n%s", event, text, extra=fields)
         else:
             exc_info = type(error), error, tracebacks.app_frames(error)

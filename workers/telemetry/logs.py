@@ -95,6 +95,7 @@ def _is_not_yet_shown(record: logging.LogRecord) -> bool:
                 and isinstance(handler, logging.StreamHandler)
                 and not isinstance(handler, logging.FileHandler)
                 and handler.level <= record.levelno
+                and handler.filter(record)  # Django's passes nothing unless DEBUG is on
             ):
                 return False
         logger = logger.parent

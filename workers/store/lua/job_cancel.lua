@@ -10,7 +10,7 @@ if not job.status then job:update(args.found) end
 job:finish('cancelled', nil, true)
 
 local of = args.jobs[job.queue]
-local entry = job.message and entry_of(job.message, of)
+local entry = job.message and within(of, entry_of, job.message)
 if not job:has_message() then
   job:start_expiry()
 elseif job.queue == 'pending' and not job.started_at then
@@ -20,6 +20,6 @@ elseif job.queue == 'pending' and not job.started_at then
     job:start_expiry()
   end
 elseif entry and call('ZSCORE', key('retries', of), entry) then
-  set_due('retries', entry, now, of)
+  within(of, set_due, 'retries', entry, now)
 end
 return 1

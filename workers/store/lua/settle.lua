@@ -91,6 +91,13 @@ function actions.release(lease)
   any_put_back = true
 end
 
+function actions.interrupt(lease)
+  local note = load(key('notes'), lease.entry) or {}
+  note.interruptions = (note.interruptions or 0) + 1
+  save(key('notes'), lease.entry, note)
+  actions.release(lease)
+end
+
 local function uncount_start(entry, counted_at)
   redis.pcall('LREM', key('starts'), -1, counted_at)
   local partition = as_map(fields_at(entry) or {})[PARTITION]
