@@ -1,6 +1,7 @@
 """Redis's clock jumps, or seems to since Redis was away."""
 
 import signal
+import time
 
 import pytest
 
@@ -66,6 +67,25 @@ def test_a_step_forward_takes_no_live_lease(fleet, stepped):
         stays(lambda: len(fleet.records("start")) == 6, 0.3)
 
     assert_each_runs_once(fleet, queue)
+
+
+def test_a_step_forward_does_not_shorten_a_frozen_workers_lease(fleet, stepped):
+    clock, queue = stepped
+    fleet.settings["renewal_period"] = "100ms"
+    consume(fleet, options="visibility_timeout=3, poll_interval='50ms'")
+    queue.enqueue("held")
+    owner = fleet.start()
+    fleet.wait_for("start")
+    fleet.start().wait_for_log("is ready")
+    queue.enqueue("shows that the heir has polled")
+    fleet.wait_for("done")
+
+    owner.signal_all(signal.SIGSTOP)
+    frozen_at = time.monotonic()
+    clock.step(HOUR)
+
+    (again,) = fleet.wait_for("start", delivery=2)
+    assert again.clock - frozen_at > 2.5
 
 
 @pytest.mark.parametrize("heir_is_up", [True, False], ids=["by a peer", "by a newcomer"])

@@ -167,9 +167,10 @@ def after_failure(lease: Delivery, error: BaseException, text: str) -> Settlemen
     is_retried = options.retry_on is None or issubclass(type(error), options.retry_on)
     is_rejected = requested and requested.action == "park"
     is_excused = count_in(lease.note, "interruptions") < settlement.MOST_INTERRUPTIONS
-    if lease.stopping and is_excused and not (lease.is_overdue or is_rejected):
+    is_too_slow = lease.has_timed_out or lease.is_overdue
+    if lease.stopping and is_excused and not (is_too_slow or is_rejected):
         return requested or settlement.INTERRUPT
-    if not (is_retried or requested or lease.has_timed_out or lease.is_overdue):
+    if not (is_retried or requested or is_too_slow):
         requested = settlement.park("it raised an exception that is not among its retry_on")
     cause = tracebacks.cause_of(error)
     return settlement.failure(text, lease.failures + 1, options, requested, cause)

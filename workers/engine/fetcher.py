@@ -30,6 +30,7 @@ log = logging.getLogger(__name__)
 _POLL_PERIOD = 1.0
 # Due times closer together than this are served by one poll.
 _SHORTEST_WAIT = 0.005
+_LEAST_CLOCK_STEP = 0.25
 
 
 class Fetcher:
@@ -54,6 +55,7 @@ class Fetcher:
         self._next_routine_poll = 0.0
         self._next_sweep = 0.0
         self._watching_since = monotonic()
+        self._highest_offset = math.inf
         self._retries_first = False
 
     @property
@@ -65,7 +67,7 @@ class Fetcher:
 
     def postpone_sweep(self, seconds: float) -> None:
         self._watching_since = monotonic()
-        self._next_sweep = self._watching_since + seconds
+        self._next_sweep = max(self._next_sweep, self._watching_since + seconds)
 
     def poll(self, want: int) -> None:
         if monotonic() >= self._next_sweep:
@@ -82,7 +84,7 @@ class Fetcher:
         )
         now = monotonic()
         self.last_poll = poll._replace(claimed=[])
-        self.clock_offset = poll.now / 1000 - now
+        self._note_clock(poll.now / 1000, asked_at, now)
         self._accept(poll.claimed, asked_at)
         for message_id, task in poll.expired:
             self._report_expired(text_of(message_id), text_of(task or b""))
@@ -118,6 +120,13 @@ class Fetcher:
         self._accept(read.claimed, asked_at, may_start=not read.is_paused)
         if read.should_poll:
             self._next_due = 0
+
+    def _note_clock(self, redis_time: float, asked_at: float, answered_at: float) -> None:
+        self.clock_offset = redis_time - answered_at
+        if self.clock_offset > self._highest_offset + _LEAST_CLOCK_STEP:
+            # Redis's clock stepped forward, so leases look older than their owners know them to be.
+            self.postpone_sweep(self._context.options.visibility_timeout)
+        self._highest_offset = redis_time - asked_at
 
     def _sweep(self) -> None:
         context, asked_at = self._context, monotonic()
