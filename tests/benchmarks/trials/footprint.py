@@ -5,8 +5,11 @@ from collections import defaultdict
 from functools import partial
 from itertools import pairwise
 
+from workers.store.address import parse_address
+from workers.store.admin import Admin
+
 from ..apps import probe
-from ..fleet import command, open_fleet, pss_mib
+from ..fleet import MIB, command, open_fleet, pss_mib
 from ..rig import require
 from .measure import percentile
 
@@ -65,6 +68,28 @@ def memory(rig):
     smallest = fleet_mib(1)
     further = (fleet_mib(1 + FURTHER_WORKERS) - smallest) / FURTHER_WORKERS
     return {"fleet_mib": smallest, "further_mib": further}
+
+
+def large(rig):
+    """The worker has learnt to take large batches by the time that it meets the large messages."""
+    small, count = rig.size((5400, 60), (1000, 3))
+    payload = probe.encode(probe.message() | {"note": "x" * (8 * MIB - 100)})
+    admin = Admin(parse_address(f"redis://127.0.0.1:{rig.port}"), probe.KEY, "workqueue")
+    admin.set_paused(True)
+    rig.fill(small)
+    for _ in range(count):
+        rig.redis.xadd(probe.KEY, {"data": payload})
+    with open_fleet(rig, stride=small) as fleet:
+        (worker,), samples = fleet.workers(), []
+        admin.set_paused(False)
+
+        def is_drained():
+            samples.append(worker.memory_info().rss)
+            return not rig.redis.xlen(probe.KEY)
+
+        rig.wait(is_drained, "the large messages", pause=0.002)
+        fleet.finish(small + count)
+    return {"peak_mib": max(samples) / MIB}
 
 
 def renewal(rig):
@@ -126,6 +151,7 @@ def check_times(rig, since=0):
 TRIALS = {
     "idle": idle,
     "memory": memory,
+    "large": large,
     "renewal": renewal,
     "delayed": delayed,
     "jobs.few": partial(jobs, count=1000),
