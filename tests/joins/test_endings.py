@@ -184,6 +184,14 @@ def test_results_last_while_the_callback_is_retried_and_parked(scene, admin, cli
         list(state.results())
 
 
+def test_the_callbacks_ack_removes_the_join_with_no_sweep(redis_url, go, client):
+    scene = Scene(go, callbacks="merges")
+    scene.join(1).enqueue()
+    drain(scene.tasks)
+    drain(scene.callbacks)
+    assert (len(scene.calls), leftovers(client)) == (1, [])
+
+
 @pytest.mark.parametrize("how", ["cancel", "xdel"])
 def test_nothing_is_left_of_a_join_whose_callback_never_runs(redis_url, go, work, client, how):
     scene = Scene(go, callbacks="merges")

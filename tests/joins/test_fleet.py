@@ -141,3 +141,12 @@ def test_the_cancel_command_says_whether_it_did(stuck, fleet, ask):
     again, unknown = fleet.run("joins", "cancel", handle.id), fleet.run("joins", "show", "{x}")
     assert (again.returncode, "already ended" in again.stderr) == (1, True)
     assert (unknown.returncode, "no join '{x}'" in unknown.stderr) == (2, True)
+
+
+@pytest.mark.parametrize("action", ["delete", "park"])
+def test_an_operators_removal_of_a_member_leads_to_otherwise(scene, client, ask, action):
+    scene.join(1).enqueue()
+    ask("messages", action, "jobs", entry_of(client, 1))
+    assert b"otherwise" in client.xrange("jobs")[0][1][b"data"]
+    drain(scene.tasks)
+    assert scene.calls == [("otherwise", 0, 1, [None])]

@@ -1,7 +1,6 @@
 """Making a join: what it takes, what it refuses, and how it meets the other features."""
 
 import asyncio
-import time
 from collections.abc import Iterator
 from datetime import date
 
@@ -88,13 +87,16 @@ def test_members_keep_their_priority_partition_and_delay(redis_url, go, client):
 
 
 def test_a_callbacks_delay_counts_from_the_last_ending(scene, client):
-    handle = Join([scene.member.prepare(1)], then=scene.callback.using(delay="1h").prepare("then"))
-    handle = handle.enqueue()
-    started = time.time()
+    @scene.tasks.task
+    def clock() -> int:
+        seconds, micros = client.time()
+        return seconds * 1000 + micros // 1000
+
+    handle = Join([clock.prepare()], then=scene.callback.using(delay="1h").prepare("")).enqueue()
     drain(scene.tasks, leave_delayed=True)
 
     ((_, due),) = client.zrange("{jobs}:wq1:delayed", 0, -1, withscores=True)
-    assert (due / 1000 > started + 3600, handle.state().status) == (True, "succeeded")
+    assert due > next(handle.state().results()) + 3_600_000
 
 
 def test_a_join_made_with_an_ack_exists_once_and_may_lead_to_another(scene, client):

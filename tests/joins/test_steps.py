@@ -11,6 +11,7 @@ from tests.joins.scenes import ends_clean
 from tests.support import stays, wait_until
 from tests.support.proxy import Proxy
 from tests.support.waiting import PATIENCE
+from tests.support.wire import GROUP, pending
 from tests.tasks.scenes import leftovers
 from workers import (
     ConfigurationError,
@@ -182,6 +183,35 @@ def test_a_drain_does_not_cut_short_a_handler_that_has_already_acked(redis_url, 
 
     ends_clean(client)
     assert ran == ["first", "second"]
+
+
+@pytest.mark.parametrize("owner", ["another", "the same"])
+@pytest.mark.parametrize("moment", ["before", "within"])
+def test_redis_refuses_the_step_of_an_earlier_delivery(tasks, client, work, owner, moment):
+    """The worker has not heard of its loss yet, so only the script's own check stops it."""
+    seen = []
+
+    def lose():
+        (row,) = pending(client)
+        name, count = ("wq:other", 1) if owner == "another" else (row["consumer"], 2)
+        client.xclaim("jobs", GROUP, name, 0, [row["message_id"]], retrycount=count)
+
+    @tasks.task
+    def export() -> None:
+        if seen:
+            return
+        if moment == "before":
+            lose()
+        try:
+            current_lease().step("only", never if moment == "before" else lose)
+        except BaseException as error:
+            seen.append((type(error), client.keys("*:steps*")))
+        else:
+            seen.append("stored")
+
+    export.enqueue()
+    work(tasks)
+    assert wait_until(lambda: seen) == [(LeaseLostError, [])]
 
 
 def test_a_step_waits_out_an_outage(start_redis, work, go):
