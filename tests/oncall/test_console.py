@@ -30,7 +30,7 @@ def test_a_failing_queue_leads_from_the_advice_to_one_cause_and_parks_it(
     advice.get_by_role("link", name="Show").click()
     page.get_by_role("link", name="partitions").click()
     page.get_by_role("link", name="the bank did not answer for ada").click()
-    expect(page.locator("#drawer")).to_contain_text(re.compile(f"(?s){bank}.*in charge"))
+    expect(page.locator("#drawer")).to_contain_text(re.compile(f"{bank}.*in charge", re.DOTALL))
 
     press(page.locator("#drawer"), "Close")
     page.get_by_label("Remove the filter by partition").click()

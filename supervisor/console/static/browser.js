@@ -74,7 +74,7 @@ export class Browser {
         filterBar(search.scope, button(isStale ? `Now ${count(now)}: refresh` : "Refresh",
           () => this.#again(), { key: "refresh", class: isStale && "accent" })),
         causes(results, filter),
-        search.progress(),
+        (this.#search ?? search).progress(),
         results.total > 0
           ? [this.#selection(search.scope), this.#table(results.rows, fleet.at), pager(results)]
           : results.is_complete && nothing),

@@ -51,6 +51,7 @@ export class Search {
   finish() {
     this.stop();
     this.#limit = Infinity;
+    draw();
     refresh();
     return new Promise((resolve) => { this.#onEnd = resolve; });
   }
