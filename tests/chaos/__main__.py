@@ -9,7 +9,8 @@ import tempfile
 import time
 from pathlib import Path
 
-from tests.chaos import checker
+from tests.chaos import checker, flows
+from tests.chaos.figures import figures
 from tests.chaos.history import History
 from tests.chaos.run import run
 
@@ -27,13 +28,16 @@ def main():
     journal = run(
         folder,
         seed=args.seed,
-        messages=args.messages,
+        sizes={
+            part: size for part, size in flows.sizes(args.messages).items() if part in args.only
+        },
         fault_count=args.faults,
+        seconds=args.seconds or args.faults,
         deploys_only=args.deploys_only,
     )
     seconds = round(time.monotonic() - began)
     history = History(journal.read())
-    for name, figure in {**checker.figures(history), "seconds": seconds}.items():
+    for name, figure in {**figures(history), "seconds": seconds}.items():
         print(f"{name:<40}{figure:>9,}")
     violations = checker.violations(history)
     for guarantee, found in violations.items():
@@ -53,7 +57,20 @@ def parse_arguments():
     parser = argparse.ArgumentParser("python -m tests.chaos", description=__doc__)
     parser.add_argument("--seed", type=int, default=1, help="fixes the messages and the faults")
     parser.add_argument("--messages", type=int, default=200_000)
-    parser.add_argument("--faults", type=int, default=200, help="about one is dealt each second")
+    parser.add_argument("--faults", type=int, default=200)
+    parser.add_argument(
+        "--seconds",
+        type=int,
+        default=0,
+        help="how long the messages and faults take; by default a second for each fault",
+    )
+    parser.add_argument(
+        "--only",
+        nargs="+",
+        choices=flows.PARTS,
+        default=flows.PARTS,
+        help="send only these parts' shares of the messages",
+    )
     parser.add_argument(
         "--deploys-only",
         action="store_true",
@@ -61,8 +78,8 @@ def parse_arguments():
     )
     parser.add_argument("--keep", action="store_true", help="keep the journal of a run that passes")
     args = parser.parse_args()
-    if args.messages < 1 or args.faults < 0:
-        parser.error("--messages must be at least 1, and --faults at least 0")
+    if args.messages < 1 or min(args.faults, args.seconds) < 0:
+        parser.error("--messages must be at least 1, and --faults and --seconds at least 0")
     return args
 
 

@@ -11,7 +11,9 @@ def backlog(client):
     """Read in one step, since a message can move from one key to another."""
     step = client.pipeline()
     for key in terms.QUEUES:
-        step.xlen(key).zcard(f"{{{key}}}:wq1:delayed")
+        step.xlen(key)
+        for waiting in ("delayed", "backlog", "joins"):
+            step.zcard(f"{{{key}}}:wq1:{waiting}")
     return sum(step.execute())
 
 
@@ -39,7 +41,7 @@ def collect_dead_letters(url, journal):
         ids = admin.dead_ids(0, admin.stats().dead)
         for letter in admin.dead_letters(ids, whole=True):
             data = json.loads(letter.data)
-            message = data["args"]["message"] if key == terms.TASKS else data
+            message = data["args"]["message"] if key in terms.TASK_QUEUES else data
             journal.write(
                 "parked",
                 name=message.get("name") or f"{message['kind']} {letter.id}",

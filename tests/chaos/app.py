@@ -6,16 +6,18 @@ import os
 import threading
 import time
 import zlib
+from functools import partial
 
 from tests.chaos import mischief, terms
 from tests.chaos.journal import Journal
 from workers import Decision, Queue, TaskQueue, current_lease
 
 journal = Journal(os.environ["CHAOS_JOURNAL"])
-queues = {key: Queue(key, dict) for key in terms.QUEUES if key != terms.TASKS}
+queues = {key: Queue(key, dict) for key in terms.QUEUES if key not in terms.TASK_QUEUES}
 spoiled = Queue(terms.SPOILED, dict)
 RULES = {"backoff": "50ms", "max_attempts": terms.MAX_ATTEMPTS, "max_crashes": terms.MAX_CRASHES}
 tasks = TaskQueue(terms.TASKS, concurrency=16, keep_result=terms.KEEP_RESULT, **RULES)
+workflows = TaskQueue(terms.WORKFLOWS, concurrency=16, **RULES)
 gate_calls = itertools.count(1)
 
 ALWAYS = {"failing": "raise", "postponing": "postpone", "leaked": "leak", "rejected": "reject"}
@@ -71,7 +73,7 @@ def follow_up(message, lease):
 def finish(message, lease):
     verdict = verdict_on(message["kind"], lease)
     end(lease, verdict)
-    if message["kind"] in terms.WITH_RECEIPT or lease.task:
+    if message["kind"] in terms.WITH_RECEIPT or lease.queue == terms.TASKS:
         follow_up(message, lease)
     if verdict == "refused":
         lease.enqueue_on_ack(spoiled, {})
@@ -122,6 +124,42 @@ async def fetch(message: dict) -> dict:
     return {"name": message["name"], "delivery": lease.delivery}
 
 
+@workflows.task(name=terms.MEMBER)
+def member(message: dict) -> dict:
+    in_a_thread(message, lease := current_lease())
+    return {"name": message["name"], "delivery": lease.delivery}
+
+
+@workflows.task(name=terms.CALLBACK)
+def callback(message: dict) -> None:
+    begin(message, lease := current_lease())
+    journal.write("results", name=message["name"], results=list(lease.join.results()))
+    end(lease, "ack")
+
+
+@workflows.task(name=terms.STEPPED)
+def stepped(message: dict) -> None:
+    begin(message, lease := current_lease())
+    try:
+        for step in range(terms.STEPS):
+            if step == message["raises_at"] and lease.failures == 0:
+                raise PlannedError
+            facts = {"name": message["name"], "delivery": lease.delivery, "step": step}
+            value = lease.step(f"step-{step}", partial(take_step, facts, message["pause"]))
+            journal.write("step returned", **facts, value=value)
+    except BaseException as error:
+        end(lease, "raise" if isinstance(error, PlannedError) else type(error).__name__)
+        raise
+    end(lease, "ack")
+
+
+def take_step(facts, seconds) -> int:
+    """Its value shows which delivery ran it."""
+    journal.write("step began", **facts)
+    time.sleep(seconds)
+    return facts["delivery"]
+
+
 async def unsteady_gate():
     if next(gate_calls) % 20 == 3:
         journal.write("gate raised")
@@ -142,6 +180,7 @@ consume(terms.TIMED, in_a_thread, concurrency=4, timeout=terms.TIMEOUT)
 consume(terms.GATED, on_the_loop, concurrency=8, ready=unsteady_gate, timeout=terms.TIMEOUT)
 consume(terms.RECYCLED, in_a_thread, concurrency=4)
 consume(terms.REVIVED, in_a_thread)
+consume(terms.ORDERED, on_the_loop, concurrency=32, ordered=True, timeout=terms.TIMEOUT)
 
 if os.environ["CHAOS_SCHEDULE"] == "on":
     queues[terms.RECEIPTS].schedule("tick", {"kind": "tick"}, every=terms.TICK)

@@ -3,7 +3,7 @@
 from collections import Counter
 from itertools import combinations, pairwise
 
-from tests.chaos import bounds, task_rules, terms
+from tests.chaos import bounds, flow_rules, task_rules, terms
 from tests.chaos.history import RECOVERY
 
 # Redis keeps whole milliseconds of the wall clock, and the journal the monotonic one.
@@ -29,8 +29,8 @@ def nothing_is_doubled(history):
     for name, runs in history.runs.items():
         ids = {run.id for run in runs}
         if name in history.accepted:
-            ids.add(history.accepted[name].id)
-        elif name not in history.unsure and runs[0].queue != terms.RECEIPTS:
+            ids |= {history.accepted[name].id} - {None}
+        elif not (name in history.unsure or runs[0].is_made_by_the_fleet):
             yield f"{name} ran though its enqueue was refused"
         if len(ids) > 1:
             yield f"{name} became several messages: {sorted(ids)}"
@@ -106,10 +106,8 @@ def repeats(history):
 
 def was_released(history, run):
     """A raise in a worker that is stopping is no failure. The stop may come just after the end."""
-    raised = run.verdict in ("raise", "postpone") or (run.verdict, run.queue) == (
-        "timeout",
-        terms.GATED,
-    )
+    was_cancelled = run.verdict == "timeout" and run.queue in terms.WITH_ASYNC_TIMEOUT
+    raised = was_cancelled or run.verdict in ("raise", "postpone")
     return raised and history.was_stopping(run, run.end + SIGNAL_LAG)
 
 
@@ -251,6 +249,13 @@ GUARANTEES = (
     task_rules.a_cancel_is_final,
     task_rules.a_cancel_reaches_the_handler,
     task_rules.a_cancel_is_refused_only_after_the_end,
+    flow_rules.partitions_keep_their_order,
+    flow_rules.a_join_calls_back_once,
+    flow_rules.a_callback_is_never_early,
+    flow_rules.a_callback_gets_the_results,
+    flow_rules.a_stored_step_never_runs_again,
+    flow_rules.a_step_is_repeated_only_after_a_fault,
+    flow_rules.a_step_has_one_value,
     nothing_is_left_over,
 )
 
@@ -258,40 +263,3 @@ GUARANTEES = (
 def violations(history):
     """Those of each guarantee, by its name."""
     return {guarantee.__name__: list(guarantee(history)) for guarantee in GUARANTEES}
-
-
-def figures(history):
-    faults = Counter(event["kind"] for event in history.events["fault"])
-    kinds = Counter(message.kind for message in history.accepted.values())
-    running = sum(
-        any(run.start < cancel["at"] < (run.end or 0) for run in history.runs.get(name, ()))
-        for name, cancel in history.cancelled.items()
-    )
-    parked = Counter(letter["kind"] in terms.TO_BE_PARKED for letter in history.parked.values())
-    lost = {event["replica"]: event["lost"] for event in history.events["metrics"]}
-    return {
-        "messages accepted": len(history.accepted),
-        **{f"  {kind}": count for kind, count in sorted(kinds.items())},
-        "enqueues of unknown fate": len(history.unsure),
-        "follow-ups and ticks": sum(r[0].queue == terms.RECEIPTS for r in history.runs.values()),
-        "handler runs": sum(map(len, history.runs.values())),
-        "faults": faults.total(),
-        **{f"  {kind}": count for kind, count in sorted(faults.items())},
-        "unplanned stalls of the machine": len(history.unplanned_stalls()),
-        "runs repeated after a fault": len(list(repeats(history))),
-        "overlapping runs": len(list(overlaps(history))),
-        "leases counted as lost": int(sum(lost.values())),
-        "tasks": len(history.outcomes),
-        "results": sum(bool(outcome["result"]) for outcome in history.outcomes.values()),
-        "cancels of waiting tasks": len(history.cancelled) - running,
-        "cancels of running tasks": running,
-        "cancels that came too late": len(history.events["cancel"]) - len(history.cancelled),
-        "renewals seen": len(history.events["renewal"]),
-        "raises of the gate": len(history.events["gate raised"]),
-        "threads broken": len(history.events["sabotage"]),
-        "letters sent back": sum(order["retried"] for order in history.events["order"]),
-        "workers seen": len(history.events["worker"]),
-        "MiB in the largest worker": max(e["memory"] for e in history.events["worker"]) >> 20,
-        "parked as planned": parked[True],
-        "parked by repeated kills": parked[False],
-    }

@@ -15,10 +15,11 @@ import psutil
 from tests.chaos import terms
 from tests.support import wait_until
 
-SECONDS_PER_FAULT = 1.0
 BRIEF = (0.1, terms.VISIBILITY / 4)
 LONG = (terms.VISIBILITY * 1.4, terms.VISIBILITY * 1.8)
 CLOCK_STEP = 120
+# None has a timeout, so a supervisor has no reason to end their workers.
+LOADED = (*terms.BUSY_QUEUES, *terms.TASK_QUEUES)
 
 
 @contextmanager
@@ -44,7 +45,7 @@ def a_worker(host, dice, queues):
 
 def kill_worker(host, dice):
     with suppress(psutil.NoSuchProcess):
-        worker = a_worker(host, dice, terms.QUEUES + (*terms.BUSY_QUEUES, terms.TASKS) * 3)
+        worker = a_worker(host, dice, terms.QUEUES + (*LOADED, terms.ORDERED) * 3)
         stop_dead(host.journal, [worker.pid], worker.kill)
 
 
@@ -81,7 +82,7 @@ def freeze_replica(span, host, dice):
 def freeze_worker(host, dice):
     """No outage, and so no excuse: its supervisor lives, and must keep its leases."""
     with suppress(psutil.NoSuchProcess):
-        worker = a_worker(host, dice, (*terms.BUSY_QUEUES, terms.TASKS))
+        worker = a_worker(host, dice, LOADED)
         since = time.monotonic()
         worker.suspend()
         time.sleep(dice.uniform(*LONG))
@@ -187,7 +188,7 @@ class Fault(NamedTuple):
     seed: float
 
 
-def plan(seed, count, hosts, kinds):
+def plan(seed, count, seconds, hosts, kinds):
     """Every kind once, and then by weight."""
     dice = random.Random(f"faults {seed}")
     chosen = dice.sample(kinds, len(kinds))
@@ -195,7 +196,7 @@ def plan(seed, count, hosts, kinds):
     turns = []
     for number, kind in enumerate(chosen[:count]):
         turns = turns or dice.sample(hosts, len(hosts))
-        at = (number + dice.random()) * SECONDS_PER_FAULT
+        at = (number + dice.random()) * seconds / count
         yield Fault(at, kind, turns.pop() if KINDS[kind].of_a_host else None, dice.random())
 
 

@@ -19,7 +19,7 @@ FAILURES = {"raise", "postpone", "refused", "leak", "timeout"}
 class Accepted(NamedTuple):
     queue: str
     kind: str
-    id: str
+    id: str | None  # a join does not tell its members' ids
     delay: float
     sent: float
 
@@ -38,6 +38,8 @@ class Run:
     pid: int
     start: float
     receipt_of: int | None
+    partition: str | None
+    place: int | None
     end: float | None = None
     verdict: str | None = None
     # These two are known only if the handler wrote its end.
@@ -47,6 +49,10 @@ class Run:
     @property
     def identity(self):
         return self.queue, self.id, self.delivery, self.pid
+
+    @property
+    def is_made_by_the_fleet(self):
+        return self.queue == terms.RECEIPTS or self.kind in terms.CALLBACKS
 
     @property
     def failed(self):
@@ -123,6 +129,8 @@ class History:
             name=event.get("name") or f"{event['kind']} {event['id']}",
             start=event["at"],
             receipt_of=event.get("of"),
+            partition=event.get("partition"),
+            place=event.get("place"),
             failures=event["failures"],
             **{fact: event[fact] for fact in ("kind", "queue", "id", "delivery", "replica", "pid")},
         )

@@ -1,5 +1,6 @@
 """One run from boot to the last look at Redis. It only acts and records: it judges nothing."""
 
+import random
 import threading
 import time
 from concurrent.futures import FIRST_EXCEPTION, ThreadPoolExecutor, wait
@@ -7,7 +8,7 @@ from contextlib import suppress
 
 import pytest
 
-from tests.chaos import aftermath, faults, terms, workload
+from tests.chaos import aftermath, faults, flows, terms, workload
 from tests.chaos.journal import Journal
 from tests.chaos.observers import LeaseWatch, StallWatch, WorkerWatch, observing
 from tests.chaos.stage import staged
@@ -19,7 +20,8 @@ MOST_PER_SECOND = 2000
 DRAIN_PATIENCE = 120
 
 
-def run(folder, *, seed, messages, fault_count, deploys_only):
+def run(folder, *, seed, sizes, fault_count, seconds, deploys_only):
+    """`sizes` has the number of messages of each part of the load."""
     journal = Journal(folder)
     with (
         staged(folder, journal) as stage,
@@ -39,7 +41,7 @@ def run(folder, *, seed, messages, fault_count, deploys_only):
         ready = time.monotonic()
         tasks = TaskClient(stage.producer_link.url, journal)
         with observing(lambda: tasks.cancels.run(blocking=False), every=0.01):
-            _load_and_strike(stage, tasks, seed, messages, fault_count, deploys_only)
+            _load_and_strike(stage, tasks, seed, sizes, fault_count, seconds, deploys_only)
         calm = time.monotonic()
 
         client.close()  # its connections are to a Redis that may since have restarted
@@ -56,18 +58,25 @@ def run(folder, *, seed, messages, fault_count, deploys_only):
     return journal
 
 
-def _load_and_strike(stage, tasks, seed, messages, fault_count, deploys_only):
+def _load_and_strike(stage, tasks, seed, sizes, fault_count, seconds, deploys_only):
     kinds = ["deploy"] if deploys_only else _possible_faults(stage)
-    plan = list(faults.plan(seed, fault_count, list(stage.hosts), kinds))
-    seconds = max(SHORTEST_LOAD, fault_count * faults.SECONDS_PER_FAULT)
-    per_second = min(MOST_PER_SECOND, messages / seconds)
-    source = workload.messages(seed, per_second, with_crashes=not deploys_only)
+    plan = list(faults.plan(seed, fault_count, seconds, list(stage.hosts), kinds))
+    seconds = max(SHORTEST_LOAD, seconds, sum(sizes.values()) / MOST_PER_SECOND)
     stopped = threading.Event()
-    producer = workload.Producer(stage.producer_link.url, stage.journal, stopped, tasks)
-    deadline = time.monotonic() + 3 * max(seconds, messages / per_second) + DRAIN_PATIENCE
-    with ThreadPoolExecutor(len(stage.hosts) + 2) as threads:
+
+    def produce(part, size):
+        per_second = size / seconds
+        kind = workload.JoinProducer if part == "joins" else workload.Producer
+        if part == "mixed":
+            source = workload.messages(seed, per_second, with_crashes=not deploys_only)
+        else:
+            source = flows.SOURCES[part](random.Random(f"{part} {seed}"), size)
+        kind(stage.producer_link.url, stage.journal, stopped, tasks).send(source, size, per_second)
+
+    deadline = time.monotonic() + 3 * seconds + DRAIN_PATIENCE
+    with ThreadPoolExecutor(len(sizes) + len(stage.hosts) + 1) as threads:
         try:
-            busy = {threads.submit(producer.send, source, messages, per_second)}
+            busy = {threads.submit(produce, part, size) for part, size in sizes.items() if size}
             for host in (*stage.hosts, None):
                 series = [fault for fault in plan if fault.host == host]
                 busy.add(threads.submit(faults.inflict, stage, series, stopped))

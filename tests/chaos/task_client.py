@@ -22,6 +22,8 @@ class TaskClient:
 
         queue = TaskQueue(terms.TASKS, url=url, keep_result=terms.KEEP_RESULT)
         self._tasks = {name: queue.task(name=name)(signature) for name in terms.TASK_NAMES}
+        workflows = TaskQueue(terms.WORKFLOWS, url=url)
+        self._tasks |= {name: workflows.task(name=name)(signature) for name in terms.WORKFLOW_TASKS}
         self._journal = journal
         self._handles = {}
         self.cancels = sched.scheduler()

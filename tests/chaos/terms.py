@@ -15,28 +15,40 @@ LONGEST_RUN = VISIBILITY * 1.7
 KEEP_RESULT = 30 * 86_400
 WORKERS_PER_QUEUE = 2
 WORKER_MEMORY = 150 << 20
+MEMBERS = 100
+STEPS = 20
 
 GROUP = "workqueue"
 HOLDING_CONSUMERS = {b"wq:waiting", b"wq:returned", b"wq:suspects"}
 
-THREADS, ASYNC, LIMITED, PACED, RECEIPTS, TIMED, GATED, RECYCLED, REVIVED, TASKS = QUEUES = (
-    "threads",
-    "async",
-    "limited",
-    "paced",
-    "receipts",
-    "timed",
-    "gated",
-    "recycled",
-    "revived",
-    "tasks",
+QUEUES = (
+    THREADS := "threads",
+    ASYNC := "async",
+    LIMITED := "limited",
+    PACED := "paced",
+    RECEIPTS := "receipts",
+    TIMED := "timed",
+    GATED := "gated",
+    RECYCLED := "recycled",
+    REVIVED := "revived",
+    TASKS := "tasks",
+    ORDERED := "ordered",
+    WORKFLOWS := "workflows",
 )
+TASK_QUEUES = (TASKS, WORKFLOWS)
 SYNC_TASK, ASYNC_TASK = TASK_NAMES = ("compute", "fetch")
 BUSY_QUEUES = (THREADS, ASYNC)
-WITH_TIMEOUT = (TIMED, GATED)
+MEMBER, CALLBACK, STEPPED = WORKFLOW_TASKS = ("member", "callback", "stepped")
+WITH_ASYNC_TIMEOUT = (GATED, ORDERED)
+WITH_TIMEOUT = (TIMED, *WITH_ASYNC_TIMEOUT)
 # This key holds a list, so Redis refuses every follow-up for it.
 SPOILED = "spoiled"
 
 # These send a follow-up, and so does every task.
 WITH_RECEIPT = {"slow", "chained", "refused"}
 TO_BE_PARKED = {"failing", "postponing", "leaked", "rejected", "poison"}
+CALLBACKS = ("then", "otherwise")
+
+
+def members_of(join):
+    return [f"{join}/{index}" for index in range(MEMBERS)]

@@ -16,6 +16,10 @@ NEEDED = (
     "raises of the gate",
     "threads broken",
     "workers seen",
+    "ordered runs that raised",
+    "ordered runs that timed out",
+    "joins that called then",
+    "steps replayed",
 )
 
 
@@ -29,8 +33,8 @@ def chaos(fleet, *arguments):
 
 
 def test_every_guarantee_holds_under_every_kind_of_fault(fleet):
-    figures, left_out = chaos(fleet, "--seed", 1, "--messages", 4000, "--faults", len(KINDS))
-    assert figures["messages accepted"] == 4000
+    figures, left_out = chaos(fleet, "--seed", 1, "--messages", 5000, "--faults", len(KINDS))
+    assert figures["messages accepted"] == 5000
     assert {*KINDS, *SHARES, *(kind for _, kind in PER_SECOND)} - figures.keys() == set(left_out)
     assert [name for name in NEEDED if not figures[name]] == []
 
@@ -39,3 +43,4 @@ def test_deploys_alone_repeat_nothing(fleet):
     figures, _ = chaos(fleet, "--messages", 3000, "--faults", 6, "--deploys-only")
     assert figures["deploy"] == figures["faults"] == 6
     assert figures["runs repeated after a fault"] == figures["overlapping runs"] == 0
+    assert figures["steps repeated"] == figures["ordered runs overtaken"] == 0

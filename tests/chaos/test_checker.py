@@ -3,85 +3,32 @@
 import pytest
 
 from tests.chaos import checker, terms
+from tests.chaos.events import (
+    LAST_MEMBER,
+    accepted,
+    began,
+    callback,
+    cancel,
+    crowd,
+    event,
+    in_order,
+    join,
+    member,
+    order,
+    outage,
+    outcome,
+    parked,
+    pulse,
+    receipt,
+    rejections,
+    renewal,
+    returned,
+    run,
+    stop,
+    task,
+    worker,
+)
 from tests.chaos.history import History
-
-
-def event(event, at=0, **facts):
-    return [{"event": event, "at": at, **facts}]
-
-
-def accepted(queue=terms.THREADS, delay=0):
-    return event("accepted", sent=0, messages=[("m", queue, "fast", "1-0", delay)])
-
-
-def run(start, end, delivery=1, *, name="m", verdict="ack", **facts):
-    """Each delivery runs on a host of its own: a, b and so on."""
-    usual = {"id": "1-0", "queue": terms.THREADS, "kind": "fast", "pid": delivery, "failures": 0}
-    facts = usual | {"lost": False, "cancelled": False} | facts
-    facts |= {"name": name, "delivery": delivery, "replica": " abc"[delivery]}
-    ending = event("end", end, verdict=verdict, **facts) if end else []
-    return event("start", start, **facts) + ending
-
-
-def receipt(of):
-    return run(20, 21, name="receipt m", id="2-0", kind="receipt", queue=terms.RECEIPTS, of=of)
-
-
-def outage(since, until, scope="a"):
-    return event("outage", until, since=since, scope=scope)
-
-
-def crowd(count, queue):
-    names = [str(number) for number in range(count)]
-    runs = [each for name in names for each in run(1, 2, name=name, id=name, queue=queue)]
-    return event("unsure", names=names) + runs
-
-
-def parked(crashes):
-    return event("parked", 50, name="m", kind="fast", reason="crashed", crashes=crashes)
-
-
-def worker(until, pid=1, queue=terms.THREADS, memory=1):
-    facts = {"replica": "a", "queue": queue, "memory": memory}
-    return event("worker", until + 0.1, pid=pid, since=0, seen=until, **facts)
-
-
-def renewal(at, queue=terms.THREADS):
-    return event("renewal", at, queue=queue, id="1-0", delivery=1, pid=1, since=1)
-
-
-def stop(at, killed=False):
-    return event("stop", at, replica="a", killed=killed)
-
-
-def pulse(at):
-    return event("pulse", at, name="m", delivery=1)
-
-
-def order(since, until, retried):
-    return event("order", until, since=since, retried=retried)
-
-
-def rejections(*starts):
-    runs = (
-        run(start, start + 1, delivery, verdict="reject", queue=terms.REVIVED)
-        for delivery, start in enumerate(starts, 1)
-    )
-    return accepted() + parked(0) + [each for events in runs for each in events]
-
-
-def task(*arguments, **facts):
-    return run(*arguments, queue=terms.TASKS, **facts)
-
-
-def outcome(status, of=None):
-    """A task, and how it ended. `of` is the delivery whose result it has."""
-    result = of and {"name": "m", "delivery": of}
-    return accepted(terms.TASKS) + event("outcome", 60, name="m", status=status, result=result)
-
-
-def cancel(at, answer=True, status="cancelled", is_async=False):
-    return event("cancel", at, name="m", answer=answer, status=status, is_async=is_async)
 
 
 def broken(*parts):
@@ -97,6 +44,11 @@ LEAKED = accepted() + run(1, 2, verdict="leak", queue=terms.GATED) + run(20, 21,
 SABOTAGED = accepted() + run(1, None) + event("sabotage", 1, pid=1, thread="heartbeat")
 SUCCEEDED = outcome("succeeded", of=1) + task(1, 2) + receipt(of=1)
 CANCELLED = outcome("cancelled") + cancel(2)
+STALE_HEAD = in_order(0, 1, 9, lost=True) + in_order(0, 5, 6, 2) + worker(10)
+JOINED = join(member(1, 2))
+FAILED_JOIN = join(member(1, 2, verdict="reject")) + event("parked", 50, name=LAST_MEMBER)
+STALE_MEMBER = join(member(1, 9, lost=True) + member(5, 6, 2))
+RESUMED = KILLED + began(1.1, 1) + run(3, 4, 2)
 
 SOUND = {
     "one run": [accepted(), run(1, 2)],
@@ -147,6 +99,17 @@ SOUND = {
     "a cancel whose reply was lost": [outcome("cancelled"), cancel(2, answer=None)],
     "a cancel of a running task": [CANCELLED, task(1, 9, cancelled=True)],
     "a cancel between the claim and the start": [CANCELLED, task(2.1, 2.2)],
+    "a partition in order": [in_order(0, 1, 2), in_order(1, 3, 4)],
+    "two partitions at once": [in_order(0, 1, 4), in_order(1, 2, 3, partition="q")],
+    "a head that lost its lease": [STALE_HEAD, outage(2, 7), in_order(1, 7, 8)],
+    "a join": [JOINED, callback(3)],
+    "a join that was refused": [event("join", name="j")],
+    "a callback delivered twice": [JOINED, callback(3, verdict="retry"), callback(5, 2)],
+    "a join with a parked member": [FAILED_JOIN, callback(3, kind="otherwise", last=None)],
+    "a member that lost its lease": [STALE_MEMBER, outage(2, 7), callback(7, last=2)],
+    "a step replayed": [RESUMED, returned(1.2, 1, value=1), returned(3.1, 2, value=1)],
+    "a step stored as its worker died": [RESUMED, returned(3.1, 2, value=1)],
+    "the step in progress repeated": [RESUMED, began(3.1, 2), returned(3.2, 2, value=2)],
 }
 
 UNSOUND = [
@@ -221,6 +184,42 @@ UNSOUND = [
     ("a_cancel_reaches_the_handler", [CANCELLED, task(1, 5)]),
     ("a_cancel_reaches_the_handler", [cancel(2, is_async=True), task(1, 5, cancelled=True)]),
     ("a_cancel_is_refused_only_after_the_end", [SUCCEEDED, cancel(1.5, False, "processing")]),
+    ("nothing_is_lost", [in_order(0, 1, 2, verdict="raise"), in_order(1, 3, 4)]),
+    ("partitions_keep_their_order", [in_order(0, 1, 3), in_order(1, 2, 4)]),
+    ("partitions_keep_their_order", [in_order(0, 3, 4), in_order(1, 1, 2)]),
+    (
+        "partitions_keep_their_order",
+        [in_order(0, 1, 2, verdict="raise"), in_order(1, 3, 4), in_order(0, 5, 6, 2, failures=1)],
+    ),
+    ("partitions_keep_their_order", [STALE_HEAD, in_order(1, 7, 8)]),
+    ("partitions_keep_their_order", [STALE_HEAD, outage(2, 3), in_order(1, 7, 8)]),
+    ("partitions_keep_their_order", [STALE_HEAD, outage(2, 7), in_order(1, 5.5, 8)]),
+    (
+        "partitions_keep_their_order",
+        [in_order(0, 1, 9, lost=True), outage(2, 7), in_order(1, 7, 8)],
+    ),
+    (
+        "partitions_keep_their_order",
+        [in_order(0, 1, 9), in_order(0, 5, 6, 2), outage(2, 7), in_order(1, 7, 8)],
+    ),
+    ("a_join_calls_back_once", [JOINED]),
+    ("a_join_calls_back_once", [JOINED, callback(3), callback(5, id="2-0")]),
+    ("a_join_calls_back_once", [JOINED, callback(3, kind="otherwise")]),
+    ("a_join_calls_back_once", [FAILED_JOIN, callback(3)]),
+    ("a_callback_is_never_early", [join(member(1, 4)), callback(3)]),
+    ("a_callback_is_never_early", [join([]), callback(3)]),
+    ("a_callback_is_never_early", [STALE_MEMBER, callback(7, last=2)]),
+    ("a_callback_gets_the_results", [JOINED, callback(3, last=None)]),
+    ("a_callback_gets_the_results", [STALE_MEMBER, outage(2, 7), callback(7, last=1)]),
+    ("a_stored_step_never_runs_again", [RESUMED, returned(1.2, 1, value=1), began(3.1, 2)]),
+    ("a_stored_step_never_runs_again", [RESUMED, returned(1.2, 1, value=1), began(1.3, 1)]),
+    (
+        "a_step_is_repeated_only_after_a_fault",
+        [run(1, 2, verdict="Draining"), stop(1.5), began(1.1, 1), run(3, 4, 2), began(3.1, 2)],
+    ),
+    ("a_step_has_one_value", [RESUMED, returned(1.2, 1, value=1), returned(3.1, 2, value=2)]),
+    ("a_step_has_one_value", [RESUMED, returned(3.1, 2, value=2)]),
+    ("a_step_has_one_value", [RESUMED, began(3.1, 2), returned(5, 1, value=2)]),
     ("nothing_is_left_over", [event("leftover", what="key stray")]),
 ]
 

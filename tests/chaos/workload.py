@@ -9,7 +9,7 @@ from functools import partial
 
 from tests.chaos import terms
 from tests.support.hostile import HOSTILE
-from workers import Queue, RedisUnavailableError, ReplyLostError, enqueue_all
+from workers import Join, Queue, RedisUnavailableError, ReplyLostError, enqueue_all
 
 SHARES = {
     "chained": 0.01,
@@ -114,9 +114,11 @@ def _details(kind, dice):
 
 
 class Producer:
+    """It sends from one thread, so the messages reach Redis in the order of their source."""
+
     def __init__(self, url, journal, stopped, tasks):
         self._queues = {
-            key: Queue(key, dict, url=url) for key in terms.QUEUES if key != terms.TASKS
+            key: Queue(key, dict, url=url) for key in terms.QUEUES if key not in terms.TASK_QUEUES
         }
         self._tasks = tasks
         self._journal = journal
@@ -128,25 +130,27 @@ class Producer:
         began = time.monotonic()
         while self._accepted < total and not self._stopped.wait(STEP):
             due = min(total, int((time.monotonic() - began) * per_second))
-            plain, mixed = {key: [] for key in terms.BUSY_QUEUES}, []
-            for key, message in itertools.islice(source, min(1000, due - self._accepted)):
-                if message["kind"] == "deduplicated":
-                    self._send_twice(key, message)
-                else:
-                    (mixed if "delay" in message else plain.get(key, mixed)).append((key, message))
-            for key, batch in plain.items():
-                self._send_once(batch, partial(self._enqueue_many, key))
-            self._send_once(
-                mixed, lambda batch: enqueue_all(itertools.starmap(self._prepare, batch))
-            )
+            self._send_some(source, min(1000, due - self._accepted))
+
+    def _send_some(self, source, count):
+        plain, mixed = {key: [] for key in terms.BUSY_QUEUES}, []
+        for key, message in itertools.islice(source, count):
+            if message["kind"] == "deduplicated":
+                self._send_twice(key, message)
+            else:
+                (mixed if "delay" in message else plain.get(key, mixed)).append((key, message))
+        for key, batch in plain.items():
+            self._send_once(batch, partial(self._enqueue_many, key))
+        self._send_once(mixed, lambda batch: enqueue_all(itertools.starmap(self._prepare, batch)))
 
     def _enqueue_many(self, key, batch):
         return self._queues[key].enqueue_many(message for _, message in batch)
 
     def _prepare(self, key, message):
-        if key == terms.TASKS:
+        if key in terms.TASK_QUEUES:
             return self._tasks.prepare(message)
-        return self._queues[key].prepare(message, delay=message.get("delay", 0))
+        options = {name: message[name] for name in ("delay", "partition") if name in message}
+        return self._queues[key].prepare(message, **options)
 
     def _send_once(self, batch, enqueue):
         while batch and not self._stopped.is_set():
@@ -155,7 +159,9 @@ class Producer:
                 ids = enqueue(batch)
             except RedisUnavailableError as error:
                 # Redis may finish loading in the middle of a batch, and so take only its end.
-                if isinstance(error, ReplyLostError) or not error.__notes__[0].startswith("0 "):
+                note = error.__notes__[0]
+                took_none = note.startswith("0 ") or note.endswith("will not run.")
+                if isinstance(error, ReplyLostError) or not took_none:
                     return self._journal.write("unsure", names=[each["name"] for _, each in batch])
                 time.sleep(STEP)
             else:
@@ -184,3 +190,22 @@ class Producer:
                 self._tasks.follow(message, message_id)
         self._journal.write("accepted", sent=sent, messages=accepted)
         self._accepted += len(accepted)
+
+
+class JoinProducer(Producer):
+    """Its source gives each join's name and members. It counts the members."""
+
+    def _send_some(self, source, count):
+        for name, members in itertools.islice(source, count // terms.MEMBERS):
+            self._journal.write("join", name=name)
+            self._send_once(members, partial(self._enqueue_join, name))
+
+    def _enqueue_join(self, name, members):
+        callbacks = {
+            kind: self._tasks.prepare(
+                {"name": f"{name}/{kind}", "kind": kind, "task": terms.CALLBACK}
+            )
+            for kind in terms.CALLBACKS
+        }
+        Join(itertools.starmap(self._prepare, members), **callbacks).enqueue()
+        return [None] * len(members)
