@@ -6,11 +6,12 @@ import os
 import threading
 import time
 import zlib
+from contextlib import contextmanager
 from functools import partial
 
 from tests.chaos import mischief, terms
 from tests.chaos.journal import Journal
-from workers import Decision, Queue, TaskQueue, current_lease
+from workers import Decision, Queue, RedisUnavailableError, TaskQueue, current_lease
 
 journal = Journal(os.environ["CHAOS_JOURNAL"])
 queues = {key: Queue(key, dict) for key in terms.QUEUES if key not in terms.TASK_QUEUES}
@@ -130,27 +131,34 @@ def member(message: dict) -> dict:
     return {"name": message["name"], "delivery": lease.delivery}
 
 
+@contextmanager
+def recorded(message):
+    """For handlers that call the library. An error that is no expected failure is named."""
+    begin(message, lease := current_lease())
+    try:
+        yield lease
+    except BaseException as error:
+        is_failure = isinstance(error, PlannedError | RedisUnavailableError)
+        end(lease, "raise" if is_failure else type(error).__name__)
+        raise
+    end(lease, "ack")
+
+
 @workflows.task(name=terms.CALLBACK)
 def callback(message: dict) -> None:
-    begin(message, lease := current_lease())
-    journal.write("results", name=message["name"], results=list(lease.join.results()))
-    end(lease, "ack")
+    with recorded(message) as lease:
+        journal.write("results", name=message["name"], results=list(lease.join.results()))
 
 
 @workflows.task(name=terms.STEPPED)
 def stepped(message: dict) -> None:
-    begin(message, lease := current_lease())
-    try:
+    with recorded(message) as lease:
         for step in range(terms.STEPS):
             if step == message["raises_at"] and lease.failures == 0:
                 raise PlannedError
             facts = {"name": message["name"], "delivery": lease.delivery, "step": step}
             value = lease.step(f"step-{step}", partial(take_step, facts, message["pause"]))
             journal.write("step returned", **facts, value=value)
-    except BaseException as error:
-        end(lease, "raise" if isinstance(error, PlannedError) else type(error).__name__)
-        raise
-    end(lease, "ack")
 
 
 def take_step(facts, seconds) -> int:
