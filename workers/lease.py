@@ -1,6 +1,7 @@
 """What a handler is given, and what it answers."""
 
 import asyncio
+import inspect
 from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Callable, Iterator, Mapping
 from contextlib import contextmanager
@@ -16,8 +17,10 @@ from workers.core.callables import is_async
 from workers.core.codec import Codec, progress_as_json
 from workers.core.current import running_lease
 from workers.core.envelope import EnqueueOptions, Envelope, to_metadata
+from workers.core.errors import InvalidMessageError
 from workers.core.join_state import JoinState
 from workers.core.settlement import Settlement
+from workers.core.steps import StepsOfRun
 from workers.core.units import Duration, to_seconds
 from workers.join import Join
 from workers.prepared import Prepared, parts_of
@@ -111,15 +114,22 @@ class Lease(ABC, Generic[Resources_co]):
         with self._stepping(name, function) as codec:
             if (stored := self._exchange_step(name, None)) is None:
                 self._yield_to_drain()
-                stored = self._exchange_step(name, codec.encode(function()))
+                with self._steps.running(name):
+                    stored = self._exchange_step(name, codec.encode(function()))
             return cast(T, codec.decode(stored or b""))
 
     async def astep(self, name: str, function: Callable[[], Awaitable[T]]) -> T:
         with self._stepping(name, function) as codec:
             if (stored := await asyncio.to_thread(self._exchange_step, name, None)) is None:
-                self._yield_to_drain()
-                value = codec.encode(await function())
-                stored = await asyncio.to_thread(self._exchange_step, name, value)
+                try:
+                    self._yield_to_drain()
+                except steps.Draining:
+                    await self._steps.let_others_finish()
+                    raise
+                with self._steps.running(name):
+                    made = function()
+                    value = codec.encode(await made if inspect.isawaitable(made) else made)
+                    stored = await asyncio.to_thread(self._exchange_step, name, value)
             return cast(T, codec.decode(stored or b""))
 
     def progress(self, value: object) -> None:
@@ -155,6 +165,7 @@ class Lease(ABC, Generic[Resources_co]):
 
     def enqueue_on_ack(self, queue: Any, message: Any = _NO_MESSAGE, **options: Any) -> None:
         """Enqueue a message in the same atomic step as this lease's ack: both, or neither."""
+        steps.refuse_follow_ups_in_a_step()
         if message is _NO_MESSAGE and not options:
             if isinstance(queue, Join):
                 self._follow_with_join(queue)
@@ -166,17 +177,22 @@ class Lease(ABC, Generic[Resources_co]):
             raise TypeError("give a queue and a message, or a prepared message and nothing else")
         self._follow_with(queue, traced(envelope))
 
+    @property
+    def _steps(self) -> StepsOfRun:
+        run: StepsOfRun = vars(self).setdefault("_steps_of_run", StepsOfRun())
+        return run
+
     @contextmanager
     def _stepping(self, name: str, function: Callable[[], object]) -> Iterator[Codec[Any]]:
-        used: set[str] = vars(self).setdefault("_step_names", set())
-        steps.check_name(name, used)
         codec = steps.codec_for(function)
-        used.add(name)
+        self._steps.use(name)
         try:
             yield codec
         except BaseException as error:
-            used.discard(name)  # it is not stored, so the handler may try it again
-            if isinstance(error, steps.Draining | steps.LeaseLostError):
+            self._steps.used.discard(name)  # it is not stored, so the handler may try it again
+            if isinstance(error, InvalidMessageError):
+                error.add_note(f"In the step {name!r}. If its type has changed, rename it.")
+            elif isinstance(error, steps.Draining | steps.LeaseLostError):
                 self._settle(lambda: settlement.RELEASE)  # even if the handler catches it
             raise
 

@@ -306,3 +306,48 @@ def test_a_recording_lease_replays_steps_and_can_be_lost_or_stopping():
 
     with pytest.raises(LeaseLostError):
         RecordingLease(lost=True).step("print", never)
+
+
+def test_a_follow_up_inside_a_step_is_refused_since_a_retry_would_lose_it():
+    mail, lease = Queue("mail", int), RecordingLease()
+
+    with pytest.raises(RuntimeError, match="inside the step 'send'"):
+        lease.step("send", lambda: lease.enqueue_on_ack(mail, 1))
+
+    lease.enqueue_on_ack(mail, lease.step("number", lambda: 2))
+    assert lease.follow_ups == [(mail, 2)]
+
+
+def test_a_drain_lets_the_steps_beside_one_finish_and_waits_for_none_around_it():
+    lease = RecordingLease()
+
+    async def handler():
+        began, is_draining = asyncio.Event(), asyncio.Event()
+
+        async def slow():
+            began.set()
+            await is_draining.wait()
+            await asyncio.sleep(0.1)
+            return "done"
+
+        async def outer():
+            await began.wait()
+            lease.stopping = True
+            is_draining.set()
+            await lease.astep("inner", never)
+
+        await asyncio.gather(lease.astep("slow", slow), lease.astep("outer", outer))
+
+    with pytest.raises(Draining):
+        asyncio.run(asyncio.wait_for(handler(), PATIENCE))
+
+    assert (lease.steps, lease.settled) == ({"slow": "done"}, "retry")
+
+
+def test_a_stored_value_of_another_type_names_its_step():
+    with pytest.raises(InvalidMessageError, match=r"'first'.*rename"):
+        RecordingLease(steps={"first": "text"}).step("first", partial(receipt, 1))
+
+
+def test_astep_takes_a_plain_function_too():
+    assert asyncio.run(RecordingLease().astep("plain", lambda: 7)) == 7

@@ -218,3 +218,15 @@ def test_under_random_writes_the_last_runs_last_and_none_overlap(declare, option
     assert overlaps == []
     assert scene.started == sorted(scene.started)
     scene.expect_nothing_left()
+
+
+def test_a_successor_keeps_its_place_in_an_ordered_partition(declare):
+    scene = declare(ordered=True, concurrency=4)
+    scene.put("update 1", debounce="row", partition="a")
+    with scene.holding():
+        scene.lease("update 1")
+        scene.put("update 2", debounce="row", partition="a")
+        scene.put("delete", partition="a")
+    scene.drain()
+    assert scene.started == ["update 1", "update 2", "delete"]
+    scene.expect_nothing_left()

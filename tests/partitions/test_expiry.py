@@ -146,3 +146,12 @@ def test_the_metrics_count_expired_messages_and_what_is_held_back(fleet):
     wait_until(lambda: scrape(port, "workqueue_messages_total", outcome="expired") == 2)
     gauges = {"ready": 3, "running": 1, "delayed": 1, "entries": 1}
     wait_until(lambda: {name: scrape(port, f"workqueue_{name}") for name in gauges} == gauges)
+
+
+def test_an_expired_message_does_not_stand_for_a_new_one(declare):
+    scene = declare()
+    scene.put("old", dedup="k", expires=PAST)
+    new = scene.put("new", dedup="k", expires="1h")
+    assert scene.put("duplicate", dedup="k") == new
+    assert scene.drain() == ["new"]
+    scene.expect_nothing_left()

@@ -5,6 +5,8 @@ import pytest
 from tests.partitions.scene import GROUP, KEY, leftovers, retry_in
 from tests.support import wait_until
 
+BLOCKED = f"{{{KEY}}}:wq1:blocked"
+
 
 def test_max_running_holds_for_each_partition_across_workers(declare, client):
     scene = declare(partition_max_running=2, concurrency=3)
@@ -107,3 +109,12 @@ def test_cancelling_all_that_waits_for_the_rate_leaves_only_what_expires(declare
         wait_until(lambda: scene.queue.cancel(waiting))
     lasting = {key.decode() for key in client.keys("*") if not 0 < client.ttl(key) <= 3601}
     assert not {name for name in leftovers(client) if "{q}:wq1:" + name in lasting}
+
+
+def test_a_partition_under_a_slow_rate_is_looked_at_again_within_a_minute(declare, client):
+    """By then a deploy may have raised the rate."""
+    scene = declare(partition_rate="1/h")
+    scene.fill("a1 a2")
+    with scene.holding():
+        ((_, until),) = wait_until(lambda: client.zrange(BLOCKED, 0, -1, withscores=True))
+        assert until / 1000 <= client.time()[0] + 61

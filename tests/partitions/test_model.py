@@ -84,6 +84,9 @@ class Partitions(RuleBasedStateMachine):
     # The model.
 
     def in_state(self, *states):
+        for each in self.messages.values():  # a successor with no delay keeps its arrival
+            if each.state == "next" and not self.is_successor(each):
+                each.state = "ready"
         return [each for each in self.messages.values() if each.state in states]
 
     def under_key(self, debounce):
@@ -134,7 +137,7 @@ class Partitions(RuleBasedStateMachine):
                 if replaced.state != "leased":
                     del self.messages[replaced.id]
             state = (
-                "delayed" if when == "delayed" else "due" if self.under_key(debounce) else "ready"
+                "delayed" if when == "delayed" else "next" if self.under_key(debounce) else "ready"
             )
             facts = partition, priority, debounce, when == "expired", state, next(self.arrivals)
             message = Message(self.queue.enqueue(0, **options), *facts)

@@ -4,6 +4,7 @@ import asyncio
 import os
 import signal
 from concurrent.futures import ThreadPoolExecutor
+from datetime import UTC, datetime, timedelta
 
 import pytest
 
@@ -191,3 +192,11 @@ def test_the_order_holds_through_a_crash_a_timeout_a_deploy_and_a_dead_host(flee
     twice = [name for name in ("crash", "timeout", "deploy", "host") for _ in range(2)]
     assert [each.name for each in fleet.records("start")] == [*twice, "last"]
     assert {name for name in leftovers(client) if not name.startswith("solved:")} == set()
+
+
+def test_messages_that_are_due_together_keep_their_order(declare):
+    scene, names = declare(ordered=True), [f"m{number}" for number in range(30)]
+    due = datetime.now(UTC) + timedelta(hours=1)
+    for name in names:
+        scene.put(name, partition="a", at=due)
+    assert scene.drain(skip_delays=True) == names

@@ -1,9 +1,12 @@
 """How a step's value travels, and the two ways in which a step can end its run."""
 
+import asyncio
 import functools
 import inspect
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from contextvars import ContextVar
+from dataclasses import dataclass, field
 from typing import Any
 
 from workers.core.annotations import json_codec, resolve
@@ -26,13 +29,49 @@ class Draining(BaseException):
     """
 
 
-def check_name(name: str, used: set[str]) -> None:
-    if not (isinstance(name, str) and 0 < len(name) <= _LONGEST_NAME):
-        raise ValueError(f"a step's name must be text of 1 to {_LONGEST_NAME} characters")
-    if name in used:
-        raise ValueError(
-            f"the step {name!r} has already run in this delivery, and would only give its first "
-            f'value again: number the steps of a loop, as in f"{name}-{{number}}"'
+# The names of the steps that the running code is inside.
+enclosing: ContextVar[tuple[str, ...]] = ContextVar("enclosing_steps", default=())
+
+
+@dataclass
+class StepsOfRun:
+    """The steps that one delivery has begun."""
+
+    used: set[str] = field(default_factory=set)
+    _in_progress: set[str] = field(default_factory=set)
+
+    def use(self, name: str) -> None:
+        if not (isinstance(name, str) and 0 < len(name) <= _LONGEST_NAME):
+            raise ValueError(f"a step's name must be text of 1 to {_LONGEST_NAME} characters")
+        if name in self.used:
+            raise ValueError(
+                f"the step {name!r} has already run in this delivery, and would only give its "
+                f'first value again: number the steps of a loop, as in f"{name}-{{number}}"'
+            )
+        self.used.add(name)
+
+    @contextmanager
+    def running(self, name: str) -> Iterator[None]:
+        self._in_progress.add(name)
+        token = enclosing.set((*enclosing.get(), name))
+        try:
+            yield
+        finally:
+            enclosing.reset(token)
+            self._in_progress.discard(name)
+
+    async def let_others_finish(self) -> None:
+        """Ending the handler now would cut off the steps that run beside this one."""
+        self._in_progress.difference_update(enclosing.get())
+        while self._in_progress:
+            await asyncio.sleep(0.01)
+
+
+def refuse_follow_ups_in_a_step() -> None:
+    if names := enclosing.get():
+        raise RuntimeError(
+            f"enqueue_on_ack is called inside the step {names[-1]!r}, which a later delivery "
+            "would skip: call it after the step, with the step's value"
         )
 
 

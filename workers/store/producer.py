@@ -1,6 +1,8 @@
 """Puts messages on a queue, and takes waiting ones off."""
 
-import uuid
+import itertools
+import secrets
+import time
 from collections.abc import Iterator, Sequence
 
 from workers.core.envelope import Envelope, Terms
@@ -11,6 +13,7 @@ from workers.store.pool import Pooled
 from workers.store.scripts import Command, script
 
 _WAITS_OUTSIDE = {"delay", "at", "backlog"}
+_sequence = itertools.count()
 
 
 class Producer(Pooled):
@@ -86,4 +89,9 @@ def add_batch(messages: Sequence[tuple[Producer, Envelope]]) -> Iterator[str | N
 
 def with_id(terms: Terms) -> dict[str, object]:
     """A message that waits outside the stream has no entry yet to take its id from."""
-    return {**terms, "id": uuid.uuid4().hex} if terms.keys() & _WAITS_OUTSIDE else {**terms}
+    return {**terms, "id": _new_id()} if terms.keys() & _WAITS_OUTSIDE else {**terms}
+
+
+def _new_id() -> str:
+    """Later ones sort later, since Redis orders messages that are due together by their ids."""
+    return f"{time.time_ns() // 1000:013x}{next(_sequence) % 16**7:07x}{secrets.token_hex(6)}"

@@ -9,6 +9,13 @@ end
 local function expire_from(fields, terms, due)
   local expires_at = terms.expires_at or terms.expires_in and math.max(due or now, now) + terms.expires_in
   if expires_at then add_field(fields, EXPIRES, string.format('%.0f', expires_at)) end
+  return expires_at
+end
+
+-- An expired message is dropped only when its turn comes, and must not stand for a new one.
+local function will_never_run(claim)
+  local message = claim and claim.expires and now > claim.expires and find_message(claim.id)
+  return message and not is_leased(message)
 end
 
 -- Cancel whatever waits under the key. Returns when the burst began, the arrival of a message
@@ -37,6 +44,8 @@ local function add_debounced(fields, terms)
   since = math.min(since or now, now)
   local due = terms.delay and math.min(now + terms.delay, since + terms.debounce_max) + 1 or now
   local own = {id = terms.id, since = since, due = due}
+  -- As text, since JSON here keeps only 14 digits.
+  own.arrival = running and due <= now and string.format('%.0f', next_arrival()) or nil
   expire_from(fields, terms, due)
   save(key('debounce'), terms.debounce, running and {id = running, successor = own} or own)
   if running or due > now then return store_delayed(terms.id, fields, running and math.huge or due) end
@@ -59,12 +68,12 @@ end
 
 local function add_new(fields, terms)
   if terms.dedup then
-    local first = holder_of(terms.dedup)
-    if first then return first end
+    local first, claim = holder_of(terms.dedup)
+    if first and not will_never_run(claim) then return first end
     add_field(fields, DEDUP, terms.dedup)
   end
   local id, due = terms.id, terms.at or (terms.delay and now + terms.delay + 1)
-  expire_from(fields, terms, due)
+  local expires = expire_from(fields, terms, due)
   if due and due > now then
     store_delayed(id, fields, due)
   elseif terms.backlog then
@@ -72,7 +81,7 @@ local function add_new(fields, terms)
   else
     id = call('XADD', queue.stream, '*', unpack(fields))
   end
-  if terms.dedup then save(key('dedup'), terms.dedup, {id = id, keep = terms.keep, seen = now}) end
+  if terms.dedup then save(key('dedup'), terms.dedup, {id = id, keep = terms.keep, seen = now, expires = expires}) end
   return id
 end
 

@@ -73,10 +73,14 @@ local function unblock(partition)
   wake_all()
 end
 
+local function next_arrival()
+  local newest = tonumber(call('ZRANGE', key('backlog'), -1, -1, 'WITHSCORES')[2]) or 0
+  return math.max(clock[1] * 1000000 + clock[2], newest + 1)
+end
+
 local function add_to_backlog(id, fields, map, arrival)
   require_keys(queue, unpack(BACKLOG_KEYS))
-  local newest = tonumber(call('ZRANGE', key('backlog'), -1, -1, 'WITHSCORES')[2]) or 0
-  arrival = arrival or math.max(clock[1] * 1000000 + clock[2], newest + 1)
+  arrival = arrival or next_arrival()
   call('HSET', key('backlog:fields'), id, cmsgpack.pack(fields))
   call('ZADD', key('backlog'), arrival, id)
   call('ZADD', key('backlog:order'), 0, item_of(map, arrival, id))

@@ -1,7 +1,8 @@
 -- What one poll has claimed, and the claiming of entries that are pending under a holding consumer.
 -- uses: adding rate
 
--- A blocked partition is told when a place is free. This is in case that word was lost.
+-- A blocked partition is looked at this often, in case word of a free place was lost or a deploy
+-- has changed its limits.
 local RECHECK_BLOCKED = 60000
 
 local worker, limits = args.worker, args.partition_limits
@@ -49,7 +50,9 @@ local function held_until(partition, has_place)
   if limits.rate then
     local list = key_for('starts', string.sub(partition, 5))
     starts_left_in[partition] = starts_left_in[partition] or starts_left(list, limits.rate)
-    if starts_left_in[partition] <= 0 then return next_start(list, limits.rate) end
+    if starts_left_in[partition] <= 0 then
+      return math.min(next_start(list, limits.rate), now + RECHECK_BLOCKED)
+    end
   end
 end
 

@@ -2,6 +2,14 @@
 -- that waits for it. A successor lies among the delayed messages, with no due time as yet.
 -- uses: backlog
 
+-- One with no delay takes the place in its partition that it would have had at once.
+local function release_successor(successor)
+  local packed = successor.arrival and call('HGET', key('delayed:fields'), successor.id)
+  if not packed then return set_due('delayed', successor.id, successor.due) end
+  store_ready(successor.id, cmsgpack.unpack(packed), tonumber(successor.arrival))
+  remove_delayed(successor.id)
+end
+
 local function release_debounce(debounce, id)
   local record = load(key('debounce'), debounce)
   local successor = record and record.successor
@@ -10,7 +18,7 @@ local function release_debounce(debounce, id)
     save(key('debounce'), debounce, record)
   elseif successor and record.id == id then
     save(key('debounce'), debounce, {id = successor.id, since = successor.since})
-    set_due('delayed', successor.id, successor.due)
+    release_successor(successor)
   elseif record and record.id == id then
     call('HDEL', key('debounce'), debounce)
   end

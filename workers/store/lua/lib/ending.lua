@@ -41,7 +41,7 @@ end
 local has_checked = {}
 
 local function require_keys_of_endings(message)
-  if message.debounce then require_keys(queue, 'debounce', 'delayed') end
+  if message.debounce then require_keys(queue, 'debounce', 'delayed', unpack(BACKLOG_KEYS)) end
   if message.join or message.joined then
     for _, field in ipairs({message.join or false, message.joined or false}) do
       if join_in(field) then require_join(join_in(field)) end
