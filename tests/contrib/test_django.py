@@ -216,6 +216,7 @@ def test_system_checks_name_each_mistake_and_keep_workers_from_starting(project)
 @pytest.mark.parametrize(
     ("entry", "advice"),
     [
+        ({"OPTIONS": {"key_prefix": None}}, "key_prefix must be text"),
         ({"QUEUES": []}, "QUEUES must list every queue"),
         ({"OPTIONS": {"queues": {"mail": {}}}}, "for names that are in QUEUES"),
     ],

@@ -124,6 +124,25 @@ def test_timeouts_leaks_and_what_the_app_captured_are_one_event_each(fleet, sent
     assert "in stuck\n" in exception_of(events["stuck"])["value"]
 
 
+def test_djangos_record_of_a_failed_task_carries_no_arguments(fleet, sentry):
+    fleet.write_app(f"""{INIT}
+    @Queue("jobs", str).consumer(max_attempts=1)
+    def handle(card):
+        try:
+            raise ValueError("no stock")
+        except ValueError:
+            logging.getLogger("django.tasks").exception("Task failed")
+            raise
+    """)
+    Queue("jobs", str).enqueue("private")
+
+    assert fleet.run("--burst").returncode == 0
+
+    (event,) = sentry.events
+    assert exception_of(event)["value"] == "no stock"
+    assert "private" not in json.dumps(event)
+
+
 def test_set_up_in_the_lifespan_and_asked_for_variables(fleet, sentry):
     fleet.write_app(f"""{SET_UP}
     if sentry_sdk.VERSION < "3":

@@ -125,8 +125,8 @@ class Watchdog:
             self._overdue[lease] = lease.settle_request(lease.requested or settlement.RELEASE)
             return
         error = (
-            f"TimeoutError: the handler ran past its timeout of {format_duration(timeout)}, "
-            f"stuck at:\n{stack_of(lease.thread)}\n"
+            f"TimeoutError: the handler ran past its timeout of {format_duration(timeout)}\n"
+            f"{stack_of(lease.thread)}\n"
         )
         request = None  # if nobody can be blamed, they are sorted out as after a crash
         if is_to_blame:

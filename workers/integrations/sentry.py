@@ -18,6 +18,7 @@ from workers.telemetry import failure_log, log_writer, logs
 _MECHANISM = {"type": "workqueue", "handled": False}
 # Their errors are failures that `_capture` is given too.
 _LOGGERS_OF_FAILURES = (failure_log.__name__, "workers.engine.watchdog")
+_LOGGERS_OF_DJANGO_TASKS = ("django.tasks", "django_tasks")
 _PARKED_AFTER_A_FAILURE = ("parked: it failed", "parked: it raised")
 
 # A failure is reported after the handler has left its scopes, or from another thread.
@@ -63,8 +64,12 @@ def _capture(error: BaseException, fields: Mapping[str, str], lease: object) -> 
 def _filter_own_records(event: Any, hint: Any) -> Any:
     """Sentry may be set to make an event of every error in the log."""
     record: logging.LogRecord | None = hint.get("log_record")
+    if record and record.name in _LOGGERS_OF_DJANGO_TASKS:
+        return _without_variables(event)  # it comes first, so Sentry drops ours as a duplicate
     if not (record and logs.is_ours(record.name)):
         return event
+    fields = {name: getattr(record, name, "") for name in ("queue", "message_id", "task")}
+    event.setdefault("tags", {}).update({name: value for name, value in fields.items() if value})
     is_repeat = record.name in _LOGGERS_OF_FAILURES or record.getMessage().startswith(
         _PARKED_AFTER_A_FAILURE
     )

@@ -63,7 +63,7 @@ def parse_address(url: str, tls_verify: bool | Path = True) -> Address:
 
 def _invalid(fix: str) -> ConfigurationError:
     # The URL is not quoted: in one that does not parse, nothing says where the password is.
-    return ConfigurationError(f"the Redis URL (REDIS_URL) is not valid: {fix}")
+    return ConfigurationError(f"the Redis URL (REDIS_URL, or a queue's url=) is not valid: {fix}")
 
 
 def _parse(url: str, tls_verify: bool | Path) -> Address:

@@ -78,7 +78,9 @@ def queues_of(alias: str, params: Mapping[str, Any]) -> dict[str, QueueConfig]:
     queues = {}
     for name in names:
         merged = {**_DEFAULTS, **shared, **own.get(name, {})}
-        queues[name] = QueueConfig(name, f"{merged.pop('key_prefix', '')}{name}", merged)
+        if not isinstance(prefix := merged.pop("key_prefix", ""), str):
+            raise ImproperlyConfigured(f"{where}: key_prefix must be text, such as 'shop:'")
+        queues[name] = QueueConfig(name, prefix + name, merged)
     return queues
 
 
