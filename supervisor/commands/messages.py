@@ -163,6 +163,7 @@ def _in_full(message: Message) -> str:
         "failures": message.failures,
         "crashes": message.crashes,
         "progress": message.progress or "",
+        "steps done": ", ".join(message.steps),
         "fields": "\n".join(f"{name}: {value}" for name, value in message.fields.items()),
         "size": counted(message.size, "byte"),
         "data": payload_text(message),

@@ -10,12 +10,14 @@ import pytest
 from tests.support import stays, wait_until
 from tests.support.wire import PlainConsumer, pending
 from workers import ConfigurationError, Worker
+from workers.telemetry import log_writer
 
 
 def test_with_runs_the_consumer_and_leaves_nothing_behind(queue, client, flavoured):
     seen = []
     queue.consumer(concurrency=3)(flavoured(lambda message: seen.append(message)))
     queue.enqueue(1)
+    log_writer.install()  # its thread serves the whole process, and stays
     threads, on_sigterm = set(threading.enumerate()), signal.getsignal(signal.SIGTERM)
 
     with Worker(queue):

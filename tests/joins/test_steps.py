@@ -351,3 +351,18 @@ def test_a_stored_value_of_another_type_names_its_step():
 
 def test_astep_takes_a_plain_function_too():
     assert asyncio.run(RecordingLease().astep("plain", lambda: 7)) == 7
+
+
+def test_messages_show_lists_the_steps_that_are_done(tasks, fleet):
+    @tasks.task
+    def export() -> None:
+        for part in (10, 2):
+            current_lease().step(f"part-{part}", lambda: "private")
+        current_lease().retry_after("1h")
+
+    handle = export.enqueue()
+    drain(tasks)
+
+    shown = fleet.run("messages", "show", "jobs", handle.id).stdout
+    assert "part-2, part-10" in shown
+    assert "private" not in shown

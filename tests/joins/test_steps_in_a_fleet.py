@@ -83,7 +83,7 @@ def test_a_frozen_worker_that_wakes_neither_overwrites_nor_goes_on(app, fleet, c
     frozen.signal_all(signal.SIGCONT)
 
     fleet.wait_for("lost", pid=stale.pid)
-    assert client.hget(f"{{jobs}}:wq1:steps:{handle.id}", "part-0") == b"1 %d" % successor.pid
+    assert client.hget(f"{{jobs}}:wq1:steps:{handle.id}", "part-0") == b"%d" % successor.pid
     let_through(fleet, last)
     assert (handle.result(PATIENCE), handle.state().failures) == ([successor.pid] * 3, 0)
     assert fleet.records("step", pid=stale.pid) == [stale]

@@ -1,6 +1,7 @@
 """A queue's live messages, as an operator reads them and acts on them."""
 
 import json
+import re
 from collections.abc import Iterator, Sequence
 from typing import Any, Literal, NamedTuple, TypeAlias, get_args
 
@@ -28,7 +29,8 @@ _SOURCES: dict[State | None, tuple[str, ...]] = {
 class Message(NamedTuple):
     """`data` may be only the beginning of the payload's `size` bytes, and `fields` are the rest.
 
-    `reason` says why it last failed validation. `progress` is JSON.
+    `reason` says why it last failed validation. `progress` is JSON. `steps` names those that are
+    done, if it was read whole by its id.
     """
 
     id: str
@@ -51,6 +53,7 @@ class Message(NamedTuple):
     owner: str | None = None
     cancelled: bool = False
     stamp: str = "0@"
+    steps: Sequence[str] = ()
 
 
 class Cursor(NamedTuple):
@@ -73,7 +76,8 @@ class LiveMessages(Listing):
     group: str
 
     def messages(self, ids: Sequence[str], *, whole: bool) -> Iterator[Message]:
-        return map(_message, self._in_steps("message_read", ids, **self._reading(whole)))
+        for row, steps in self._in_steps("message_read", ids, **self._reading(whole)):
+            yield _message(row)._replace(steps=sorted(map(text_of, steps), key=_by_number))
 
     def scan_messages(
         self,
@@ -147,6 +151,11 @@ def _message(row: list[Any]) -> Message:
         deliveries=int(earlier[:15]) if earlier.isdigit() else 0,
     )
     return _with_history(message, json.loads(text_of(history[0]))) if history else message
+
+
+def _by_number(name: str) -> str:
+    """Puts part-2 before part-10."""
+    return re.sub(r"\d+", lambda number: number[0].zfill(20), name)
 
 
 def _with_history(message: Message, history: dict[str, Any]) -> Message:

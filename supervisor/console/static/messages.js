@@ -58,7 +58,8 @@ export const messages = new Browser({
     const when = (time) => time && moment(time);
     const fields = Object.entries(message.fields).map((pair) => pair.join(": ")).join("\n");
     const texts = [["Why it is invalid", message.reason], ["Last error", message.error],
-      ["Progress", message.progress], ["Other fields", fields]];
+      ["Progress", message.progress], ["Steps done", message.steps.join("\n")],
+      ["Other fields", fields]];
     return [
       facts([["State", stateOf(message)], ["Task", message.task], ["Partition", message.partition],
         ["Queued", when(message.queued_at)], ["Next run", dueOf(message, now)],

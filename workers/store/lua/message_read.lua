@@ -1,4 +1,5 @@
--- Read the live messages `ids`. Returns how many ids it got through, and the rows of those found.
+-- Read the live messages `ids`. Returns how many ids it got through, and for each that it
+-- found a row and, if it is read whole, the names of its steps.
 -- uses: inspection
 
 local rows, bytes = {}, 0
@@ -7,7 +8,8 @@ for at, id in ipairs(args.ids) do
   if message then
     local entry = message.entry
     local row, size = describe(message, entry and pending_between(entry, entry, 1)[1])
-    rows[#rows + 1], bytes = row, bytes + size
+    local steps = not args.longest and is_in_use('steps') and call('HKEYS', key_for('steps', id)) or {}
+    rows[#rows + 1], bytes = {row, steps}, bytes + size + size_of(steps)
   end
   if bytes > MAX_BYTES then return {at, rows} end
 end

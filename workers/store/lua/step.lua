@@ -1,6 +1,6 @@
 -- Read the step `name` of a message or, if its value follows the arguments, store it.
 -- Returns {'lost'} unless the worker owns that delivery, {'full'} past the `most` steps, and
--- otherwise {'ok'} and any stored value. A value is stored after its step's number and a space.
+-- otherwise {'ok'} and any stored value.
 -- uses: leases
 
 allow_when_full()
@@ -10,10 +10,10 @@ require_keys(queue, 'steps')
 require_writable(steps, 'hash')
 
 local stored, done = call('HGET', steps, args.name), call('HLEN', steps)
-if stored then return {'ok', string.sub(stored, string.find(stored, ' ') + 1)} end
+if stored then return {'ok', stored} end
 if done >= args.most then return {'full'} end
 if ARGV[2] then
   call('HSET', key('steps'), args.id, done + 1)
-  call('HSET', steps, args.name, (done + 1) .. ' ' .. ARGV[2])
+  call('HSET', steps, args.name, ARGV[2])
 end
 return {'ok', ARGV[2]}
