@@ -70,8 +70,10 @@ def test_a_bloated_worker_is_relieved_at_once_and_finishes_its_message(fleet, qu
         "concurrency=2",
         before="kept = []",
     )
-    queue.enqueue_many(["held", "bloat"])
+    queue.enqueue("held")
     replica = fleet.start(recycle_after_memory="250MB")
+    fleet.wait_for("start")  # nothing starts once the worker is bloated
+    queue.enqueue("bloat")
     (bloated,) = fleet.wait_for("done", message="bloat")
     wait_until(lambda: set(replica.workers()) - {bloated.pid})
 

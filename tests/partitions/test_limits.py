@@ -101,7 +101,7 @@ def test_a_limited_partition_goes_on_unasked_and_then_leaves_nothing(declare):
 
 
 def test_cancelling_all_that_waits_for_the_rate_leaves_only_what_expires(declare, client):
-    scene = declare(partition_rate="1/h")
+    scene = declare(partition_rate="1/h", concurrency=2)
     waiting = scene.fill("a1 a2")["a2"]
     with scene.holding():
         scene.end("a1")
@@ -113,7 +113,7 @@ def test_cancelling_all_that_waits_for_the_rate_leaves_only_what_expires(declare
 
 def test_a_partition_under_a_slow_rate_is_looked_at_again_within_a_minute(declare, client):
     """By then a deploy may have raised the rate."""
-    scene = declare(partition_rate="1/h")
+    scene = declare(partition_rate="1/h", concurrency=2)
     scene.fill("a1 a2")
     with scene.holding():
         ((_, until),) = wait_until(lambda: client.zrange(BLOCKED, 0, -1, withscores=True))
