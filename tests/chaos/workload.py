@@ -20,7 +20,7 @@ SHARES = {
     "flaky": 0.004,
     "hostile": 0.004,
     "refused": 0.002,
-    "postponing": 0.001,
+    "postponing": 0.003,
     "failing": 0.001,
     "rejected": 0.001,
     "forking": 0.001,
