@@ -77,8 +77,6 @@ def test_one_version_finishes_what_the_other_settled(fleet, client, versions):
     json_of(fleet, "dead", "retry", "orders", ids["rejects"], env=before)
     json_of(fleet, "dead", "purge", "orders", ids["raises"], env=before)
     fleet.wait_for("run", 5, replica=second.name)
-    # The release does not know these keys, so it falls to the newer worker's sweep.
-    wait_until(lambda: not client.exists("{orders}:wq1:errors", "{orders}:wq1:failing"))
     assert (first.stop(), second.stop()) == (0, 0)
 
     assert len(runs_of(fleet, first, before)) == len(names)
@@ -93,6 +91,11 @@ def test_one_version_finishes_what_the_other_settled(fleet, client, versions):
     assert all(run.id == ids[run.name] for run in runs if run.name in ids)
     ids["later"] = fleet.records("run", name="delayed")[0].id
     assert {name: orders.enqueue("again", dedup=name) for name in ids} == ids
+    # The release does not know these keys, so it falls to the next sweep of a newer worker.
+    third = fleet.start(env={"PYTHONPATH": str(ROOT)})
+    wait_until(lambda: not client.exists("{orders}:wq1:errors", "{orders}:wq1:failing"))
+    third.wait_for_log("ready: ")
+    assert third.stop() == 0
     assert layout.left_over(client) == []
 
 

@@ -2,6 +2,7 @@
 
 import re
 import shutil
+import socket
 import subprocess
 import time
 from contextlib import closing
@@ -13,6 +14,7 @@ from tests.servers.topologies import Cluster, Sentinels, start_with_tls, tell
 from tests.support import free_port, wait_until
 from tests.support.proxy import Proxy
 from tests.support.servers import connect
+from tests.support.waiting import PATIENCE
 from workers import Queue
 from workers.store.keys import keys_of
 
@@ -36,7 +38,10 @@ def test_a_sentinel_failover_in_mid_job(fleet, start_redis, master_dies):
     if master_dies:
         master.kill()
     else:
-        connect(f"redis://{sentinel.node}").execute_command("SENTINEL", "FAILOVER", "main")
+        # A demotion ends every connection. An enqueue at that very moment would lose its reply.
+        with socket.create_connection(("127.0.0.1", master.port), PATIENCE) as witness:
+            connect(f"redis://{sentinel.node}").execute_command("SENTINEL", "FAILOVER", "main")
+            assert witness.recv(1) == b""
         sentinel.wait_for_log("+convert-to-slave")
     sentinel.wait_for_log("+switch-master")
 

@@ -101,7 +101,7 @@ def test_a_limited_partition_goes_on_unasked_and_then_leaves_nothing(declare):
 
 
 def test_cancelling_all_that_waits_for_the_rate_leaves_only_what_expires(declare, client):
-    scene = declare(partition_rate="1/h", concurrency=2)
+    scene = declare(partition_rate="1/h")
     waiting = scene.fill("a1 a2")["a2"]
     with scene.holding():
         scene.end("a1")
