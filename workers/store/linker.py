@@ -3,7 +3,7 @@
 import re
 from importlib.resources import files
 
-_FUNCTION = re.compile(r"(?ms)^(?:local )?function (?:\w+:)?(\w+)\(.*?^end\n")
+_FUNCTION = re.compile(r"(?ms)^(?:local )?function (?:\w+:)?(\w+)\([^)]*\)\n.*?^end\n")
 _COMMENT_OR_DECLARATION = re.compile(r"(?m)^ *--.*|^local [\w, ]+$")
 
 

@@ -65,5 +65,6 @@ def _denied_in_script(text: str) -> str | None:
     where = _UNNAMED_IN_SCRIPT.match(text)
     if not where or where[1] not in SOURCES:
         return None
-    line = SOURCES[where[1]].split("\n")[int(where[2]) - 1]
-    return " or ".join(re.findall(r"call\('([A-Z]+)'", line))
+    line, *later = SOURCES[where[1]].split("\n")[int(where[2]) - 1 :]
+    statement = line + later[0] if line.endswith("(") else line
+    return " or ".join(re.findall(r"call\( *'([A-Z]+)'", statement))

@@ -14,4 +14,4 @@ if #owned > 0 then
   call('XACK', queue.stream, group, unpack(owned))
   count_outcome('processed', #owned)
 end
-return {refused, cancelled, needs_poll() and 1 or 0}
+return { refused, cancelled, needs_poll() and 1 or 0 }

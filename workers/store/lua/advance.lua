@@ -2,7 +2,7 @@
 -- Returns how long it then is until the next is due, or nothing if none waits.
 
 local next_due = math.huge
-for _, name in ipairs({'delayed', 'retries'}) do
+for _, name in ipairs({ 'delayed', 'retries' }) do
   for _, member in ipairs(args.by > 0 and call('ZRANGE', key(name), 0, -1) or {}) do
     call('ZINCRBY', key(name), -args.by, member)
   end

@@ -1,4 +1,5 @@
--- Cancel the message `id`, if it is one of the given `task` or none is given. Returns whether it did.
+-- Cancel the message `id`, if it is one of the given `task` or none is given.
+-- Returns whether it did.
 -- uses: adding
 
 local message = find_message(args.id)

@@ -5,7 +5,9 @@ local group = args.group
 
 local function names(rows)
   local found = {}
-  for at, row in ipairs(rows) do found[at] = as_map(row).name end
+  for at, row in ipairs(rows) do
+    found[at] = as_map(row).name
+  end
   return found
 end
 
@@ -13,16 +15,16 @@ end
 allow_when_full()
 
 local kind = call('TYPE', queue.stream).ok
-if kind ~= 'stream' and kind ~= 'none' then return {'type', {kind}} end
+if kind ~= 'stream' and kind ~= 'none' then return { 'type', { kind } } end
 
 local groups = kind == 'stream' and names(call('XINFO', 'GROUPS', queue.stream)) or {}
 for _, name in ipairs(groups) do
   if name == group then
-    return {'joined', names(call('XINFO', 'CONSUMERS', queue.stream, group))}
+    return { 'joined', names(call('XINFO', 'CONSUMERS', queue.stream, group)) }
   end
 end
-if #groups > 0 and not args.is_chosen then return {'groups', groups} end
+if #groups > 0 and not args.is_chosen then return { 'groups', groups } end
 
 call('DEL', key('skipped'))
 call('XGROUP', 'CREATE', queue.stream, group, 0, 'MKSTREAM')
-return {'joined', {}}
+return { 'joined', {} }

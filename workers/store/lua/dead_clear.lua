@@ -1,9 +1,10 @@
 -- Send dead letters back, or delete them, as `action` says: those of `ids`, or else the oldest
--- that were parked by the `cutoff`. One whose score is not as in `stamps` was parked anew, and stays.
+-- that were parked by the `cutoff`. One whose score is not as in `stamps` was parked anew,
+-- and stays.
 -- Returns how many it got through, and the id and outcome of each.
 -- uses: adding
 
-local RESET = {[ID] = true, [DELIVERED] = true, [DEDUP] = true, [EXPIRES] = true}
+local RESET = { [ID] = true, [DELIVERED] = true, [DEDUP] = true, [EXPIRES] = true }
 local actions = {}
 
 local function fields_of(id)
@@ -16,9 +17,13 @@ function actions.retry(id)
   local fields, debounce = without_fields(stored, RESET), as_map(stored)[DEBOUNCE]
   local holder = debounce and load(key('debounce'), debounce)
   if holder and is_alive(holder.id) then return actions.purge(id) end -- that one is newer
-  add_field(fields, DELIVERED, tostring(cmsgpack.unpack(call('HGET', key('dead:notes'), id)).delivery))
+  add_field(
+    fields,
+    DELIVERED,
+    tostring(cmsgpack.unpack(call('HGET', key('dead:notes'), id)).delivery)
+  )
   store_ready(id, fields)
-  if debounce then save(key('debounce'), debounce, {id = id, since = now}) end
+  if debounce then save(key('debounce'), debounce, { id = id, since = now }) end
   remove_dead(id)
   local job = job_carried_by(id, as_map(stored))
   if job then job:reopen() end
@@ -47,7 +52,7 @@ for at, id in ipairs(ids) do
     if refusal and at == 1 then error(refusal, 0) end
     if refusal then break end
   end
-  outcomes[at], bytes = {id, outcome}, bytes + size
+  outcomes[at], bytes = { id, outcome }, bytes + size
   if bytes > MAX_BYTES then break end
 end
-return {#outcomes, outcomes}
+return { #outcomes, outcomes }

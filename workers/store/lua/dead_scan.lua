@@ -6,6 +6,6 @@ local page, letters, bytes = page_downward(key('dead'), args.after), {}, 0
 for at, cursor in ipairs(page) do
   local letter, size = read_letter(cursor[2], args.whole)
   letters[#letters + 1], bytes = letter, bytes + size
-  if bytes > MAX_BYTES or at == MAX_ENTRIES then return {letters, at, cursor} end
+  if bytes > MAX_BYTES or at == MAX_ENTRIES then return { letters, at, cursor } end
 end
-return {letters, #page, false}
+return { letters, #page, false }

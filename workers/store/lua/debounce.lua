@@ -2,4 +2,4 @@
 -- uses: adding
 
 require_room(args)
-return add({unpack(ARGV, 2)}, args)
+return add({ unpack(ARGV, 2) }, args)

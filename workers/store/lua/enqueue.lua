@@ -3,4 +3,4 @@
 -- uses: adding
 
 require_room(args)
-return add_new({unpack(ARGV, 2)}, args)
+return add_new({ unpack(ARGV, 2) }, args)

@@ -16,10 +16,17 @@ for step = 0, size - 1 do
     counts[cause], sampled = (counts[cause] or 0) + 1, sampled + 1
     -- A tie goes by name, so that the answer holds still while the messages take turns to fail.
     local lead = best and counts[cause] - counts[best] or 1
-    if lead > 0 or (lead == 0 and cause <= best) then best, best_note = cause, note end
+    if lead > 0 or (lead == 0 and cause <= best) then
+      best, best_note = cause, note
+    end
   end
   bytes = bytes + #(json or '')
   if bytes > MAX_BYTES then break end
 end
 if not best then return false end
-return {best, best_note.invalid and '' or whole_error(best_note.error or ''), counts[best], sampled}
+return {
+  best,
+  best_note.invalid and '' or whole_error(best_note.error or ''),
+  counts[best],
+  sampled,
+}

@@ -18,11 +18,12 @@ if skipped and describe_group() then
     end
     call('SET', key('skipped'), entry)
   end
-  if #entries > 0 then return {moved, 1} end
+  if #entries > 0 then return { moved, 1 } end
 end
 
 -- A successor that has no due time yet.
-for _, id in ipairs(call('ZRANGEBYSCORE', key('delayed'), '+inf', '+inf', 'LIMIT', 0, MAX_ENTRIES)) do
+local successors = call('ZRANGEBYSCORE', key('delayed'), '+inf', '+inf', 'LIMIT', 0, MAX_ENTRIES)
+for _, id in ipairs(successors) do
   call('ZADD', key('delayed'), now, id)
   moved = moved + 1
 end
@@ -40,8 +41,16 @@ end
 
 if moved > 0 or call('EXISTS', key('backlog')) == 1 then
   wake_all()
-  return {moved, 1}
+  return { moved, 1 }
 end
-call('UNLINK', key('skipped'), key('debounce'), key('places'), key('places:order'),
-  key('backlog:order'), key('turns'), key('blocked'))
-return {0, 0}
+call(
+  'UNLINK',
+  key('skipped'),
+  key('debounce'),
+  key('places'),
+  key('places:order'),
+  key('backlog:order'),
+  key('turns'),
+  key('blocked')
+)
+return { 0, 0 }

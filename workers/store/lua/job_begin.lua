@@ -14,7 +14,7 @@ local function is_duplicate()
 end
 
 if not job.status then -- a plain producer's
-  job:update({submitted_at = queued_at})
+  job:update({ submitted_at = queued_at })
   job:set_status(role)
 elseif job.closed or is_duplicate() then
   return false
@@ -27,10 +27,12 @@ if not job.started_at then
   -- On the processing queue it was launched by a plain consumer, which knows nothing of cancels.
   local started_at = role == 'pending' and now or queued_at
   local max_duration = tonumber(job.max_duration) or args.max_duration
-  job:update({started_at = started_at, deadline = max_duration and started_at + max_duration})
+  job:update({ started_at = started_at, deadline = max_duration and started_at + max_duration })
 end
-if job.queue ~= role or job.message ~= message then job:update({queue = role, message = message}) end
-job:update({keep = args.keep, unanswered = (job.unanswered or 0) + 1})
+if job.queue ~= role or job.message ~= message then
+  job:update({ queue = role, message = message })
+end
+job:update({ keep = args.keep, unanswered = (job.unanswered or 0) + 1 })
 
 if IS_FINAL[job.status] then
   call('PERSIST', job.record)

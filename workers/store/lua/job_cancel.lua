@@ -16,7 +16,7 @@ if not job:has_message() then
 elseif job.queue == 'pending' and not job.started_at then
   -- A worker that has just claimed the entry will find the job cancelled, and delete it itself.
   if not owner_of(entry) then
-    end_message({id = job.message, entry = entry}, 'cancelled')
+    end_message({ id = job.message, entry = entry }, 'cancelled')
     job:start_expiry()
   end
 elseif entry and call('ZSCORE', key('retries', of), entry) then

@@ -12,11 +12,13 @@ for _, status in ipairs(args.statuses) do
   local last = math.min(count, offset + wanted - #ids) - 1
   if last >= offset then
     local range = (status == 'pending' or status == 'processing') and 'ZRANGE' or 'ZREVRANGE'
-    for _, id in ipairs(call(range, index, offset, last)) do ids[#ids + 1] = id end
+    for _, id in ipairs(call(range, index, offset, last)) do
+      ids[#ids + 1] = id
+    end
   end
   offset = math.max(0, offset - count)
 end
 
 local unread = call('XLEN', queue.stream)
 if unread > 0 and describe_group() then unread = unread - select(2, pending_counts()) end
-return {counts, ids, unread}
+return { counts, ids, unread }

@@ -13,4 +13,4 @@ for _, id in ipairs(args.ids) do
     stopping[#stopping + 1] = id
   end
 end
-return {call('ZCOUNT', key('jobs:cancelled'), '+inf', '+inf'), stopping}
+return { call('ZCOUNT', key('jobs:cancelled'), '+inf', '+inf'), stopping }

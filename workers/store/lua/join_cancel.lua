@@ -2,7 +2,7 @@
 -- Returns the next cursor, or nothing if the join had ended or was cancelled before.
 -- uses: joins
 
-local join = {id = args.id, home = queue}
+local join = { id = args.id, home = queue }
 local status, cancelled = unpack(call('HMGET', join_key(join), 'status', 'cancelled'))
 allow_when_full()
 if status == 'storing' then
@@ -17,7 +17,8 @@ if not args.cursor then
   call('UNLINK', join_key(join, 'staged'))
 end
 
-local cursor, members = unpack(call('HSCAN', join_key(join, 'members'), args.cursor or 0, 'COUNT', 100))
+local cursor, members =
+  unpack(call('HSCAN', join_key(join, 'members'), args.cursor or 0, 'COUNT', 100))
 check_members(join, members)
 close_if_done(join)
 return cursor

@@ -2,7 +2,7 @@
 -- A member without one gives null. Returns nothing if the join is gone.
 -- uses: join_members
 
-local join, results, bytes = {id = args.id, home = queue}, {}, 0
+local join, results, bytes = { id = args.id, home = queue }, {}, 0
 if not call('ZSCORE', key('joins'), args.id) then return false end
 for index = args.first, math.min(args.total, args.first + 1000) - 1 do
   results[#results + 1] = call('HGET', join_key(join, 'results'), index) or 'null'

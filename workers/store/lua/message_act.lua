@@ -47,7 +47,7 @@ for at, id in ipairs(args.ids) do
   -- What has been done is reported first. The next call then meets the refusal again.
   if refusal and at == 1 then error(refusal, 0) end
   if refusal then break end
-  outcomes[at] = {id, outcome}
+  outcomes[at] = { id, outcome }
   if bytes > MAX_BYTES then break end
 end
-return {#outcomes, outcomes}
+return { #outcomes, outcomes }

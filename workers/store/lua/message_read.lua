@@ -8,9 +8,10 @@ for at, id in ipairs(args.ids) do
   if message then
     local entry = message.entry
     local row, size = describe(message, entry and pending_between(entry, entry, 1)[1])
-    local steps = not args.longest and is_in_use('steps') and call('HKEYS', key_for('steps', id)) or {}
-    rows[#rows + 1], bytes = {row, steps}, bytes + size + size_of(steps)
+    local steps = not args.longest and is_in_use('steps') and call('HKEYS', key_for('steps', id))
+      or {}
+    rows[#rows + 1], bytes = { row, steps }, bytes + size + size_of(steps)
   end
-  if bytes > MAX_BYTES then return {at, rows} end
+  if bytes > MAX_BYTES then return { at, rows } end
 end
-return {#args.ids, rows}
+return { #args.ids, rows }

@@ -41,7 +41,7 @@ function sources.stream(cursor)
       else
         bytes = bytes + size_of(found[2])
       end
-      examined, cursor = examined + 1, {entry}
+      examined, cursor = examined + 1, { entry }
     end
     if #entries < READ_STEP then return end
   end
@@ -52,38 +52,44 @@ end
 function sources.pending(cursor)
   for _, pending in ipairs(pending_between(after(cursor), args.last, MAX_ENTRIES)) do
     local entry = pending[1]
-    if is_wanted({entry = entry}, pending) then keep(message_at(entry), pending) end
+    if is_wanted({ entry = entry }, pending) then keep(message_at(entry), pending) end
     examined = examined + 1
-    if is_full() then return {entry} end
+    if is_full() then return { entry } end
   end
 end
 
 local function scan_sorted(place, last, cursor)
   for _, next in ipairs(page_upward(key(place), cursor)) do
     if tonumber(next[1]) > last then return end
-    if is_wanted({id = next[2], [place] = true}) then keep(find_message(next[2])) end
+    if is_wanted({ id = next[2], [place] = true }) then keep(find_message(next[2])) end
     examined = examined + 1
     if is_full() then return next end
   end
 end
 
 function sources.delayed(cursor)
-  return scan_sorted('delayed', math.min(tonumber(args.last), args.state == 'ready' and now or math.huge), cursor)
+  return scan_sorted(
+    'delayed',
+    math.min(tonumber(args.last), args.state == 'ready' and now or math.huge),
+    cursor
+  )
 end
 
 -- One `partition` is read by its index, whatever the length of the others.
 function sources.backlog(cursor)
   if not args.partition then return scan_sorted('backlog', tonumber(args.last), cursor) end
-  local partition = partition_of({[PARTITION] = args.partition})
+  local partition = partition_of({ [PARTITION] = args.partition })
   local from, to = '(' .. partition .. (cursor and cursor[1] or '0'), '(' .. partition .. '~'
-  for _, item in ipairs(call('ZRANGEBYLEX', key('backlog:order'), from, to, 'LIMIT', 0, MAX_ENTRIES)) do
+  for _, item in
+    ipairs(call('ZRANGEBYLEX', key('backlog:order'), from, to, 'LIMIT', 0, MAX_ENTRIES))
+  do
     local place = string.sub(item, #partition + 1)
     local arrival, id = string.sub(place, 4, 19), string.sub(place, 20)
     if tonumber(arrival) <= tonumber(args.last) then keep(find_message(id)) end
     examined = examined + 1
-    if is_full() then return {place} end
+    if is_full() then return { place } end
   end
 end
 
 local cursor = sources[args.source](args.after)
-return {rows, examined, cursor or false}
+return { rows, examined, cursor or false }

@@ -5,8 +5,11 @@
 local order, partition, found = key('backlog:order'), ARGV[2], {}
 for at = 1, MAX_ENTRIES do
   local item = call('ZRANGEBYLEX', order, '(' .. partition .. '~', '+', 'LIMIT', 0, 1)[1]
-  if not item then return {found, false} end
+  if not item then return { found, false } end
   partition = string.sub(item, 1, 4 + string.sub(item, 1, 4))
-  found[at] = {string.sub(partition, 5), call('ZLEXCOUNT', order, '[' .. partition .. '0', '(' .. partition .. '~')}
+  found[at] = {
+    string.sub(partition, 5),
+    call('ZLEXCOUNT', order, '[' .. partition .. '0', '(' .. partition .. '~'),
+  }
 end
-return {found, partition}
+return { found, partition }

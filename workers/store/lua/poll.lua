@@ -56,7 +56,11 @@ local function take_retries()
   for _, entry in ipairs(due_in('retries', room_left())) do
     if room_left() <= 0 then return end
     local row = pending_of(WAITING, 1, entry, entry)[1] -- unless a plain consumer took it
-    if row then take(entry, row[4]) else call('ZREM', key('retries'), entry) end
+    if row then
+      take(entry, row[4])
+    else
+      call('ZREM', key('retries'), entry)
+    end
   end
 end
 

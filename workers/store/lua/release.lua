@@ -5,10 +5,10 @@
 allow_when_full()
 if not describe_group() then
   call('HDEL', key('workers'), args.worker)
-  return {1, 0, false}
+  return { 1, 0, false }
 end
 
 local moved, parked = recover(args.worker, 0, MAX_ENTRIES, args.max_crashes)
 local done = remove_if_empty(args.worker)
 if done then wake_all() end
-return {done and 1 or 0, moved, parked or false}
+return { done and 1 or 0, moved, parked or false }

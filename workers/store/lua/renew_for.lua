@@ -5,7 +5,9 @@
 local worker, entries = args.worker, {}
 allow_when_full()
 
-for at, row in ipairs(pending_of(worker, MAX_ENTRIES, args.start)) do entries[at] = row[1] end
+for at, row in ipairs(pending_of(worker, MAX_ENTRIES, args.start)) do
+  entries[at] = row[1]
+end
 local last = entries[MAX_ENTRIES]
 renew(worker, entries)
 local record = not last and load(key('workers'), worker)

@@ -2,7 +2,7 @@
 -- With `rewind` the clock has stepped back, and ticks that now lie in the future are forgotten.
 
 local record = key_for('schedule', args.name)
-for _, field in ipairs(args.rewind and {'tick', 'since'} or {}) do
+for _, field in ipairs(args.rewind and { 'tick', 'since' } or {}) do
   if (tonumber(call('HGET', record, field)) or 0) > now then call('HSET', record, field, now) end
 end
 if call('HGET', record, 'rule') == args.rule then return end

@@ -2,4 +2,4 @@
 -- had this `rule`. Either is 0 if there is none.
 
 local record = as_map(call('HGETALL', key_for('schedule', args.name)))
-return {now, tonumber(record.tick) or 0, record.rule == args.rule and tonumber(record.since) or 0}
+return { now, tonumber(record.tick) or 0, record.rule == args.rule and tonumber(record.since) or 0 }

@@ -1,5 +1,5 @@
 -- Settle leases in any way, each only if the worker still owns that delivery.
--- `requests` are those of `SettleRequest`. ARGV[2] has their follow-ups' fields and results, end to end.
+-- `requests` are those of `SettleRequest`. ARGV[2] has their follow-ups' fields and results.
 -- Returns for each 'done', 'parked', 'cancelled', 'refused' if it is not the worker's, or else
 -- {what Redis refused}.
 -- With them it returns whether the worker should poll next.
@@ -51,9 +51,13 @@ function actions.ack(lease)
   if not (lease.follow_ups or lease.joins) then return end_message(lease, 'acked') end
   local follow_ups, joins = lease.follow_ups or {}, lease.joins or {}
   require_room_for(follow_ups)
-  for _, join in ipairs(joins) do require_new_join(join) end
+  for _, join in ipairs(joins) do
+    require_new_join(join)
+  end
   end_message(lease, 'acked', function()
-    for _, each in ipairs(follow_ups) do within(each.queue, add, sent_fields(each), each.terms) end
+    for _, each in ipairs(follow_ups) do
+      within(each.queue, add, sent_fields(each), each.terms)
+    end
     for _, join in ipairs(joins) do
       store_join(join)
       start_members(join, true)
@@ -123,13 +127,15 @@ for at, lease in ipairs(args.requests) do
   results[at] = 'refused'
   if owns(lease.entry, lease.count) then
     local refusal, result = refusal_of(settle, lease)
-    results[at] = refusal and {refusal} or result or 'done'
+    results[at] = refusal and { refusal } or result or 'done'
   end
   if results[at] == 'done' and lease.outcome then
     outcomes[lease.outcome] = (outcomes[lease.outcome] or 0) + 1
   end
 end
 remove_ended(acked)
-for outcome, amount in pairs(outcomes) do count_outcome(outcome, amount) end
+for outcome, amount in pairs(outcomes) do
+  count_outcome(outcome, amount)
+end
 if any_put_back then wake_all() end
-return {results, needs_poll() and 1 or 0}
+return { results, needs_poll() and 1 or 0 }

@@ -7,8 +7,14 @@
 
 local function reply(task, status, note, reason, result, details)
   return {
-    task or false, status, note.failures or 0, reason or false,
-    whole_error(note.error or ''), note.progress or false, result or false, details or false,
+    task or false,
+    status,
+    note.failures or 0,
+    reason or false,
+    whole_error(note.error or ''),
+    note.progress or false,
+    result or false,
+    details or false,
   }
 end
 
@@ -16,12 +22,12 @@ end
 local function details_of_live(message)
   local entry = message.entry
   local row = message.group and call('XPENDING', queue.stream, message.group, entry, entry, 1)[1]
-  return {message.map.data or '', (row and row[4] or 0) + (tonumber(message.map[DELIVERED]) or 0)}
+  return { message.map.data or '', (row and row[4] or 0) + (tonumber(message.map[DELIVERED]) or 0) }
 end
 
 local function details_of_parked(note)
   local map = as_map(cmsgpack.unpack(call('HGET', key('dead:fields'), args.id)))
-  return {map.data or '', note.delivery, note.parked_at}
+  return { map.data or '', note.delivery, note.parked_at }
 end
 
 local message = find_message(args.id)
@@ -34,7 +40,14 @@ if message then
     allow_when_full()
     add_waiter(args.id, args.waiter)
   end
-  return reply(task_in(message.map.data), status, note, note.invalid, nil, args.whole and details_of_live(message))
+  return reply(
+    task_in(message.map.data),
+    status,
+    note,
+    note.invalid,
+    nil,
+    args.whole and details_of_live(message)
+  )
 end
 
 local parked = call('HGET', key('dead:notes'), args.id)
@@ -46,4 +59,5 @@ end
 
 local packed = call('GET', key_for('result', args.id))
 local record = packed and cmsgpack.unpack(packed)
-return record and reply(record.task, record.status, record, nil, (args.waiter or args.whole) and record.result)
+return record
+  and reply(record.task, record.status, record, nil, (args.waiter or args.whole) and record.result)

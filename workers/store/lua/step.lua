@@ -4,16 +4,18 @@
 -- uses: leases
 
 allow_when_full()
-if not (describe_group() and confirm_lease(args.worker, args.entry, args.delivery_count)) then return {'lost'} end
+if not (describe_group() and confirm_lease(args.worker, args.entry, args.delivery_count)) then
+  return { 'lost' }
+end
 local steps = key_for('steps', args.id)
 require_keys(queue, 'steps')
 require_writable(steps, 'hash')
 
 local stored, done = call('HGET', steps, args.name), call('HLEN', steps)
-if stored then return {'ok', stored} end
-if done >= args.most then return {'full'} end
+if stored then return { 'ok', stored } end
+if done >= args.most then return { 'full' } end
 if ARGV[2] then
   call('HSET', key('steps'), args.id, done + 1)
   call('HSET', steps, args.name, ARGV[2])
 end
-return {'ok', ARGV[2]}
+return { 'ok', ARGV[2] }

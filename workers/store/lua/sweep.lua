@@ -8,7 +8,9 @@ local TIDY_SAMPLE, LONGEST_PAUSE = 20, 500
 -- Every name that may hold expired leases, and whether it is one of our workers.
 local function owners()
   local found = {}
-  for _, name in ipairs(call('HKEYS', key('workers'))) do found[name] = true end
+  for _, name in ipairs(call('HKEYS', key('workers'))) do
+    found[name] = true
+  end
   for _, row in ipairs(call('XINFO', 'CONSUMERS', queue.stream, group)) do
     local consumer = as_map(row)
     local is_ours = string.sub(consumer.name, 1, 3) == 'wq:'
@@ -24,7 +26,9 @@ local function tidy()
   for _, entry in ipairs(call('HRANDFIELD', key('notes'), TIDY_SAMPLE)) do
     if #call('XPENDING', queue.stream, group, entry, entry, 1) == 0 then remove_note(entry) end
   end
-  for _, entry in ipairs(is_in_use('cancelled') and call('HRANDFIELD', key('cancelled'), TIDY_SAMPLE) or {}) do
+  for _, entry in
+    ipairs(is_in_use('cancelled') and call('HRANDFIELD', key('cancelled'), TIDY_SAMPLE) or {})
+  do
     if not fields_at(entry) then end_if_cancelled(entry) end
   end
   for _, entry in ipairs(call('ZRANGE', key('failing'), 0, TIDY_SAMPLE)) do
@@ -39,7 +43,7 @@ local function tidy()
     if not row then
       release_place(entry)
     elseif IS_HOLDING[row[2]] and #call('XRANGE', queue.stream, entry, entry) == 0 then
-      end_message({entry = entry}, 'vanished')
+      end_message({ entry = entry }, 'vanished')
     elseif IS_HOLDING[row[2]] then
       release_place(entry, true)
     end
@@ -55,7 +59,7 @@ local function tidy()
     end
   end
   for _, id in ipairs(call('HRANDFIELD', key('moved'), TIDY_SAMPLE)) do
-    if not is_alive(id) then end_message({id = id}, 'vanished') end
+    if not is_alive(id) then end_message({ id = id }, 'vanished') end
   end
   -- An older release removes notes and dead letters without counting their errors' uses down.
   if call('EXISTS', key('notes'), key('dead')) == 0 then call('DEL', key('errors')) end
@@ -97,7 +101,7 @@ local function recover_expired(owner, is_ours, limit)
     restart_future_timers(owner)
     return recover(owner, args.visibility, limit) -- it retries by letting go, so nothing crashed
   end
-  local record = load(key('workers'), owner) or {visibility = args.visibility, seen = 0}
+  local record = load(key('workers'), owner) or { visibility = args.visibility, seen = 0 }
   local wait = grace_left(owner, record, args.watched)
   if not wait or wait > 0 then return 0, nil, wait end
   local idle = record.restarted_at == record.seen and 0 or record.visibility
@@ -107,7 +111,7 @@ local function recover_expired(owner, is_ours, limit)
 end
 
 allow_when_full()
-if is_locked('swept', LONGEST_PAUSE) then return {0, {}} end
+if is_locked('swept', LONGEST_PAUSE) then return { 0, {} } end
 local pause = math.min(args.pause, LONGEST_PAUSE)
 call('SET', key('swept'), 1, 'PX', pause)
 local recovered, parked, again_in = 0, {}, math.huge
@@ -133,4 +137,4 @@ if sweep_joins() or recovered == MAX_ENTRIES then
   call('DEL', key('swept'))
 end
 if recovered > 0 then wake_all() end
-return {recovered, parked, again_in < math.huge and again_in}
+return { recovered, parked, again_in < math.huge and again_in }

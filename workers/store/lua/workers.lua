@@ -5,10 +5,10 @@
 local owners = {}
 for owner, count in pairs(describe_group() and pending_counts() or {}) do
   if not IS_HOLDING[owner] then
-    owners[#owners + 1] = {owner, count, pending_of(owner, args.limit)}
+    owners[#owners + 1] = { owner, count, pending_of(owner, args.limit) }
   end
 end
 -- Each settlement renews the totals for an hour. An ACL for the first release may lack PTTL.
 local left = redis.pcall('PTTL', key('totals'))
 local quiet_for = type(left) == 'number' and 3600000 - math.max(0, left) or 0
-return {now, call('HGETALL', key('workers')), owners, quiet_for}
+return { now, call('HGETALL', key('workers')), owners, quiet_for }

@@ -7,7 +7,8 @@ local function store_delayed(id, fields, due)
 end
 
 local function expire_from(fields, terms, due)
-  local expires_at = terms.expires_at or terms.expires_in and math.max(due or now, now) + terms.expires_in
+  local expires_at = terms.expires_at
+    or terms.expires_in and math.max(due or now, now) + terms.expires_in
   if expires_at then add_field(fields, EXPIRES, string.format('%.0f', expires_at)) end
   return expires_at
 end
@@ -43,12 +44,14 @@ local function add_debounced(fields, terms)
   local since, arrival, running = replace_debounced(terms.debounce)
   since = math.min(since or now, now)
   local due = terms.delay and math.min(now + terms.delay, since + terms.debounce_max) + 1 or now
-  local own = {id = terms.id, since = since, due = due}
+  local own = { id = terms.id, since = since, due = due }
   -- As text, since JSON here keeps only 14 digits.
   own.arrival = running and due <= now and string.format('%.0f', next_arrival()) or nil
   expire_from(fields, terms, due)
-  save(key('debounce'), terms.debounce, running and {id = running, successor = own} or own)
-  if running or due > now then return store_delayed(terms.id, fields, running and math.huge or due) end
+  save(key('debounce'), terms.debounce, running and { id = running, successor = own } or own)
+  if running or due > now then
+    return store_delayed(terms.id, fields, running and math.huge or due)
+  end
   -- It keeps the place of the one that it replaces, or steady writes could starve it. A partition's
   -- order is that of enqueueing, though.
   store_ready(terms.id, fields, not as_map(fields)[PARTITION] and tonumber(arrival) or nil)
@@ -81,7 +84,9 @@ local function add_new(fields, terms)
   else
     id = call('XADD', queue.stream, '*', unpack(fields))
   end
-  if terms.dedup then save(key('dedup'), terms.dedup, {id = id, keep = terms.keep, seen = now, expires = expires}) end
+  if terms.dedup then
+    save(key('dedup'), terms.dedup, { id = id, keep = terms.keep, seen = now, expires = expires })
+  end
   return id
 end
 

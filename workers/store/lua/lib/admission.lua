@@ -17,7 +17,7 @@ local function passes_screening(entry, fields)
   if end_if_expired(message) then return false end
   if not (message.map[PARTITION] or message.map[PRIORITY]) then return true end
   spend_step(fields)
-  add_to_backlog(message.id, without_fields(fields, {[ID] = true}), message.map)
+  add_to_backlog(message.id, without_fields(fields, { [ID] = true }), message.map)
   call('HDEL', key('moved'), message.id)
   call('XDEL', queue.stream, entry)
   call('XACK', queue.stream, group, entry)
@@ -28,7 +28,8 @@ local function read_new(limit)
   local put_aside = 0
   while limit > 0 and room_left() > 0 do
     local step = math.min(limit, room_left(), READ_STEP)
-    local read = call('XREADGROUP', 'GROUP', group, worker, 'COUNT', step, 'STREAMS', queue.stream, '>')
+    local read =
+      call('XREADGROUP', 'GROUP', group, worker, 'COUNT', step, 'STREAMS', queue.stream, '>')
     local entries = read and read[1][2] or {}
     for _, found in ipairs(entries) do
       if passes_screening(found[1], found[2]) then
@@ -48,7 +49,7 @@ end
 
 -- Reads the entries that nobody has been given, without moving the group's id.
 local function unread_entries(last_delivered, skipped, is_ours)
-  local reader = {after = skipped or last_delivered}
+  local reader = { after = skipped or last_delivered }
   local page, at = {}, 1
   local function turn_page()
     page, at = call('XRANGE', queue.stream, '(' .. reader.after, '+', 'COUNT', READ_STEP), 1
@@ -99,7 +100,9 @@ local function admit_from(partition, rank)
   end
   local packed = head.id and call('HGET', key('backlog:fields'), head.id)
   local message = packed and message_of(cmsgpack.unpack(packed))
-  if message then message.id, message.backlog = head.id, true end
+  if message then
+    message.id, message.backlog = head.id, true
+  end
 
   local entry
   if not (message and end_if_expired(message)) then
@@ -149,17 +152,27 @@ local function take_turns(limit, last_delivered, skipped)
       last_admitted = entry or last_admitted
     else
       entry, fields = unread.next()
-      if entry and passes_screening(entry, fields) then add_claim(entry, fields, 1) else entry = nil end
+      if entry and passes_screening(entry, fields) then
+        add_claim(entry, fields, 1)
+      else
+        entry = nil
+      end
       if not unread.is_at_end then give_turn(STREAM_TURN, DEFAULT_RANK) end
     end
-    if entry then entries[#entries + 1], is_ours[entry] = entry, true end
+    if entry then
+      entries[#entries + 1], is_ours[entry] = entry, true
+    end
   end
 
   if #entries > 0 then
-    for _, word in ipairs({'FORCE', 'RETRYCOUNT', 1, 'JUSTID'}) do entries[#entries + 1] = word end
+    for _, word in ipairs({ 'FORCE', 'RETRYCOUNT', 1, 'JUSTID' }) do
+      entries[#entries + 1] = word
+    end
     call('XCLAIM', queue.stream, group, worker, 0, unpack(entries))
   end
-  local newest = last_admitted or is_before(last_delivered, unread.after) and unread.after or last_delivered
+  local newest = last_admitted
+    or is_before(last_delivered, unread.after) and unread.after
+    or last_delivered
   if not unread.is_at_end and is_before(unread.after, newest) then
     call('SET', key('skipped'), unread.after)
   elseif skipped then
@@ -172,7 +185,9 @@ end
 -- Claim up to `limit` first deliveries. Returns how many entries it put back.
 local function take_new(limit)
   if limit <= 0 or room_left() <= 0 then return 0 end
-  for _, partition in ipairs(due_in('blocked', MAX_ENTRIES)) do unblock(partition) end
+  for _, partition in ipairs(due_in('blocked', MAX_ENTRIES)) do
+    unblock(partition)
+  end
   local skipped = is_in_use('skipped') and call('GET', key('skipped'))
   if skipped and #call('XPENDING', queue.stream, group, '(' .. skipped, '+', 1) == 0 then
     -- All that was started ahead of the skipped entries has ended, so any reader can have them.

@@ -12,7 +12,7 @@
 -- uses: messages
 
 local PARTITION, PRIORITY, DEBOUNCE = 'wq1.partition', 'wq1.priority', 'wq1.debounce'
-local BACKLOG_KEYS = {'backlog', 'backlog:fields', 'backlog:order', 'turns', 'blocked'}
+local BACKLOG_KEYS = { 'backlog', 'backlog:fields', 'backlog:order', 'turns', 'blocked' }
 -- A rank is 100 minus the priority. A retry that its partition held back is ahead of them all.
 local DEFAULT_RANK, RETRY_MARK = 100, '!!!'
 local TURNS_PER_RANK = 2 ^ 44
@@ -42,12 +42,18 @@ end
 -- `id`, or else the `entry` of a retry.
 local function first_item(partition, least_rank)
   local from = '[' .. partition .. (least_rank and string.format('%03d', least_rank) or '')
-  local item = call('ZRANGEBYLEX', key('backlog:order'), from, '(' .. partition .. '~', 'LIMIT', 0, 1)[1]
+  local item =
+    call('ZRANGEBYLEX', key('backlog:order'), from, '(' .. partition .. '~', 'LIMIT', 0, 1)[1]
   if not item then return end
   local at = #partition
   local rank = tonumber(string.sub(item, at + 1, at + 3))
-  if not rank then return {item = item, rank = 0, entry = string.sub(item, at + 4)} end
-  return {item = item, rank = rank, arrival = string.sub(item, at + 4, at + 19), id = string.sub(item, at + 20)}
+  if not rank then return { item = item, rank = 0, entry = string.sub(item, at + 4) } end
+  return {
+    item = item,
+    rank = rank,
+    arrival = string.sub(item, at + 4, at + 19),
+    id = string.sub(item, at + 20),
+  }
 end
 
 local function rank_of_turn(score)
@@ -59,8 +65,20 @@ local last_turns = {}
 -- Put a partition behind all others of this rank.
 local function give_turn(partition, rank)
   local turns, first = key('turns'), rank * TURNS_PER_RANK
-  local last = last_turns[turns .. rank] or tonumber(call('ZREVRANGEBYSCORE', turns,
-    first + TURNS_PER_RANK - 1, first, 'WITHSCORES', 'LIMIT', 0, 1)[2]) or first
+  local last = last_turns[turns .. rank]
+    or tonumber(
+      call(
+        'ZREVRANGEBYSCORE',
+        turns,
+        first + TURNS_PER_RANK - 1,
+        first,
+        'WITHSCORES',
+        'LIMIT',
+        0,
+        1
+      )[2]
+    )
+    or first
   last_turns[turns .. rank] = last + 1
   call('ZADD', turns, last + 1, partition)
 end
@@ -116,7 +134,7 @@ local function store_ready(id, fields, arrival)
   append_as(id, fields)
 end
 
--- In an ordered partition a place is kept until the message ends, and otherwise until its lease does.
+-- A place is kept until the lease ends or, in an ordered partition, until the message does.
 local function take_place(partition, entry, is_ordered)
   call('HSET', key('places'), entry, (is_ordered and 'o' or 'l') .. partition)
   call('ZADD', key('places:order'), 0, partition .. entry)

@@ -20,7 +20,7 @@ local function spend_step(fields)
 end
 
 local function add_claim(entry, fields, count, note, ready_since)
-  claimed[#claimed + 1] = {entry, fields, count, note or false, ready_since or false}
+  claimed[#claimed + 1] = { entry, fields, count, note or false, ready_since or false }
   claimed_bytes = claimed_bytes + size_of(fields)
 end
 
@@ -30,7 +30,7 @@ local function end_if_expired(message)
   spend_step(message.fields)
   end_message(message, 'expired')
   count_outcome('expired', 1)
-  expired[#expired + 1] = {message.id, task_in(message.map.data) or false}
+  expired[#expired + 1] = { message.id, task_in(message.map.data) or false }
   return true
 end
 
@@ -75,7 +75,8 @@ local function may_restart(message, count)
   local entry, partition = message.entry, partition_of(message.map)
   if not is_limited(partition) then return true end
   require_keys(queue, 'places', 'places:order', 'retries', unpack(BACKLOG_KEYS))
-  local has_place, item = call('HEXISTS', key('places'), entry) == 1, partition .. RETRY_MARK .. entry
+  local has_place, item =
+    call('HEXISTS', key('places'), entry) == 1, partition .. RETRY_MARK .. entry
   local until_when = held_until(partition, has_place)
   if not until_when then
     call('ZREM', key('backlog:order'), item)
@@ -95,7 +96,7 @@ end
 local function take(entry, count)
   if end_if_cancelled(entry) then return end -- an older release has put it back
   local message = message_at(entry)
-  if not message then return end_message({entry = entry}, 'vanished') end
+  if not message then return end_message({ entry = entry }, 'vanished') end
   if end_if_expired(message) or not may_restart(message, count) then return end
   local note = call('HGET', key('notes'), entry)
   call('XCLAIM', queue.stream, group, worker, 0, entry, 'RETRYCOUNT', count + 1, 'JUSTID')

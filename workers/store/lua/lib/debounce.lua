@@ -17,7 +17,7 @@ local function release_debounce(debounce, id)
     record.successor = nil
     save(key('debounce'), debounce, record)
   elseif successor and record.id == id then
-    save(key('debounce'), debounce, {id = successor.id, since = successor.since})
+    save(key('debounce'), debounce, { id = successor.id, since = successor.since })
     release_successor(successor)
   elseif record and record.id == id then
     call('HDEL', key('debounce'), debounce)

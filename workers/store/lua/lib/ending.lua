@@ -3,7 +3,7 @@
 -- uses: messages leases errors jobs results debounce join_members
 
 local PREVIEW_BYTES = 1024
-local FINAL_STATUS = {acked = 'succeeded', cancelled = 'cancelled', expired = 'expired'}
+local FINAL_STATUS = { acked = 'succeeded', cancelled = 'cancelled', expired = 'expired' }
 
 local function remove_dead(id)
   local note = call('HGET', key('dead:notes'), id)
@@ -33,7 +33,9 @@ end
 -- Three commands for a batch cost far less than three for each message.
 local function remove_ended(messages)
   local entries, ids = {}, {}
-  for at, message in ipairs(messages) do entries[at], ids[#ids + 1] = message.entry, message.id end
+  for at, message in ipairs(messages) do
+    entries[at], ids[#ids + 1] = message.entry, message.id
+  end
   if #entries > 0 then remove_entries(entries) end
   if #ids > 0 then call('HDEL', key('moved'), unpack(ids)) end
 end
@@ -43,19 +45,21 @@ local has_checked = {}
 local function require_keys_of_endings(message)
   if message.debounce then require_keys(queue, 'debounce', 'delayed', unpack(BACKLOG_KEYS)) end
   if message.join or message.joined then
-    for _, field in ipairs({message.join or false, message.joined or false}) do
+    for _, field in ipairs({ message.join or false, message.joined or false }) do
       if join_in(field) then require_join(join_in(field)) end
     end
   end
   if has_checked[queue.prefix] then return end
   require_keys(queue, 'moved', 'notes', 'errors', 'failing', 'retries')
-  if is_in_use('places') then require_keys(queue, 'places', 'places:order', unpack(BACKLOG_KEYS)) end
+  if is_in_use('places') then
+    require_keys(queue, 'places', 'places:order', unpack(BACKLOG_KEYS))
+  end
   has_checked[queue.prefix] = true
 end
 
 -- Release all that is stored for a message, enqueue any follow-ups, and remove it last.
--- `message` says where it is: at an `entry`, `delayed`, in the `backlog` or `dead`. It has its `id`,
--- the `map` of its fields and the values that `message_of` takes from them, as far as they are known.
+-- `message` says where it is: at an `entry`, `delayed`, in the `backlog` or `dead`. It has its
+-- `id`, the `map` of its fields and what `message_of` takes from them, as far as they are known.
 -- `ending` is 'acked', 'parked', 'cancelled', 'expired', or 'vanished' if someone else
 -- removed it from the stream. With a list `removed_with`, the caller gives that to `remove_ended`.
 local function end_message(message, ending, enqueue_follow_ups)
@@ -69,7 +73,11 @@ local function end_message(message, ending, enqueue_follow_ups)
   local claim = message.dedup and load(key('dedup'), message.dedup)
   if claim and claim.id == id then
     -- `dedup_for` counts from a run's end, so a message that never ran frees its key at once.
-    end_dedup(message.dedup, claim, (ending == 'cancelled' or ending == 'expired') and -math.huge or now)
+    end_dedup(
+      message.dedup,
+      claim,
+      (ending == 'cancelled' or ending == 'expired') and -math.huge or now
+    )
   end
   if message.debounce then release_debounce(message.debounce, id) end
   if enqueue_follow_ups then enqueue_follow_ups() end
@@ -87,7 +95,7 @@ local function end_message(message, ending, enqueue_follow_ups)
     remove_note(entry)
     release_place(entry)
     if message.removed_with then return table.insert(message.removed_with, message) end
-    remove_entries({entry}, message.group)
+    remove_entries({ entry }, message.group)
   elseif message.delayed then
     remove_delayed(id)
   elseif message.backlog then
@@ -117,7 +125,7 @@ end
 -- End a message that was cancelled while it was leased, now that its lease is over.
 local function end_if_cancelled(entry, progress, keep)
   if not is_cancelled(entry) then return false end
-  local message = message_at(entry) or {entry = entry}
+  local message = message_at(entry) or { entry = entry }
   message.keep = keep or tonumber(call('HGET', key('cancelled'), entry))
   message.progress = progress
   end_message(message, 'cancelled')
@@ -139,20 +147,25 @@ local function park_message(message, count, note, reason, keep)
   message.keep, message.parked_for = keep, reason
   retain_error(note.error or '', args.error_parts or {})
   call('HSET', key('dead:fields'), id, cmsgpack.pack(message.fields))
-  call('HSET', key('dead:notes'), id, cmsgpack.pack({
-    reason = reason,
-    error = note.error or '',
-    failures = note.failures or 0,
-    crashes = #(note.killed or {}) + #(note.suspected or {}),
-    delivery = count + (tonumber(map[DELIVERED]) or 0),
-    cause = note.parked_by,
-    task = task_in(data),
-    keep = keep_of(message),
-    progress = note.progress,
-    parked_at = now,
-    size = #data,
-    preview = string.sub(data, 1, PREVIEW_BYTES),
-  }))
+  call(
+    'HSET',
+    key('dead:notes'),
+    id,
+    cmsgpack.pack({
+      reason = reason,
+      error = note.error or '',
+      failures = note.failures or 0,
+      crashes = #(note.killed or {}) + #(note.suspected or {}),
+      delivery = count + (tonumber(map[DELIVERED]) or 0),
+      cause = note.parked_by,
+      task = task_in(data),
+      keep = keep_of(message),
+      progress = note.progress,
+      parked_at = now,
+      size = #data,
+      preview = string.sub(data, 1, PREVIEW_BYTES),
+    })
+  )
   call('ZADD', key('dead'), next_dead_score(), id)
   end_message(message, 'parked')
   count_outcome('parked', 1)
@@ -162,6 +175,6 @@ end
 -- The same for an entry, which may have been deleted.
 local function park(entry, ...)
   local message = message_at(entry)
-  if not message then return end_message({entry = entry}, 'vanished') end
+  if not message then return end_message({ entry = entry }, 'vanished') end
   return park_message(message, ...)
 end

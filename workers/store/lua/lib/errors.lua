@@ -19,5 +19,9 @@ local function release_error(text)
 end
 
 local function whole_error(text)
-  return (string.gsub(text, MARKER, function(digest) return call('HGET', key('errors'), digest) end))
+  return (
+    string.gsub(text, MARKER, function(digest)
+      return call('HGET', key('errors'), digest)
+    end)
+  )
 end

@@ -36,8 +36,14 @@ local function describe(message, pending)
   local queued_at = message.entry and string.match(message.entry, '^%d+')
     or message.backlog and (call('ZSCORE', key('backlog'), message.id) or 0) / 1000
   local row = {
-    message.id, queued_at or false, state, due ~= 'inf' and due or false,
-    args.longest and string.sub(data, 1, args.longest) or data, #data, task_in(data) or false, others,
+    message.id,
+    queued_at or false,
+    state,
+    due ~= 'inf' and due or false,
+    args.longest and string.sub(data, 1, args.longest) or data,
+    #data,
+    task_in(data) or false,
+    others,
   }
   if not pending then return row, bytes end
 

@@ -3,7 +3,7 @@
 -- uses: messages
 
 local JOB = 'wq1.job'
-local IS_FINAL = {succeeded = true, failed = true, cancelled = true}
+local IS_FINAL = { succeeded = true, failed = true, cancelled = true }
 local Job = {}
 
 local function job_index(status)
@@ -15,13 +15,17 @@ local function load_job(id)
   local record = key_for('job', id, args.jobs.pending)
   local job = as_map(call('HGETALL', record))
   job.id, job.record = id, record
-  return setmetatable(job, {__index = Job})
+  return setmetatable(job, { __index = Job })
 end
 
 -- `false` deletes a field.
 function Job:update(changes)
   for name, value in pairs(changes) do
-    if value then call('HSET', self.record, name, value) else call('HDEL', self.record, name) end
+    if value then
+      call('HSET', self.record, name, value)
+    else
+      call('HDEL', self.record, name)
+    end
     self[name] = value or nil
   end
 end
@@ -33,13 +37,17 @@ function Job:index_until(expiry)
   local expired = math.min(call('ZCOUNT', index, '-inf', '(' .. now), MAX_ENTRIES)
   if expired > 0 then call('ZREMRANGEBYRANK', index, 0, expired - 1) end
   local last = call('ZRANGE', index, -1, -1, 'WITHSCORES')[2]
-  if last == 'inf' then call('PERSIST', index) else call('PEXPIREAT', index, last) end
+  if last == 'inf' then
+    call('PERSIST', index)
+  else
+    call('PEXPIREAT', index, last)
+  end
 end
 
 function Job:set_status(status)
   require_writable(job_index(status), 'zset')
   if self.status then call('ZREM', job_index(self.status), self.id) end
-  self:update({status = status, updated_at = now})
+  self:update({ status = status, updated_at = now })
   if IS_FINAL[status] then return self:index_until('inf') end
   call('ZADD', job_index(status), clock[1] * 1000000 + clock[2], self.id)
 end
@@ -47,7 +55,7 @@ end
 -- `stop` says that the work may still be running, so the backend must be told to end it.
 function Job:finish(status, error, stop)
   self:set_status(status)
-  self:update({finished_at = now, error = error or false, stop = stop and 1 or false})
+  self:update({ finished_at = now, error = error or false, stop = stop and 1 or false })
 end
 
 function Job:start_expiry()
@@ -67,14 +75,14 @@ function Job:has_message()
 end
 
 function Job:reply()
-  return {now, call('HGETALL', self.record)}
+  return { now, call('HGETALL', self.record) }
 end
 
 -- Its message will not run, and without this the job would stay unfinished for ever.
 function Job:lose_message(parked_for)
   if not IS_FINAL[self.status] then
     self:finish(parked_for and 'failed' or 'cancelled', parked_for and 'parked: ' .. parked_for)
-    self:update({parked = parked_for and 1 or false})
+    self:update({ parked = parked_for and 1 or false })
   end
   if not parked_for then self:start_expiry() end
 end
@@ -83,7 +91,7 @@ end
 function Job:reopen()
   if not self.parked then return end
   self:set_status(self.queue)
-  self:update({parked = false, finished_at = false, error = false})
+  self:update({ parked = false, finished_at = false, error = false })
 end
 
 -- The recorded job that a message of this queue carries. `JobEntry.read` finds its id the same way.

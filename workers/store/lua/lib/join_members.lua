@@ -19,8 +19,12 @@ end
 -- The join that a member's or a callback's field names. Anyone can write a field, so check it.
 local function join_in(field)
   local is_json, join = pcall(cjson.decode, field or '')
-  local is_valid = field and is_json and type(join) == 'table' and type(join.id) == 'string'
-    and type(join.home) == 'table' and type(join.home.prefix) == 'string'
+  local is_valid = field
+    and is_json
+    and type(join) == 'table'
+    and type(join.id) == 'string'
+    and type(join.home) == 'table'
+    and type(join.home.prefix) == 'string'
   return is_valid and join or nil
 end
 
@@ -36,11 +40,11 @@ end
 
 local function require_join(join)
   require_keys(join.home, 'joins')
-  for _, name in ipairs({join_key(join), join_key(join, 'members'), join_key(join, 'results')}) do
+  for _, name in ipairs({ join_key(join), join_key(join, 'members'), join_key(join, 'results') }) do
     require_writable(name, 'hash')
   end
   if call('HLEN', join_key(join, 'members')) > 1 then return end
-  for _, name in ipairs({'then', 'otherwise'}) do
+  for _, name in ipairs({ 'then', 'otherwise' }) do
     local callback = join_field(join, name)
     callback = callback and cmsgpack.unpack(callback)
     if callback then within(callback.queue, require_room, callback.terms) end
@@ -59,12 +63,20 @@ local function close_if_done(join)
   if not callback then return remove_join(join, KEEP_UNANSWERED) end
 
   callback = cmsgpack.unpack(callback)
-  add_field(callback.fields, JOINED, cjson.encode({
-    id = join.id, home = join.home, status = status,
-    total = tonumber(total), succeeded = tonumber(succeeded), failed = tonumber(failed),
-  }))
+  add_field(
+    callback.fields,
+    JOINED,
+    cjson.encode({
+      id = join.id,
+      home = join.home,
+      status = status,
+      total = tonumber(total),
+      succeeded = tonumber(succeeded),
+      failed = tonumber(failed),
+    })
+  )
   local id = within(callback.queue, add, callback.fields, callback.terms)
-  call('HSET', join_key(join), 'callback', cmsgpack.pack({queue = callback.queue, id = id}))
+  call('HSET', join_key(join), 'callback', cmsgpack.pack({ queue = callback.queue, id = id }))
 end
 
 -- A member counts only in the step that takes it out of `members`, so never twice.

@@ -5,17 +5,23 @@
 local KEEP_WHILE_STORING = 300000
 
 local function require_room_for(messages)
-  for _, each in ipairs(messages) do within(each.queue, require_room, each.terms) end
+  for _, each in ipairs(messages) do
+    within(each.queue, require_room, each.terms)
+  end
 end
 
 local function require_new_join(join)
   require_keys(join.home, 'joins')
   require_room_for(join.members)
-  require_room_for({join['then'], join.otherwise})
+  require_room_for({ join['then'], join.otherwise })
 end
 
 local function packed(message)
-  return cmsgpack.pack({queue = message.queue, terms = message.terms, fields = sent_fields(message)})
+  return cmsgpack.pack({
+    queue = message.queue,
+    terms = message.terms,
+    fields = sent_fields(message),
+  })
 end
 
 -- Put some or `all` of the stored members into their queues. Returns whether any are left.
@@ -28,9 +34,9 @@ local function start_members(join, all)
     local member = cmsgpack.unpack(next_member)
     within(member.queue, require_room, member.terms)
     local index = join_field(join, 'total') - call('LLEN', staged)
-    add_field(member.fields, JOIN, cjson.encode({id = join.id, home = join.home, index = index}))
+    add_field(member.fields, JOIN, cjson.encode({ id = join.id, home = join.home, index = index }))
     local id = within(member.queue, add, member.fields, member.terms)
-    call('HSET', join_key(join, 'members'), index, cmsgpack.pack({queue = member.queue, id = id}))
+    call('HSET', join_key(join, 'members'), index, cmsgpack.pack({ queue = member.queue, id = id }))
     call('LPOP', staged)
     bytes = bytes + #next_member
     if bytes > MAX_BYTES and not all then break end
@@ -49,10 +55,16 @@ local function store_join(join)
   elseif join_field(join, 'status') ~= 'storing' or call('LLEN', staged) ~= join.first then
     return false
   end
-  for _, member in ipairs(join.members) do call('RPUSH', staged, packed(member)) end
+  for _, member in ipairs(join.members) do
+    call('RPUSH', staged, packed(member))
+  end
   local is_whole = join.first + #join.members == join.total
-  for _, name in ipairs({record, staged}) do
-    if is_whole then call('PERSIST', name) else call('PEXPIRE', name, KEEP_WHILE_STORING) end
+  for _, name in ipairs({ record, staged }) do
+    if is_whole then
+      call('PERSIST', name)
+    else
+      call('PEXPIRE', name, KEEP_WHILE_STORING)
+    end
   end
   if is_whole then
     call('HSET', record, 'status', 'open')
@@ -95,7 +107,8 @@ local function check_join(join, sample)
   if not status or (callback and not within(callback.queue, whereabouts, callback.id)) then
     remove_join(join)
   elseif status == 'open' then
-    local has_found = check_members(join, call('HRANDFIELD', join_key(join, 'members'), sample, 'WITHVALUES'))
+    local has_found =
+      check_members(join, call('HRANDFIELD', join_key(join, 'members'), sample, 'WITHVALUES'))
     return start_members(join) or has_found -- its producer may have died while starting them
   end
 end
@@ -104,7 +117,8 @@ end
 local function sweep_joins()
   local ids = is_in_use('joins') and call('ZRANDMEMBER', key('joins'), 20) or {}
   for _, id in ipairs(ids) do
-    local _, has_more = refusal_of(check_join, {id = id, home = queue}, math.ceil(MAX_ENTRIES / #ids))
+    local _, has_more =
+      refusal_of(check_join, { id = id, home = queue }, math.ceil(MAX_ENTRIES / #ids))
     if has_more then return true end
   end
 end

@@ -4,7 +4,7 @@
 
 local group = args.group
 local WAITING, RETURNED, SUSPECTS = 'wq:waiting', 'wq:returned', 'wq:suspects'
-local IS_HOLDING = {[WAITING] = true, [RETURNED] = true, [SUSPECTS] = true}
+local IS_HOLDING = { [WAITING] = true, [RETURNED] = true, [SUSPECTS] = true }
 
 -- Rows of {entry, owner, idle, delivery count}.
 local function pending_of(owner, limit, from, to)
@@ -15,7 +15,7 @@ end
 local function uncount_crash(worker, entry)
   local note = load(key('notes'), entry)
   if not (note and note.killed) then return end
-  for _, deaths in ipairs({note.killed, note.suspected or {}}) do
+  for _, deaths in ipairs({ note.killed, note.suspected or {} }) do
     for at = #deaths, 1, -1 do
       if deaths[at] == worker then table.remove(deaths, at) end
     end
@@ -33,8 +33,12 @@ end
 -- run of neighbours from its `first`, which one range query covers.
 local function ownership_test(owner, first, size)
   local held = {}
-  for _, row in ipairs(pending_of(owner, math.floor(size * 1.1), first)) do held[row[1]] = row[4] end
-  return function(entry, count) return held[entry] == count or confirm_lease(owner, entry, count) end
+  for _, row in ipairs(pending_of(owner, math.floor(size * 1.1), first)) do
+    held[row[1]] = row[4]
+  end
+  return function(entry, count)
+    return held[entry] == count or confirm_lease(owner, entry, count)
+  end
 end
 
 -- Split entries into those that the owner holds at the given counts (or else 1), and the rest.
@@ -66,8 +70,14 @@ end
 -- The number of pending entries for each name that has any, and in all.
 local function pending_counts()
   local summary, counts = call('XPENDING', queue.stream, group), {}
-  for _, row in ipairs(summary[4] or {}) do counts[row[1]] = tonumber(row[2]) end
-  return setmetatable(counts, {__index = function() return 0 end}), summary[1]
+  for _, row in ipairs(summary[4] or {}) do
+    counts[row[1]] = tonumber(row[2])
+  end
+  return setmetatable(counts, {
+    __index = function()
+      return 0
+    end,
+  }), summary[1]
 end
 
 local function publish(worker, record)
@@ -90,7 +100,9 @@ local function owner_of(entry)
     local name = as_map(fields).name
     local row = call('XPENDING', queue.stream, name, entry, entry, 1)[1]
     if row and not IS_HOLDING[row[2]] then return row[2], name end
-    if row then holder, holders_group = row[2], name end
+    if row then
+      holder, holders_group = row[2], name
+    end
   end
   return holder, holders_group
 end

@@ -12,8 +12,18 @@ local function read_letter(id, whole)
     data = as_map(cmsgpack.unpack(call('HGET', key('dead:fields'), id))).data
   end
   return {
-    id, data, note.size, note.reason, error, note.failures, note.crashes, note.delivery,
-    note.parked_at, note.task or task_in(note.preview) or false, note.cause or false,
+    id,
+    data,
+    note.size,
+    note.reason,
+    error,
+    note.failures,
+    note.crashes,
+    note.delivery,
+    note.parked_at,
+    note.task or task_in(note.preview) or false,
+    note.cause or false,
     call('ZSCORE', key('dead'), id),
-  }, #data + #error + #packed
+  },
+    #data + #error + #packed
 end

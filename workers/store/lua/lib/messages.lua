@@ -46,7 +46,9 @@ end
 
 local function size_of(fields)
   local size = 0
-  for _, text in ipairs(fields) do size = size + #text end
+  for _, text in ipairs(fields) do
+    size = size + #text
+  end
   return size
 end
 
@@ -68,9 +70,14 @@ end
 local function message_of(fields, entry)
   local map = as_map(fields)
   return {
-    id = map[ID] or entry, entry = entry, fields = fields, map = map,
-    dedup = map[DEDUP], debounce = map['wq1.debounce'],
-    join = map['wq1.join'], joined = map['wq1.joined'],
+    id = map[ID] or entry,
+    entry = entry,
+    fields = fields,
+    map = map,
+    dedup = map[DEDUP],
+    debounce = map['wq1.debounce'],
+    join = map['wq1.join'],
+    joined = map['wq1.joined'],
   }
 end
 
@@ -80,7 +87,7 @@ local function message_at(entry)
 end
 
 local function find_message(id)
-  for _, place in ipairs({'delayed', 'backlog'}) do
+  for _, place in ipairs({ 'delayed', 'backlog' }) do
     local packed = call('HGET', key(place .. ':fields'), id)
     if packed then
       local message = message_of(cmsgpack.unpack(packed))

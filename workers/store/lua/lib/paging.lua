@@ -25,7 +25,9 @@ end
 
 local function as_cursors(flat)
   local cursors = {}
-  for at = 1, #flat, 2 do cursors[#cursors + 1] = {flat[at + 1], flat[at]} end
+  for at = 1, #flat, 2 do
+    cursors[#cursors + 1] = { flat[at + 1], flat[at] }
+  end
   return cursors
 end
 

@@ -3,7 +3,7 @@
 
 local call = redis.call
 local args = cjson.decode(ARGV[1])
-local queue = {stream = KEYS[1], prefix = KEYS[2]}
+local queue = { stream = KEYS[1], prefix = KEYS[2] }
 
 local clock = call('TIME')
 local now = clock[1] * 1000 + math.floor(clock[2] / 1000)
@@ -33,7 +33,7 @@ end
 local function key_for(kind, text, of)
   local plain = key(kind .. ':' .. text, of)
   if not string.find(text, '[{}]') or redis.pcall('EXISTS', plain) == 1 then return plain end
-  local escaped = string.gsub(text, '[%%{}]', {['%'] = '%25', ['{'] = '%7B', ['}'] = '%7D'})
+  local escaped = string.gsub(text, '[%%{}]', { ['%'] = '%25', ['{'] = '%7B', ['}'] = '%7D' })
   return key(kind .. '%' .. escaped, of)
 end
 
@@ -63,7 +63,9 @@ end
 
 local function as_map(pairs_list)
   local map = {}
-  for at = 1, #pairs_list, 2 do map[pairs_list[at]] = pairs_list[at + 1] end
+  for at = 1, #pairs_list, 2 do
+    map[pairs_list[at]] = pairs_list[at + 1]
+  end
   return map
 end
 
@@ -81,14 +83,22 @@ local function refusal_of(action, ...)
 end
 
 local TYPICAL_WRITES = {
-  stream = {'XADD', '*', 'field', ''},
-  hash = {'HSET', 'field', ''},
-  zset = {'ZADD', '0', ''},
-  string = {'SET', ''},
+  stream = { 'XADD', '*', 'field', '' },
+  hash = { 'HSET', 'field', '' },
+  zset = { 'ZADD', '0', '' },
+  string = { 'SET', '' },
 }
 local SORTED_SETS = {
-  delayed = true, retries = true, dead = true, failing = true, joins = true,
-  backlog = true, ['backlog:order'] = true, turns = true, blocked = true, ['places:order'] = true,
+  delayed = true,
+  retries = true,
+  dead = true,
+  failing = true,
+  joins = true,
+  backlog = true,
+  ['backlog:order'] = true,
+  turns = true,
+  blocked = true,
+  ['places:order'] = true,
 }
 local writable = {}
 
@@ -107,7 +117,7 @@ local function require_writable(name, kind)
 end
 
 local function require_keys(of, ...)
-  for _, name in ipairs({...}) do
+  for _, name in ipairs({ ... }) do
     local full = of.prefix .. name
     if not writable[full] then require_writable(full, SORTED_SETS[name] and 'zset' or 'hash') end
   end

@@ -3,7 +3,9 @@
 
 local function starts_left(list, rate)
   local oldest, expired = call('LRANGE', list, 0, MAX_ENTRIES), 0
-  while oldest[expired + 1] and oldest[expired + 1] + rate.interval < now do expired = expired + 1 end
+  while oldest[expired + 1] and oldest[expired + 1] + rate.interval < now do
+    expired = expired + 1
+  end
   for at = #oldest, expired + 1, -1 do -- starts from before the clock stepped back count from now
     if tonumber(oldest[at]) > now then call('LSET', list, at - 1, now) end
   end
@@ -12,7 +14,9 @@ local function starts_left(list, rate)
 end
 
 local function record_starts(list, rate, count)
-  for _ = 1, count do call('RPUSH', list, now) end
+  for _ = 1, count do
+    call('RPUSH', list, now)
+  end
   if count > 0 then call('PEXPIRE', list, rate.interval + 1) end
 end
 

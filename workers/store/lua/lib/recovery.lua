@@ -43,7 +43,7 @@ local function recover(owner, idle, limit, max_crashes)
   local alone, parked
   if max_crashes then
     -- Stored, or else the last of many entries would look as if it had been alone.
-    local record = load(key('workers'), owner) or {visibility = idle, seen = 0}
+    local record = load(key('workers'), owner) or { visibility = idle, seen = 0 }
     record.crowded = record.crowded or #pending_of(owner, 2) > 1
     save(key('workers'), owner, record)
     alone = not record.crowded

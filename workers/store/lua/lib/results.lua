@@ -9,7 +9,8 @@ local function task_in(data)
   local name = string.match(data or '', '^{"task":"([^"\\]*)","args":')
   if name or not string.find(data or '', '"task"', 1, true) then return name end
   local is_json, message = pcall(cjson.decode, data)
-  return is_json and type(message) == 'table' and type(message.task) == 'string' and message.task or nil
+  return is_json and type(message) == 'table' and type(message.task) == 'string' and message.task
+    or nil
 end
 
 local function add_waiter(id, waiter)
@@ -38,16 +39,23 @@ end
 
 -- How long a message's final state is kept: as it says itself, or else as the caller does.
 local function keep_of(message)
-  local keep = message.map and tonumber(string.match(message.map[KEEP] or '', '^%d+$')) or message.keep
+  local keep = message.map and tonumber(string.match(message.map[KEEP] or '', '^%d+$'))
+    or message.keep
   return keep and keep > 0 and math.min(keep, 3153600000000) or nil
 end
 
 local function store_final_state(message, status, note, keep)
-  call('SET', key_for('result', message.id or message.entry), cmsgpack.pack({
-    task = message.task or task_in(message.map and message.map.data),
-    status = status,
-    failures = note.failures,
-    progress = message.progress or note.progress,
-    result = message.result,
-  }), 'PX', keep)
+  call(
+    'SET',
+    key_for('result', message.id or message.entry),
+    cmsgpack.pack({
+      task = message.task or task_in(message.map and message.map.data),
+      status = status,
+      failures = note.failures,
+      progress = message.progress or note.progress,
+      result = message.result,
+    }),
+    'PX',
+    keep
+  )
 end
