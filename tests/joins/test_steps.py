@@ -361,7 +361,7 @@ def test_messages_show_lists_the_steps_that_are_done(tasks, fleet):
         current_lease().retry_after("1h")
 
     handle = export.enqueue()
-    drain(tasks)
+    drain(tasks, leave_delayed=True)
 
     shown = fleet.run("messages", "show", "jobs", handle.id).stdout
     assert "part-2, part-10" in shown
