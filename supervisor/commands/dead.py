@@ -8,7 +8,6 @@ from typing import Any
 from supervisor.commands import listing, terminal
 from supervisor.commands.terminal import ROWS, labelled, moment, say, show, table
 from supervisor.reports.lists import Letters, payload_text, trouble_of
-from supervisor.reports.targets import find_queues
 from workers.core.settings import FleetSettings
 from workers.core.text import counted, shorten
 from workers.store.dead import DeadLetter
@@ -46,7 +45,7 @@ def add_parser(subparsers: Any) -> None:
 
 
 def run(args: argparse.Namespace, settings: FleetSettings) -> int:
-    admin = find_queues(settings, [args.key])[args.key]
+    admin = listing.open_queue(settings, args.key)
     letters, wanted = Letters(admin), listing.filter_of(args)
     nothing = f"{args.key} has no dead letters{' that match' if wanted else ''}"
     if args.action == "list":

@@ -13,8 +13,11 @@ from supervisor.reports.lists import Filter, Item, Lister, payload_text
 from supervisor.reports.partitions import Survey
 from supervisor.reports.progress import carry_out
 from supervisor.reports.search import Causes, Search, matching
+from supervisor.reports.targets import find_queues
 from workers.core.errors import ConfigurationError
+from workers.core.settings import FleetSettings
 from workers.core.text import counted, shorten
+from workers.store.admin import Admin
 from workers.store.listing import Outcome
 
 _FILTERS = {
@@ -30,6 +33,14 @@ _LEFT_ALONE: dict[Outcome, str] = {
     "successor": "waiting for a running message with the same debounce key",
     "gone": "ended meanwhile",
 }
+
+
+def open_queue(settings: FleetSettings, key: str) -> Admin:
+    """A mistyped key must not pass for a queue with nothing wrong."""
+    admin = find_queues(settings, [key])[key]
+    if not admin.exists():
+        say(f"warning: Redis holds nothing of {key}: is that the queue's key? See `status`")
+    return admin
 
 
 def add_filters(parser: argparse.ArgumentParser, *names: str) -> None:
@@ -118,6 +129,8 @@ def report_order(
         show(f"{verb} {counted(counts['done'], lister.NOUN)} of {args.key}")
     if args.ids:
         return 2 if counts["gone"] else 1 if counts["done"] < counts.total() else 0
+    if getattr(args, "cause", None) and not counts.total():
+        say(f"--cause takes a whole cause, as `{args.command} causes {args.key}` shows it")
     for outcome, count in skipped.items():
         if count:
             say(f"skipped {count:,}: {_LEFT_ALONE[outcome]}")

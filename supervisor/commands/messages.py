@@ -10,7 +10,6 @@ from supervisor.commands import listing, terminal
 from supervisor.commands.terminal import ROWS, labelled, moment, show, show_json, table
 from supervisor.reports.lists import Messages, payload_text, trouble_of
 from supervisor.reports.partitions import Survey
-from supervisor.reports.targets import find_queues
 from workers.core.errors import ConfigurationError
 from workers.core.settings import FleetSettings
 from workers.core.text import counted, shorten
@@ -56,7 +55,7 @@ def add_parser(subparsers: Any) -> None:
 
 
 def run(args: argparse.Namespace, settings: FleetSettings) -> int:
-    messages = Messages(find_queues(settings, [args.key])[args.key])
+    messages = Messages(listing.open_queue(settings, args.key))
     if args.action == "list":
         _list(args, messages)
     elif args.action == "causes":

@@ -132,3 +132,11 @@ def test_an_unclear_order_is_refused(refused, client, arguments, cause):
 
     assert cause in refused("messages", *arguments)
     assert client.xlen("orders") == 1
+
+
+@pytest.mark.parametrize("command", ["messages", "dead"])
+def test_a_mistyped_queue_does_not_pass_for_a_healthy_one(fleet, command):
+    Queue("orders", int).enqueue(1, delay="1h")
+
+    assert "is that the queue's key?" in fleet.run(command, "list", "ordrs").stderr
+    assert fleet.run(command, "list", "orders").stderr == ""

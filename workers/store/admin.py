@@ -121,6 +121,11 @@ class Admin(DeadLetters, LiveMessages):
         due_in: int | None = self.run("advance", by=millis)
         return due_in
 
+    def exists(self) -> bool:
+        """Whether it has ever had a worker or a message, as far as Redis knows."""
+        outside = (self.keys.prefix + name for name in ("delayed", "backlog", "dead"))
+        return bool(self.call(("EXISTS", self.keys.stream, *outside)))
+
     def set_paused(self, paused: bool) -> None:
         self.run("pause", paused=paused)
 
