@@ -52,11 +52,13 @@ jobs:
       TEST_REDIS_IMAGE: ${{ matrix.image }}
     steps:
       - uses: actions/checkout@v6
+        with:
+          fetch-depth: 0 # some tests run the first release beside this one
       - uses: actions/setup-python@v6
         with:
           python-version: ${{ matrix.python }}
       - name: Install the servers that tests start for themselves
-        run: sudo apt-get update && sudo apt-get install -y redis-server prometheus
+        run: sudo apt-get update && sudo apt-get install -y redis-server prometheus libfaketime
       - run: python -m pip install -e '.[test]' uwsgi
       - run: python -m playwright install --with-deps chromium
       - run: python -m pytest -n auto
