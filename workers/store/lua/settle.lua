@@ -121,11 +121,12 @@ local function settle(lease)
 end
 
 allow_when_full()
-local results, outcomes = {}, {}
+local results, outcomes, is_settled = {}, {}, {}
 local owns = ownership_test(args.worker, args.requests[1].entry, #args.requests)
 for at, lease in ipairs(args.requests) do
   results[at] = 'refused'
-  if owns(lease.entry, lease.count) then
+  if not is_settled[lease.entry] and owns(lease.entry, lease.count) then
+    is_settled[lease.entry] = true -- `owns` does not see what this call has changed
     local refusal, result = refusal_of(settle, lease)
     results[at] = refusal and { refusal } or result or 'done'
   end
