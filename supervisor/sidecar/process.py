@@ -16,7 +16,6 @@ from supervisor.ipc.channel import Channel, wait_for_any
 from supervisor.ipc.descendants import kill_marked, kill_tree
 from supervisor.ipc.signals import STOPS, Signals
 from supervisor.plan import Plan
-from supervisor.sidecar import endpoint
 from supervisor.sidecar.lease_proxy import LeaseProxy
 from workers.core import registry
 from workers.core.errors import WorkqueueError
@@ -82,6 +81,9 @@ class _Sidecar:
 
     def _serve(self, listener: socket.socket | None) -> None:
         if listener:
+            from supervisor.sidecar import endpoint  # only this process carries an HTTP server
+
+            log_writer.install()  # for its logger, which is new
             endpoint.serve(listener, self._snapshot, self._why_not_live, self._why_not_ready)
         if self._plan.burst:
             threading.Thread(target=self._watch_for_the_end, daemon=True).start()

@@ -54,6 +54,19 @@ def test_anything_is_an_address_or_refused(scheme, rest):
         assert parse_address(f"{scheme}://{rest}").nodes
 
 
+@given(
+    SCHEMES, st.text(":%2Fa ", max_size=6), st.sampled_from(["", "/", "/3", "/main/3", "/a%20b"])
+)
+def test_a_url_reads_the_same_when_redis_py_parses_it(scheme, credentials, path):
+    def options(url):
+        with suppress(ConfigurationError):
+            return parse_address(url).options
+
+    url = f"{scheme}://{credentials}@localhost{path}"
+
+    assert options(url) == options(f"{url}?unknown=1")
+
+
 @pytest.mark.parametrize(
     "url",
     [

@@ -3,6 +3,9 @@
 import shutil
 import sys
 
+import pytest
+
+import workers
 from tests.support import ROOT
 
 # supervisord installs a package of the same name, and installers merge the two folders.
@@ -40,6 +43,51 @@ def test_importing_workers_and_declaring_a_consumer_is_inert(fleet):
 
     (after,) = fleet.records("imported")
     assert (after.threads, after.connections, after.heavy) == (1, [], [])
+
+
+def modules_after(fleet, program):
+    source = f"{program}\nimport sys, probe\nprobe.record('loaded', names=list(sys.modules))"
+    fleet.write_app(source, prelude="")
+    assert fleet.launch([sys.executable, "app.py"]).wait() == 0
+    return set(fleet.records("loaded")[0].names)
+
+
+def test_importing_workers_loads_nothing_else_of_ours(fleet):
+    loaded = modules_after(fleet, "import workers")
+
+    assert {name for name in loaded if name.startswith(("workers", "pydantic"))} == {"workers"}
+
+
+def test_a_producer_loads_neither_the_engine_nor_what_it_does_not_use(fleet):
+    program = "import workers\nworkers.TaskQueue('jobs').task(lambda: 0, name='f').enqueue()"
+
+    loaded = modules_after(fleet, program)
+
+    assert "hiredis" in loaded
+    assert not loaded & {"workers.engine", "redis", "opentelemetry"}
+
+
+def test_a_worker_carries_no_exporter_server_or_subcommand(fleet, queue):
+    fleet.write_app("""
+        import sys
+        Queue("jobs", int).consumer()(lambda message: record("loaded", names=list(sys.modules)))
+    """)
+    queue.enqueue(7)
+
+    assert fleet.start("--burst", "--http", "127.0.0.1:0").wait() == 0
+
+    loaded = set(fleet.records("loaded")[0].names)
+    assert "workers.engine" in loaded
+    assert not loaded & {"redis", "opentelemetry", "prometheus_client", "http.server"}
+    assert not loaded & {"supervisor.console", "supervisor.commands.status"}
+
+
+def test_every_public_name_is_found_and_listed():
+    for name in workers.__all__:
+        assert name in dir(workers)
+        assert getattr(workers, name).__name__ == name
+    with pytest.raises(AttributeError, match="Queeu"):
+        _ = workers.Queeu
 
 
 def test_no_module_is_named_like_one_of_supervisord():

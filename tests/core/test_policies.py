@@ -10,7 +10,7 @@ from workers import Backoff
 from workers.core import settlement
 from workers.core.settings import FleetSettings, QueueOverrides
 from workers.engine.batching import HORIZON, MOST_AHEAD, MOST_BYTES, BatchSizer
-from workers.store.keys import keys_of
+from workers.store.keys import keys_of, slot_of
 
 seconds = st.floats(0, 86_400)
 factors = st.floats(1, 1000)
@@ -52,6 +52,10 @@ class TestBackoff:
 
 
 class TestKeys:
+    @given(stream_keys)
+    def test_a_slot_is_the_one_that_redis_py_works_out(self, key):
+        assert slot_of(key) == key_slot(key.encode())
+
     @given(stream_keys, st.text())
     def test_every_key_lies_in_the_slot_of_its_stream(self, stream, name):
         keys = keys_of(stream)

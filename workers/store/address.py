@@ -1,4 +1,7 @@
-"""Where Redis is, read from a URL."""
+"""Where Redis is, read from a URL.
+
+redis-py is slow and large to import, so only a URL with options or TLS loads it.
+"""
 
 import inspect
 import re
@@ -6,9 +9,6 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal
 from urllib.parse import unquote, urlsplit
-
-import redis
-from redis.connection import parse_url
 
 from workers.core.errors import ConfigurationError
 
@@ -74,7 +74,7 @@ def _parse(url: str, tls_verify: bool | Path) -> Address:
     base, topology = match["unix"] or "redis", match["kind"] or "single"
     authority = re.split(r"[/?]", rest, maxsplit=1)[0]
     credentials, at, hosts = authority.rpartition("@")
-    path, mark, query = rest.removeprefix(authority).partition("?")
+    path, _, query = rest.removeprefix(authority).partition("?")
     service = ""
     if topology == "sentinel":
         service, slash, database = path.lstrip("/").partition("/")
@@ -86,7 +86,7 @@ def _parse(url: str, tls_verify: bool | Path) -> Address:
         or not re.fullmatch(r"/.+" if base == "unix" else r"(/\d*)?", path)
     ):
         raise ValueError
-    found = parse_url(f"{base}://{credentials}{at}{path}{mark}{query}")  # type: ignore[no-untyped-call]
+    found = _read_options(f"{base}://{credentials}{at}{path}", query)
     options = {name: value for name, value in found.items() if _HONOURED.fullmatch(name)}
     if not 0 < options.get("socket_connect_timeout", 1) < 86400:
         raise _invalid("socket_connect_timeout must be a positive number of seconds")
@@ -107,6 +107,22 @@ def _parse(url: str, tls_verify: bool | Path) -> Address:
     )
 
 
+def _read_options(url: str, query: str) -> dict[str, Any]:
+    """The user, password, database or socket and the query's options, by redis-py's names."""
+    if query:
+        from redis.connection import parse_url
+
+        return dict(parse_url(f"{url}?{query}"))  # type: ignore[no-untyped-call]
+    parts = urlsplit(url)
+    texts = {"username": parts.username, "password": parts.password}
+    found: dict[str, Any] = {name: unquote(text) for name, text in texts.items() if text}
+    if parts.scheme == "unix":
+        found["path"] = unquote(parts.path)
+    elif database := parts.path.lstrip("/"):
+        found["db"] = int(database)
+    return found
+
+
 def _node(host: str, default_port: int) -> Node:
     parts = urlsplit(f"//{host}")
     name = parts.hostname or "localhost"
@@ -123,6 +139,8 @@ def _asks_for_tls(query: dict[str, Any]) -> bool:
 
 
 def _tls_options(given: dict[str, Any], verify: bool | Path) -> dict[str, Any]:
+    import redis
+
     known = [name for name in inspect.signature(redis.SSLConnection).parameters if "ssl_" in name]
     if any(name.startswith("ssl_") and name not in known for name in given):
         raise _invalid(f"the ssl options of redis-py {redis.__version__} are {', '.join(known)}")

@@ -1,13 +1,13 @@
 """The names of a queue's keys, all in the cluster slot of its stream."""
 
+from binascii import crc_hqx
 from functools import cache
 from itertools import count
 from typing import NamedTuple
 
-from redis.crc import key_slot
-
 FORMAT = "wq1"
 WORKER_PREFIX = "wq:"
+_SLOTS = 16384
 
 
 class QueueKeys(NamedTuple):
@@ -22,18 +22,26 @@ class QueueKeys(NamedTuple):
 
     @property
     def slot(self) -> int:
-        return key_slot(self.stream.encode())
+        return slot_of(self.stream)
 
 
 @cache
 def keys_of(stream: str) -> QueueKeys:
-    _, _, after_brace = stream.partition("{")
-    if after_brace.find("}") > 0:
+    if _hash_tag(stream):
         # The extra colon keeps the keys of `{orders}` apart from those of `orders`.
         return QueueKeys(stream, f"{stream}::{FORMAT}:")
     if "}" not in stream:
         return QueueKeys(stream, f"{{{stream}}}:{FORMAT}:")
     # This name cannot be a hash tag, so borrow a number that hashes alike.
-    slot = key_slot(stream.encode())
-    tag = next(number for number in count() if key_slot(b"%d" % number) == slot)
+    slot = slot_of(stream)
+    tag = next(number for number in count() if slot_of(str(number)) == slot)
     return QueueKeys(stream, f"{{{tag}}}{stream}:{FORMAT}:")
+
+
+def slot_of(key: str) -> int:
+    return crc_hqx((_hash_tag(key) or key).encode(), 0) % _SLOTS
+
+
+def _hash_tag(key: str) -> str:
+    tag, closing_brace, _ = key.partition("{")[2].partition("}")
+    return tag if closing_brace else ""

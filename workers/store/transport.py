@@ -13,7 +13,6 @@ from typing import Any
 
 import hiredis
 
-from workers.store import tls
 from workers.store.address import Address, Node
 from workers.store.scripts import Command
 
@@ -96,6 +95,8 @@ def _open(address: Address, node: Node, timeout: float) -> socket.socket:
     if "path" in address.options:
         return _open_unix(address.options["path"], timeout)
     if address.tls:
+        from workers.store import tls  # it imports redis-py
+
         return tls.secure(address, node, timeout, lambda: _open_tcp(node, timeout))
     return _open_tcp(node, timeout)
 

@@ -1,28 +1,35 @@
 """Writes OpenTelemetry's context to an entry's fields and reads it back, by `OTEL_PROPAGATORS`."""
 
 import logging
+import sys
 from collections.abc import Callable
 from functools import cache
-
-from opentelemetry import context, trace
-from opentelemetry.propagators.textmap import TextMapPropagator
+from typing import TYPE_CHECKING
 
 from workers.core.envelope import DATA_FIELD
+
+if TYPE_CHECKING:
+    from opentelemetry.context import Context
+    from opentelemetry.propagators.textmap import TextMapPropagator
 
 log = logging.getLogger(__name__)
 
 
 def inject() -> tuple[bytes, ...]:
     """The names and values of the fields that carry the current span and baggage."""
-    if not context.get_current():
+    # There is no context until something has imported OpenTelemetry.
+    current = getattr(sys.modules.get("opentelemetry.context"), "get_current", None)
+    if not (current and current()):
         return ()
     carrier: dict[str, str] = {}
     _source()().inject(carrier)
     return tuple(text.encode() for field in carrier.items() for text in field)
 
 
-def extract(fields: list[bytes]) -> context.Context:
+def extract(fields: list[bytes]) -> "Context":
     """The current context, with the sender's span, or none, in place of the current span."""
+    from opentelemetry import trace
+
     carrier = {
         name.decode("latin-1"): value.decode("latin-1")
         for name, value in zip(fields[::2], fields[1::2], strict=False)
@@ -41,7 +48,7 @@ def field_names() -> frozenset[bytes]:
 
 
 @cache
-def _source() -> Callable[[], TextMapPropagator]:
+def _source() -> Callable[[], "TextMapPropagator"]:
     """Imported on first use, since the import reads the variable and raises if it is wrong."""
     try:
         from opentelemetry.propagate import get_global_textmap

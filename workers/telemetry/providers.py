@@ -9,13 +9,19 @@ import sys
 from importlib import import_module
 from importlib.util import find_spec
 
-from opentelemetry import metrics, trace
-
 from workers.core.errors import ConfigurationError
 from workers.telemetry import otel_env, tracing
 from workers.telemetry.otlp import wait_briefly_for
 
 log = logging.getLogger(__name__)
+
+# A provider can have been set only through a module that is loaded.
+_PROVIDER_GETTERS = {
+    "opentelemetry.trace": "get_tracer_provider",
+    "opentelemetry.metrics": "get_meter_provider",
+    "opentelemetry.logs": "get_logger_provider",
+    "opentelemetry._logs": "get_logger_provider",  # its name before OpenTelemetry 1.46
+}
 
 
 def preload() -> None:
@@ -23,10 +29,12 @@ def preload() -> None:
     for warning in otel_env.warnings():
         log.warning(warning)
     for signal in otel_env.SIGNALS:
-        if "otlp" not in otel_env.exporters(signal):
+        if not (exporters := otel_env.exporters(signal)):
             continue
         from workers.telemetry import sdk
 
+        if "otlp" not in exporters:
+            continue
         if not otel_env.uses_grpc(signal):
             sdk.otlp_module(signal)
             # The exporter loads its HTTP client only when it is made, at 8 MiB in each worker.
@@ -51,14 +59,17 @@ def install(instance: str) -> None:
 
 def flush(timeout: float) -> None:
     """Export what the providers still hold, the app's own too: a forked child has no `atexit`."""
-    providers: list[object] = [trace.get_tracer_provider(), metrics.get_meter_provider()]
-    # Only the app sets up logs, and their module changed its name in OpenTelemetry 1.46.
-    if logs := sys.modules.get("opentelemetry.logs") or sys.modules.get("opentelemetry._logs"):
-        providers.append(logs.get_logger_provider())
+    providers = {
+        getattr(sys.modules[module], getter)()
+        for module, getter in _PROVIDER_GETTERS.items()
+        if module in sys.modules
+    }
     wait_briefly_for([p.force_flush for p in providers if hasattr(p, "force_flush")], timeout)
 
 
 def _install(instance: str) -> None:
+    from opentelemetry import metrics, trace
+
     from workers.telemetry import sdk
 
     resource = sdk.worker_resource(instance)

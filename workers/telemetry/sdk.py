@@ -35,7 +35,7 @@ from workers.telemetry import otel_env
 from workers.telemetry.catalogue import INSTRUMENTS
 from workers.telemetry.metrics import BOUNDS, Snapshot
 from workers.telemetry.otel_env import Signal
-from workers.telemetry.tracing import SCOPE
+from workers.telemetry.spans import SCOPE
 
 _DEFAULT_SERVICE = "workqueue"
 

@@ -1,0 +1,102 @@
+"""Opens the spans of `enqueue` and of a handler, by the messaging conventions."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from functools import cache
+
+from opentelemetry import context, trace
+from opentelemetry.trace import Link, Span, SpanKind, StatusCode, Tracer, TracerProvider
+
+from workers.core import tracebacks
+from workers.telemetry import propagation
+
+SCOPE = "workqueue"
+
+
+def send_span(provider: TracerProvider, queue: str) -> AbstractContextManager[Span]:
+    return _span(_tracer(provider), f"send {queue}", SpanKind.PRODUCER, _attributes("send", queue))
+
+
+class Receiver:
+    """Opens one queue's `process` spans. Unless `traces_all`, only traced messages need one."""
+
+    def __init__(self, provider: TracerProvider, queue: str, group: str, traces_all: bool) -> None:
+        self.traces_all = traces_all
+        self._tracer = _tracer(provider)
+        self._field_names = propagation.field_names()
+        self._name = f"process {queue}"
+        self._attributes = _attributes("process", queue) | {"messaging.consumer.group.name": group}
+
+    def has_context(self, fields: list[bytes]) -> bool:
+        return not self._field_names.isdisjoint(fields[::2])
+
+    @contextmanager
+    def span(
+        self, fields: list[bytes], message_id: str, delivery: int, task: str | None
+    ) -> Iterator[None]:
+        """The sender's baggage is current within, whether or not the message gets a span."""
+        attributes = {"messaging.message.id": message_id, **self._attributes}
+        attributes["workqueue.delivery"] = delivery
+        if task:
+            attributes["workqueue.task"] = task
+        is_traced = self.traces_all or self._field_names.intersection(fields[::2]) != {b"baggage"}
+        token = context.attach(propagation.extract(fields))
+        # The conventions ask for the link; being the child too puts both spans in one trace.
+        links = [Link(trace.get_current_span().get_span_context())] if in_trace() else []
+        span = _span(self._tracer, self._name, SpanKind.CONSUMER, attributes, links)
+        try:
+            with span if is_traced else nullcontext():
+                yield
+        finally:
+            context.detach(token)
+
+
+@contextmanager
+def _span(
+    tracer: Tracer,
+    name: str,
+    kind: SpanKind,
+    attributes: Mapping[str, str | int],
+    links: Sequence[Link] = (),
+) -> Iterator[Span]:
+    with tracer.start_as_current_span(
+        name,
+        kind=kind,
+        attributes=attributes,
+        links=links,
+        # The SDK's own way of recording an error fails on one that cannot be formatted.
+        record_exception=False,
+        set_status_on_exception=False,
+    ) as span:
+        try:
+            yield span
+        except Exception as error:
+            _record_failure(span, error)
+            raise
+
+
+def _record_failure(span: Span, error: Exception) -> None:
+    kind, text = type(error).__qualname__, tracebacks.bounded(tracebacks.describe(error))
+    cause = tracebacks.summary(text)
+    span.set_attribute("error.type", kind)
+    span.set_status(StatusCode.ERROR, cause)
+    details = {"type": kind, "message": cause.partition(": ")[2], "stacktrace": text}
+    span.add_event("exception", {f"exception.{name}": value for name, value in details.items()})
+
+
+def in_trace() -> bool:
+    return trace.get_current_span().get_span_context().is_valid
+
+
+def _attributes(operation: str, queue: str) -> dict[str, str | int]:
+    return {
+        "messaging.system": "redis",
+        "messaging.operation.name": operation,
+        "messaging.operation.type": operation,
+        "messaging.destination.name": queue,
+    }
+
+
+@cache
+def _tracer(source: TracerProvider) -> Tracer:
+    return source.get_tracer(SCOPE)
