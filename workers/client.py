@@ -1,7 +1,8 @@
 """The producer's side of a queue: it checks messages, and sends them to the queue's server."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from functools import cached_property
+from itertools import groupby
 from typing import Any, Generic, TypeVar
 
 from workers import config
@@ -12,9 +13,10 @@ from workers.core.errors import ConfigurationError, WorkqueueError
 from workers.core.settings import QueueOptions
 from workers.core.spec import QueueSpec
 from workers.store.address import Address
+from workers.store.enqueueing import add_batch
 from workers.store.keys import keys_of
 from workers.store.locate import locate, located_property
-from workers.store.producer import Producer, add_batch
+from workers.store.producer import Producer
 from workers.store.spool import spooled
 from workers.telemetry import propagation, tracing
 
@@ -45,7 +47,7 @@ class Client(Generic[M]):
             return self.producer.add(traced(metadata.around(self.encode(message))))
 
     def enqueue_many(self, messages: Iterable[M], metadata: Metadata) -> list[str]:
-        producer, ids = self.producer, list[str]()
+        producer, ids = self.producer, list[str | None]()
         with (
             tracing.sending(self.spec.key) as span,
             spooled(map(self.encode, messages)) as (total, batches),
@@ -54,11 +56,11 @@ class Client(Generic[M]):
             wrap = Metadata(metadata.fields + propagation.inject(), metadata.terms).around
             try:
                 for batch in batches:
-                    ids.extend(filter(None, add_batch([(producer, wrap(each)) for each in batch])))
+                    ids.extend(add_batch([(producer, wrap(each)) for each in batch]))
             except WorkqueueError as error:
-                error.add_note(f"{len(ids)} of {total} messages are known to be enqueued.")
+                error.add_note(describe_stored(ids, total))
                 raise
-        return ids
+        return list(filter(None, ids))
 
 
 class BaseQueue(Generic[M]):
@@ -80,6 +82,19 @@ def client_of(queue: BaseQueue[M]) -> Client[M]:
 
 def traced(envelope: Envelope) -> Envelope:
     return envelope.with_fields(propagation.inject())
+
+
+def describe_stored(ids: Sequence[str | None], total: int | None = None) -> str:
+    """Which messages of a batch that failed have an id. They need not be the first ones."""
+    spans, start = [], 0
+    for is_stored, run in groupby(ids, bool):
+        end = start + sum(1 for _ in run)
+        if is_stored:
+            spans.append(f"{start} to {end - 1}" if end - start > 1 else str(start))
+        start = end
+    count = f"{sum(map(bool, ids))}{'' if total is None else f' of {total}'}"
+    which = f": those at positions {', '.join(spans)}" if spans else ""
+    return f"{count} messages are known to be enqueued{which}."
 
 
 def require_one_step(address: Address, key: str, other: BaseQueue[Any]) -> None:

@@ -6,10 +6,11 @@ from collections.abc import Iterable, Sequence
 from contextlib import nullcontext
 from typing import Any
 
-from workers.client import BaseQueue, client_of, traced
+from workers.client import BaseQueue, client_of, describe_stored, traced
 from workers.core.envelope import Envelope
 from workers.core.errors import WorkqueueError
-from workers.store.producer import Producer, add_batch
+from workers.store.enqueueing import add_batch
+from workers.store.producer import Producer
 from workers.store.spool import batched
 from workers.telemetry import tracing
 
@@ -52,7 +53,7 @@ def enqueue_all(messages: Iterable[Prepared]) -> list[str]:
             _send(batch, ids)
     except Exception as error:
         if isinstance(error, WorkqueueError) or ids:
-            error.add_note(f"{sum(map(bool, ids))} messages are known to be enqueued.")
+            error.add_note(describe_stored(ids))
         raise
     return [message_id for message_id in ids if message_id]
 
@@ -62,7 +63,7 @@ async def aenqueue_all(messages: Iterable[Prepared]) -> list[str]:
 
 
 def _send(batch: Sequence[tuple[BaseQueue[Any], Envelope]], ids: list[str | None]) -> None:
-    """One round trip for each server. A message that was not stored leaves None in `ids`."""
+    """Send to each server in turn. A message that was not stored leaves None in `ids`."""
     by_server: defaultdict[object, list[tuple[int, Producer, Envelope]]] = defaultdict(list)
     for place, (queue, envelope) in enumerate(batch, len(ids)):
         producer = client_of(queue).producer

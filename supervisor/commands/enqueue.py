@@ -19,8 +19,9 @@ from workers.core.envelope import NO_METADATA
 from workers.core.errors import ConfigurationError, InvalidMessageError
 from workers.core.settings import FleetSettings
 from workers.core.text import counted
+from workers.store.enqueueing import add_batch
 from workers.store.keys import keys_of
-from workers.store.producer import Producer, add_batch
+from workers.store.producer import Producer
 from workers.store.spool import spooled
 
 _DESCRIPTION = """\

@@ -3,8 +3,8 @@
 from typing import NamedTuple
 
 from workers.core.envelope import Envelope
+from workers.store.enqueueing import with_id
 from workers.store.keys import QueueKeys
-from workers.store.producer import with_id
 
 
 class Outgoing(NamedTuple):

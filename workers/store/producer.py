@@ -1,32 +1,23 @@
 """Puts messages on a queue, and takes waiting ones off."""
 
-import itertools
-import secrets
-import time
-from collections.abc import Iterator, Sequence
-
-from workers.core.envelope import Envelope, Terms
+from workers.core.envelope import Envelope
 from workers.core.errors import ReplyLostError
 from workers.core.units import to_millis
 from workers.store.connection import unless_refused
+from workers.store.enqueueing import adding, id_in, with_id
 from workers.store.pool import Pooled
-from workers.store.scripts import Command, script
-
-_WAITS_OUTSIDE = {"delay", "at", "backlog"}
-_sequence = itertools.count()
 
 
 class Producer(Pooled):
     def add(self, envelope: Envelope) -> str:
         try:
-            message_id: bytes = self.call(self.adding(envelope))
+            return id_in(self.call(adding(self.keys, envelope)))
         except ReplyLostError as error:
             error.add_note(
                 "The message may have been enqueued, and was not sent again. "
                 "With dedup= and dedup_for=, enqueueing it again is safe."
             )
             raise
-        return message_id.decode()
 
     def length(self) -> int:
         commands = [("ZCARD", self.keys.prefix + "backlog"), ("XLEN", self.keys.stream)]
@@ -69,29 +60,3 @@ class Producer(Pooled):
             terms=with_id(envelope.terms),
             **times,
         )
-
-    def adding(self, envelope: Envelope) -> Command:
-        if envelope.terms:
-            name = "debounce" if "debounce" in envelope.terms else "enqueue"
-            return script(name, self.keys, *envelope.fields, **with_id(envelope.terms))
-        return "XADD", self.keys.stream, "*", *envelope.fields
-
-
-def add_batch(messages: Sequence[tuple[Producer, Envelope]]) -> Iterator[str | None]:
-    """Store messages on one server in one round trip.
-
-    Yields each one's id, or None if it was refused, and then raises the first refusal.
-    """
-    replies = messages[0][0].attempt([producer.adding(each) for producer, each in messages])
-    yield from (reply.decode() if isinstance(reply, bytes) else None for reply in replies)
-    unless_refused(replies)
-
-
-def with_id(terms: Terms) -> dict[str, object]:
-    """A message that waits outside the stream has no entry yet to take its id from."""
-    return {**terms, "id": _new_id()} if terms.keys() & _WAITS_OUTSIDE else {**terms}
-
-
-def _new_id() -> str:
-    """Later ones sort later, since Redis orders messages that are due together by their ids."""
-    return f"{time.time_ns() // 1000:013x}{next(_sequence) % 16**7:07x}{secrets.token_hex(6)}"

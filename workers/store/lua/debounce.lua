@@ -1,5 +1,4 @@
--- Like `enqueue`, for a message that may replace another. That needs far more of the libraries.
--- uses: adding
+-- Like `enqueue`, for messages that may replace others. That needs far more of the libraries.
+-- uses: enqueueing
 
-require_room(args)
-return add({ unpack(ARGV, 2) }, args)
+return enqueue_each(add)

@@ -1,6 +1,4 @@
--- Enqueue a message that needs more than an XADD, and return its id.
--- The arguments are the terms of `add`, and the entry's fields follow them.
--- uses: adding
+-- Enqueue messages that need more than an XADD.
+-- uses: enqueueing
 
-require_room(args)
-return add_new({ unpack(ARGV, 2) }, args)
+return enqueue_each(add_new)
