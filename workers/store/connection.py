@@ -5,7 +5,7 @@ A command is sent again only where Redis said that it did not run.
 
 import math
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from workers.core.errors import ReplyLostError, WorkqueueError
@@ -57,10 +57,18 @@ class Connection:
         return unless_refused(self.attempt(commands))
 
     def attempt(
-        self, commands: Sequence[Command], blocks_for: float = 0, *, max_reply: int | None = None
+        self,
+        commands: Sequence[Command],
+        blocks_for: float = 0,
+        *,
+        max_reply: int | None = None,
+        meanwhile: Callable[[], None] | None = None,
     ) -> list[Any]:
-        """Like `pipeline`, but a refusal is returned in the place of its command's reply."""
-        replies = self._exchange(self._live(), commands, blocks_for, max_reply)
+        """Like `pipeline`, but a refusal is returned in the place of its command's reply.
+
+        `meanwhile` is called while Redis works on the commands, and must not use the connection.
+        """
+        replies = self._exchange(self._live(), commands, blocks_for, max_reply, meanwhile)
         if Refusal not in map(type, replies):
             return replies
         self._resend_what_did_not_run(commands, replies, blocks_for, max_reply)
@@ -79,9 +87,10 @@ class Connection:
         commands: Sequence[Command],
         blocks_for: float,
         max_reply: int | None,
+        meanwhile: Callable[[], None] | None = None,
     ) -> list[Any]:
         try:
-            return transport.exchange(commands, blocks_for, max_reply)
+            return transport.exchange(commands, blocks_for, max_reply, meanwhile)
         except BaseException as error:
             self.close()  # replies still on their way would answer the next commands
             if isinstance(error, Overflow):

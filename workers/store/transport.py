@@ -7,7 +7,7 @@ and one that is too large can be abandoned halfway.
 import os
 import socket
 import ssl
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -43,12 +43,18 @@ class Transport:
         self._socket = _open(address, node, address.options.get("socket_connect_timeout", timeout))
 
     def exchange(
-        self, commands: Sequence[Command], blocks_for: float = 0, max_bytes: int | None = None
+        self,
+        commands: Sequence[Command],
+        blocks_for: float = 0,
+        max_bytes: int | None = None,
+        meanwhile: Callable[[], None] | None = None,
     ) -> list[Any]:
         """One round trip. A Refusal is returned in the place of its command's reply."""
         sock, reader, buffer = self._socket, self._reader, self._buffer
         sock.settimeout(self.timeout + blocks_for)
         sock.sendall(b"".join(map(hiredis.pack_command, commands)))
+        if meanwhile:
+            meanwhile()
         replies, received = [], 0
         for _ in commands:
             while (reply := reader.gets()) is False:
