@@ -14,26 +14,31 @@ MIB = 1024 * 1024
 
 
 def command(module, *arguments):
-    """Run one of the apps as a script, in the product's environment."""
+    """Run one of the apps as a script."""
     return [sys.executable, "-m", f"{APPS}.{module}", *map(str, arguments)]
 
 
 @contextmanager
-def open_fleet(rig, app="ours", handler="nothing", consumer=None, **options):
+def start_fleet(rig, app="ours", handler="nothing", consumer=None, env=None, **options):
     consumer = consumer or {}
     supervisor = [sys.executable, "-m", "supervisor", "--app", f"{APPS}.{app}"]
     with open_receiver() as metrics:
-        env = {
+        env = (env or {}) | {
             "OTEL_EXPORTER_OTLP_ENDPOINT": metrics.endpoint,
             # At the default of a minute, no export would fall inside a trial.
             "OTEL_METRIC_EXPORT_INTERVAL": "1000",
         }
         with rig.spawn(supervisor, env, handler=handler, consumer=consumer, **options) as process:
-            fleet = Fleet(rig, process, metrics)
-            processes = consumer.get("processes", 1)
-            rig.wait(lambda: len(fleet.workers()) >= processes, "the workers to start")
-            rig.wait_for_boot(process)
-            yield fleet
+            yield Fleet(rig, process, metrics)
+
+
+@contextmanager
+def open_fleet(rig, **options):
+    """Start a fleet, and wait until it is idle."""
+    with start_fleet(rig, **options) as fleet:
+        fleet.wait_for_workers(options.get("consumer", {}).get("processes", 1))
+        rig.wait_for_boot(fleet.supervisor)
+        yield fleet
 
 
 class Fleet:
@@ -42,6 +47,9 @@ class Fleet:
 
     def workers(self):
         return self._titled("workqueue worker")
+
+    def wait_for_workers(self, count):
+        self._rig.wait(lambda: len(self.workers()) >= count, "the workers to start")
 
     def sidecars(self):
         return self._titled("workqueue sidecar")
@@ -76,6 +84,10 @@ class Fleet:
     def require_processed(self, count):
         exported = self.metrics.total("workqueue.messages", queue=probe.KEY, outcome="processed")
         require(exported == count, f"the metrics show {exported} messages processed, not {count}")
+
+
+def family(process):
+    return [process, *process.children(recursive=True)]
 
 
 def pss_mib(processes):

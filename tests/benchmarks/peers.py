@@ -1,24 +1,27 @@
-"""The other queues: their environment, and the command that runs one worker of each."""
+"""The other queues, each with the fastest settings that we found for it."""
 
-import json
-import subprocess
+import os
 import sys
 from dataclasses import dataclass, field
-from functools import cache
+from importlib.metadata import distributions
 from pathlib import Path
 
 from .rig import APPS, ROOT
 
 REQUIREMENTS = Path(__file__).with_name("requirements.txt")
-VENV = ROOT / ".venv-bench"
+WITHOUT_OTEL = Path(__file__).with_name("apps") / "without_otel"
+# In the realistic trial, tasks sleep, so throughput is the number of slots over the mean task's
+# time, less the queue's own overhead. With the same slots for all, only that overhead differs.
+SLOTS = 50
 
 
 @dataclass(frozen=True)
 class Peer:
     title: str
-    arguments: str
-    backlog: int  # About two seconds of work.
-    env: dict = field(default_factory=dict)
+    command: str
+    # For each kind of work that it does: more arguments, and a backlog of about two seconds.
+    works: dict
+    settings: dict = field(default_factory=dict)
 
     @property
     def name(self):
@@ -28,50 +31,66 @@ class Peer:
     def app(self):
         return f"{APPS}.with_{self.name}"
 
-    def worker(self):
-        return [python(), "-m", self.name, *self.arguments.format(app=self.app).split()]
+    @property
+    def env(self):
+        return {"PYTHONPATH": f"{WITHOUT_OTEL}{os.pathsep}{ROOT}", **self.settings}
+
+    def worker(self, work):
+        program, *arguments = f"{self.command.format(app=self.app)} {self.works[work][0]}".split()
+        return [Path(sys.executable).with_name(program), *arguments]
 
     def producer(self, pace, count):
-        return [python(), "-m", self.app, pace, str(count)]
+        return [sys.executable, "-m", self.app, pace, str(count)]
+
+    def backlog(self, work):
+        return self.works[work][1]
 
 
-PEERS = [
-    Peer(
-        "Celery",
-        "--app {app} worker --pool solo --without-gossip --without-mingle --without-heartbeat",
-        backlog=3000,
-    ),
-    Peer(
-        "Dramatiq",
-        "{app} --processes 1 --threads 8",
-        backlog=8000,
-        env={"dramatiq_queue_prefetch": "2000"},
-    ),
-    Peer(
-        "taskiq",
-        "worker {app}:broker --workers 1 --max-prefetch 100 --log-level WARNING --no-parse",
-        backlog=6000,
-    ),
-    Peer("streaQ", "run {app}:worker", backlog=2000),
-]
+CAULI = Peer(
+    "cauli",
+    "cauli-worker --app {app}:app --procs 1 --io-concurrency 128 --batch 128 --log-level warn",
+    {
+        "sync": ("--io-threads 1", 120_000),
+        "async": ("", 80_000),
+        "realistic": (f"--io-threads {SLOTS}", 6000),
+    },
+)
+MAYU = Peer(
+    "mayu",
+    "mayu worker {app}:app --mode thread --threads 1 --prefetch-multiplier 512 --log-level WARNING",
+    {"sync": ("", 50_000), "async": ("", 30_000)},
+)
+ARDIQ = Peer("ardiq", "ardiq run {app}:app --quiet", {"sync": ("", 8000), "async": ("", 15_000)})
+CELERY = Peer(
+    "Celery",
+    "celery --app {app} worker --without-gossip --without-mingle --without-heartbeat",
+    {
+        "sync": ("--pool solo", 3000),
+        "realistic": (f"--pool threads --concurrency {SLOTS}", 1000),
+    },
+)
+DRAMATIQ = Peer(
+    "Dramatiq",
+    "dramatiq {app} --processes 1 --threads 8",
+    {"sync": ("", 8000)},
+    {"dramatiq_queue_prefetch": "2000"},
+)
+TASKIQ = Peer(
+    "taskiq",
+    "taskiq worker {app}:broker --workers 1 --max-prefetch 100 --log-level WARNING --no-parse",
+    {"async": ("", 6000)},
+)
+STREAQ = Peer("streaQ", "streaq run {app}:worker", {"async": ("", 2000)})
+
+RUST_CORES = [CAULI, MAYU, ARDIQ]
+PEERS = [*RUST_CORES, CELERY, DRAMATIQ, TASKIQ, STREAQ]
 
 
-@cache
-def python():
-    """The peers' interpreter. Its environment is rebuilt when the pins or our Python change."""
-    interpreter = str(VENV / "bin" / "python")
-    receipt = VENV / "installed.json"
-    wanted = json.dumps([sys.version, REQUIREMENTS.read_text()])
-    if not receipt.exists() or receipt.read_text() != wanted:
-        print(f"Installing the peers into {VENV}", file=sys.stderr)
-        subprocess.run([sys.executable, "-m", "venv", "--clear", VENV], check=True)
-        subprocess.run([interpreter, "-m", "pip", "install", "-qqr", REQUIREMENTS], check=True)
-        receipt.write_text(wanted)
-    return interpreter
+def pins():
+    return dict(line.split("==") for line in REQUIREMENTS.read_text().splitlines() if "==" in line)
 
 
-def versions():
-    """The pinned version of each peer, by its title."""
-    lines = REQUIREMENTS.read_text().splitlines()
-    pins = dict(line.split("==") for line in lines if "==" in line)
-    return {peer.title: pins[peer.name] for peer in PEERS}
+def missing():
+    """The pins that this environment does not meet."""
+    installed = {(each.name.lower().replace("_", "-"), each.version) for each in distributions()}
+    return sorted(map("==".join, pins().items() - installed))

@@ -13,22 +13,46 @@ import psutil
 from . import peers
 from .results import NotMeasuredError, quantity
 from .targets import TARGETS
+from .trials.network import ARRIVALS
 
 BEGIN, END = "<!-- benchmark:begin -->", "<!-- benchmark:end -->"
 MARKED = re.compile(f"{BEGIN}.*{END}", re.DOTALL)
 
-# The title of each contender, with the names of its trials of drain and of pick-up.
-CONTENDERS = [
-    ("workqueue, sync", "drain.sync", "pickup.ours"),
-    ("workqueue, async, concurrency 100", "drain.async", None),
-    ("workqueue, sync, concurrency 8", "drain.threads", None),
-    ("bare redis-py loop", "drain.bare", "pickup.bare"),
-    *[(peer.title, f"drain.{peer.name}", f"pickup.{peer.name}") for peer in peers.PEERS],
-]
+CONTENDERS = {
+    "ours": "workqueue",
+    "release": "workqueue, first release",
+    "bare": "bare redis-py loop",
+    **{peer.name: peer.title for peer in peers.PEERS},
+}
+# The tables that have a row for each contender. A column is a group of trials, and a figure.
+COMPARISONS = {
+    "drain, one worker process": {
+        "sync": ("drain.sync", "rate"),
+        "async": ("drain.async", "rate"),
+        "20 kinds of task": ("drain.tasks", "rate"),
+        "with results stored": ("drain.results", "rate"),
+    },
+    "costs and waits": {
+        "memory (PSS), sync drain": ("drain.sync", "pss_mib"),
+        "Redis CPU a message, sync drain": ("drain.sync", "redis_us"),
+        "pick-up p50": ("pickup", "p50_ms"),
+        "pick-up p99": ("pickup", "p99_ms"),
+    },
+    "awaited enqueue": {
+        "one at a time": ("aenqueue.single", "rate"),
+        "from 200 tasks": ("aenqueue.many", "rate"),
+    },
+    f"realistic tasks, {peers.SLOTS} at once": {
+        "throughput": ("realistic", "rate"),
+        f"p50 wait at {ARRIVALS}/s": ("realistic", "p50_ms"),
+        f"p99 wait at {ARRIVALS}/s": ("realistic", "p99_ms"),
+        "round trip, measured": ("realistic", "round_trip_ms"),
+    },
+}
 COSTS = {
     "`enqueue_many`": "enqueue_many.ours",
     "`enqueue`": "enqueue.ours",
-    "consume: no-op handler, full batches": "drain.sync",
+    "consume: no-op handler, full batches": "drain.sync.ours",
     "consume: 10 ms handler, concurrency 50": "sleep.sync",
     "consume: the same under `max_running`": "cost.limited",
     "consume: no-op handler, 1,000 ordered partitions": "partitions.few",
@@ -37,35 +61,35 @@ COSTS = {
 
 
 def tables(results):
-    contenders = table(
-        ["one worker process", "drain", "Redis CPU a message", "pick-up p50", "pick-up p99"],
-        contender_rows(results),
-    )
+    comparisons = [
+        table([title, *columns], contender_rows(results, columns.values()))
+        for title, columns in COMPARISONS.items()
+    ]
     targets = table(
         ["work", "measured", "ratio", "must reach", "aim", "verdict"], target_rows(results)
     )
     costs = table(
         ["what Redis does", "Redis CPU a message", "would fill its core at"], cost_rows(results)
     )
-    return "\n\n".join(filter(None, [contenders, targets, costs]))
+    failures = [f"The trial `{trial}` failed: {why}." for trial, why in results.failed.items()]
+    return "\n\n".join(filter(None, [*comparisons, targets, costs, *failures]))
 
 
-def contender_rows(results):
+def contender_rows(results, columns):
     def cell(trial, figure):
         with suppress(NotMeasuredError):
             return results.describe(trial, figure)
         return ""
 
-    for title, drain, pickup in CONTENDERS:
-        cells = [cell(drain, "rate"), cell(drain, "redis_us")]
-        cells += [cell(pickup, "p50_ms"), cell(pickup, "p99_ms")]
+    for name, title in CONTENDERS.items():
+        cells = [cell(f"{group}.{name}", figure) for group, figure in columns]
         if any(cells):
             yield [title, *cells]
 
 
 def target_rows(results):
     for target in TARGETS:
-        if target.trial not in results.attempted:
+        if target.trial not in {*results.trials, *results.failed, "*"}:
             continue
         measured, ratio, verdict = "", "", "not measured"
         with suppress(NotMeasuredError):
@@ -92,17 +116,17 @@ def table(header, rows):
     return "\n".join(f"| {' | '.join(map(str.ljust, row, widths))} |" for row in rows)
 
 
-def conditions(redis_version, rounds):
+def conditions(redis_version):
     software = {
         "Python": platform.python_version(),
         "Redis": redis_version,
         "redis-py": version("redis"),
         "pydantic": version("pydantic"),
-        **peers.versions(),
+        **{peer.title: peers.pins()[peer.name] for peer in peers.PEERS},
     }
     gib = psutil.virtual_memory().total / 1024**3
     return (
-        f"Rounds: {rounds}. Hardware: {psutil.cpu_count()} cores of {processor()}, {gib:.0f} GiB, "
+        f"Hardware: {psutil.cpu_count()} cores of {processor()}, {gib:.0f} GiB, "
         f"{platform.system()} on {platform.machine()}.\n"
         f"Versions: {', '.join(' '.join(item) for item in software.items())}."
     )

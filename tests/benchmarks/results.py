@@ -1,45 +1,77 @@
-"""The figures of a run."""
+"""The figures of a run, which a file keeps from trial to trial."""
 
-from collections import defaultdict
+import json
+from dataclasses import asdict, dataclass, field
+from operator import itemgetter
 from statistics import median
 
-EXTREMES = {"latest_ms": max, "earliest_ms": min}
-UNITS = {"rate": "/s", "commands": "/s", "ms": " ms", "us": " µs", "mib": " MiB"}
+EXTREMES = {"latest_ms": max, "earliest_ms": min, "script_ms": max, "excess": max}
+UNITS = {
+    "rate": "/s",
+    "commands": "/s",
+    "ms": " ms",
+    "us": " µs",
+    "mib": " MiB",
+    "cores": " cores",
+}
 
 
 class NotMeasuredError(LookupError):
     """The trial behind a figure was left out, or failed."""
 
 
+@dataclass
 class Results:
-    def __init__(self):
-        self.attempted = set()
-        self._samples = defaultdict(lambda: defaultdict(list))
+    conditions: str = ""
+    trials: dict = field(default_factory=dict)  # The figures of each round, by trial.
+    failed: dict = field(default_factory=dict)  # The reason, by trial.
 
-    def add(self, trial, figures):
-        for figure, value in figures.items():
-            self._samples[figure][trial].append(value)
+    @classmethod
+    def load(cls, path):
+        return cls(**json.loads(path.read_text("utf-8")))
+
+    def save(self, path):
+        path.parent.mkdir(parents=True, exist_ok=True)
+        draft = path.with_suffix(".part")
+        draft.write_text(json.dumps(asdict(self), indent=1), "utf-8")
+        draft.replace(path)
+
+    def rounds(self, trial):
+        return self.trials.get(trial, [])
 
     def samples(self, trial, figure):
-        if trial not in self._samples[figure]:
-            raise NotMeasuredError(trial)
-        return self._samples[figure][trial]
+        if found := [figures[figure] for figures in self._having(trial, figure)]:
+            return found
+        raise NotMeasuredError(trial)
+
+    def _having(self, trial, figure):
+        """The rounds that gave the figure. The trial `*` stands for all."""
+        trials = self.trials.values() if trial == "*" else [self.rounds(trial)]
+        return [figures for rounds in trials for figures in rounds if figure in figures]
 
     def value(self, trial, figure):
         """The median of the rounds or, of a figure that is itself an extreme, their extreme."""
         return EXTREMES.get(figure, median)(self.samples(trial, figure))
 
     def describe(self, trial, figure):
-        """The value and, after several rounds, the lowest and the highest."""
+        """The value and, after several rounds, the lowest and the highest.
+
+        A figure `X_ms` may come with an `X_name`: the script that took that long.
+        """
         samples = self.samples(trial, figure)
         text = quantity(self.value(trial, figure), figure)
-        if len(samples) > 1:
+        longest = max(self._having(trial, figure), key=itemgetter(figure))
+        if name := longest.get(f"{figure.rpartition('_')[0]}_name"):
+            text += f" (`{name}`)"
+        elif len(samples) > 1:
             text += f" ({number(min(samples))} to {number(max(samples))})"
         return text
 
 
 def quantity(value, figure):
     """A value with its unit, which the last word of a figure's name gives."""
+    if isinstance(value, str):
+        return value
     return number(value) + UNITS.get(figure.rpartition("_")[2], "")
 
 

@@ -21,9 +21,16 @@ PATIENCE = 120  # Seconds that any one wait may take.
 CLIENT_NAME = "harness"
 SLOWLOG_FLOOR_US = 250
 SLOWLOG_LENGTH = 50_000
+DATABASES = 64  # Trials use the first. The others hold copies of backlogs.
 
-FILL = "for _ = 1, ARGV[1] do redis.call('XADD', KEYS[1], '*', 'data', ARGV[2]) end"
+FILL = """for number = ARGV[1], ARGV[2] do
+    redis.call('XADD', KEYS[1], '*', 'data', string.format(ARGV[3], number))
+end"""
 FILL_CHUNK = 50_000
+COPY_ALL = """redis.call('SELECT', ARGV[1])
+for _, key in ipairs(redis.call('KEYS', '*')) do redis.call('COPY', key, key, 'DB', ARGV[2]) end"""
+# Without bytecode, a process would spend time and memory on compiling.
+NOT_INHERITED = ("WORKQUEUE_", "OTEL_", "CELERY_", "CAULI_", "MAYU_", "PYTHONDONTWRITEBYTECODE")
 
 
 class TrialError(Exception):
@@ -38,10 +45,10 @@ def require(condition, otherwise):
 @contextmanager
 def open_rig(quick):
     with tempfile.TemporaryDirectory(prefix="workqueue-bench-") as folder:
-        rig = Rig(Path(folder), _free_port(), quick)
+        rig = Rig(Path(folder), free_port(), quick)
         server = ["redis-server", "--bind", "127.0.0.1", "--port", str(rig.port), "--save", ""]
         server += ["--slowlog-log-slower-than", str(SLOWLOG_FLOOR_US)]
-        server += ["--slowlog-max-len", str(SLOWLOG_LENGTH)]
+        server += ["--slowlog-max-len", str(SLOWLOG_LENGTH), "--databases", str(DATABASES)]
         with subprocess.Popen(server, cwd=folder, stdout=subprocess.DEVNULL) as process:
             try:
                 rig.wait(lambda: rig.is_served_by(process.pid), "Redis to start")
@@ -50,7 +57,7 @@ def open_rig(quick):
                 process.kill()
 
 
-def _free_port():
+def free_port():
     with socket.create_server(("127.0.0.1", 0)) as listener:
         return listener.getsockname()[1]
 
@@ -58,10 +65,15 @@ def _free_port():
 class Rig:
     def __init__(self, folder, port, quick):
         self.folder, self.port, self.quick = folder, port, quick
-        self.redis = redis.Redis("127.0.0.1", port, protocol=2, client_name=CLIENT_NAME)
+        self.url = f"redis://127.0.0.1:{port}"
+        self.redis = redis.Redis.from_url(
+            self.url, protocol=2, client_name=CLIENT_NAME, socket_timeout=PATIENCE
+        )
         self.log = folder / "log"
         self._stamps = folder / "stamps"
+        self._runs = folder / "runs"
         self._running = []
+        self._backlogs = {}
 
     def is_served_by(self, pid):
         """Never flush a server that somebody else has started on our port."""
@@ -72,23 +84,25 @@ class Rig:
         return quick if self.quick else full
 
     def reset(self):
-        self.redis.flushall()
+        self.redis.client_kill_filter(_type="normal")  # The last trial's may have commands queued.
+        self.redis.flushdb()
         self.redis.slowlog_reset()
         self._stamps.write_bytes(b"")
+        self._runs.write_bytes(bytes(probe.MOST_MESSAGES))
         self.log.write_bytes(b"")
 
     @contextmanager
     def spawn(self, command, env=None, **options):
         """Run a command with default settings, and leave none of its processes behind."""
         inherited = {
-            name: value
-            for name, value in os.environ.items()
-            if not name.startswith(("WORKQUEUE_", "OTEL_", "CELERY_"))
+            name: value for name, value in os.environ.items() if not name.startswith(NOT_INHERITED)
         }
         ours = {
             "PYTHONPATH": str(ROOT),
-            "REDIS_URL": f"redis://127.0.0.1:{self.port}",
-            "BENCH_OPTIONS": json.dumps({"stamps": str(self._stamps), **options}),
+            "REDIS_URL": self.url,
+            "BENCH_OPTIONS": json.dumps(
+                {"stamps": str(self._stamps), "runs": str(self._runs), **options}
+            ),
         }
         with self.log.open("ab") as log:
             process = psutil.Popen(
@@ -109,8 +123,8 @@ class Rig:
                 os.killpg(process.pid, signal.SIGKILL)
             process.wait()
 
-    def run(self, command, **options):
-        with self.spawn(command, **options) as process:
+    def run(self, command, env=None, **options):
+        with self.spawn(command, env, **options) as process:
             self.wait(lambda: process.poll() == 0, "the producer to finish")
 
     def wait(self, condition, what, pause=0.05):
@@ -144,29 +158,43 @@ class Rig:
 
     def fill(self, count):
         """Add a backlog from inside Redis, many times faster than any worker drains it."""
-        payload = probe.encode(probe.message())
-        for done in range(0, count, FILL_CHUNK):
-            self.redis.eval(FILL, 1, probe.KEY, min(FILL_CHUNK, count - done), payload)
+        template = probe.encode(probe.message()).replace(b'"number":0', b'"number":%d')
+        for first in range(0, count, FILL_CHUNK):
+            self.redis.eval(FILL, 1, probe.KEY, first, min(first + FILL_CHUNK, count) - 1, template)
+
+    def load(self, name, produce):
+        """Produce a backlog, or copy back the one of that name: producers are slow."""
+        if name in self._backlogs:
+            self.redis.eval(COPY_ALL, 0, self._backlogs[name], 0)
+        else:
+            produce()
+            self._backlogs[name] = len(self._backlogs) + 1
+            self.redis.eval(COPY_ALL, 0, 0, self._backlogs[name])
+
+    def runs(self, count):
+        """How often each of the first so many messages has run."""
+        return self._runs.read_bytes()[:count]
+
+    def require_runs(self, count, each=1):
+        wrong = count - self.runs(count).count(each)
+        require(not wrong, f"{wrong} of {count} messages did not run exactly {each} times")
+
+    def entries(self):
+        """The entries of all streams, whatever a contender calls them."""
+        return sum(map(self.redis.xlen, self.redis.scan_iter(count=10_000, _type="stream")))
+
+    def expiring_keys(self):
+        return self.redis.info("keyspace").get("db0", {}).get("expires", 0)
 
     def wait_until_empty(self):
         self.wait(lambda: not self.redis.xlen(probe.KEY), "the last acknowledgement")
 
-    def stamps(self, at_least):
+    def stamps(self, at_least, pause=0.05):
         """Wait for so many stamps, and give all there are as (value, time), earliest first."""
         size = at_least * probe.STAMP.size
-        self.wait(lambda: self._stamps.stat().st_size >= size, f"{at_least} stamps")
+        self.wait(lambda: self._stamps.stat().st_size >= size, f"{at_least} stamps", pause)
         return sorted(probe.STAMP.iter_unpack(self._stamps.read_bytes()), key=lambda s: s[1])
 
     def redis_cpu_seconds(self):
         cpu = self.redis.info("cpu")
         return cpu["used_cpu_user"] + cpu["used_cpu_sys"]
-
-    def longest_script_ms(self):
-        """The product's longest script call since the reset, or 0 if SLOWLOG has none."""
-        micros = [
-            entry["duration"]
-            for entry in self.redis.slowlog_get(SLOWLOG_LENGTH)
-            if entry["client_name"].startswith(b"wq")
-            and entry["command"].upper().startswith((b"EVAL", b"FCALL"))
-        ]
-        return max(micros, default=0) / 1000

@@ -15,7 +15,8 @@ def work(client):
     while True:
         for _, entries in client.xreadgroup(GROUP, "only", {probe.KEY: ">"}, count=100, block=2000):
             for _, fields in entries:
-                probe.handle(Message.model_validate_json(fields[b"data"]).due)
+                message = Message.model_validate_json(fields[b"data"])
+                probe.handle(message.number, message.due)
             ids = [entry_id for entry_id, _ in entries]
             settle = client.pipeline(transaction=False)
             settle.xack(probe.KEY, GROUP, *ids).xdel(probe.KEY, *ids).execute()

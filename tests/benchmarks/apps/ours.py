@@ -1,30 +1,35 @@
-"""Our side: one queue, with the handler and consumer options that the trial names."""
+"""Our side: one queue, with the handler and consumer options that the trial names.
+
+The first release runs this too, so it uses nothing newer.
+"""
 
 import asyncio
 import itertools
+import sys
 import threading
 import time
 
 from workers import Decision, Queue
 
-from . import probe
+from . import probe, workload
 from .model import Message
 
 queue = Queue(probe.KEY, Message)
+follow_ups = Queue(f"{probe.KEY}-next", Message)
 SECONDS = probe.OPTIONS.get("seconds")
 
 
 def nothing(message):
-    probe.handle(message.due)
+    probe.handle(message.number, message.due)
 
 
 async def nothing_async(message):
-    probe.handle(message.due)
+    probe.handle(message.number, message.due)
 
 
 def sleep(message):
     time.sleep(SECONDS)
-    probe.handle(message.due)
+    probe.handle(message.number, message.due)
 
 
 def stamp_and_sleep(message):
@@ -35,14 +40,25 @@ def stamp_and_sleep(message):
 
 async def sleep_async(message):
     await asyncio.sleep(SECONDS)
-    probe.handle(message.due)
+    probe.handle(message.number, message.due)
 
 
 def compute(message):
     until = time.thread_time() + SECONDS
     while time.thread_time() < until:
         sum(range(1000))
-    probe.handle(message.due)
+    probe.handle(message.number, message.due)
+
+
+def follow_up(message, lease):
+    probe.handle(message.number, message.due)
+    lease.enqueue_on_ack(follow_ups, message)
+
+
+def retry_at_once(message, lease):
+    probe.handle(message.number, message.due)
+    if probe.runs[message.number] == 1:
+        lease.retry_after(0)
 
 
 held = []
@@ -82,11 +98,19 @@ def turn_slow(message):
         time.sleep(SECONDS)
 
 
-if __name__ == "__main__":
+def produce():
+    if sys.argv[1] == "await":
+        message = Message(**probe.message())
+        asyncio.run(workload.time_enqueues(lambda: queue.aenqueue(message)))
+        return
+    delay, has_dedup = probe.OPTIONS.get("delay"), probe.OPTIONS.get("dedup")
     for fields in probe.messages():
-        if delay := probe.OPTIONS.get("delay"):
-            queue.enqueue(Message(**fields | {"due": fields["due"] + delay}), delay=delay)
-        else:
-            queue.enqueue(Message(**fields))
+        message = Message(**fields | {"due": fields["due"] + (delay or 0)})
+        queue.enqueue(message, delay=delay, dedup=f"key-{message.number}" if has_dedup else None)
+
+
+if __name__ == "__main__":
+    produce()
 else:
-    queue.consumer(**probe.OPTIONS["consumer"])(globals()[probe.OPTIONS["handler"]])
+    gate = {"ready": lambda: True} if probe.OPTIONS.get("gate") else {}
+    queue.consumer(**probe.OPTIONS["consumer"], **gate)(globals()[probe.OPTIONS["handler"]])

@@ -1,6 +1,6 @@
 from celery import Celery
 
-from . import probe
+from . import probe, workload
 
 app = Celery(broker=probe.URL)
 app.conf.update(
@@ -10,13 +10,8 @@ app.conf.update(
     worker_prefetch_multiplier=128,
     task_acks_late=True,
 )
-
-
-@app.task(name="handle")
-def handle(message):
-    probe.handle(message["due"])
-
+tasks = workload.declare(app.task)
 
 if __name__ == "__main__":
-    for message in probe.messages():
-        handle.delay(message)
+    for task, fields in workload.calls(tasks):
+        task.delay(**fields)

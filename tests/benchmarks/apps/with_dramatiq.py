@@ -1,16 +1,11 @@
 import dramatiq
 from dramatiq.brokers.redis import RedisBroker
 
-from . import probe
+from . import probe, workload
 
 dramatiq.set_broker(RedisBroker(url=probe.URL))
-
-
-@dramatiq.actor
-def handle(message):
-    probe.handle(message["due"])
-
+tasks = workload.declare(lambda name: dramatiq.actor(actor_name=name))
 
 if __name__ == "__main__":
-    for message in probe.messages():
-        handle.send(message)
+    for task, fields in workload.calls(tasks):
+        task.send(**fields)

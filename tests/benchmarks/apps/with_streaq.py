@@ -1,20 +1,17 @@
+from functools import partial
+
 import uvloop
 from streaq import Worker
 
-from . import probe
+from . import probe, workload
 
 worker = Worker(probe.URL, concurrency=100, prefetch=200, anyio_kwargs={"use_uvloop": True})
-
-
-@worker.task(name="handle", ttl=0, silent=True)
-async def handle(message):
-    probe.handle(message["due"])
+tasks = workload.declare(partial(worker.task, ttl=0, silent=True))
 
 
 async def produce():
     async with worker:
-        for message in probe.messages():
-            await handle.enqueue(message)
+        await workload.produce([task.enqueue for task in tasks])
 
 
 if __name__ == "__main__":

@@ -1,21 +1,16 @@
 import uvloop
 from taskiq_redis import RedisStreamBroker
 
-from . import probe
+from . import probe, workload
 
 # The group starts at 0 so that it sees a backlog made before the worker's boot.
 broker = RedisStreamBroker(probe.URL, consumer_id="0")
-
-
-@broker.task(task_name="handle")
-async def handle(message):
-    probe.handle(message["due"])
+tasks = workload.declare(lambda name: broker.task(task_name=name))
 
 
 async def produce():
     await broker.startup()
-    for message in probe.messages():
-        await handle.kiq(message)
+    await workload.produce([task.kiq for task in tasks])
     await broker.shutdown()
 
 

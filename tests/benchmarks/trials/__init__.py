@@ -1,9 +1,32 @@
 """Every trial, by name. A trial takes the rig and gives figures, by name."""
 
-from . import footprint, partitions, speed, tasks, timing
+from fnmatch import fnmatch
 
-EACH_ROUND = speed.TRIALS | timing.TRIALS | partitions.DRAINS
-# These time only about a second, which one busy neighbour can spoil.
-THRICE_A_ROUND = {"drain.bare", "drain.sync", "drain.async", "backlog.shallow", "backlog.deep"}
-# Slow, and mostly counts that do not vary.
-ONCE = footprint.TRIALS | partitions.OVERTAKINGS | tasks.TRIALS
+from . import baseline, drains, footprint, network, partitions, speed, tasks, timing
+
+TRIALS = {
+    name: trial
+    for module in (drains, network, baseline, speed, timing, partitions, footprint, tasks)
+    for name, trial in module.TRIALS.items()
+}
+
+# The time goes to close races, and to trials that one busy neighbour can spoil. The rest run once:
+# they are counts, or bound by a clock, or far from their targets.
+ROUNDS = {
+    5: ["drain.*sync.ours", "drain.tasks.ours", "drain.results.ours", "drain.*.cauli"],
+    3: [
+        *["drain.*sync.mayu", "drain.sync.release", "drain.sync.bare", "feature", "repeats"],
+        *["aenqueue.*.ours", "aenqueue.*.cauli", "aenqueue.*.ardiq", "import", "realistic"],
+        *["enqueue", "enqueue_many", "backlog", "partitions.few", "partitions.many"],
+    ],
+}
+
+
+def matches(trial, pattern):
+    """A pattern may have wildcards, and may name a group: what comes before a dot."""
+    return fnmatch(trial, pattern) or fnmatch(trial, f"{pattern}.*")
+
+
+def rounds_of(trial):
+    fitting = (n for n, patterns in ROUNDS.items() if any(matches(trial, p) for p in patterns))
+    return max(fitting, default=1)

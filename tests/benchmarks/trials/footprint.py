@@ -9,7 +9,7 @@ from workers.store.address import parse_address
 from workers.store.admin import Admin
 
 from ..apps import probe
-from ..fleet import MIB, command, open_fleet, pss_mib
+from ..fleet import MIB, command, family, open_fleet, pss_mib
 from ..rig import require
 from .measure import percentile
 
@@ -57,24 +57,22 @@ def command_senders(rig, seconds):
 def memory(rig):
     def fleet_mib(processes):
         count = rig.size(10_000, 1000) * processes
-        rig.redis.flushall()
+        rig.reset()
         with open_fleet(rig, consumer={"processes": processes}, stride=count) as fleet:
             rig.fill(count)
             rig.wait_until_empty()
-            total = pss_mib([fleet.supervisor, *fleet.supervisor.children()])
+            total = pss_mib(family(fleet.supervisor))
             fleet.finish(count)
         return total
 
-    smallest = fleet_mib(1)
-    further = (fleet_mib(1 + FURTHER_WORKERS) - smallest) / FURTHER_WORKERS
-    return {"fleet_mib": smallest, "further_mib": further}
+    return {"further_mib": (fleet_mib(1 + FURTHER_WORKERS) - fleet_mib(1)) / FURTHER_WORKERS}
 
 
 def large(rig):
     """The worker has learnt to take large batches by the time that it meets the large messages."""
     small, count = rig.size((5400, 60), (1000, 3))
     payload = probe.encode(probe.message() | {"note": "x" * (8 * MIB - 100)})
-    admin = Admin(parse_address(f"redis://127.0.0.1:{rig.port}"), probe.KEY, "workqueue")
+    admin = Admin(parse_address(rig.url), probe.KEY, "workqueue")
     admin.set_paused(True)
     rig.fill(small)
     for _ in range(count):
@@ -149,7 +147,7 @@ def check_times(rig, since=0):
 
 
 TRIALS = {
-    "idle": idle,
+    "idle.one": idle,
     "memory": memory,
     "large": large,
     "renewal": renewal,

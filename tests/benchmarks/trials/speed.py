@@ -1,18 +1,18 @@
-"""Rates and pick-up times: ours, the peers' and those of raw Redis calls."""
+"""Busy handlers, pick-up times and producers: ours, the peers' and raw Redis calls."""
 
 from functools import partial
 
 from ..apps import probe
-from ..fleet import command, open_fleet
-from ..peers import PEERS
+from ..fleet import command, open_fleet, start_fleet
+from ..peers import ARDIQ, CAULI, PEERS, STREAQ, TASKIQ
 from ..rig import require
-from .measure import STAMPS, WARM_UP, drain_figures, lateness_ms, percentile
+from .measure import STAMPS, drain_figures, wait_figures
 
 SLEEP = 0.010
 SLEEPERS = 50
 
 
-def drain_ours(rig, handler, count, seconds=None, **consumer):
+def drain_busy(rig, handler, count, seconds=None, **consumer):
     count = rig.size(count, max(count // 10, STAMPS))
     options = {"stride": count // STAMPS, "seconds": seconds}
     with open_fleet(rig, handler=handler, consumer=consumer, **options) as fleet:
@@ -22,40 +22,21 @@ def drain_ours(rig, handler, count, seconds=None, **consumer):
     return figures
 
 
-def drain_bare(rig):
-    count = rig.size(150_000, 15_000)
-    with rig.spawn(command("bare", "work"), stride=count // STAMPS) as worker:
-        rig.wait_for_boot(worker)
-        rig.fill(count)
-        figures = drain_figures(rig, count)
-        rig.wait_until_empty()
-    return figures
-
-
-def drain_peer(rig, peer):
-    # A peer's producer is slower than its worker, so the backlog has to come first.
-    count = rig.size(peer.backlog, 500)
-    rig.run(peer.producer("fill", count))
-    with rig.spawn(peer.worker(), peer.env, stride=count // STAMPS):
-        return drain_figures(rig, count)
-
-
 def drain_from_backlog(rig, waiting):
     """Time the same number of messages off the front of a backlog of any depth."""
-    count, waiting = rig.size((100_000, waiting), (10_000, waiting // 10))
-    with open_fleet(rig, stride=count // STAMPS) as fleet:
-        rig.fill(waiting)
+    count, waiting = rig.size((100_000, waiting), (20_000, waiting // 5))
+    rig.fill(waiting)
+    with start_fleet(rig, stride=count // STAMPS) as fleet:
         figures = drain_figures(rig, count) | {"rss_mib": fleet.worker_rss_mib()}
         fleet.stop()
         fleet.require_processed(waiting - rig.redis.xlen(probe.KEY))
     return figures
 
 
-def pick_up(rig, producer):
-    count = rig.size(230, 30)
-    rig.run(producer("trickle", count))
-    waits = lateness_ms(rig.stamps(count))[int(WARM_UP * count) :]
-    return {"p50_ms": percentile(waits, 0.5), "p99_ms": percentile(waits, 0.99)}
+def pick_up(rig, producer, **options):
+    count = rig.size(260, 30)
+    rig.run(producer("trickle", count), **options)
+    return wait_figures(rig, count)
 
 
 def pick_up_ours(rig):
@@ -71,8 +52,16 @@ def pick_up_bare(rig):
 
 
 def pick_up_peer(rig, peer):
-    with rig.spawn(peer.worker(), peer.env):
-        return pick_up(rig, peer.producer)
+    work = next(iter(peer.works))
+    with rig.spawn(peer.worker(work), peer.env, work=work):
+        return pick_up(rig, peer.producer, env=peer.env, work=work)
+
+
+def await_enqueues(rig, producer, senders, env=None):
+    rig.run(producer("await", senders), env, work="async", seconds=rig.size(1, 0.1))
+    (warm_up, began), (sent, ended) = rig.stamps(2)
+    require(rig.entries() == sent, "Redis lacks some of the messages")
+    return {"rate": (sent - warm_up) / (ended - began)}
 
 
 def produce(rig, way, batched):
@@ -86,20 +75,27 @@ def produce(rig, way, batched):
     return {"rate": timed / (ended - began), "redis_us": cpu / count * 1e6}
 
 
-sleep = partial(drain_ours, count=6000, seconds=SLEEP, concurrency=SLEEPERS)
-compute = partial(drain_ours, handler="compute", seconds=0.005)
+sleep = partial(drain_busy, count=6000, seconds=SLEEP, concurrency=SLEEPERS)
+compute = partial(drain_busy, handler="compute", seconds=0.005)
 
+AWAITERS = {
+    "ours": partial(await_enqueues, producer=partial(command, "ours")),
+    **{
+        peer.name: partial(await_enqueues, producer=peer.producer, env=peer.env)
+        for peer in (CAULI, ARDIQ, TASKIQ, STREAQ)
+    },
+}
 TRIALS = {
-    "drain.bare": drain_bare,
-    "drain.sync": partial(drain_ours, handler="nothing", count=150_000),
-    "drain.async": partial(drain_ours, handler="nothing_async", count=100_000, concurrency=100),
-    "drain.threads": partial(drain_ours, handler="nothing", count=80_000, concurrency=8),
-    **{f"drain.{peer.name}": partial(drain_peer, peer=peer) for peer in PEERS},
+    **{
+        f"aenqueue.{group}.{name}": partial(trial, senders=senders)
+        for group, senders in {"single": 1, "many": 200}.items()
+        for name, trial in AWAITERS.items()
+    },
     "sleep.sync": partial(sleep, handler="sleep"),
     "sleep.async": partial(sleep, handler="sleep_async"),
     "cpu.one": partial(compute, count=300, processes=1),
     "cpu.two": partial(compute, count=600, processes=2),
-    "cost.singly": partial(drain_ours, handler="sleep", count=1000, seconds=0.025, processes=8),
+    "cost.singly": partial(drain_busy, handler="sleep", count=1000, seconds=0.025, processes=8),
     "cost.limited": partial(sleep, handler="sleep", count=4000, max_running=SLEEPERS),
     "pickup.bare": pick_up_bare,
     "pickup.ours": pick_up_ours,

@@ -1,6 +1,6 @@
 """What many tasks cost, and how soon a result reaches whoever waits for it."""
 
-from ..fleet import command, open_fleet, pss_mib
+from ..fleet import command, family, open_fleet, pss_mib
 from .measure import lateness_ms, percentile
 
 MANY = 105
@@ -13,7 +13,7 @@ def tasks(rig):
         rig.reset()
         with open_fleet(rig, app="tasks", kinds=kinds) as fleet:
             rig.run(command("tasks", "fill", count), kinds=kinds)
-            total = pss_mib([fleet.supervisor, *fleet.supervisor.children()])
+            total = pss_mib(family(fleet.supervisor))
             fleet.finish(count)
         return total
 
