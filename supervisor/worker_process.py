@@ -31,6 +31,7 @@ log = logging.getLogger(__name__)
 # Answered in C, so it works while the GIL is held.
 DUMP_STACKS = signal.SIGUSR2
 _PACE_OF_CHANGE = 0.01
+_LONGEST_IDLE = 5.0
 _LAST_EXPORT = 0.5
 # How long error reports may hold up a worker that is leaving, and one that is to be killed.
 _LAST_EVENTS, _LAST_EVENTS_IF_STUCK = 5.0, 1.0
@@ -43,6 +44,12 @@ def report_interval(consumer: Consumer, options: QueueOptions) -> float:
     margin = options.visibility_timeout - options.renewal_period
     timeout = consumer.shortest_timeout(options) or math.inf
     return min(0.25, margin / 8, options.stall_timeout / 4, timeout / 4)
+
+
+def idle_report_interval(consumer: Consumer, options: QueueOptions) -> float:
+    """An idle worker reports after each renewal, and after this long if none has succeeded."""
+    longest = min(options.renewal_period, options.stall_timeout / 4, _LONGEST_IDLE)
+    return longest + report_interval(consumer, options)
 
 
 def main(
@@ -86,6 +93,7 @@ class _WorkerProcess:
         address = locate(plan.settings, consumer.queue.url)
         self._options = consumer.options(plan.settings)
         self._report_interval = report_interval(consumer, self._options)
+        self._idle_report_interval = idle_report_interval(consumer, self._options)
         self._engine = Engine(
             consumer,
             plan.settings,
@@ -93,6 +101,8 @@ class _WorkerProcess:
             name=name,
             renewed_for_at=lambda: shared.renewed_for_at,
             publish_timeout=partial(setattr, shared, "timeout"),
+            publish_idle_until=partial(setattr, shared, "idle_until"),
+            request_report=signals.wake,
             replica_connections=budget.of_replica(address, consumers.values(), plan.settings),
             may_start=self._has_memory_left if self._options.recycle_after_memory else None,
         )
@@ -117,10 +127,7 @@ class _WorkerProcess:
             self._report_progress()
             self._ask_to_be_killed_if_stuck()
             if monotonic() >= self._next_report:
-                self._next_report = monotonic() + self._report_interval
-                if not self._channel.unsent:  # or else the counts stay in the buffer
-                    self._report()
-                self._recycle_if_due()
+                self._report_routinely()
             if monotonic() >= self._orphaned_deadline:
                 log.error("the drain budget is spent and the supervisor is gone: giving up")
                 kill_tree(os.getpid())
@@ -138,7 +145,8 @@ class _WorkerProcess:
             return
         if self._engine.is_stopping:
             timeout = min(timeout, _PACE_OF_CHANGE)
-        wait_for_any([self._channel], [self._signals.socket], timeout)
+        if wait_for_any([self._channel], [self._signals.socket], timeout):
+            self._next_report = 0
 
     def _handle_orders(self) -> None:
         engine = self._engine
@@ -160,11 +168,20 @@ class _WorkerProcess:
                     engine.close(is_recycling=deadline == math.inf)
                 case messages.LogStacks():
                     _log_stacks()
-            self._next_report = 0
         if not self._channel.is_open and self._orphaned_deadline == math.inf:
             log.warning("the supervisor is gone: draining")
             self._orphaned_deadline = monotonic() + self._budget
             engine.close()
+
+    def _report_routinely(self) -> None:
+        is_idle, stats = self._engine.is_idle, self._engine.stats()
+        if not self._channel.unsent:  # or else the counts stay in the buffer
+            self._channel.send(messages.Report(self._engine.metrics.take(), stats))
+        # The last report before a long pause must show no work.
+        is_idle &= not (stats.utilization or self._channel.unsent)
+        interval = self._idle_report_interval if is_idle else self._report_interval
+        self._next_report = monotonic() + interval
+        self._recycle_if_due(stats.settled)
 
     def _report_progress(self) -> None:
         engine = self._engine
@@ -206,8 +223,7 @@ class _WorkerProcess:
             flushing.join(self._report_interval)
             self._report()
 
-    def _recycle_if_due(self) -> None:
-        settled = self._engine.stats().settled
+    def _recycle_if_due(self, settled: int) -> None:
         if settled >= (self._options.recycle_after_messages or math.inf):
             self._say_once(messages.Retiring("recycle"))
         if settled and self._options.recycle_after_memory:

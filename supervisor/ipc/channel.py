@@ -4,7 +4,7 @@ Neither sending nor receiving ever blocks, so a frozen peer cannot freeze this s
 """
 
 import pickle
-import selectors
+import select
 import socket
 import struct
 from collections.abc import Iterable
@@ -69,13 +69,13 @@ class Channel:
 
 def wait_for_any(
     channels: Iterable[Channel], others: Iterable[socket.socket], timeout: float
-) -> None:
+) -> set[int]:
+    """Returns the descriptors that are ready."""
     # poll() keeps no descriptor of its own that a fork would share.
-    with selectors.PollSelector() as selector:
-        for channel in channels:
-            if channel.is_open:
-                writing = selectors.EVENT_WRITE if channel.unsent else 0
-                selector.register(channel.socket, selectors.EVENT_READ | writing)
-        for other in others:
-            selector.register(other, selectors.EVENT_READ)
-        selector.select(max(timeout, 0))
+    poll = select.poll()
+    for channel in channels:
+        if channel.is_open:
+            poll.register(channel.socket, select.POLLIN | (select.POLLOUT if channel.unsent else 0))
+    for other in others:
+        poll.register(other, select.POLLIN)
+    return {descriptor for descriptor, _ in poll.poll(max(timeout, 0) * 1000)}

@@ -18,6 +18,7 @@ class SharedWithWorker(ctypes.Structure):
     _fields_ = (
         ("renewed_for_at", ctypes.c_double),  # the supervisor writes
         ("timeout", ctypes.c_double),  # the worker writes the shortest that applies now, or 0
+        ("idle_until", ctypes.c_double),  # the worker writes when it last woke, or infinity
     )
 
 
@@ -106,6 +107,8 @@ class WorkerState:
 
 @dataclass
 class ReplicaState:
+    """`totals` holds only what this sidecar has not been sent yet."""
+
     totals: Totals
     started_at: float
     workers: Sequence[WorkerState]

@@ -38,8 +38,13 @@ class Signals:
 
     def received(self) -> list[int]:
         with suppress(BlockingIOError):
-            return list(self.socket.recv(4096))
+            return [number for number in self.socket.recv(4096) if number]
         return []
+
+    def wake(self) -> None:
+        """End a wait for signals without one. For any thread."""
+        with suppress(BlockingIOError):
+            self._writer.send(b"\0")
 
     def _block(self) -> None:
         if self._numbers:

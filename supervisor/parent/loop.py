@@ -30,7 +30,7 @@ from workers.telemetry.metrics import Totals
 log = logging.getLogger(__name__)
 
 _TURN = 0.05
-_STATE_PERIOD = 0.25
+_STATE_PERIOD, _STATE_PERIOD_IF_IDLE = 0.25, 1.0
 # What may follow the drain deadline. Together they stay under three seconds.
 _TIME_TO_REAP, _TIME_TO_RELEASE, _TIME_TO_EXPORT = 0.5, 1.0, 0.7
 
@@ -53,7 +53,7 @@ class SupervisorLoop:
         self.should_stop = False
         self._method = plan.start_method()
         self._owner = owner
-        self._totals = Totals.zeros(plan.consumers())
+        self._new_totals = Totals()  # since the last state that was sent
         for consumer in plan.consumers().values():
             locate(plan.settings, consumer.queue.url)  # a bad URL is told once, before any fork
         # Bound here, so that a taken port fails the boot and a new sidecar keeps the port.
@@ -62,11 +62,14 @@ class SupervisorLoop:
         if listener:
             PARENT_ONLY.add(listener)
         self._sidecar = SidecarHandle(plan, self._method, listener)
-        self._pool = WorkerPool(plan, self._method, self._totals, self._sidecar.release)
+        self._pool = WorkerPool(plan, self._method, self._new_totals, self._sidecar.release)
         self._signals = Signals(*STOPS, signal.SIGCHLD, signal.SIGUSR1)
         self._interrupts = 0
         self._started_at = time.time()
-        self._turned_at = monotonic()
+        self._turned_at = self._next_turn = monotonic()
+        # While all is steady, turns are only for noticing that a worker has fallen silent.
+        intervals = [slot.report_interval for slot in self._pool.slots]
+        self._steady_turn = max(_TURN, min(intervals, default=_STATE_PERIOD))
         self._state_sent_at = 0.0
         self._last_sent: object = None
 
@@ -135,19 +138,24 @@ class SupervisorLoop:
             channels = [worker.child.channel for worker in self._pool.workers]
             channels += [self._sidecar.child.channel] if self._sidecar.child else []
             channels += [self._owner] if self._owner else []
-            wait_for_any(channels, [self._signals.socket], min(_TURN, deadline - monotonic()))
-            self._turn()
+            timeout = min(self._next_turn, deadline) - monotonic()
+            ready = wait_for_any(channels, [self._signals.socket], timeout)
+            self._discount_own_pause()
+            if not (ready and self._pool.receive(ready)) or monotonic() >= self._next_turn:
+                self._turn()
 
     def _turn(self) -> None:
-        self._discount_own_pause()
-        for number in self._signals.received():
+        signals = self._signals.received()
+        for number in signals:
             self._on_signal(number)
         for report in self._sidecar.check():
             self._on_sidecar_report(report)
-        self._pool.check()
+        self._pool.check(a_child_exited=signal.SIGCHLD in signals)
         children = [worker.child for worker in self._pool.workers] + [self._sidecar.child]
         reap_strays({child.pid for child in children if child})
         self._share_state()
+        is_steady = self._pool.is_steady and self._sidecar.child
+        self._next_turn = monotonic() + (self._steady_turn if is_steady else _TURN)
 
     def _discount_own_pause(self) -> None:
         """If the whole replica was frozen, its children's silence is not their fault."""
@@ -173,7 +181,7 @@ class SupervisorLoop:
         match report:
             case messages.Released(name, totals):
                 self._sidecar.unconfirmed.pop(name, None)
-                self._totals.add(totals)
+                self._new_totals.add(totals)
             case messages.Renewed(name, at):
                 for worker in self._pool.workers:
                     if worker.name == name:
@@ -184,7 +192,9 @@ class SupervisorLoop:
     def _share_state(self) -> None:
         pool, child = self._pool, self._sidecar.child
         urgent = child, pool.is_stopping, [(m.name, m.is_silent, m.state) for m in pool.workers]
-        is_due = urgent != self._last_sent or monotonic() - self._state_sent_at >= _STATE_PERIOD
+        is_idle = all(each.is_idle for each in pool.workers)
+        period = _STATE_PERIOD_IF_IDLE if is_idle else _STATE_PERIOD
+        is_due = urgent != self._last_sent or monotonic() - self._state_sent_at >= period
         if child and is_due and not child.channel.unsent:
             self._last_sent = urgent
             self._send_state()
@@ -202,9 +212,9 @@ class SupervisorLoop:
             for each in pool.workers
         ]
         self._state_sent_at = monotonic()
-        self._sidecar.send(
+        self._sidecar.send_state(
             messages.ReplicaState(
-                self._totals,
+                self._new_totals.take(),
                 self._started_at,
                 workers,
                 why_not_ready="draining" if pool.is_stopping else pool.why_not_ready(),

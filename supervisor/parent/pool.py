@@ -2,7 +2,8 @@
 
 import logging
 import math
-from collections.abc import Callable
+from collections import defaultdict
+from collections.abc import Callable, Collection
 from time import monotonic
 
 from supervisor.ipc import messages
@@ -10,7 +11,7 @@ from supervisor.ipc.children import explain_exit
 from supervisor.ipc.descendants import kill_marked
 from supervisor.parent.worker_handle import Kill, State, WorkerHandle, WorkerSlot
 from supervisor.plan import Plan
-from supervisor.worker_process import report_interval
+from supervisor.worker_process import idle_report_interval, report_interval
 from workers.core.units import format_duration
 from workers.telemetry import catalogue
 from workers.telemetry.metrics import Histogram, Series, Totals
@@ -35,11 +36,18 @@ class WorkerPool:
     ) -> None:
         self.workers: list[WorkerHandle] = []
         self.slots = [
-            WorkerSlot(key, number, options, report_interval(consumer, options))
+            WorkerSlot(
+                key,
+                number,
+                options,
+                report_interval(consumer, options),
+                idle_report_interval(consumer, options),
+            )
             for key, consumer in plan.consumers().items()
             for options in [consumer.options(plan.settings)]
             for number in range(options.processes)
         ]
+        self.is_steady = False  # every slot has one worker, which needs no attention
         self.is_stopping = False
         self.first_boot_failure: str | None = None
         self.anyone_was_cut_short = False
@@ -54,8 +62,21 @@ class WorkerPool:
         at_work = (State.SERVING, State.WITHDRAWN)
         return self.is_stopping and not any(each.state in at_work for each in self.workers)
 
-    def check(self) -> None:
-        for worker in list(self.workers):
+    def receive(self, ready: Collection[int]) -> bool:
+        """Read these descriptors' reports. True if all were workers' and all were routine."""
+        heard = [each for each in self.workers if each.child.channel.socket.fileno() in ready]
+        is_routine = len(heard) == len(ready)
+        for worker in heard:
+            for report in worker.child.channel.receive():
+                is_routine &= isinstance(report, messages.Report)
+                self._on_report(worker, report)
+            is_routine &= worker.child.channel.is_open
+        return is_routine
+
+    def check(self, *, a_child_exited: bool) -> None:
+        suspects = [each for each in self.workers if a_child_exited or not each.is_steady]
+        self.is_steady = not suspects and len(self.workers) == len(self.slots)
+        for worker in suspects:
             status = worker.child.reap()  # first, so that its last reports are read below
             for report in worker.child.channel.receive():
                 self._on_report(worker, report)
@@ -63,9 +84,12 @@ class WorkerPool:
                 self._keep_deadlines(worker)
             else:
                 self._on_exit(worker, status)
-        if not (self.is_stopping or self.first_boot_failure):
+        if not (self.is_steady or self.is_stopping or self.first_boot_failure):
+            present = defaultdict[WorkerSlot, list[WorkerHandle]](list)
+            for worker in self.workers:
+                present[worker.slot].append(worker)
             for slot in self.slots:
-                self._fill(slot)
+                self._fill(slot, present[slot])
 
     def why_not_ready(self) -> str | None:
         for worker in self.workers:
@@ -75,9 +99,8 @@ class WorkerPool:
         unserved = {slot.queue for slot in self.slots} - served
         return f"no worker is ready for {', '.join(sorted(unserved))}" if unserved else None
 
-    def _fill(self, slot: WorkerSlot) -> None:
+    def _fill(self, slot: WorkerSlot, present: list[WorkerHandle]) -> None:
         """A successor boots while the worker that it replaces still serves, and then takes over."""
-        present = [worker for worker in self.workers if worker.slot is slot]
         retiring = [worker for worker in present if worker.retiring]
         successor = next((worker for worker in present if not worker.retiring), None)
         if successor is None:

@@ -2,6 +2,7 @@
 
 import logging
 import socket
+from dataclasses import replace
 from time import monotonic
 
 from supervisor.ipc import messages
@@ -9,6 +10,7 @@ from supervisor.ipc.children import Child, explain_exit
 from supervisor.parent.restarts import RestartPolicy
 from supervisor.plan import Plan
 from supervisor.sidecar import process
+from workers.telemetry.metrics import Totals
 
 log = logging.getLogger(__name__)
 
@@ -22,6 +24,8 @@ class SidecarHandle:
         self.unconfirmed: dict[str, messages.Release] = {}
         self.heard_at = 0.0
         self._arguments = method, "sidecar", process.main, plan, listener
+        self._totals = Totals.zeros(plan.consumers())
+        self._has_totals = False
         self._restarts = RestartPolicy()
         self._start_at = self._started_at = 0.0
         self._has_spoken = False
@@ -30,6 +34,12 @@ class SidecarHandle:
     def release(self, order: messages.Release) -> None:
         self.unconfirmed[order.worker] = order
         self.send(order)
+
+    def send_state(self, state: messages.ReplicaState) -> None:
+        """Its totals are those since the last state. A new sidecar is sent all instead."""
+        self._totals.add(state.totals)
+        self.send(state if self._has_totals else replace(state, totals=self._totals))
+        self._has_totals = True
 
     def send(self, message: object) -> None:
         if self.child:
@@ -64,6 +74,6 @@ class SidecarHandle:
     def _start(self) -> None:
         self.child = Child(*self._arguments, self._started_at > 0)
         self.heard_at = self._started_at = monotonic()
-        self._has_spoken = False
+        self._has_spoken = self._has_totals = False
         for order in self.unconfirmed.values():
             self.send(order)

@@ -50,6 +50,7 @@ class WorkerSlot:
     number: int
     options: QueueOptions
     report_interval: float
+    idle_report_interval: float
     has_booted: bool = False
     fill_at: float = 0
     restarts: RestartPolicy = field(default_factory=RestartPolicy)
@@ -75,12 +76,25 @@ class WorkerHandle:
 
     @property
     def silent_for(self) -> float:
-        return monotonic() - self.heard_at
+        """Silence does not count while the worker is idle and no report is due."""
+        excused_until = min(self.shared.idle_until, self.heard_at + self.slot.idle_report_interval)
+        return monotonic() - max(self.heard_at, excused_until)
+
+    @property
+    def is_idle(self) -> bool:
+        return bool(self.shared.idle_until == math.inf)
 
     @property
     def is_silent(self) -> bool:
         """Alive but not heard from, as when a handler holds the GIL."""
         return self.silent_for > 2 * self.slot.report_interval
+
+    @property
+    def is_steady(self) -> bool:
+        """It serves and reports, and no deadline is near."""
+        is_leaving = self.retiring or self.killed or self.closing_since is not None
+        is_serving = self.state is State.SERVING and self.child.channel.is_open
+        return is_serving and not (is_leaving or self.is_silent)
 
     def begin(self) -> None:
         self.state = State.SERVING

@@ -7,6 +7,7 @@ import signal
 import socket
 import threading
 from contextlib import suppress
+from dataclasses import replace
 from time import monotonic, sleep
 
 import psutil
@@ -66,7 +67,7 @@ class _Sidecar:
     def run(self, signals: Signals, listener: socket.socket | None, *, resumed: bool) -> None:
         exporter, is_serving, deadline = None, False, None
         while deadline is None and self._channel.is_open:
-            wait_for_any([self._channel], [signals.socket], 1)
+            wait_for_any([self._channel], [signals.socket], _LOOP_IS_STUCK_AFTER)
             signals.received()
             deadline = self._handle_orders()
             if self._state.started_at and not is_serving:
@@ -97,7 +98,9 @@ class _Sidecar:
         for order in orders:
             match order:
                 case messages.ReplicaState():
-                    self._state = order
+                    totals = self._state.totals.copy()  # other threads may be reading them
+                    totals.add(order.totals)
+                    self._state = replace(order, totals=totals)
                     self._renew_for([worker for worker in order.workers if worker.is_silent])
                     self._report(messages.Alive())
                     if order.is_stopping:

@@ -2,6 +2,7 @@
 
 import math
 from collections import defaultdict, deque
+from collections.abc import Callable
 from time import monotonic
 from typing import NamedTuple
 
@@ -24,22 +25,30 @@ class SlowRun(NamedTuple):
 class Condition:
     """Each field has one writer. The heartbeat reads them all."""
 
-    def __init__(self, options: QueueOptions) -> None:
+    def __init__(self, options: QueueOptions, on_held_back: Callable[[], None]) -> None:
         self.slowest: SlowRun | None = None  # the watchdog
         self._options = options
+        self._on_held_back = on_held_back
         self._checked: object = (None, None)  # the watchdog
         self._gate_closed_from = math.inf  # the dispatcher, like the rest
         self._limit: tuple[str | None, float] = None, 0
         self._settled = defaultdict[str, deque[float]](lambda: deque(maxlen=_SETTLEMENTS_KEPT))
 
+    @property
+    def may_change(self) -> bool:
+        """Whether the mere passing of time could change what it has to tell."""
+        return self._gate_closed_from < math.inf or self._checked != (None, None)
+
     def gate_asked(self) -> None:
         self._gate_closed_from = min(self._gate_closed_from, monotonic() + _GATE_PATIENCE)
+        self._on_held_back()
 
     def gate_answered(self, is_open: bool) -> None:
         self._gate_closed_from = math.inf if is_open else 0
 
     def limited_by(self, limit: str) -> None:
         self._limit = limit, monotonic() + _LIMIT_LASTS
+        self._on_held_back()
 
     def settled(self, outcome: str, count: int) -> None:
         self._settled[outcome].extend([monotonic()] * min(count, _SETTLEMENTS_KEPT))

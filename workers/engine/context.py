@@ -7,6 +7,7 @@ from typing import Any
 
 from workers.core.consumer import Consumer
 from workers.core.settings import QueueOptions
+from workers.engine.activity import Activity
 from workers.engine.app_calls import AppCalls
 from workers.engine.condition import Condition
 from workers.engine.failstop import FailStop
@@ -27,6 +28,9 @@ class WorkerContext:
     failstop: FailStop
     # When the sidecar last renewed this worker's leases for it.
     renewed_for_at: Callable[[], float]
+    activity: Activity
+    # Asks for a report to the supervisor, which an idle worker seldom sends by itself.
+    request_report: Callable[[], None]
     wakeup: Wakeup = field(default_factory=Wakeup)
 
     # Any thread reads the fields below. Each has one writer.
@@ -36,7 +40,7 @@ class WorkerContext:
     draining: bool = False  # `Engine`, once: it is stopping, and not just being recycled
 
     def __post_init__(self) -> None:
-        self.condition = Condition(self.options)
+        self.condition = Condition(self.options, self.activity.note)
         self.failures = FailureLog()
         self.app_calls = AppCalls(self.failures)
 

@@ -11,6 +11,7 @@ from workers.core.errors import RedisFullError, RedisUnavailableError, Workqueue
 from workers.core.settings import FleetSettings
 from workers.core.settlement import Settlement
 from workers.core.units import format_duration
+from workers.engine.activity import Activity
 from workers.engine.completer import Completer
 from workers.engine.context import WorkerContext
 from workers.engine.delivery import Delivery
@@ -60,6 +61,8 @@ class Engine:
         replica_connections: int = 0,
         renewed_for_at: Callable[[], float] = float,
         publish_timeout: Callable[[float], None] = lambda _: None,
+        publish_idle_until: Callable[[float], None] = lambda _: None,
+        request_report: Callable[[], None] = lambda: None,
         may_start: Callable[[], bool] | None = None,
         on_failure: Callable[[Delivery, BaseException], None] | None = None,
         rewrite: Callable[[Delivery, Settlement], Settlement] | None = None,
@@ -68,7 +71,8 @@ class Engine:
         self.key = key = consumer.key
         self.name = name = name or new_worker_name(replica)
         self.options = options = consumer.options(settings)
-        self.metrics = MetricBuffer(key)
+        activity = Activity(publish_idle_until)
+        self.metrics = MetricBuffer(key, activity.note)
         address = locate(settings, consumer.queue.url)
         self.admin = Admin(address, key, options.consumer_group)
         self.booted: Future[list[str]] = Future()  # with warnings about the server
@@ -76,13 +80,22 @@ class Engine:
 
         self._failstop = failstop = FailStop(key, self.close)
         context = WorkerContext(
-            consumer, options, address, replica, name, self.metrics, failstop, renewed_for_at
+            consumer,
+            options,
+            address,
+            replica,
+            name,
+            self.metrics,
+            failstop,
+            renewed_for_at,
+            activity,
+            request_report,
         )
         self._context = context
         self._replica_connections = replica_connections
         self._store = store = LeaseStore(Connection(address, name), key, options, name)
-        self._outage = outage = Outage(key)
-        self._slots = slots = Slots(options.concurrency)
+        self._outage = outage = Outage(key, activity.note)
+        self._slots = slots = Slots(options.concurrency, activity.note)
         self._held = held = HeldLeases(context, slots)
 
         threads, loop = HandlerThreads(context), EventLoop(failstop)
@@ -115,6 +128,11 @@ class Engine:
         return self._context.stopping
 
     @property
+    def is_idle(self) -> bool:
+        """It has nothing to watch, and calls `request_report` when it has something to tell."""
+        return self._context.activity.is_idle
+
+    @property
     def has_failed(self) -> bool:
         """An error escaped one of its threads. It has been logged, and the engine is closing."""
         return self._failstop.has_failed
@@ -135,6 +153,7 @@ class Engine:
         if not self._context.stopping:
             self._context.stopping = True
             self._admitted.set()
+            self._context.activity.note()
             self._context.wakeup.wake()
             self._heartbeat.tick_now()  # publish that a death from now on is no message's fault
 

@@ -110,4 +110,6 @@ class Heartbeat:
         context.renewed_at = began
         context.metrics.observe(catalogue.RENEWAL, [monotonic() - began])
         self._outage.succeeded(self)
+        if context.activity.is_idle:
+            context.request_report()
         return began + period

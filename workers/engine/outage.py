@@ -3,6 +3,7 @@
 import logging
 import threading
 from collections import deque
+from collections.abc import Callable
 from time import monotonic
 
 from workers.core.backoff import Backoff
@@ -16,8 +17,9 @@ _CAUSES_REMEMBERED = 32
 
 
 class Outage:
-    def __init__(self, queue: str) -> None:
+    def __init__(self, queue: str, on_change: Callable[[], None] = lambda: None) -> None:
         self.cause: str | None = None
+        self._on_change = on_change
         self._log_fields = {"queue": queue}
         self._failures: dict[object, int] = {}
         self._logged: deque[str] = deque(maxlen=_CAUSES_REMEMBERED)
@@ -36,6 +38,7 @@ class Outage:
             self.cause = cause
             failures = self._failures[party] = self._failures.get(party, 0) + 1
         if is_new:
+            self._on_change()
             log.warning(
                 "%s; reconnecting" if is_first else "%s; still trying",
                 cause,
@@ -50,4 +53,5 @@ class Outage:
                 return
             self.cause = None
             lasted = format_duration(monotonic() - self._began_at)
+        self._on_change()
         log.info("Redis is back after %s", lasted, extra=self._log_fields)

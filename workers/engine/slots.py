@@ -1,13 +1,15 @@
 """Counts how many of a worker's `concurrency` slots are in use."""
 
 import threading
+from collections.abc import Callable
 from time import monotonic
 
 
 class Slots:
     """A slot belongs to a lane or to a deferred lease. For any thread."""
 
-    def __init__(self, concurrency: int) -> None:
+    def __init__(self, concurrency: int, on_take: Callable[[], None]) -> None:
+        self._on_take = on_take
         self._concurrency = concurrency
         self._lock = threading.RLock()  # re-entrant, as a finalizer may settle a lease
         self._busy = 0
@@ -16,6 +18,7 @@ class Slots:
         self._last_reading = self._counted_at, 0.0
 
     def take(self) -> bool:
+        self._on_take()
         with self._lock:
             is_free = self._busy < self._concurrency
             self._change(int(is_free))

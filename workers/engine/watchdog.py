@@ -55,7 +55,7 @@ class Watchdog:
         self._stopped = threading.Event()
 
     def start(self) -> None:
-        self._repeat("watchdog", self._check)
+        self._repeat("watchdog", self._check, self._sleep_if_idle)
 
     def stop(self) -> None:
         self._stopped.set()
@@ -71,7 +71,7 @@ class Watchdog:
             return Stuck("stall", [], any(lease.is_running for lease in self._held.snapshot()))
         return None
 
-    def _repeat(self, role: str, check: Callable[[], None]) -> None:
+    def _repeat(self, role: str, check: Callable[[], None], pause: Callable[[], None]) -> None:
         options = self._options
         timeout = self._context.consumer.shortest_timeout(options)
         shortest = min(options.warn_timeout, options.max_lease_age, timeout or 1, 1)
@@ -79,6 +79,7 @@ class Watchdog:
         def run() -> None:
             while not self._stopped.wait(max(shortest / 4, 0.01)):
                 check()
+                pause()
 
         self._context.failstop.start_thread(role, run)
 
@@ -96,12 +97,20 @@ class Watchdog:
                 self._check_running(lease, monotonic() - lease.started_at)
             elif lease.is_deferred and not self._probes_have_started:
                 self._probes_have_started = True
-                self._repeat("probes", self._check_deferred)
+                self._repeat("probes", self._check_deferred, self._context.activity.wait_while_idle)
         slow = (lease for lease in leases if lease.was_reported_slow and lease.is_running)
         condition = self._context.condition
         condition.slowest = next((SlowRun(lease.id, lease.started_at) for lease in slow), None)
         if condition.has_changed():
             self._heartbeat.tick_now()
+
+    def _sleep_if_idle(self) -> None:
+        context = self._context
+        has_work = self._held.all or context.app_calls.in_progress
+        if has_work or context.stopping or context.condition.may_change:
+            context.activity.note()
+        if context.activity.sleep_unless_noted():
+            context.request_report()
 
     def _check_call(self, call: Call, age: float) -> None:
         if age > self._options.warn_timeout and not call.was_reported_slow:

@@ -5,7 +5,7 @@ The OpenTelemetry SDK costs more for each measurement than all the rest of a mes
 
 import threading
 from bisect import bisect_right
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from typing import NamedTuple, TypeAlias
 
@@ -73,6 +73,12 @@ class Totals:
     def copy(self) -> "Totals":
         return Totals(dict(self.counters), dict(self.histograms))
 
+    def take(self) -> "Totals":
+        """Move everything to a new object."""
+        taken = Totals(self.counters, self.histograms)
+        self.counters, self.histograms = {}, {}
+        return taken
+
     def add(self, other: "Totals") -> None:
         for series, amount in other.counters.items():
             self.count(series, amount)
@@ -94,7 +100,8 @@ class Snapshot(NamedTuple):
 class MetricBuffer:
     """One queue's measurements since they were last taken. For any thread."""
 
-    def __init__(self, queue: str) -> None:
+    def __init__(self, queue: str, on_count: Callable[[], None] = lambda: None) -> None:
+        self._on_count = on_count
         self._queue = queue
         self._lock = threading.Lock()
         self._totals = Totals()
@@ -102,6 +109,7 @@ class MetricBuffer:
     def count(self, name: str, amount: int = 1, label: str = "", task: str = "") -> None:
         with self._lock:
             self._totals.count(Series(name, self._queue, label, task), amount)
+        self._on_count()
 
     def observe(self, name: str, values: list[float], label: str = "", task: str = "") -> None:
         if not values:
@@ -112,5 +120,4 @@ class MetricBuffer:
 
     def take(self) -> Totals:
         with self._lock:
-            taken, self._totals = self._totals, Totals()
-        return taken
+            return self._totals.take()

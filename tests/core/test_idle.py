@@ -1,0 +1,123 @@
+"""An idle worker sleeps, and whatever needs watching or reporting wakes it."""
+
+import math
+import threading
+from time import monotonic
+from types import SimpleNamespace
+
+import pytest
+
+from supervisor.parent.worker_handle import WorkerHandle
+from tests.support.scraping import scrape
+from tests.support.servers import free_port
+from tests.support.waiting import PATIENCE, stays, wait_until
+from workers.engine.activity import Activity
+from workers.engine.watchdog import Watchdog
+from workers.telemetry import catalogue
+
+
+def idle_engine(worker):
+    wait_until(lambda: worker._engine.is_idle)
+    return worker._engine
+
+
+def test_the_watchdog_does_not_turn_while_there_is_no_work(queue, work, monkeypatch):
+    turns, check = [], Watchdog._check
+    monkeypatch.setattr(Watchdog, "_check", lambda self: turns.append(check(self)))
+    queue.consumer(visibility_timeout="1s")(lambda message: None)
+    idle_engine(work(queue))
+    before = len(turns)
+
+    stays(lambda: len(turns) == before > 0, 0.6)
+
+
+def test_the_first_handler_after_a_pause_is_watched(queue, work, go, flavoured):
+    running = []
+
+    @queue.consumer()
+    @flavoured
+    def handle(message, lease):
+        running.append((lease, engine.is_idle))
+        go.wait(PATIENCE)
+
+    engine = idle_engine(work(queue))
+    message_id = queue.enqueue(1)
+    ((lease, was_idle),) = wait_until(lambda: running)
+    queue.cancel(message_id, running=True)
+
+    assert not was_idle
+    wait_until(lambda: lease.cancelled)
+    go.set()
+    wait_until(lambda: engine.is_idle)
+
+
+def test_a_gate_is_never_asked_unwatched(queue, work):
+    seen, engines = [], []
+
+    def ready():
+        seen.extend(engine.is_idle for engine in engines)
+        return True
+
+    queue.consumer(ready=ready)(lambda message: None)
+    engines.append(idle_engine(work(queue)))
+    queue.enqueue(1)
+
+    assert not any(wait_until(lambda: seen))
+
+
+@pytest.mark.parametrize("news", ["count", "limit", "outage", "stop"])
+def test_news_ends_the_pause(queue, work, news):
+    queue.consumer()(lambda message: None)
+    engine = idle_engine(work(queue))
+    reported = threading.Event()
+    engine._context.request_report = reported.set
+    engine._heartbeat.stop()  # it asks for reports too
+
+    {
+        "count": lambda: engine.metrics.count(catalogue.LOST),
+        "limit": lambda: engine._context.condition.limited_by("rate"),
+        "outage": lambda: engine._outage.failed("test", OSError("gone")),
+        "stop": engine.stop_claiming,
+    }[news]()
+
+    assert reported.wait(PATIENCE)
+
+
+def test_a_note_is_not_lost_on_a_watchdog_that_is_about_to_sleep():
+    published = []
+    activity = Activity(published.append)
+    activity.note()
+    assert not activity.sleep_unless_noted()
+
+    watchdog = threading.Thread(target=activity.sleep_unless_noted, daemon=True)
+    watchdog.start()
+    wait_until(lambda: published == [math.inf])
+    before = monotonic()
+    activity.note()
+
+    assert before <= published[1] <= monotonic()
+    wait_until(lambda: not watchdog.is_alive())
+
+
+@pytest.mark.parametrize(
+    ("heard_ago", "woke_ago", "silence"),
+    [(400, None, -100), (700, None, 200), (400, 100, 100), (100, 400, 100)],
+    ids=["idle", "idle and overdue", "just woken", "at work"],
+)
+def test_silence_counts_from_when_a_report_was_owed(heard_ago, woke_ago, silence):
+    worker, now = object.__new__(WorkerHandle), monotonic()
+    worker.slot = SimpleNamespace(idle_report_interval=500)
+    worker.shared = SimpleNamespace(idle_until=math.inf if woke_ago is None else now - woke_ago)
+    worker.heard_at = now - heard_ago
+
+    assert worker.silent_for == pytest.approx(silence, abs=PATIENCE)
+
+
+def test_an_idle_fleet_still_publishes_its_renewals(fleet):
+    fleet.write_app('Queue("jobs", int).consumer(visibility_timeout=2)(lambda message: None)')
+    port = free_port()
+    fleet.start(http=f"127.0.0.1:{port}").wait_for_log("ready:")
+
+    wait_until(
+        lambda: (scrape(port, "workqueue_lease_renewal_seconds_count", queue="jobs") or 0) >= 4
+    )
