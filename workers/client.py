@@ -46,6 +46,10 @@ class Client(Generic[M]):
         with tracing.sending(self.spec.key):
             return self.producer.add(traced(metadata.around(self.encode(message))))
 
+    async def aenqueue(self, message: M, metadata: Metadata) -> str:
+        with tracing.sending(self.spec.key):
+            return await self.producer.aadd(traced(metadata.around(self.encode(message))))
+
     def enqueue_many(self, messages: Iterable[M], metadata: Metadata) -> list[str]:
         producer, ids = self.producer, list[str | None]()
         with (

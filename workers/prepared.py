@@ -33,7 +33,8 @@ class Prepared:
             return client_of(self._queue).producer.add(traced(self._envelope))
 
     async def aenqueue(self) -> str:
-        return await client_of(self._queue).producer.offload(self.enqueue)
+        with tracing.sending(self._queue.key):
+            return await client_of(self._queue).producer.aadd(traced(self._envelope))
 
 
 def parts_of(prepared: object) -> tuple[BaseQueue[Any], Envelope]:

@@ -132,7 +132,7 @@ class Queue(AnyQueue[M]):
         return self._client.enqueue_many(messages, to_metadata(options, BatchOptions))
 
     async def aenqueue(self, message: M, **options: Unpack[EnqueueOptions]) -> str:
-        return await self._client.producer.offload(lambda: self.enqueue(message, **options))
+        return await self._client.aenqueue(message, to_metadata(options))
 
     async def aenqueue_many(
         self, messages: Iterable[M], **options: Unpack[BatchOptions]

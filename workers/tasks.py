@@ -83,8 +83,8 @@ class Task(Generic[P, Result, Returned]):
         return self.handle(client_of(self._queue).enqueue(message, self._metadata))
 
     async def aenqueue(self, /, *args: P.args, **kwargs: P.kwargs) -> TaskHandle[Result]:
-        producer = client_of(self._queue).producer
-        return await producer.offload(lambda: self.enqueue(*args, **kwargs))
+        message = self._spec.message(args, kwargs)
+        return self.handle(await client_of(self._queue).aenqueue(message, self._metadata))
 
     def handle(self, id: str) -> TaskHandle[Result]:
         """A handle for a message of this task, in any process."""

@@ -1,6 +1,15 @@
 import pytest
 
 from tests.servers.topologies import Cluster, Sentinels
+from workers.store import pool
+from workers.store.address import parse_address
+
+
+@pytest.fixture
+def server(start_redis):
+    server = start_redis()
+    yield server
+    pool.close_idle(parse_address(server.url))
 
 
 @pytest.fixture

@@ -1,9 +1,11 @@
 import pytest
 
+from tests.servers.pools import outcomes
 from tests.servers.topologies import tell
 from tests.support import wait_until
 from workers import ConfigurationError, Queue, RedisUnavailableError
 from workers.store.address import parse_address
+from workers.store.keys import keys_of
 from workers.store.server import find_queue_keys
 
 
@@ -90,3 +92,16 @@ def test_a_cluster_that_is_down_is_asked_once_more_and_no_further(cluster):
         queue.enqueue(1)
 
     assert accepted_by(*clients) - before == 1
+
+
+def test_awaited_enqueues_follow_a_slot_that_has_moved(cluster):
+    owner, heir, _ = cluster.split("q")
+    queue = Queue("q", int, url=url_of(owner))
+    queue.length()
+    for master in sorted(cluster.masters, key=lambda master: master is not heir):
+        tell(master, "SETSLOT", keys_of("q").slot, "NODE", tell(heir, "MYID"))
+    tell(heir, "BUMPEPOCH")
+
+    ids = outcomes(map(queue.aenqueue, range(50)))
+
+    assert sorted(entry.decode() for entry, _ in heir.client().xrange("q")) == sorted(ids)

@@ -1,5 +1,6 @@
 """Credentials that rotate, and a password that stops working."""
 
+import asyncio
 import sys
 import threading
 from contextlib import closing
@@ -163,3 +164,20 @@ def test_which_servers_are_given_the_credentials(configured, own, is_given):
     settings = FleetSettings(redis_url=configured, redis_credentials="auth:token")
 
     assert bool(locate(settings, own).credentials) is is_given
+
+
+def test_awaited_enqueues_take_up_new_credentials(server, vault, monkeypatch):
+    monkeypatch.setattr(credentials, "_REFRESH_PERIOD", 0.05)
+    monkeypatch.setenv("WORKQUEUE_REDIS_CREDENTIALS", "vault:provider")
+    vault.provider = lambda: ("first", "first-token")
+    queue, client = Queue("q", int, url=server.url), server.client()
+    asyncio.run(queue.aenqueue(1))
+
+    vault.provider = lambda: ("second", "second-token")
+
+    wait_until(
+        lambda: (
+            asyncio.run(queue.aenqueue(2))
+            and "second" in {each["user"] for each in client.client_list()}
+        )
+    )

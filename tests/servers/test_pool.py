@@ -6,22 +6,12 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from tests.servers.pools import outcomes, producers_on
 from tests.support import wait_until
 from workers import Queue, RedisUnavailableError
 from workers.store import pool
 from workers.store.address import parse_address
 from workers.store.keys import keys_of
-
-
-@pytest.fixture
-def server(start_redis):
-    server = start_redis()
-    yield server
-    pool.close_idle(parse_address(server.url))
-
-
-def producers_on(client):
-    return sum(each["name"] == "wq-producer" for each in client.client_list())
 
 
 def occupy(server, threads, count):
@@ -103,15 +93,15 @@ def test_async_calls_wait_for_a_slow_server_and_not_for_a_hung_one(server, monke
     monkeypatch.setattr(pool, "_LONGEST_WAIT", 0.05)
     queue = Queue("q", int, url=server.url)
 
-    async def burst():
-        return await asyncio.gather(*map(queue.aenqueue, range(100)), return_exceptions=True)
+    def burst():
+        return outcomes(map(queue.aenqueue, range(100)))
 
     with server.client() as client:
         client.client_pause(300)
-    assert all(isinstance(outcome, str) for outcome in asyncio.run(burst()))
+    assert all(isinstance(outcome, str) for outcome in burst())
 
     with server.frozen():
-        errors = asyncio.run(burst())
+        errors = burst()
 
     assert all(isinstance(error, RedisUnavailableError) for error in errors)
     assert sum("was not sent" in str(error) for error in errors) == 100 - pool.MAX_THREADS

@@ -1,3 +1,4 @@
+import asyncio
 import signal
 from contextlib import closing
 
@@ -91,3 +92,13 @@ def test_sentinels_have_a_user_of_their_own(sentinels, master):
         enqueue(url_of(node, query="?sentinel_password=secret"))
     assert "secret" not in str(caught.value)
     assert master.client().xlen("q") == 1
+
+
+def test_an_awaited_enqueue_that_meets_a_replica_asks_sentinel_again(sentinels, master):
+    queue = Queue("q", int, url=url_of(sentinels.start(master).node))
+    asyncio.run(queue.aenqueue(1))
+    master.client().replicaof("127.0.0.1", free_port())
+
+    for cause in "READONLY", "not a master":
+        with pytest.raises(RedisUnavailableError, match=cause):
+            asyncio.run(queue.aenqueue(2))

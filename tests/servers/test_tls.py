@@ -11,6 +11,7 @@ import pytest
 import redis
 import trustme
 
+from tests.servers.pools import outcomes
 from tests.servers.topologies import Cluster, start_with_tls
 from tests.support import free_port
 from workers import ConfigurationError, Queue
@@ -116,3 +117,15 @@ def test_a_certificate_that_fails_only_the_strict_checks_gets_advice_that_works(
         enqueue(url)
 
     assert enqueue(url + "&" + re.search(r"add \?(\S+)", str(caught.value))[1])
+
+
+def test_awaited_enqueues_of_any_size_go_over_tls(start_redis, certify):
+    port = serve(start_redis, *certify("localhost"))
+    queue = Queue("q", bytes, url=f"rediss://localhost:{port}?ssl_ca_certs=ca.pem")
+    queue.length()
+
+    for payload, count in (b"small", 2000), (bytes(1_000_000), 12):
+        ids = outcomes(map(queue.aenqueue, [payload] * count))
+        assert (set(map(type, ids)), len(set(ids))) == ({str}, count)
+
+    assert queue.length() == 2012

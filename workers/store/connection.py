@@ -13,7 +13,7 @@ from workers.store.address import Address, Node
 from workers.store.discovery import ClusterDiscovery, discovery_for
 from workers.store.refusals import explain
 from workers.store.scripts import SOURCES, Command
-from workers.store.transport import Overflow, Refusal, Transport
+from workers.store.transport import Exchange, Overflow, Refusal, Transport
 
 TIMEOUT = 5.0
 # Hosts and load balancers drop idle connections, some without a word.
@@ -39,7 +39,8 @@ class Connection:
     ) -> None:
         self.address = address
         self.used_at = 0.0
-        self._timeout = timeout
+        self.timeout = timeout
+        self._resends = _RESENDS_ON_CLUSTER if address.topology == "cluster" else _RESENDS
         self._node = node
         self._discovery = discovery_for(address, name, timeout)
         self._transport: Transport | None = None
@@ -72,9 +73,31 @@ class Connection:
         if Refusal not in map(type, replies):
             return replies
         self._resend_what_did_not_run(commands, replies, blocks_for, max_reply)
-        if any(isinstance(reply, Refusal) and "READONLY" in str(reply) for reply in replies):
-            self.close()  # after a failover, look for the master again
-        return [explain(self.address, r) if isinstance(r, Exception) else r for r in replies]
+        return list(map(self._explained, replies))
+
+    def is_ready(self) -> bool:
+        """Whether `begin` may be called: there is no need to connect or to log in first."""
+        now = time.monotonic()
+        return now < self._discovery.login.refresh_at and self._open_at(now) is not None
+
+    def begin(self, packed: Sequence[bytes]) -> Exchange:
+        """An `attempt` that never blocks. It must end in `conclude` or in `give_up`."""
+        assert self._transport
+        self.used_at = time.monotonic()
+        return self._transport.begin(packed)
+
+    def conclude(self, replies: list[Any]) -> list[Any]:
+        """A reply stays a Refusal only where `attempt` would send its command again."""
+        if Refusal not in map(type, replies):
+            return replies
+        return [r if _code_of(r) in self._resends else self._explained(r) for r in replies]
+
+    def give_up(self, error: Exception) -> Exception:
+        """Abandon an exchange, and return what its caller should raise."""
+        self.close()  # replies still on their way would answer the next commands
+        if isinstance(error, OSError):
+            return ReplyLostError(f"no reply from Redis at {self.address}: {error}")
+        return error
 
     def close(self) -> None:
         transport, self._transport = self._transport, None
@@ -91,15 +114,19 @@ class Connection:
     ) -> list[Any]:
         try:
             return transport.exchange(commands, blocks_for, max_reply, meanwhile)
-        except BaseException as error:
-            self.close()  # replies still on their way would answer the next commands
-            if isinstance(error, Overflow):
-                raise ReplyTooLargeError(
-                    f"a reply from Redis at {self.address} passed {max_reply:,} bytes"
-                ) from None
-            if isinstance(error, OSError):
-                raise ReplyLostError(f"no reply from Redis at {self.address}: {error}") from None
+        except Overflow:
+            text = f"a reply from Redis at {self.address} passed {max_reply:,} bytes"
+            raise self.give_up(ReplyTooLargeError(text)) from None
+        except OSError as error:
+            raise self.give_up(error) from None
+        except BaseException:
+            self.close()
             raise
+
+    def _explained(self, reply: Any) -> Any:
+        if isinstance(reply, Refusal) and "READONLY" in str(reply):
+            self.close()  # after a failover, look for the master again
+        return explain(self.address, reply) if isinstance(reply, Exception) else reply
 
     def _resend_what_did_not_run(
         self,
@@ -108,8 +135,8 @@ class Connection:
         blocks_for: float,
         max_reply: int | None,
     ) -> None:
-        deadline = time.monotonic() + self._timeout
-        left = dict(_RESENDS_ON_CLUSTER if self.address.topology == "cluster" else _RESENDS)
+        deadline = time.monotonic() + self.timeout
+        left = dict(self._resends)
         while time.monotonic() < deadline:
             places = [at for at, reply in enumerate(replies) if left.get(_code_of(reply))]
             if not places:
@@ -146,12 +173,18 @@ class Connection:
             discovery.distrust(source)
         return self._live()
 
+    def _open_at(self, now: float) -> Transport | None:
+        """A hang-up noticed before sending is a reconnect; after, it is a lost reply."""
+        transport = self._transport
+        if transport and not (now - self.used_at < LONGEST_IDLE and transport.is_usable()):
+            self.close()
+        return self._transport
+
     def _live(self) -> Transport:
-        last_used_at, self.used_at = self.used_at, time.monotonic()
-        discovery, transport = self._discovery, self._transport
-        # A hang-up noticed before sending is a reconnect; after, it is a lost reply.
-        if transport and self.used_at - last_used_at < LONGEST_IDLE and transport.is_usable():
-            if self.used_at < discovery.login.refresh_at:
+        discovery, now = self._discovery, time.monotonic()
+        transport, self.used_at = self._open_at(now), now
+        if transport:
+            if now < discovery.login.refresh_at:
                 return transport
             try:
                 discovery.login.refresh(transport)
@@ -160,7 +193,6 @@ class Connection:
                 self.close()
                 if not isinstance(error, OSError):
                     raise
-        self.close()
         try:
             self._transport = discovery.open(self._node) if self._node else discovery.connect()
         except WorkqueueError:

@@ -14,9 +14,10 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from time import monotonic
 from typing import Any, TypeAlias, TypeVar
 
-from workers.core.errors import RedisUnavailableError
+from workers.core.errors import RedisUnavailableError, ReplyLostError
 from workers.core.units import format_duration
 from workers.store.address import Address
+from workers.store.async_calls import AsyncCalls
 from workers.store.connection import LONGEST_IDLE, TIMEOUT, Connection, unless_refused
 from workers.store.keys import QueueKeys
 from workers.store.scripts import Command, script
@@ -28,6 +29,7 @@ MAX_CONNECTIONS = 8
 MAX_THREADS = 4
 _LONGEST_WAIT = TIMEOUT
 _LONGEST_SPARE = 10.0
+_OUTAGES = frozenset({RedisUnavailableError, ReplyLostError})
 
 
 class Pooled:
@@ -45,17 +47,24 @@ class Pooled:
         return unless_refused(self.attempt([command]))[0]
 
     def attempt(self, commands: Sequence[Command]) -> list[Any]:
-        pools = _pools_of_this_process()
-        pools.trim()
-        return pools[self.server].attempt(commands)
+        return self._pool().attempt(commands)
+
+    def acall(self, command: Command) -> asyncio.Future[Any]:
+        """Like `call`, for async code."""
+        return self._pool().async_calls().call(command)
 
     async def offload(self, call: Callable[[], T]) -> T:
         """Run a blocking call to this server without blocking the event loop."""
-        return await _pools_of_this_process()[self.server].offload(call)
+        return await self._pool().offload(call, monotonic())
 
     def keep_to_one_connection(self) -> None:
         """From now on this process's threads take turns at this server."""
-        _pools_of_this_process()[self.server].limit = 1
+        self._pool().limit = 1
+
+    def _pool(self) -> "Pool":
+        pools = _pools_of_this_process()
+        pools.trim()
+        return pools[self.server]
 
 
 def close_idle(address: Address) -> None:
@@ -64,47 +73,89 @@ def close_idle(address: Address) -> None:
         pool.close()
 
 
-class _Pool:
+class Pool:
     """One server's connections, and the threads on which async code uses them."""
 
     def __init__(self, address: Address) -> None:
         self.limit = MAX_CONNECTIONS
         self._address = address
         self._threads = ThreadPoolExecutor(MAX_THREADS, thread_name_prefix="workqueue-call")
+        self._of_thread = threading.local()
         self._failing_since: float | None = None
         # Reentrant, since a signal handler may enqueue. It guards the fields below.
         self._lock = threading.RLock()
         self._size = 0
         self._idle: list[Connection] = []  # the last was used last
         self._waiting: deque[Future[Connection]] = deque()
+        self._lent: dict[Connection, asyncio.AbstractEventLoop] = {}
 
     def attempt(self, commands: Sequence[Command]) -> list[Any]:
         connection = self._borrow()
         began_at, has_failed = monotonic(), True
         try:
             replies = connection.attempt(commands)
-            has_failed = RedisUnavailableError in map(type, replies)
+            has_failed = _show_outage(replies)
             return replies
         finally:
-            self._failing_since = (self._failing_since or began_at) if has_failed else None
+            self._record(began_at, has_failed)
             self._give_back(connection)
 
-    async def offload(self, call: Callable[[], T]) -> T:
+    def async_calls(self) -> AsyncCalls:
+        """Those of the running event loop."""
+        loop = asyncio.get_running_loop()
+        calls: AsyncCalls | None = getattr(self._of_thread, "calls", None)
+        if not calls or calls.loop is not loop:
+            calls = self._of_thread.calls = AsyncCalls(self, loop)
+        return calls
+
+    def lend(self, loop: asyncio.AbstractEventLoop) -> Connection | None:
+        """A connection that is ready, if there is one now.
+
+        Loops get only half, since one that is blocked in a sync call cannot give any back.
+        """
+        with self._lock:
+            if not self._idle or len(self._lent) >= self.limit // 2:
+                return None
+            connection = self._idle.pop()
+            self._lent[connection] = loop
+        if connection.is_ready():
+            return connection
+        self._end_loan(connection)
+        return None
+
+    def take_back(self, connection: Connection, began_at: float, replies: list[Any]) -> None:
+        self._record(began_at, _show_outage(replies))
+        self._end_loan(connection)
+
+    def offload(self, call: Callable[[], T], queued_at: float) -> asyncio.Future[T]:
         """A call that has begun runs to its end, so a cancelled task abandons no reply."""
-        context, queued_at = contextvars.copy_context(), monotonic()
+        context = contextvars.copy_context()
 
         def run() -> T:
-            # A long queue is worked off while the server answers, and dropped when it does not.
-            since = self._failing_since
-            if since and monotonic() - max(since, queued_at) > _LONGEST_WAIT:
-                raise self._no_turn()
+            if self.is_overdue(queued_at):
+                raise self.no_turn()
             return context.run(call)
 
-        return await asyncio.get_running_loop().run_in_executor(self._threads, run)
+        return asyncio.get_running_loop().run_in_executor(self._threads, run)
+
+    def is_overdue(self, queued_at: float) -> bool:
+        """A long queue is worked off while the server answers, and dropped when it does not."""
+        since = self._failing_since
+        return since is not None and monotonic() - max(since, queued_at) > _LONGEST_WAIT
+
+    def no_turn(self) -> RedisUnavailableError:
+        return RedisUnavailableError(
+            f"Redis at {self._address} is not available: this call waited "
+            f"{format_duration(_LONGEST_WAIT)} behind earlier ones, and was not sent"
+        )
 
     def trim(self, now: float) -> None:
         """Close what a burst left over. One connection stays for longer, for the next call."""
         with self._lock:
+            for connection, loop in self._lent.copy().items():
+                if loop.is_closed():  # in the middle of a round trip
+                    connection.close()
+                    self._end_loan(connection)
             for connection in self._idle:
                 longest = LONGEST_IDLE if connection is self._idle[-1] else _LONGEST_SPARE
                 if now - connection.used_at > longest:
@@ -115,6 +166,14 @@ class _Pool:
         with self._lock:
             for connection in self._idle:
                 connection.close()
+
+    def _record(self, began_at: float, has_failed: bool) -> None:
+        self._failing_since = (self._failing_since or began_at) if has_failed else None
+
+    def _end_loan(self, connection: Connection) -> None:
+        with self._lock:
+            del self._lent[connection]
+            self._give_back(connection)
 
     def _borrow(self) -> Connection:
         with self._lock:
@@ -131,7 +190,7 @@ class _Pool:
             if not turn.cancel():  # it came just too late
                 self._give_back(turn.result())
             if isinstance(error, TimeoutError):
-                raise self._no_turn() from None
+                raise self.no_turn() from None
             raise
 
     def _give_back(self, connection: Connection) -> None:
@@ -144,18 +203,16 @@ class _Pool:
                     return
             self._idle.append(connection)
 
-    def _no_turn(self) -> RedisUnavailableError:
-        return RedisUnavailableError(
-            f"Redis at {self._address} is not available: this call waited "
-            f"{format_duration(_LONGEST_WAIT)} behind earlier ones, and was not sent"
-        )
+
+def _show_outage(replies: list[Any]) -> bool:
+    return not _OUTAGES.isdisjoint(map(type, replies))
 
 
-class _Pools(dict[_Server, _Pool]):
+class _Pools(dict[_Server, Pool]):
     _trim_at = 0.0
 
-    def __missing__(self, server: _Server) -> _Pool:
-        return self.setdefault(server, _Pool(server[0]))
+    def __missing__(self, server: _Server) -> Pool:
+        return self.setdefault(server, Pool(server[0]))
 
     def trim(self) -> None:
         now = monotonic()

@@ -7,16 +7,25 @@ from workers.store.connection import unless_refused
 from workers.store.enqueueing import adding, id_in, with_id
 from workers.store.pool import Pooled
 
+_MAY_BE_ENQUEUED = (
+    "The message may have been enqueued, and was not sent again. "
+    "With dedup= and dedup_for=, enqueueing it again is safe."
+)
+
 
 class Producer(Pooled):
     def add(self, envelope: Envelope) -> str:
         try:
             return id_in(self.call(adding(self.keys, envelope)))
         except ReplyLostError as error:
-            error.add_note(
-                "The message may have been enqueued, and was not sent again. "
-                "With dedup= and dedup_for=, enqueueing it again is safe."
-            )
+            error.add_note(_MAY_BE_ENQUEUED)
+            raise
+
+    async def aadd(self, envelope: Envelope) -> str:
+        try:
+            return id_in(await self.acall(adding(self.keys, envelope)))
+        except ReplyLostError as error:
+            error.add_note(_MAY_BE_ENQUEUED)
             raise
 
     def length(self) -> int:

@@ -17,6 +17,9 @@ from workers.store.address import Address, Node
 from workers.store.scripts import Command
 
 _READ_SIZE = 256 * 1024
+_WOULD_BLOCK = BlockingIOError, ssl.SSLWantReadError, ssl.SSLWantWriteError
+
+pack = hiredis.pack_command
 
 
 class Refusal(Exception):
@@ -50,13 +53,20 @@ class Transport:
         meanwhile: Callable[[], None] | None = None,
     ) -> list[Any]:
         """One round trip. A Refusal is returned in the place of its command's reply."""
-        sock, reader, buffer = self._socket, self._reader, self._buffer
-        sock.settimeout(self.timeout + blocks_for)
-        sock.sendall(b"".join(map(hiredis.pack_command, commands)))
+        self._set_timeout(self.timeout + blocks_for)
+        self._socket.sendall(b"".join(map(pack, commands)))
         if meanwhile:
             meanwhile()
-        replies, received = [], 0
-        for _ in commands:
+        return self.receive([], len(commands), max_bytes)
+
+    def begin(self, packed: Sequence[bytes]) -> "Exchange":
+        self._set_timeout(0)
+        return Exchange(self, self._socket, packed)
+
+    def receive(self, replies: list[Any], count: int, max_bytes: int | None = None) -> list[Any]:
+        """Add to `replies` until it holds `count`."""
+        sock, reader, buffer, received = self._socket, self._reader, self._buffer, 0
+        for _ in range(len(replies), count):
             while (reply := reader.gets()) is False:
                 size = sock.recv_into(buffer)
                 if not size:
@@ -77,9 +87,9 @@ class Transport:
     def is_usable(self) -> bool:
         """False once the server has hung up, or has sent what nobody asked for."""
         try:
-            self._socket.settimeout(0)
+            self._set_timeout(0)
             self._socket.recv(1)
-        except (BlockingIOError, ssl.SSLWantReadError):
+        except _WOULD_BLOCK:
             return True
         except OSError:
             pass
@@ -95,6 +105,37 @@ class Transport:
     def __del__(self) -> None:
         with suppress(AttributeError):  # it never opened
             self._socket.close()
+
+    def _set_timeout(self, timeout: float) -> None:
+        if timeout != self._socket.gettimeout():  # setting it is a system call
+            self._socket.settimeout(timeout)
+
+
+class Exchange:
+    """A round trip that never blocks, for an event loop."""
+
+    def __init__(self, transport: Transport, sock: socket.socket, packed: Sequence[bytes]) -> None:
+        self.descriptor = sock.fileno()
+        self._transport = transport
+        self._socket = sock
+        self._unsent = memoryview(b"".join(packed))
+        self._count = len(packed)
+        self._replies: list[Any] = []
+
+    @property
+    def is_sending(self) -> bool:
+        return bool(self._unsent)
+
+    def advance(self) -> list[Any] | None:
+        """Do what the socket allows now. Returns the replies once all have come."""
+        try:
+            if not self._unsent:
+                return self._transport.receive(self._replies, self._count)
+            while self._unsent:
+                self._unsent = self._unsent[self._socket.send(self._unsent) :]
+        except _WOULD_BLOCK:
+            pass
+        return None
 
 
 def _open(address: Address, node: Node, timeout: float) -> socket.socket:
