@@ -5,15 +5,13 @@ import shutil
 import signal
 import sys
 import time
+import traceback
 from pathlib import Path
-
-import psutil
-import redis
 
 from . import peers, report
 from .chart import chart
 from .results import Results, quantity
-from .rig import ROOT, TrialError, open_rig
+from .rig import ROOT, open_rig
 from .slowlog import longest_script
 from .trials import TRIALS, matches, rounds_of
 
@@ -120,9 +118,10 @@ def run(rig, trial, results):
     rig.reset()
     try:
         figures = TRIALS[trial](rig)
-    except (TrialError, psutil.Error, redis.RedisError) as error:
+    except Exception as error:  # One trial must not cost the rest of a long run.
         results.failed[trial] = str(error)
-        say(f"{trial} failed: {error}\n{rig.log.read_text(errors='replace')[-3000:]}")
+        say(f"{trial} failed: {traceback.format_exc(-1)}")
+        say(rig.log.read_text(errors="replace")[-3000:])
         return
     if not trial.endswith(".release"):
         figures |= longest_script(rig)

@@ -9,7 +9,7 @@ PANELS = {
     "drain.sync": "Sync handler",
     "drain.async": "Async handler",
     "drain.tasks": "20 kinds of task",
-    "drain.results": "The same, results stored",
+    "drain.results": "With results stored",
 }
 US = "workqueue"
 WIDTH, TOP, ROW, BAR, GAP = 820, 76, 26, 20, 16

@@ -66,6 +66,7 @@ CELERY = Peer(
     "celery --app {app} worker --without-gossip --without-mingle --without-heartbeat",
     {
         "sync": ("--pool solo", 3000),
+        # As many processes are no faster: one consumer makes all the round trips, one at a time.
         "realistic": (f"--pool threads --concurrency {SLOTS}", 1000),
     },
 )

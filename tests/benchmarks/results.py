@@ -40,14 +40,18 @@ class Results:
         return self.trials.get(trial, [])
 
     def samples(self, trial, figure):
-        if found := [figures[figure] for figures in self._having(trial, figure)]:
-            return found
+        if found := self._having(trial, figure):
+            return [figures[figure] for figures in found]
         raise NotMeasuredError(trial)
 
     def _having(self, trial, figure):
         """The rounds that gave the figure. The trial `*` stands for all."""
-        trials = self.trials.values() if trial == "*" else [self.rounds(trial)]
-        return [figures for rounds in trials for figures in rounds if figure in figures]
+        return [
+            figures | {"trial": name}
+            for name in (self.trials if trial == "*" else [trial])
+            for figures in self.rounds(name)
+            if figure in figures
+        ]
 
     def value(self, trial, figure):
         """The median of the rounds or, of a figure that is itself an extreme, their extreme."""
@@ -62,7 +66,9 @@ class Results:
         text = quantity(self.value(trial, figure), figure)
         longest = max(self._having(trial, figure), key=itemgetter(figure))
         if name := longest.get(f"{figure.rpartition('_')[0]}_name"):
-            text += f" (`{name}`)"
+            text += (
+                f" (`{name}.lua` in `{longest['trial']}`)" if trial == "*" else f" (`{name}.lua`)"
+            )
         elif len(samples) > 1:
             text += f" ({number(min(samples))} to {number(max(samples))})"
         return text

@@ -17,7 +17,7 @@ from .apps import probe
 
 ROOT = Path(__file__).parents[2]
 APPS = f"{__package__}.apps"
-PATIENCE = 120  # Seconds that any one wait may take.
+PATIENCE = 60  # Seconds that any one wait may take.
 CLIENT_NAME = "harness"
 SLOWLOG_FLOOR_US = 250
 SLOWLOG_LENGTH = 50_000
@@ -86,6 +86,7 @@ class Rig:
     def reset(self):
         self.redis.client_kill_filter(_type="normal")  # The last trial's may have commands queued.
         self.redis.flushdb()
+        self.redis.script_flush()
         self.redis.slowlog_reset()
         self._stamps.write_bytes(b"")
         self._runs.write_bytes(bytes(probe.MOST_MESSAGES))
@@ -170,6 +171,7 @@ class Rig:
             produce()
             self._backlogs[name] = len(self._backlogs) + 1
             self.redis.eval(COPY_ALL, 0, 0, self._backlogs[name])
+        self.redis.script_flush()  # Or the product's scripts would collect this one's garbage.
 
     def runs(self, count):
         """How often each of the first so many messages has run."""

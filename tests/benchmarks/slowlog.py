@@ -11,7 +11,11 @@ from .rig import ROOT, SLOWLOG_LENGTH
 def script_names():
     """SLOWLOG knows a script only by its digest."""
     files = (ROOT / "workers" / "store" / "lua").glob("*.lua")
-    return {scripts._digest(file.stem).encode(): file.stem for file in files}
+    return {
+        scripts._digest(file.stem, is_bare).encode(): file.stem
+        for file in files
+        for is_bare in (False, True)
+    }
 
 
 def script_calls(entries):
@@ -19,7 +23,7 @@ def script_calls(entries):
     for entry in entries:
         command, *arguments = entry["command"].split(b" ", 2)
         if entry["client_name"].startswith(b"wq") and command.upper().startswith(b"EVAL"):
-            yield entry["duration"] / 1000, script_names().get(arguments[0], "another")
+            yield entry["duration"] / 1000, script_names().get(arguments[0], "unknown")
 
 
 def longest_script(rig):

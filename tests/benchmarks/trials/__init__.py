@@ -6,7 +6,7 @@ from . import baseline, drains, footprint, network, partitions, speed, tasks, ti
 
 TRIALS = {
     name: trial
-    for module in (drains, network, baseline, speed, timing, partitions, footprint, tasks)
+    for module in (drains, network, baseline, speed, timing, footprint, tasks, partitions)
     for name, trial in module.TRIALS.items()
 }
 
@@ -15,9 +15,22 @@ TRIALS = {
 ROUNDS = {
     5: ["drain.*sync.ours", "drain.tasks.ours", "drain.results.ours", "drain.*.cauli"],
     3: [
-        *["drain.*sync.mayu", "drain.sync.release", "drain.sync.bare", "feature", "repeats"],
-        *["aenqueue.*.ours", "aenqueue.*.cauli", "aenqueue.*.ardiq", "import", "realistic"],
-        *["enqueue", "enqueue_many", "backlog", "partitions.few", "partitions.many"],
+        "drain.*sync.mayu",
+        "drain.sync.release",
+        "drain.sync.bare",
+        "feature",
+        "repeats",
+        "import",
+        "aenqueue.*.ours",
+        "aenqueue.*.cauli",
+        "aenqueue.*.ardiq",
+        "realistic.ours",
+        "realistic.cauli",
+        "enqueue",
+        "enqueue_many",
+        "backlog",
+        "partitions.few",
+        "partitions.many",
     ],
 }
 

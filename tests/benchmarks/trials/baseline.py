@@ -13,7 +13,7 @@ from ..rig import require
 from .measure import STAMPS
 
 TIME_IMPORT = "from time import perf_counter as now; a = now(); import workers; print(now() - a)"
-KILLS = 3
+KILLS = 6
 
 
 def import_time(rig, tree):
@@ -47,7 +47,7 @@ def idle_queues(rig, tree, queues):
 
 def repeats(rig, tree):
     """How many messages run again for each SIGKILL of a worker at full speed."""
-    count = rig.size(120_000, 60_000)
+    count = rig.size(200_000, 80_000)
     rig.fill(count)
     with start_fleet(rig, env=trees.environment(rig, tree), stride=count // STAMPS) as fleet:
         for kill in range(1, KILLS + 1):

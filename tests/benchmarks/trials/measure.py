@@ -6,6 +6,7 @@ from ..rig import require
 
 STAMPS = 100  # In one drain, however many messages it has.
 WARM_UP = 0.2  # The share of a trial that is not counted.
+TAIL = 0.1  # Nor is the end of a drain, when a worker runs what it holds and has nothing to claim.
 
 
 def percentile(values, share):
@@ -20,7 +21,7 @@ def drain_figures(rig, count, processes=1):
     # Each process counts for itself, so each further one may leave a stride unfinished.
     times = [at for _, at in rig.stamps(STAMPS - processes + 1)]
     cpu = rig.redis_cpu_seconds() - cpu_before
-    timed = times[int(WARM_UP * STAMPS) :]
+    timed = times[int(WARM_UP * STAMPS) : int((1 - TAIL) * STAMPS)]
     require(before < len(times), "the backlog was gone before it could be timed")
     return {
         "rate": (len(timed) - 1) * stride / (timed[-1] - timed[0]),

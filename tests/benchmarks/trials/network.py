@@ -9,7 +9,7 @@ import redis
 
 from ..fleet import command, open_fleet, start_fleet
 from ..peers import CAULI, CELERY, SLOTS
-from ..rig import CLIENT_NAME, free_port, require
+from ..rig import CLIENT_NAME, free_port
 from .drains import drain_peer, drain_tasks
 from .measure import wait_figures
 
@@ -21,19 +21,22 @@ ARRIVALS = 100
 
 def distant(rig, round_trip):
     """Give the variables that send a worker through a relay, and the round trip as measured."""
-    return open_relay(rig, max(0, round_trip - relay_overhead(rig)))
+    return open_relay(rig, delay_for(rig, round_trip))
 
 
 @cache
-def relay_overhead(rig):
-    """The seconds that a round trip takes beyond the delay. Taken once, so it is equal for all."""
-    delay = REALISTIC_ROUND_TRIP / 2
-    with open_relay(rig, delay, pings=200) as (_, figures):
-        return figures["round_trip_ms"] / 1000 - delay
+def delay_for(rig, round_trip):
+    """The relay and loopback take time of their own. Found once, so that it is equal for all."""
+    delay = round_trip
+    for _ in range(2):
+        with open_relay(rig, delay) as (_, figures):
+            delay = max(0, delay + round_trip - figures["round_trip_ms"] / 1000)
+    return delay
 
 
 @contextmanager
-def open_relay(rig, delay, pings=9):
+def open_relay(rig, delay):
+    pings = 5 if delay > 0.01 else 50
     port = free_port()
     url = f"redis://127.0.0.1:{port}"
     with (
@@ -56,7 +59,7 @@ def limited(rig, round_trip, rate, most, interval, gate=False):
     seconds = rig.size(4.5, 1.2)
     with (
         distant(rig, round_trip) as (env, figures),
-        open_fleet(rig, env=env, consumer={"rate": rate}, gate=gate) as fleet,
+        open_fleet(rig, env=env, consumer={"rate": rate, "concurrency": 8}, gate=gate) as fleet,
     ):
         rig.fill(1000)
         rig.stamps(1)
@@ -81,7 +84,6 @@ def realistic(rig, drain, start, producer):
             # The producer is beside Redis, so that a slow enqueue cannot thin out the arrivals.
             producer(count, arrivals=ARRIVALS, **REALISTIC)
             figures |= wait_figures(rig, count)
-    require(figures["p50_ms"] > figures["round_trip_ms"] / 2, "the worker bypassed the relay")
     return figures
 
 

@@ -93,6 +93,6 @@ TRIALS = {
     "partitions.few": partial(drain_in_order, partitions=1000),
     "partitions.many": partial(drain_in_order, partitions=100_000),
     "partitions.scripts": partial(drain_in_order, partitions=100_000, watch=watch_scripts),
-    "partitions.turn": partial(overtake, crowd="large", partition="small"),
     "partitions.priority": partial(overtake, crowd=None, priority=1),
+    "partitions.turn": partial(overtake, crowd="large", partition="small"),
 }
