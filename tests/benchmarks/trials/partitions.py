@@ -46,18 +46,24 @@ def watch_scripts(rig, count):
     SLOWLOG has wall time only. So read Redis's CPU time every millisecond too: a call cannot have
     used more than Redis did between the readings on either side of it.
     """
-    calls, before = [], rig.redis_cpu_seconds()
+    readings, before = [], rig.redis_cpu_seconds()
 
     def is_drained():
         nonlocal before
+        is_last = len(rig.stamps(0)) >= STAMPS
         reading = rig.redis.pipeline().info("cpu").slowlog_get(SLOWLOG_LENGTH).slowlog_reset()
         cpu, entries, _ = reading.execute()
         now = cpu["used_cpu_user"] + cpu["used_cpu_sys"]
         used, before = (now - before) * 1000, now
-        calls.extend((wall, min(wall, used), name) for wall, name in script_calls(entries))
-        return len(rig.stamps(0)) >= STAMPS
+        readings.append((used, entries))
+        return is_last
 
     rig.wait(is_drained, f"{count} messages", pause=0.001)
+    calls = [
+        (wall, min(wall, used), name)
+        for used, entries in readings
+        for wall, name in script_calls(entries)
+    ]
     require(calls, "SLOWLOG has no script call")
     wall, its_cpu, name = max(calls)
     _, cpu, cpu_name = max(calls, key=itemgetter(1))
