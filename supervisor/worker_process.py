@@ -99,7 +99,7 @@ class _WorkerProcess:
             plan.settings,
             replica=plan.replica,
             name=name,
-            renewed_for_at=lambda: shared.renewed_for_at,
+            renewed_for=lambda: (shared.renewed_for_at, shared.renewed_for_since),
             publish_timeout=partial(setattr, shared, "timeout"),
             publish_idle_until=partial(setattr, shared, "idle_until"),
             request_report=signals.wake,

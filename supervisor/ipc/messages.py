@@ -17,6 +17,7 @@ class SharedWithWorker(ctypes.Structure):
 
     _fields_ = (
         ("renewed_for_at", ctypes.c_double),  # the supervisor writes
+        ("renewed_for_since", ctypes.c_double),  # written before that one, and read after it
         ("timeout", ctypes.c_double),  # the worker writes the shortest that applies now, or 0
         ("idle_until", ctypes.c_double),  # the worker writes when it last woke, or infinity
     )

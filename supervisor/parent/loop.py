@@ -185,7 +185,7 @@ class SupervisorLoop:
             case messages.Renewed(name, at):
                 for worker in self._pool.workers:
                     if worker.name == name:
-                        worker.shared.renewed_for_at = at
+                        worker.note_renewal(at)
             case messages.Drained():
                 self.should_stop = True
 

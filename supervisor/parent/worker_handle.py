@@ -100,6 +100,12 @@ class WorkerHandle:
         self.state = State.SERVING
         self.child.channel.send(messages.Begin())
 
+    def note_renewal(self, asked_at: float) -> None:
+        """The sidecar has renewed its leases, at some time between then and now."""
+        if monotonic() - self.shared.renewed_for_at >= self.slot.options.visibility_timeout:
+            self.shared.renewed_for_since = monotonic()
+        self.shared.renewed_for_at = asked_at
+
     def close(self, deadline: float) -> None:
         if self.closing_since is None:
             self.closing_since = monotonic()

@@ -26,8 +26,8 @@ class WorkerContext:
     name: str
     metrics: MetricBuffer
     failstop: FailStop
-    # When the sidecar last renewed this worker's leases for it.
-    renewed_for_at: Callable[[], float]
+    # Until when, and since when, the sidecar has renewed this worker's leases without a lapse.
+    renewed_for: Callable[[], tuple[float, float]]
     activity: Activity
     # Asks for a report to the supervisor, which an idle worker seldom sends by itself.
     request_report: Callable[[], None]

@@ -92,6 +92,7 @@ class Delivery(Lease[Any]):
     last_progress: bytes | None = None
     # Written by the heartbeat.
     cancelled = False
+    renewed_at = 0.0
     sent_progress: bytes | None = None
     # Written by the thread that hands it to the completer.
     settlement: Settlement | None = None
@@ -148,8 +149,13 @@ class Delivery(Lease[Any]):
     @property
     def lost(self) -> bool:
         context = self.claim.context
-        held_at = max(self.claim.asked_at, context.renewed_at, context.renewed_for_at())
-        return self.is_lost or monotonic() - held_at >= context.options.visibility_timeout
+        visibility = context.options.visibility_timeout
+        held_at = max(self.claim.asked_at, self.renewed_at)
+        # The sidecar renews whatever Redis still lists, so it proves nothing after a lapse.
+        until, since = context.renewed_for()
+        if since - held_at < visibility:
+            held_at = max(held_at, until)
+        return self.is_lost or monotonic() - held_at >= visibility
 
     @property
     def stopping(self) -> bool:

@@ -59,7 +59,7 @@ class Engine:
         replica: str = "",
         name: str = "",
         replica_connections: int = 0,
-        renewed_for_at: Callable[[], float] = float,
+        renewed_for: Callable[[], tuple[float, float]] = lambda: (0, 0),
         publish_timeout: Callable[[float], None] = lambda _: None,
         publish_idle_until: Callable[[float], None] = lambda _: None,
         request_report: Callable[[], None] = lambda: None,
@@ -87,7 +87,7 @@ class Engine:
             name,
             self.metrics,
             failstop,
-            renewed_for_at,
+            renewed_for,
             activity,
             request_report,
         )

@@ -103,10 +103,7 @@ class Heartbeat:
         except WorkqueueError as error:
             context.metrics.count(catalogue.RENEWAL_ERRORS)
             return monotonic() + min(period, self._outage.failed(self, error))
-        for lease in leases if refused else ():
-            # One that was settled meanwhile is refused too; its settlement tells the truth.
-            if lease.entry in refused and lease.settlement is None:
-                held.mark_lost(lease, "renewal")
+        held.note_renewal(leases, refused, began)
         context.renewed_at = began
         context.metrics.observe(catalogue.RENEWAL, [monotonic() - began])
         self._outage.succeeded(self)

@@ -75,6 +75,13 @@ class HeldLeases:
             while True:  # from the far end, so that a lane still gets the earliest
                 self.finish(self.prefetched.pop(), GIVE_BACK, 0)
 
+    def note_renewal(self, leases: list[Delivery], refused: set[bytes], asked_at: float) -> None:
+        for lease in leases:
+            if lease.entry not in refused:
+                lease.renewed_at = asked_at
+            elif lease.settlement is None:  # or else its settlement tells whether it was lost
+                self.mark_lost(lease, "renewal")
+
     def mark_lost(self, lease: Delivery, refused: str) -> None:
         with LOCK:
             if lease.is_lost:
