@@ -88,6 +88,23 @@ def test_a_step_forward_does_not_shorten_a_frozen_workers_lease(fleet, stepped):
     assert again.clock - frozen_at > 2.5
 
 
+def test_a_worker_that_boots_after_a_step_takes_no_lease_early(fleet, stepped):
+    clock, queue = stepped
+    fleet.settings["renewal_period"] = "200ms"
+    consume(fleet, options="visibility_timeout=4, poll_interval='50ms'")
+    owner = fleet.start()
+    owner.wait_for_log("is ready")
+    queue.enqueue("held")
+    (first,) = fleet.wait_for("start")
+
+    owner.signal_all(signal.SIGSTOP)
+    clock.step(HOUR)
+    fleet.start()
+
+    (again,) = fleet.wait_for("start", delivery=2)
+    assert again.clock - first.clock > 4
+
+
 @pytest.mark.parametrize("heir_is_up", [True, False], ids=["by a peer", "by a newcomer"])
 def test_a_dead_hosts_lease_is_recovered_after_a_step_back(fleet, stepped, heir_is_up):
     clock, queue = stepped

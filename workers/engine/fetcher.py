@@ -13,6 +13,7 @@ from typing import Any
 
 from workers.core.settlement import GIVE_BACK, Settlement
 from workers.engine.batching import BatchSizer
+from workers.engine.clock import ClockWatch
 from workers.engine.context import WorkerContext
 from workers.engine.delivery import Claim, Delivery
 from workers.engine.held import HeldLeases
@@ -30,7 +31,6 @@ log = logging.getLogger(__name__)
 _POLL_PERIOD = 1.0
 # Due times closer together than this are served by one poll.
 _SHORTEST_WAIT = 0.005
-_LEAST_CLOCK_STEP = 0.25
 
 
 class Fetcher:
@@ -55,7 +55,7 @@ class Fetcher:
         self._next_routine_poll = 0.0
         self._next_sweep = 0.0
         self._watching_since = monotonic()
-        self._highest_offset = math.inf
+        self._clock = ClockWatch(max(options.visibility_timeout, 2 * _POLL_PERIOD))
         self._retries_first = False
 
     @property
@@ -123,14 +123,13 @@ class Fetcher:
 
     def _note_clock(self, redis_time: float, asked_at: float, answered_at: float) -> None:
         self.clock_offset = redis_time - answered_at
-        if self.clock_offset > self._highest_offset + _LEAST_CLOCK_STEP:
+        if self._clock.has_stepped(redis_time, asked_at, answered_at):
             # Redis's clock stepped forward, so leases look older than their owners know them to be.
             self.postpone_sweep(self._context.options.visibility_timeout)
-        self._highest_offset = redis_time - asked_at
 
     def _sweep(self) -> None:
         context, asked_at = self._context, monotonic()
-        swept = self._store.sweep(asked_at - self._watching_since)
+        swept = self._store.sweep(asked_at - self._watching_since, self._clock.steady())
         self._watching_since = asked_at
         again_in = math.inf if swept.again_in is None else swept.again_in / 1000
         self._next_sweep = min(asked_at + context.options.poll_interval, monotonic() + again_in)

@@ -27,6 +27,13 @@ class Recovery(NamedTuple):
     again_in: int | None = None
 
 
+class SteadyClock(NamedTuple):
+    """Redis's clock has not stepped forward for `seconds`, unless it is now past `latest`."""
+
+    seconds: float
+    latest: float
+
+
 class Poll(NamedTuple):
     """`claimed` has rows of entry, fields, delivery count, note, and since when it was ready.
 
@@ -122,7 +129,7 @@ class LeaseStore:
             )
         )
 
-    def sweep(self, watched: float) -> Recovery:
+    def sweep(self, watched: float, clock: SteadyClock | None = None) -> Recovery:
         """Put back expired leases, having `watched` Redis so many seconds since the last sweep."""
         options = self._options
         return Recovery(
@@ -131,6 +138,8 @@ class LeaseStore:
                 visibility=to_millis(options.visibility_timeout),
                 max_crashes=options.max_crashes,
                 watched=to_millis(watched),
+                steady=to_millis(clock.seconds) if clock else 0,
+                latest=to_millis(clock.latest) if clock else None,
                 pause=to_millis(options.poll_interval / 2),
             )
         )

@@ -11,5 +11,8 @@ end
 local last = entries[MAX_ENTRIES]
 renew(worker, entries)
 local record = not last and load(key('workers'), worker)
-if record then publish(worker, record) end
+if record then
+  record.missed_at = nil -- its silence is over
+  publish(worker, record)
+end
 return last and '(' .. last

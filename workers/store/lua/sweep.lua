@@ -5,6 +5,12 @@
 
 local TIDY_SAMPLE, LONGEST_PAUSE = 20, 500
 
+-- For how long the sweeper has `watched` since its last sweep, and has seen Redis's clock `steady`.
+local watched, steady = args.watched, args.steady
+if now > (args.latest or now) then -- the clock has stepped since the sweeper last read it
+  watched, steady = 0, 0
+end
+
 -- Every name that may hold expired leases, and whether it is one of our workers.
 local function owners()
   local found = {}
@@ -65,25 +71,44 @@ local function tidy()
   if call('EXISTS', key('notes'), key('dead')) == 0 then call('DEL', key('errors')) end
 end
 
+local function renewal_period(record)
+  return record.renewal or math.min(5000, record.visibility / 4) -- the first release gives none
+end
+
 -- How long until a worker's leases may be taken, or nil while it is renewing.
 --
--- After an outage, or a step forward in Redis's clock, every lease looks expired. So the first
--- sweep to find a worker silent only notes that, and the worker has time for one more renewal.
--- That time passes only as far as the sweepers have `watched` it pass on their own clocks.
-local function grace_left(worker, record, watched)
+-- After an outage, or a step forward in Redis's clock, every lease looks expired. So time counts
+-- only as far as the sweepers have seen it pass on their own clocks. A worker must have been
+-- `silent_for` its visibility timeout, which is when it holds its leases for lost itself. And since
+-- it may have had no Redis to talk to, it must have been `missed_for` long enough to renew again.
+local function time_left(worker, record)
   local visibility = record.visibility
   if record.seen > now then -- the clock stepped back, so count its silence from now
     record.seen, record.restarted_at = now, now
     save(key('workers'), worker, record)
   end
-  if now - record.seen < visibility / 2 then return end
-  local is_noted = record.missed_at and record.seen <= record.missed_at
-  local passed = is_noted and math.max(0, math.min(now - record.missed_at, watched))
-  record.missed_at, record.missed_for = now, passed and record.missed_for + passed or 0
+  local silence = now - record.seen
+  if silence < visibility / 2 then return end
+  local missed_for, silent_for = 0, 0
+  if record.missed_at and record.seen <= record.missed_at then
+    local passed = math.max(0, math.min(now - record.missed_at, watched))
+    missed_for, silent_for = record.missed_for + passed, (record.silent_for or 0) + passed
+  end
+  record.missed_at, record.missed_for = now, missed_for
+  record.silent_for = math.max(silent_for, math.min(silence, steady))
   save(key('workers'), worker, record)
-  local renewal = record.renewal or math.min(5000, visibility / 4) -- the first release gives none
-  local grace = renewal + math.min(2000, visibility / 4)
-  return math.max(grace - record.missed_for, record.seen + visibility - now)
+  local grace = renewal_period(record) + math.min(2000, visibility / 4)
+  return math.max(grace - missed_for, visibility - math.min(silence, record.silent_for))
+end
+
+-- How idle a silent worker's entry must look to have expired. One that it claimed after its last
+-- renewal is younger than its silence, by up to a renewal period.
+local function expired_at_idle(record)
+  if record.silent_for >= record.visibility + renewal_period(record) then
+    return record.restarted_at == record.seen and 0 or record.visibility
+  end
+  local unseen = record.seen > 0 and now - record.seen - record.silent_for or 0
+  return record.visibility + math.max(0, unseen)
 end
 
 -- An entry that was delivered before the clock stepped back seems not to age. Restart its timer.
@@ -102,9 +127,9 @@ local function recover_expired(owner, is_ours, limit)
     return recover(owner, args.visibility, limit) -- it retries by letting go, so nothing crashed
   end
   local record = load(key('workers'), owner) or { visibility = args.visibility, seen = 0 }
-  local wait = grace_left(owner, record, args.watched)
+  local wait = time_left(owner, record)
   if not wait or wait > 0 then return 0, nil, wait end
-  local idle = record.restarted_at == record.seen and 0 or record.visibility
+  local idle = expired_at_idle(record)
   local moved, id = recover(owner, idle, limit, not record.stopping and args.max_crashes)
   remove_if_empty(owner)
   return moved, id
