@@ -36,6 +36,7 @@ _LAST_EXPORT = 0.5
 # How long error reports may hold up a worker that is leaving, and one that is to be killed.
 _LAST_EVENTS, _LAST_EVENTS_IF_STUCK = 5.0, 1.0
 _BETWEEN_MEMORY_READINGS = 0.001
+_TIME_FOR_LAST_RENEWAL = 0.5
 _FAILED = 70
 
 
@@ -116,6 +117,7 @@ class _WorkerProcess:
         self._next_report = 0.0
         self._orphaned_deadline = math.inf
         self._neighbours_deadline = math.inf
+        self._last_renewal_asked_at: float | None = None
         self._drain_deadline = math.inf
 
     def run(self) -> None:
@@ -201,16 +203,27 @@ class _WorkerProcess:
     def _ask_to_be_killed_if_stuck(self) -> None:
         """A thread ends only with its process, so that goes once the neighbours have finished."""
         if not (stuck := self._engine.stuck()):
+            self._last_renewal_asked_at = None
             return
         self._engine.close()
         self._say_once(messages.Retiring(stuck.cause))
         self._neighbours_deadline = min(self._neighbours_deadline, monotonic() + self._budget)
-        if not stuck.has_neighbours or monotonic() >= self._neighbours_deadline:
+        is_due = not stuck.has_neighbours or monotonic() >= self._neighbours_deadline
+        if is_due and not self._awaits_last_renewal():
             if messages.Stuck not in self._said:
+                self._engine.count_expired_leases()
                 self._flush_events(_LAST_EVENTS_IF_STUCK)
             self._report()
             log_writer.flush(0.1)
             self._say_once(messages.Stuck(stuck.cause, stuck.requests))
+
+    def _awaits_last_renewal(self) -> bool:
+        """It tells Redis which handlers timed out, so that they count even if no release comes."""
+        if (asked_at := self._last_renewal_asked_at) is None:
+            asked_at = self._last_renewal_asked_at = monotonic()
+            self._engine.renew_now()
+        is_renewed = self._engine.stats().renewed_at >= asked_at
+        return not is_renewed and monotonic() < asked_at + _TIME_FOR_LAST_RENEWAL
 
     def _flush_events(self, patience: float) -> None:
         """It reports meanwhile, lest it be taken for stalled, and leaves before it is killed."""

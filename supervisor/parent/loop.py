@@ -111,7 +111,10 @@ class SupervisorLoop:
         for worker in pool.workers:
             worker.close(deadline)
         log.info("stopping: draining for up to %s", format_duration(max(0, deadline - began)))
-        self.turn_until(lambda: not pool.workers or self._interrupts > 1, deadline)
+        self.turn_until(
+            lambda: not (pool.workers or sidecar.has_timeouts_to_count) or self._interrupts > 1,
+            deadline,
+        )
 
         # 2. The rest are logged, killed and reaped. Reaping one orders its leases released.
         for worker in pool.workers:

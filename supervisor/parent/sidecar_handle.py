@@ -31,6 +31,10 @@ class SidecarHandle:
         self._has_spoken = False
         self._boot_timeout = plan.settings.boot_timeout
 
+    @property
+    def has_timeouts_to_count(self) -> bool:
+        return any(order.requests or order.timed_out for order in self.unconfirmed.values())
+
     def release(self, order: messages.Release) -> None:
         self.unconfirmed[order.worker] = order
         self.send(order)

@@ -1,11 +1,25 @@
 """A replica that is frozen or cut off until its leases expire."""
 
+import json
 import os
 import signal
 
 from tests.faults.scenes import consume, dead_letters, numbered, owners, wait_until_empty
 from tests.support import free_port, stays, wait_until
 from tests.support.scraping import scrape
+
+WORKERS = "{q}:wq1:workers"
+
+
+def wait_for_renewals(db, worker):
+    """Two, so that the answer to the first has been dealt with."""
+    seen = set()
+
+    def has_seen_two():
+        seen.add(json.loads(db.hget(WORKERS, worker) or "{}").get("seen"))
+        return len(seen - {None}) > 2
+
+    wait_until(has_seen_two)
 
 
 def test_a_thawed_replica_can_do_nothing_to_what_a_peer_took(fleet, server, queue, db):
@@ -96,3 +110,78 @@ def test_a_freeze_is_no_crash_once_the_worker_is_back(fleet, queue):
 
     wait_until(lambda: queue.length() == 0 or fleet.records("start", delivery=3))
     assert queue.length() == 1
+
+
+def test_the_sidecars_renewals_do_not_hide_a_lease_that_was_lost_before(fleet, queue, db):
+    consume(fleet, options="visibility_timeout=1, poll_interval='100ms'")
+    queue.enqueue("held")
+    frozen = fleet.start()
+    (first,) = fleet.wait_for("start")
+    (worker,) = owners(db)
+    record = db.hget(WORKERS, worker)
+    frozen.signal_all(signal.SIGSTOP)
+    fleet.start()
+    fleet.wait_for("start", delivery=2)
+
+    db.hset(WORKERS, worker, record)  # the sidecar's renewals show in it
+    for pid in (frozen.pid, frozen.sidecar()):
+        os.kill(pid, signal.SIGCONT)
+    wait_for_renewals(db, worker)
+    fleet.release()
+    db.client_pause(500)  # so that the worker cannot ask Redis first
+    os.kill(first.pid, signal.SIGCONT)
+
+    assert [run.lost for run in fleet.wait_for("done", delivery=1)] == [True]
+
+
+def test_a_lost_lease_is_counted_though_the_reply_to_its_ack_is_lost_too(fleet, queue, proxy, db):
+    consume(
+        fleet,
+        options="visibility_timeout=1, poll_interval='100ms'",
+        before="""
+        from workers.store.leases import LeaseStore
+
+        def settle_late(*arguments, settle=LeaseStore.settle):
+            record("settling")
+            hold("settle")
+            return settle(*arguments)
+
+        if os.environ["TEST_REPLICA"] == "replica-1":
+            LeaseStore.settle = settle_late
+        """,
+    )
+    queue.enqueue("held")
+    port = free_port()
+    fleet.start(redis_url=proxy.url, http=f"127.0.0.1:{port}")
+    fleet.wait_for("start")
+    (worker,) = owners(db)
+    (entry, _), *_ = db.xrange("q")
+    fleet.release()
+    fleet.wait_for("settling")
+    with proxy.refusing():
+        fleet.start()
+        wait_until_empty(queue)
+    wait_for_renewals(db, worker)
+
+    was_lost = proxy.lose_reply(containing=b"*3\r\n*1\r\n$%d\r\n%s" % (len(entry), entry))
+    fleet.release("settle")
+
+    wait_until(was_lost.is_set)
+    wait_until(lambda: scrape(port, "workqueue_lease_lost_total") == 1, 10)
+
+
+def test_a_worker_that_is_killed_for_a_timeout_first_counts_what_it_lost(fleet, queue, proxy):
+    consume(fleet, options="timeout=1, visibility_timeout=1, poll_interval='100ms'")
+    queue.enqueue("held")
+    port = free_port()
+    cut_off = fleet.start(redis_url=proxy.url, http=f"127.0.0.1:{port}")
+    fleet.wait_for("start")
+    cut_off.signal_all(signal.SIGSTOP)
+    fleet.start()
+    fleet.wait_for("start", delivery=2)
+
+    with proxy.refusing():
+        cut_off.signal_all(signal.SIGCONT)
+        cut_off.wait_for_log("is killed to end a handler")
+
+    wait_until(lambda: scrape(port, "workqueue_lease_lost_total") == 1, 10)

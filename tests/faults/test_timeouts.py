@@ -1,9 +1,12 @@
 """A handler runs past its `timeout`."""
 
+import os
+import signal
+
 import pytest
 
 from tests.faults.scenes import consume, dead_letters, wait_until_empty
-from tests.support import is_alive
+from tests.support import is_alive, stays
 
 
 def test_an_async_handler_is_cancelled_and_its_worker_lives(fleet, server, queue):
@@ -78,3 +81,38 @@ def test_neighbours_finish_first_and_only_the_stuck_one_is_charged(fleet, server
     assert (deferred.delivery, deferred.failures) == (2, 0)
     (letter,) = dead_letters(server.url)
     assert (letter.data, letter.failures, letter.crashes) == (b"stuck", 1, 0)
+
+
+@pytest.mark.parametrize("max_attempts", [1, 2])
+def test_a_timeout_counts_though_the_lease_expires_before_its_release(
+    fleet, server, queue, max_attempts
+):
+    options = f"timeout=1, visibility_timeout=1, poll_interval='100ms', {max_attempts=}"
+    consume(fleet, "if lease.delivery == 1: hold()", options)
+    queue.enqueue("stuck")
+    replica = fleet.start()
+    fleet.wait_for("start")
+    os.kill(replica.sidecar(), signal.SIGSTOP)
+
+    wait_until_empty(queue)
+
+    failures = [run.failures for run in fleet.records("start")]
+    letters = [(each.failures, each.crashes, each.error) for each in dead_letters(server.url)]
+    error = "TimeoutError: the handler ran past its timeout of 1s"
+    assert (failures, letters) == (([0], [(1, 0, error)]) if max_attempts == 1 else ([0, 1], []))
+
+
+def test_a_drain_waits_for_redis_to_count_a_timeout(fleet, queue, proxy):
+    consume(fleet, "if lease.delivery == 1: hold()", "timeout=1, backoff='50ms'")
+    queue.enqueue("stuck")
+    replica = fleet.start(redis_url=proxy.url)
+    fleet.wait_for("start")
+
+    with proxy.refusing():
+        replica.signal(signal.SIGTERM)
+        replica.wait_for_log("is killed to end a handler")
+        stays(lambda: replica.running, 2.5)
+
+    replica.wait()
+    fleet.start()
+    assert [run.failures for run in fleet.wait_for("start", 2)] == [0, 1]

@@ -164,6 +164,12 @@ class Engine:
     def stuck(self) -> Stuck | None:
         return self._watchdog.stuck()
 
+    def renew_now(self) -> None:
+        self._heartbeat.tick_now()
+
+    def count_expired_leases(self) -> None:
+        self._held.count_expired()
+
     def stats(self) -> WorkerStats:
         oldest = self._held.snapshot(_LEASES_REPORTED)
         return WorkerStats(

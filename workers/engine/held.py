@@ -12,6 +12,8 @@ from workers.core.units import to_millis
 from workers.engine.context import WorkerContext
 from workers.engine.delivery import LOCK, Delivery
 from workers.engine.slots import Slots
+from workers.store.scripts import without_none
+from workers.store.settling import SettleRequest
 from workers.telemetry import catalogue
 
 log = logging.getLogger(__name__)
@@ -33,6 +35,8 @@ class HeldLeases:
         self.finished: deque[Delivery] = deque()  # any thread adds; the dispatcher takes
         self.refill_at = 0  # the dispatcher writes
         self.refusals = 0  # lanes write, under LOCK
+        # How to settle those past their timeout. The watchdog writes; others read a copy.
+        self.overdue: dict[Delivery, SettleRequest | None] = {}
         self._context = context
         self._slots = slots
         self._wakeup = context.wakeup
@@ -82,15 +86,24 @@ class HeldLeases:
             elif lease.settlement is None:  # or else its settlement tells whether it was lost
                 self.mark_lost(lease, "renewal")
 
+    def count_expired(self) -> None:
+        """For a worker that is about to be killed, and so will never hear Redis refuse them."""
+        for lease in self.snapshot():
+            if lease.lost:
+                self._count_lost(lease, "it was not renewed in time")
+
     def mark_lost(self, lease: Delivery, refused: str) -> None:
+        self._count_lost(lease, f"Redis refused its {refused}")
+
+    def _count_lost(self, lease: Delivery, cause: str) -> None:
         with LOCK:
             if lease.is_lost:
                 return
             lease.is_lost = True
         self._context.metrics.count(catalogue.LOST)
         log.warning(
-            "lease lost: Redis refused its %s, so another consumer may be running the message",
-            refused,
+            "lease lost: %s, so another consumer may be running the message",
+            cause,
             extra=lease.log_fields,
         )
 
@@ -108,4 +121,17 @@ class HeldLeases:
                 lease.entry.decode(): (lease.id, now - lease.claim.arrived_at)
                 for lease in self.snapshot(_LEASES_PUBLISHED)
             },
+            "overdue": {
+                lease.entry.decode(): _charge_for(request)
+                for lease, request in self.overdue.copy().items()
+                if lease.is_running and request and request.settlement.error
+            },
         }
+
+
+def _charge_for(timeout: SettleRequest) -> dict[str, object]:
+    """What `charge` in lua/lib/recovery.lua needs, should the lease expire before it is settled."""
+    how = timeout.settlement
+    error = (how.error or "").partition("\n")[0]
+    charge = {"count": timeout.delivery_count, "error": error, "cause": how.cause}
+    return without_none({**charge, "reason": how.reason, "keep": timeout.facts.get("keep")})

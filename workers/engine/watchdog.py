@@ -50,7 +50,7 @@ class Watchdog:
 
     def __post_init__(self) -> None:
         self._options = self._context.options
-        self._overdue: dict[Delivery, SettleRequest | None] = {}  # others read a copy
+        self._overdue = self._held.overdue
         self._probes_have_started = False
         self._stopped = threading.Event()
 

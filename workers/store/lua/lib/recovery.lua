@@ -35,22 +35,43 @@ local function blame(entry, count, owner, alone, max_crashes)
   put_back(entry, count, note)
 end
 
+-- The owner published that this delivery had timed out, and was gone before it could be settled.
+local function charge(entry, timeout)
+  require_keys(queue, 'notes', 'errors', 'failing')
+  local note = load(key('notes'), entry) or {}
+  local earlier_error = note.error
+  note.suspected, note.isolate, note.invalid, note.invalid_since = nil, nil, nil, nil
+  note.failures, note.error, note.cause = (note.failures or 0) + 1, timeout.error, timeout.cause
+  if timeout.reason then
+    note.parked_by = timeout.cause
+    return park(entry, timeout.count, note, timeout.reason, timeout.keep)
+  end
+  release_error(earlier_error)
+  save(key('notes'), entry, note)
+  call('ZADD', key('failing'), now, entry)
+  count_outcome('errored', 1)
+  put_back(entry, timeout.count, note)
+end
+
 -- Recover up to `limit` of the owner's entries that are `idle` or older. With `max_crashes`, the
 -- owner crashed. Returns how many were moved, and the id of a message that was parked.
 local function recover(owner, idle, limit, max_crashes)
   local rows = call('XPENDING', queue.stream, group, 'IDLE', idle, '-', '+', limit, owner)
   if #rows == 0 then return 0 end
+  local record = load(key('workers'), owner) or { visibility = idle, seen = 0 }
   local alone, parked
   if max_crashes then
     -- Stored, or else the last of many entries would look as if it had been alone.
-    local record = load(key('workers'), owner) or { visibility = idle, seen = 0 }
     record.crowded = record.crowded or #pending_of(owner, 2) > 1
     save(key('workers'), owner, record)
     alone = not record.crowded
   end
   for _, row in ipairs(rows) do
+    local timeout = record.overdue and record.overdue[row[1]]
     if end_if_cancelled(row[1]) then
       -- It is never delivered again.
+    elseif timeout and timeout.count == row[4] and not refusal_of(charge, row[1], timeout) then
+      -- It has failed, and is to blame for no crash.
     elseif max_crashes then
       parked = blame(row[1], row[4], owner, alone, max_crashes)
     else
