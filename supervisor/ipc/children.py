@@ -6,20 +6,18 @@ import os
 import signal
 import socket
 import sys
-import threading
 import weakref
 from collections.abc import Callable, Collection
 from contextlib import suppress
 from typing import Any, NoReturn
 
-import multiprocess
-from multiprocess import resource_tracker
 from setproctitle import setproctitle
 
 from supervisor.ipc import signals
 from supervisor.ipc.channel import Channel
 from supervisor.ipc.descendants import kill_group, kill_tree
 from supervisor.ipc.output import flush_at_exit
+from supervisor.ipc.start_methods import Forked, Spawned, start_resource_tracker
 from workers.telemetry import log_writer
 
 log = logging.getLogger(__name__)
@@ -43,20 +41,18 @@ class Child:
         ours, theirs = socket.socketpair()
         PARENT_ONLY.add(ours)
         self.channel = Channel(ours)
-        context = multiprocess.get_context(method)
         if method == "spawn":  # its first start would unblock our signals
-            resource_tracker.ensure_running()
-        self._process = context.Process(target=_enter, args=(title, main, theirs, *args))
+            start_resource_tracker()
+        start: type[Forked | Spawned] = Spawned if method == "spawn" else Forked
         with theirs, signals.blocked():
-            self._process.start()
-        self.pid: int = self._process.pid
+            self._process = start(_enter, title, main, theirs, *args)
+        self.pid = self._process.pid
         self._status: int | None = None
 
     def reap(self) -> int | None:
         """The exit status once it has ended, negative for a signal. What it left running dies."""
-        if self._status is None and (status := self._process.exitcode) is not None:
+        if self._status is None and (status := self._process.poll()) is not None:
             self._status = status
-            self._process.close()
             kill_group(self.pid)
         return self._status
 
@@ -79,19 +75,6 @@ def reap_strays(own: Collection[int]) -> None:
             if ended.si_pid in own:
                 return
             os.waitpid(ended.si_pid, 0)
-
-
-def stop_resource_tracker(timeout: float) -> None:
-    """Spawning starts this helper, which would otherwise end only after us, as an orphan."""
-
-    def stop() -> None:
-        with suppress(ChildProcessError):
-            resource_tracker._resource_tracker._stop()  # noqa: SLF001
-
-    # It waits for every process that has its pipe, so the wait needs a bound.
-    stopping = threading.Thread(target=stop, daemon=True)
-    stopping.start()
-    stopping.join(timeout)
 
 
 def explain_exit(status: int) -> str:

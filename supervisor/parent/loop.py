@@ -12,10 +12,11 @@ from setproctitle import setproctitle
 
 from supervisor.ipc import messages
 from supervisor.ipc.channel import Channel, wait_for_any
-from supervisor.ipc.children import PARENT_ONLY, reap_strays, stop_resource_tracker
+from supervisor.ipc.children import PARENT_ONLY, reap_strays
 from supervisor.ipc.listener import listen
 from supervisor.ipc.output import TimedWriter
 from supervisor.ipc.signals import STOPS, Signals
+from supervisor.ipc.start_methods import stop_resource_tracker
 from supervisor.parent.pool import WorkerPool
 from supervisor.parent.sidecar_handle import SidecarHandle
 from supervisor.parent.worker_handle import State

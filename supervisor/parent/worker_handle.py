@@ -8,12 +8,11 @@ from enum import IntEnum, auto
 from time import monotonic
 from typing import NamedTuple
 
-import multiprocess
-
 from supervisor import worker_process
 from supervisor.ipc import messages
 from supervisor.ipc.children import Child
 from supervisor.ipc.messages import Cause
+from supervisor.ipc.start_methods import shared_memory
 from supervisor.parent.restarts import RestartPolicy
 from supervisor.plan import Plan
 from workers.core.settings import QueueOptions
@@ -60,7 +59,7 @@ class WorkerHandle:
     def __init__(self, plan: Plan, method: str, slot: WorkerSlot) -> None:
         self.slot = slot
         self.name = new_worker_name(plan.replica)
-        self.shared = multiprocess.get_context(method).RawValue(messages.SharedWithWorker)
+        self.shared = shared_memory(method, messages.SharedWithWorker)
         arguments = plan, slot.queue, slot.number, self.name, self.shared
         self.child = Child(method, f"worker: {slot.queue}", worker_process.main, *arguments)
 

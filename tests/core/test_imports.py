@@ -79,6 +79,7 @@ def test_a_worker_carries_no_exporter_server_or_subcommand(fleet, queue):
     loaded = set(fleet.records("loaded")[0].names)
     assert "workers.engine" in loaded
     assert not loaded & {"redis", "opentelemetry", "prometheus_client", "http.server"}
+    assert not loaded & {"multiprocess", "dill"}
     assert not loaded & {"supervisor.console", "supervisor.commands.status"}
 
 

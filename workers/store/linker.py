@@ -1,7 +1,7 @@
 """Makes one script of a Lua file and its libraries, since Redis has no `require`."""
 
 import re
-from importlib.resources import files
+from pathlib import Path
 
 _FUNCTION = re.compile(r"(?ms)^(?:local )?function (?:\w+:)?(\w+)\([^)]*\)\n.*?^end\n")
 _COMMENT_OR_DECLARATION = re.compile(r"(?m)^ *--.*|^local [\w, ]+$")
@@ -17,7 +17,7 @@ def link(*names: str) -> str:
 
 def _load(name: str, loaded: dict[str, str]) -> None:
     if name not in loaded:
-        text = (files(__package__) / "lua" / f"{name}.lua").read_text("utf-8")
+        text = (Path(__file__).parent / "lua" / f"{name}.lua").read_text("utf-8")
         for library in " ".join(re.findall(r"(?m)^-- uses: (.*)$", text)).split():
             _load(f"lib/{library}", loaded)
         loaded[name] = text
