@@ -1,5 +1,7 @@
 """How Lua files are linked into scripts."""
 
+import re
+
 import pytest
 
 from tests.support import ROOT
@@ -18,9 +20,23 @@ def test_redis_compiles_the_script(name, client):
     assert client.script_load(SOURCES[digest]) == digest
 
 
-def test_a_script_keeps_the_functions_that_it_reaches_and_no_others():
+def test_a_script_keeps_the_definitions_that_it_reaches_and_no_others():
     source = link("lib/queue", "ack")
 
     assert "function split_by_ownership(" in source
     assert "function uncount_crash(" in source  # by way of three others
     assert "function add_to_backlog(" not in source
+    assert "local SORTED_SETS = " in link("lib/queue", "enqueue")
+    assert "local SORTED_SETS = " not in link("lib/queue", "enqueue_delayed")
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_nothing_is_left_out_that_the_script_names(name, monkeypatch):
+    """Lua would notice only on the day that the line runs."""
+    code = re.sub(r"--.*|'[^'\n]*'", "", link("lib/queue", name))
+    monkeypatch.setattr("workers.store.linker._without_unused_definitions", str)
+    defined = re.compile(r"(?m)^local (?:function )?(\w+)(?: =|\()").findall
+
+    left_out = set(defined(link("lib/queue", name))) - set(defined(code))
+
+    assert not left_out & set(re.findall(r"\w+", code))

@@ -155,13 +155,17 @@ def test_a_wrong_type_at_moved_never_doubles_a_delayed_message(fleet, queue, db)
     assert len(fleet.records("start")) == 1
 
 
+@pytest.mark.parametrize("alone", [False, True])
 @pytest.mark.parametrize("name", ["delayed", "delayed:fields", "dedup", "dedup:k"])
-def test_a_refused_enqueue_stores_nothing(queue, db, name):
+def test_a_refused_enqueue_stores_nothing(queue, db, name, alone):
+    options = {"delay": "1h", "dedup": "k"}
+    if alone:
+        options = {option: value for option, value in options.items() if name.startswith(option)}
     spoil(db, f"{{q}}:wq1:{name}")
     before = contents(db)
 
     with pytest.raises(WorkqueueError):
-        queue.enqueue("m", delay="1h", dedup="k")
+        queue.enqueue("m", **options)
 
     assert contents(db) == before
 

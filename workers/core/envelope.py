@@ -99,13 +99,14 @@ def to_metadata(
     if not options:
         return NO_METADATA
     given = {name: value for name, value in known(options, kind).items() if value is not None}
-    for option in given.keys() & {"dedup", "debounce"}:
-        scope = f"{quote(task, safe='')}:" if task else ""
-        given[option] = scope + _key(option, given[option])
+    for option in "dedup", "debounce":
+        if option in given:
+            scope = f"{quote(task, safe='')}:" if task else ""
+            given[option] = scope + _key(option, given[option])
     terms = _timing(given.get("delay"), given.get("at"))
     if "dedup" in given:
         terms["dedup"] = given["dedup"]
-        terms["keep"] = to_millis(to_seconds(given.get("dedup_for") or 0))
+        terms["keep"] = to_millis(to_seconds(keep)) if (keep := given.get("dedup_for")) else 0
     elif "dedup_for" in given:
         raise ValueError("dedup_for= needs a dedup= key")
     if "debounce" in given:
@@ -118,7 +119,8 @@ def to_metadata(
         terms["expires_in"] = to_millis(to_seconds(expires))
     if backlog_fields := _backlog_fields(given):
         terms["backlog"] = True
-    return Metadata(_header_fields(given.get("headers", {})) + backlog_fields, terms)
+    header_fields = _header_fields(given["headers"]) if "headers" in given else ()
+    return Metadata(header_fields + backlog_fields, terms)
 
 
 def field_of(fields: Sequence[bytes], name: bytes) -> bytes | None:

@@ -6,18 +6,20 @@ sent only once that one has stored them all.
 """
 
 import itertools
-import secrets
+import os
 import time
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from typing import Any, TypeAlias
+
+from pydantic_core import to_json
 
 from workers.core.envelope import Envelope, Terms
 from workers.core.errors import WorkqueueError
 from workers.store.keys import QueueKeys
 from workers.store.pool import Pooled
 from workers.store.refusals import explain
-from workers.store.scripts import Command, script
+from workers.store.scripts import Command, encoded_script, script
 
 # Commands, and the positions in the batch of the messages that they store.
 _Part: TypeAlias = tuple[list[Command], list[int]]
@@ -26,14 +28,22 @@ _WAITS_OUTSIDE = {"delay", "at", "backlog"}
 # These keep a script call to a few milliseconds, and under the 3,999 arguments of some hosts.
 _MOST_MESSAGES, _MOST_BYTES, _MOST_FIELDS = 200, 1024 * 1024, 3900
 _MESSAGES_PER_DEBOUNCE = 4
+# For a single message with just these terms.
+_SHORT_SCRIPTS: dict[tuple[str, ...], str] = {
+    ("delay",): "enqueue_delayed",
+    ("dedup", "keep"): "enqueue_once",
+}
 _sequence = itertools.count()
 
 
 def adding(keys: QueueKeys, envelope: Envelope) -> Command:
     """The command that stores one message. `id_in` reads its reply."""
-    if envelope.terms:
-        return _script_for(keys, [envelope])
-    return "XADD", keys.stream, "*", *envelope.fields
+    fields, terms = envelope
+    if not terms:
+        return "XADD", keys.stream, "*", *fields
+    if name := _SHORT_SCRIPTS.get(tuple(terms)):
+        return encoded_script(name, keys, to_json(with_id(terms)), fields)
+    return _script_for(keys, [envelope])
 
 
 def id_in(reply: bytes | list[bytes]) -> str:
@@ -118,4 +128,4 @@ def _send(server: Pooled, parts: list[_Part], ids: list[str | None]) -> None:
 
 def _new_id() -> str:
     """Later ones sort later, since Redis orders messages that are due together by their ids."""
-    return f"{time.time_ns() // 1000:013x}{next(_sequence) % 16**7:07x}{secrets.token_hex(6)}"
+    return f"{time.time_ns() // 1000:013x}{next(_sequence) % 16**7:07x}{os.urandom(6).hex()}"

@@ -1,9 +1,15 @@
 """Makes one script of a Lua file and its libraries, since Redis has no `require`."""
 
 import re
+from collections import defaultdict
 from pathlib import Path
 
-_FUNCTION = re.compile(r"(?ms)^(?:local )?function (?:\w+:)?(\w+)\([^)]*\)\n.*?^end\n")
+# What can be left out with no effect: a function, a constant or an empty table.
+_DEFINITION = re.compile(
+    r"(?m)^(?:local )?function (?:\w+:)?(\w+)\([^)]*\)\n(?s:.*?)^end\n"
+    r"|^local ([A-Z_]+) = .*\n(?:[ })].*\n)*"
+    r"|^local (\w+) = \{\}\n"
+)
 _COMMENT_OR_DECLARATION = re.compile(r"(?m)^ *--.*|^local [\w, ]+$")
 
 
@@ -12,7 +18,7 @@ def link(*names: str) -> str:
     loaded: dict[str, str] = {}
     for name in names:
         _load(name, loaded)
-    return _without_unused_functions("".join(loaded.values()))
+    return _without_unused_definitions("".join(loaded.values()))
 
 
 def _load(name: str, loaded: dict[str, str]) -> None:
@@ -23,13 +29,17 @@ def _load(name: str, loaded: dict[str, str]) -> None:
         loaded[name] = text
 
 
-def _without_unused_functions(source: str) -> str:
-    """Redis defines a script's functions anew at each call, which can cost more than its work."""
-    unused: dict[str, str] = {}
-    for function in _FUNCTION.finditer(source):
-        unused[function[1]] = unused.get(function[1], "") + function[0]
-    used_code = [_FUNCTION.sub("", source)]
+def _without_unused_definitions(source: str) -> str:
+    """Redis runs a script's definitions anew at each call, which can cost more than its work."""
+    unused: defaultdict[str, str] = defaultdict(str)
+    for definition in _DEFINITION.finditer(source):
+        unused[_name_of(definition)] += definition[0]
+    used_code = [_DEFINITION.sub("", source)]
     while used_code:
         names = re.findall(r"\w+", _COMMENT_OR_DECLARATION.sub("", used_code.pop()))
         used_code += [unused.pop(name) for name in unused.keys() & names]
-    return _FUNCTION.sub(lambda function: "" if function[1] in unused else function[0], source)
+    return _DEFINITION.sub(lambda each: "" if _name_of(each) in unused else each[0], source)
+
+
+def _name_of(definition: re.Match[str]) -> str:
+    return "".join(definition.groups(""))

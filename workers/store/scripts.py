@@ -2,7 +2,7 @@
 
 import hashlib
 import json
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from functools import cache
 from typing import Any, TypeAlias
 
@@ -19,9 +19,13 @@ _to_json = json.JSONEncoder(ensure_ascii=False, separators=(",", ":")).encode
 
 def script(name: str, keys: QueueKeys, /, *binary: bytes | int, **named: object) -> Command:
     """The command that runs lua/NAME.lua on a queue. The script finds `named` in `args`."""
-    args = _to_json(without_none({**named, "jobs": manager_of(keys.stream)})).encode(
-        errors="surrogatepass"
-    )
+    named["jobs"] = manager_of(keys.stream)
+    args = _to_json(without_none(named)).encode(errors="surrogatepass")
+    return encoded_script(name, keys, args, binary)
+
+
+def encoded_script(name: str, keys: QueueKeys, args: bytes, binary: Iterable[object]) -> Command:
+    """Like `script`, given the JSON of its `args`."""
     return "EVALSHA", _digest(name), 2, *keys, args, *binary
 
 

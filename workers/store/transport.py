@@ -53,8 +53,7 @@ class Transport:
         meanwhile: Callable[[], None] | None = None,
     ) -> list[Any]:
         """One round trip. A Refusal is returned in the place of its command's reply."""
-        self._set_timeout(self.timeout + blocks_for)
-        self._socket.sendall(b"".join(map(pack, commands)))
+        self._send(b"".join(map(pack, commands)), self.timeout + blocks_for)
         if meanwhile:
             meanwhile()
         return self.receive([], len(commands), max_bytes)
@@ -105,6 +104,16 @@ class Transport:
     def __del__(self) -> None:
         with suppress(AttributeError):  # it never opened
             self._socket.close()
+
+    def _send(self, request: bytes, timeout: float) -> None:
+        """After `is_usable` the socket does not block, and most requests fit its buffer at once."""
+        try:
+            sent = self._socket.send(request) if self._socket.gettimeout() == 0 else 0
+        except _WOULD_BLOCK:
+            sent = 0
+        self._set_timeout(timeout)
+        if sent < len(request):
+            self._socket.sendall(memoryview(request)[sent:])
 
     def _set_timeout(self, timeout: float) -> None:
         if timeout != self._socket.gettimeout():  # setting it is a system call
