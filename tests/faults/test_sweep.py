@@ -17,7 +17,7 @@ OWNER, WORKERS = "wq:owner", "{q}:wq1:workers"
 
 
 class Silence:
-    """An owner last renewed one lease an hour ago, and claimed another 4 s later."""
+    """By Redis's clock an owner renewed one lease an hour ago, and then claimed another."""
 
     def __init__(self, url, db):
         self._db = db
@@ -26,6 +26,7 @@ class Silence:
         entries = [db.xadd("q", {"data": "m"}) for _ in range(2)]
         db.xreadgroup(GROUP, OWNER, {"q": ">"})
         record = {"visibility": VISIBILITY * 1000, "renewal": RENEWAL * 1000}
+        record["host_time"] = time.time() * 1000
         db.hset(WORKERS, OWNER, json.dumps(record | {"seen": (db.time()[0] - HOUR) * 1000}))
         for entry, idle in zip(entries, (HOUR + 2, HOUR - 3), strict=True):
             db.xclaim("q", GROUP, OWNER, 0, [entry], idle=idle * 1000, justid=True)
@@ -37,6 +38,9 @@ class Silence:
             self._edit(record, missed_at=record["seen"])
         self._db.delete("{q}:wq1:swept")
         return self._store("wq:sweeper").sweep(watched, clock).recovered
+
+    def date_by_its_host(self, ago):
+        self._edit(json.loads(self._db.hget(WORKERS, OWNER)), host_time=(time.time() - ago) * 1000)
 
     def renew_after_a_step_back(self):
         record = json.loads(self._db.hget(WORKERS, OWNER))
@@ -70,6 +74,18 @@ def test_a_worker_that_saw_the_clock_steady_waits_only_for_one_more_renewal(sile
     clock = SteadyClock(2 * HOUR, latest=time.time() + HOUR)
 
     assert [silence.sweep(watched, clock) for watched in (0, 6, 1)] == [0, 0, 2]
+
+
+def test_so_does_a_new_worker_if_the_hosts_clocks_agree_with_rediss(silence):
+    silence.date_by_its_host(ago=HOUR)
+
+    assert [silence.sweep(watched) for watched in (0, 6, 1)] == [0, 0, 2]
+
+
+def test_hosts_clocks_that_disagree_with_rediss_confirm_nothing(silence):
+    silence.date_by_its_host(ago=2 * HOUR)
+
+    assert [silence.sweep(watched) for watched in (0, 6, 1)] == [0, 0, 0]
 
 
 def test_no_time_counts_if_the_clock_has_stepped_since_the_sweeper_read_it(silence):

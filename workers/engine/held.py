@@ -5,7 +5,7 @@ import os
 from collections import deque
 from contextlib import suppress
 from itertools import islice
-from time import monotonic
+from time import monotonic, time
 
 from workers.core.settlement import GIVE_BACK, Settlement
 from workers.core.units import to_millis
@@ -113,6 +113,7 @@ class HeldLeases:
         return {
             "visibility": to_millis(context.options.visibility_timeout),
             "renewal": to_millis(context.options.renewal_period),
+            "host_time": to_millis(time()),
             "stopping": context.stopping,
             "replica": context.replica,
             "pid": os.getpid(),

@@ -1,6 +1,7 @@
 """One worker's commands to its queue: claim, renew, settle and release."""
 
 import json
+import time
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, Literal, NamedTuple, TypeVar
 
@@ -138,6 +139,7 @@ class LeaseStore:
                 visibility=to_millis(options.visibility_timeout),
                 max_crashes=options.max_crashes,
                 watched=to_millis(watched),
+                host_time=to_millis(time.time()),
                 steady=to_millis(clock.seconds) if clock else 0,
                 latest=to_millis(clock.latest) if clock else None,
                 pause=to_millis(options.poll_interval / 2),
@@ -235,7 +237,7 @@ class LeaseStore:
         """Renew all of the worker's leases on its behalf."""
         start = b"-"
         while start:
-            start = self._run("renew_for", start=start.decode())
+            start = self._run("renew_for", start=start.decode(), host_time=to_millis(time.time()))
 
     def release(self, *, crashed: bool) -> Recovery:
         """Put back all that the worker holds. None of its handlers may still be running."""

@@ -12,7 +12,7 @@ local last = entries[MAX_ENTRIES]
 renew(worker, entries)
 local record = not last and load(key('workers'), worker)
 if record then
-  record.missed_at = nil -- its silence is over
+  record.missed_at, record.host_time = nil, args.host_time -- its silence is over
   publish(worker, record)
 end
 return last and '(' .. last

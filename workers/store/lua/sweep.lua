@@ -3,7 +3,7 @@
 -- sweeps, since one serves the whole fleet. Returns the fields of `Recovery`, in order.
 -- uses: recovery joins
 
-local TIDY_SAMPLE, LONGEST_PAUSE = 20, 500
+local TIDY_SAMPLE, LONGEST_PAUSE, MOST_DISAGREEMENT = 20, 500, 2000
 
 -- For how long the sweeper has `watched` since its last sweep, and has seen Redis's clock `steady`.
 local watched, steady = args.watched, args.steady
@@ -75,12 +75,21 @@ local function renewal_period(record)
   return record.renewal or math.min(5000, record.visibility / 4) -- the first release gives none
 end
 
+-- How much of a silence is sure to be no step in Redis's clock: all of it if the two hosts' clocks
+-- agree with Redis's, and otherwise what this sweeper has seen.
+local function confirmed(silence, record)
+  if not record.host_time then return silence end -- the first release gives none
+  local by_hosts = args.host_time - record.host_time
+  local agree = math.abs(by_hosts - silence) <= MOST_DISAGREEMENT
+  return math.min(silence, math.max(steady, agree and by_hosts or 0))
+end
+
 -- How long until a worker's leases may be taken, or nil while it is renewing.
 --
 -- After an outage, or a step forward in Redis's clock, every lease looks expired. So time counts
--- only as far as the sweepers have seen it pass on their own clocks. A worker must have been
--- `silent_for` its visibility timeout, which is when it holds its leases for lost itself. And since
--- it may have had no Redis to talk to, it must have been `missed_for` long enough to renew again.
+-- only as far as another clock confirms it. A worker must have been `silent_for` its visibility
+-- timeout, which is when `lease.lost` turns true. And since it may have had no Redis to talk to,
+-- sweepers must have watched it be `missed_for` long enough to renew again.
 local function time_left(worker, record)
   local visibility = record.visibility
   if record.seen > now then -- the clock stepped back, so count its silence from now
@@ -95,7 +104,7 @@ local function time_left(worker, record)
     missed_for, silent_for = record.missed_for + passed, (record.silent_for or 0) + passed
   end
   record.missed_at, record.missed_for = now, missed_for
-  record.silent_for = math.max(silent_for, math.min(silence, steady))
+  record.silent_for = math.max(silent_for, confirmed(silence, record))
   save(key('workers'), worker, record)
   local grace = renewal_period(record) + math.min(2000, visibility / 4)
   return math.max(grace - missed_for, visibility - math.min(silence, record.silent_for))
@@ -107,8 +116,8 @@ local function expired_at_idle(record)
   if record.silent_for >= record.visibility + renewal_period(record) then
     return record.restarted_at == record.seen and 0 or record.visibility
   end
-  local unseen = record.seen > 0 and now - record.seen - record.silent_for or 0
-  return record.visibility + math.max(0, unseen)
+  local unconfirmed = now - record.seen - record.silent_for
+  return record.visibility + math.max(0, unconfirmed)
 end
 
 -- An entry that was delivered before the clock stepped back seems not to age. Restart its timer.
