@@ -36,12 +36,14 @@ class Plan:
 
     def adopt(self) -> None:
         """Bring a child to the state of its parent. After a fork there is little to do."""
-        config.install(self.config)
-        logs.configure(self.settings)
-        is_spawned = any(module not in sys.modules for module in self.settings.app)
-        import_app(self.settings)
-        if is_spawned:  # inherited connections are the parent's to close
-            integrations.close_connections()
+        # Doing this again would only make a forked child copy the pages that it touches.
+        if not config.is_installed(self.config):
+            config.install(self.config)
+            logs.configure(self.settings)
+            is_spawned = any(module not in sys.modules for module in self.settings.app)
+            import_app(self.settings)
+            if is_spawned:  # inherited connections are the parent's to close
+                integrations.close_connections()
         integrations.install()
         forking.reseed()
 

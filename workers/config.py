@@ -92,6 +92,10 @@ def install(config: LoadedSettings | Loader) -> None:
     _current = config
 
 
+def is_installed(config: LoadedSettings) -> bool:
+    return _current is config
+
+
 def load(flags: Mapping[str, object] | None = None, file: str | None = None) -> LoadedSettings:
     return Loader(flags, file).initial
 
