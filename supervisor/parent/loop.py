@@ -139,7 +139,7 @@ class SupervisorLoop:
     def turn_until(self, done: Callable[[], bool], deadline: float = math.inf) -> None:
         self._turn()
         while not done() and monotonic() < deadline:
-            channels = [worker.child.channel for worker in self._pool.workers]
+            channels = self._pool.urgent_channels()
             channels += [self._sidecar.child.channel] if self._sidecar.child else []
             channels += [self._owner] if self._owner else []
             timeout = min(self._next_turn, deadline) - monotonic()

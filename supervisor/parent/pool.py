@@ -7,6 +7,7 @@ from collections.abc import Callable, Collection
 from time import monotonic
 
 from supervisor.ipc import messages
+from supervisor.ipc.channel import Channel, wait_for_any
 from supervisor.ipc.children import explain_exit
 from supervisor.ipc.descendants import kill_marked
 from supervisor.parent.worker_handle import Kill, State, WorkerHandle, WorkerSlot
@@ -62,6 +63,11 @@ class WorkerPool:
         at_work = (State.SERVING, State.WITHDRAWN)
         return self.is_stopping and not any(each.state in at_work for each in self.workers)
 
+    def urgent_channels(self) -> list[Channel]:
+        """While all is steady, what an idle worker reports can wait for the next `check`."""
+        can_wait = self.is_steady and not self.is_stopping
+        return [each.child.channel for each in self.workers if not (can_wait and each.is_idle)]
+
     def receive(self, ready: Collection[int]) -> bool:
         """Read these descriptors' reports. True if all were workers' and all were routine."""
         heard = [each for each in self.workers if each.child.channel.socket.fileno() in ready]
@@ -74,6 +80,7 @@ class WorkerPool:
         return is_routine
 
     def check(self, *, a_child_exited: bool) -> None:
+        self.receive(wait_for_any([each.child.channel for each in self.workers], (), 0))
         suspects = [each for each in self.workers if a_child_exited or not each.is_steady]
         self.is_steady = not suspects and len(self.workers) == len(self.slots)
         for worker in suspects:
