@@ -1,11 +1,12 @@
 """Parsing only: nothing here connects."""
 
 from contextlib import suppress
-from urllib.parse import quote, unquote
+from urllib.parse import quote, unquote, urlencode
 
 import pytest
 from hypothesis import example, given
 from hypothesis import strategies as st
+from redis.connection import parse_url
 
 from workers import ConfigurationError
 from workers.store.address import parse_address
@@ -17,6 +18,22 @@ SCHEMES = NETWORK_SCHEMES | st.just("unix")
 
 def written(*nodes):
     return ",".join(f"[{host}]:{port}" if ":" in host else f"{host}:{port}" for host, port in nodes)
+
+
+@given(
+    st.sampled_from(["redis://host", "redis://me:secret@host/3", "unix://:secret@/run/redis"]),
+    st.lists(
+        st.tuples(st.sampled_from(["username", "password", "client_name"]), st.text("a4%+ &=é"))
+        | st.tuples(st.sampled_from(["db", "socket_connect_timeout"]), st.integers(1, 15))
+    ),
+)
+def test_a_query_means_what_it_means_to_redis_py(base, pairs):
+    url = f"{base}?{urlencode(pairs)}"
+    ignored = {"host", "connection_class", "client_name"}
+
+    expected = {name: value for name, value in parse_url(url).items() if name not in ignored}
+
+    assert parse_address(url).options == expected
 
 
 @given(NODES, st.text(min_size=1), st.integers(0, 15), st.booleans())

@@ -67,6 +67,13 @@ def test_a_producer_loads_neither_the_engine_nor_what_it_does_not_use(fleet):
     assert not loaded & {"workers.engine", "redis", "opentelemetry"}
 
 
+def test_a_query_string_does_not_load_redis_py(fleet):
+    url = "redis://localhost?db=1&socket_connect_timeout=2&protocol=3"
+    program = f"from workers.store.address import parse_address\nparse_address({url!r})"
+
+    assert "redis" not in modules_after(fleet, program)
+
+
 def test_a_worker_carries_no_exporter_server_or_subcommand(fleet, queue):
     fleet.write_app("""
         import sys

@@ -1,6 +1,6 @@
 """Where Redis is, read from a URL.
 
-redis-py is slow and large to import, so only a URL with options or TLS loads it.
+redis-py is slow and large to import, so little but TLS loads it.
 """
 
 import inspect
@@ -8,7 +8,7 @@ import re
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal
-from urllib.parse import unquote, urlsplit
+from urllib.parse import parse_qs, unquote, urlsplit
 
 from workers.core.errors import ConfigurationError
 
@@ -26,6 +26,7 @@ _HONOURED = re.compile(r"db|username|password|path|ssl_\w+|socket_connect_timeou
 _CUT_PASSWORD = re.compile(
     r"(?s)#.*@|password=[^&]*#|\?(?:.*&)?(?!\w*(?:password|name)=|ssl_)[^&]*@"
 )
+_NUMBERS = {"db": int, "socket_connect_timeout": float}
 _SWITCH = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}
 _CERT_REQS = ("none", "optional", "required")
 
@@ -86,7 +87,7 @@ def _parse(url: str, tls_verify: bool | Path) -> Address:
         or not re.fullmatch(r"/.+" if base == "unix" else r"(/\d*)?", path)
     ):
         raise ValueError
-    found = _read_options(f"{base}://{credentials}{at}{path}", query)
+    found = _read_options(f"{base}://{credentials}{at}{path}?{query}")
     options = {name: value for name, value in found.items() if _HONOURED.fullmatch(name)}
     if not 0 < options.get("socket_connect_timeout", 1) < 86400:
         raise _invalid("socket_connect_timeout must be a positive number of seconds")
@@ -107,20 +108,22 @@ def _parse(url: str, tls_verify: bool | Path) -> Address:
     )
 
 
-def _read_options(url: str, query: str) -> dict[str, Any]:
+def _read_options(url: str) -> dict[str, Any]:
     """The user, password, database or socket and the query's options, by redis-py's names."""
-    if query:
+    parts = urlsplit(url)
+    found: dict[str, Any] = {name: texts[0] for name, texts in parse_qs(parts.query).items()}
+    # What `ssl_*` options mean, and whether %25 is decoded twice, depends on redis-py's version.
+    if "%25" in parts.query or any(name.startswith("ssl_") for name in found):
         from redis.connection import parse_url
 
-        return dict(parse_url(f"{url}?{query}"))  # type: ignore[no-untyped-call]
-    parts = urlsplit(url)
+        return dict(parse_url(url))  # type: ignore[no-untyped-call]
     texts = {"username": parts.username, "password": parts.password}
-    found: dict[str, Any] = {name: unquote(text) for name, text in texts.items() if text}
+    found |= {name: unquote(text) for name, text in texts.items() if text}
     if parts.scheme == "unix":
         found["path"] = unquote(parts.path)
     elif database := parts.path.lstrip("/"):
-        found["db"] = int(database)
-    return found
+        found.setdefault("db", database)
+    return found | {name: kind(found[name]) for name, kind in _NUMBERS.items() if name in found}
 
 
 def _node(host: str, default_port: int) -> Node:
