@@ -1,6 +1,5 @@
 """Reads the settings from flags, the environment and files, and remembers each one's source."""
 
-import difflib
 import logging
 import os
 import tomllib
@@ -183,6 +182,8 @@ class _Merger:
         self._warnings.append(f"{former} is the former name of {present}: please rename it")
 
     def _warn_of_unknown(self, name: str, names: Collection[str], where: str) -> None:
+        import difflib
+
         # Not fatal: a release that is rolled back must boot on the newer release's settings.
         (nearest,) = difflib.get_close_matches(name, names, n=1, cutoff=0)
         self._warnings.append(f"unknown setting {name} {where} is ignored: did you mean {nearest}?")

@@ -1,7 +1,6 @@
 """Reads the command line, runs the fleet or a subcommand, and turns errors into exit statuses."""
 
 import argparse
-import difflib
 import os
 import signal
 import sys
@@ -138,6 +137,8 @@ def _parse(argv: list[str]) -> argparse.Namespace:
 
 
 def _hint(word: str, commands: Collection[str]) -> str:
+    import difflib
+
     known = {name: name for name in commands} | _OTHER_WORDS
     if nearest := difflib.get_close_matches(word, known, n=1):
         return f"did you mean {known[nearest[0]]}?"

@@ -79,6 +79,7 @@ class SupervisorLoop:
         pool = self._pool
         setproctitle("workqueue supervisor")
         providers.preload()
+        log_writer.install()  # for the new loggers
         gc.freeze()  # or the children's collectors would touch, and so copy, every shared page
         self.turn_until(
             lambda: (

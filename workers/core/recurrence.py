@@ -1,6 +1,5 @@
 """When a schedule ticks. Times are milliseconds since the epoch."""
 
-import difflib
 from dataclasses import dataclass
 from datetime import datetime
 from typing import Any, TypeAlias
@@ -106,5 +105,7 @@ def _to_zone(name: str) -> ZoneInfo:
         known = {key.lower(): key for key in available_timezones()}
     if text.lower() in known:
         return ZoneInfo(known[text.lower()])
+    import difflib
+
     (nearest,) = difflib.get_close_matches(text.lower(), known, n=1, cutoff=0.5) or ["europe/rome"]
     raise ValueError(f"{name!r:.80} is not a time zone: write a name such as {known[nearest]!r}")

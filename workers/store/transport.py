@@ -16,7 +16,7 @@ import hiredis
 from workers.store.address import Address, Node
 from workers.store.scripts import Command
 
-_READ_SIZE = 256 * 1024
+_READ_SIZE = 64 * 1024
 _WOULD_BLOCK = BlockingIOError, ssl.SSLWantReadError, ssl.SSLWantWriteError
 
 pack = hiredis.pack_command
@@ -42,7 +42,6 @@ class Transport:
         self.timeout = timeout
         self._opened_by = os.getpid()
         self._reader = hiredis.Reader(protocolError=ConnectionError, replyError=Refusal)
-        self._buffer = bytearray(_READ_SIZE)
         self._socket = _open(address, node, address.options.get("socket_connect_timeout", timeout))
 
     def exchange(
@@ -64,16 +63,15 @@ class Transport:
 
     def receive(self, replies: list[Any], count: int, max_bytes: int | None = None) -> list[Any]:
         """Add to `replies` until it holds `count`."""
-        sock, reader, buffer, received = self._socket, self._reader, self._buffer, 0
+        sock, reader, received = self._socket, self._reader, 0
         for _ in range(len(replies), count):
             while (reply := reader.gets()) is False:
-                size = sock.recv_into(buffer)
-                if not size:
+                if not (data := sock.recv(_READ_SIZE)):
                     raise ConnectionResetError("the server closed the connection")
-                received += size
+                received += len(data)
                 if max_bytes is not None and received > max_bytes:
                     raise Overflow
-                reader.feed(buffer, 0, size)  # type: ignore[arg-type]
+                reader.feed(data)
             replies.append(reply)
         return replies
 
