@@ -5,9 +5,12 @@ It keeps nothing of value: the supervisor holds the totals, and repeats its orde
 
 import signal
 import socket
+import sys
 import threading
+import warnings
 from contextlib import suppress
 from dataclasses import replace
+from importlib import import_module
 from time import monotonic, sleep
 
 import psutil
@@ -26,7 +29,7 @@ from workers.store import embedded
 from workers.store.admin import Admin, IdleDetector
 from workers.store.jobs import find_stores
 from workers.store.locate import locate
-from workers.telemetry import catalogue, log_writer, otlp
+from workers.telemetry import catalogue, log_writer, otel_env, otlp
 from workers.telemetry.metrics import Gauges, Series, Snapshot, Totals
 from workers.telemetry.readings import Readings
 
@@ -38,6 +41,8 @@ def main(channel: Channel, plan: Plan, listener: socket.socket | None, resumed: 
     signals = Signals(*STOPS, signal.SIGUSR1)  # it must outlive the workers, so they do nothing
     plan.adopt()
     log_writer.install()
+    if "otlp" in otel_env.exporters("metrics") and not otel_env.uses_grpc("metrics"):
+        _import_requests_without_charset_detection()
     _Sidecar(channel, plan).run(signals, listener, resumed=resumed)
 
 
@@ -173,6 +178,16 @@ class _Sidecar:
         while monotonic() < deadline and not all(c.is_idle for c in self._proxies.values()):
             sleep(0.01)
         embedded.stop_if_unused()
+
+
+def _import_requests_without_charset_detection() -> None:
+    """It is optional, takes 2.5 MiB, and is of no use for a collector's replies."""
+    hidden = {"chardet", "charset_normalizer"} - sys.modules.keys()
+    sys.modules.update(dict.fromkeys(hidden))  # type: ignore[arg-type]
+    with suppress(ImportError), warnings.catch_warnings(action="ignore"):  # that it is missing
+        import_module("requests")
+    for name in hidden:
+        del sys.modules[name]
 
 
 def _is_running(pid: int) -> bool:

@@ -29,6 +29,10 @@ def start_exporter(
         return None
 
 
+def report_no_handler_telemetry(error: Exception) -> None:
+    log.error("handlers' telemetry will not be pushed: %s. Check the OTEL_* variables.", error)
+
+
 def wait_briefly_for(exports: Iterable[Callable[[], object]], timeout: float) -> None:
     """Run last exports side by side, and abandon those that are late."""
     deadline = time.monotonic() + min(timeout, _PATIENCE)

@@ -10,8 +10,8 @@ from importlib import import_module
 from importlib.util import find_spec
 
 from workers.core.errors import ConfigurationError
-from workers.telemetry import otel_env, tracing
-from workers.telemetry.otlp import wait_briefly_for
+from workers.telemetry import otel_env, propagation, tracing
+from workers.telemetry.otlp import report_no_handler_telemetry, wait_briefly_for
 
 log = logging.getLogger(__name__)
 
@@ -28,17 +28,23 @@ def preload() -> None:
     """In the parent: check the variables, and import once what all children will share."""
     for warning in otel_env.warnings():
         log.warning(warning)
+    workers_will_export = otel_env.asks_for_traces() or "opentelemetry" in sys.modules
     for signal in otel_env.SIGNALS:
         if not (exporters := otel_env.exporters(signal)):
             continue
         from workers.telemetry import sdk
 
+        import_module("workers.telemetry.lazy_providers")
+        if signal == "traces":
+            propagation.field_names()  # loads the propagators
         if "otlp" not in exporters:
             continue
         if not otel_env.uses_grpc(signal):
             sdk.otlp_module(signal)
-            # The exporter loads its HTTP client only when it is made, at 8 MiB in each worker.
-            for client in filter(find_spec, ("requests", "urllib3")):
+            # An exporter loads its HTTP client when it is made. If only the sidecar will make
+            # one, it loads less of `requests` than an app may need.
+            clients = ("urllib3", "requests") if workers_will_export else ("urllib3",)
+            for client in filter(find_spec, clients):
                 import_module(client)
         elif not find_spec("opentelemetry.exporter.otlp.proto.grpc"):
             raise ConfigurationError(
@@ -54,7 +60,7 @@ def install(instance: str) -> None:
     try:
         _install(instance)
     except Exception as error:
-        log.error("handlers' telemetry will not be pushed: %s. Check the OTEL_* variables.", error)
+        report_no_handler_telemetry(error)
 
 
 def flush(timeout: float) -> None:
@@ -71,13 +77,17 @@ def _install(instance: str) -> None:
     from opentelemetry import metrics, trace
 
     from workers.telemetry import sdk
+    from workers.telemetry.lazy_providers import LazyMeterProvider, LazyTracerProvider
 
     resource = sdk.worker_resource(instance)
     if otel_env.exporters("traces") and isinstance(
         trace.get_tracer_provider(), trace.ProxyTracerProvider
     ):
-        trace.set_tracer_provider(sdk.tracer_provider(resource))
+        trace.set_tracer_provider(provider := LazyTracerProvider(resource))
+        # gRPC takes too long to load for a message to wait for it.
+        if otel_env.asks_for_traces() or otel_env.uses_grpc("traces"):
+            provider.start_exporting()
         if not otel_env.asks_for_traces():
             tracing.only_continue_traces()
     if otel_env.exporters("metrics") and not hasattr(metrics.get_meter_provider(), "force_flush"):
-        metrics.set_meter_provider(sdk.meter_provider(resource))
+        metrics.set_meter_provider(LazyMeterProvider(resource))

@@ -5,7 +5,6 @@ from importlib import import_module
 from types import ModuleType
 from typing import Any
 
-from opentelemetry.sdk.metrics import MeterProvider
 from opentelemetry.sdk.metrics.export import (
     AggregationTemporality,
     ConsoleMetricExporter,
@@ -16,7 +15,6 @@ from opentelemetry.sdk.metrics.export import (
     MetricExporter,
     MetricsData,
     NumberDataPoint,
-    PeriodicExportingMetricReader,
     ResourceMetrics,
     ScopeMetrics,
     Sum,
@@ -27,8 +25,6 @@ from opentelemetry.sdk.resources import (
     OTELResourceDetector,
     Resource,
 )
-from opentelemetry.sdk.trace import TracerProvider
-from opentelemetry.sdk.trace.export import BatchSpanProcessor, ConsoleSpanExporter
 from opentelemetry.sdk.util.instrumentation import InstrumentationScope
 
 from workers.telemetry import otel_env
@@ -62,23 +58,6 @@ def worker_resource(instance: str) -> Resource:
     if chosen := OTELResourceDetector().detect().attributes.get(SERVICE_INSTANCE_ID):
         instance = f"{chosen!s}/{instance}"
     return replica_resource(instance).merge(Resource({SERVICE_INSTANCE_ID: instance}))
-
-
-def tracer_provider(resource: Resource) -> TracerProvider:
-    provider = TracerProvider(resource=resource, shutdown_on_exit=False)
-    for name in otel_env.exporters("traces"):
-        kind = otlp_module("traces").OTLPSpanExporter if name == "otlp" else ConsoleSpanExporter
-        provider.add_span_processor(BatchSpanProcessor(kind()))
-    return provider
-
-
-def meter_provider(resource: Resource) -> MeterProvider:
-    interval = otel_env.export_interval() * 1000
-    readers = [
-        PeriodicExportingMetricReader(metric_exporter(name), interval)
-        for name in otel_env.exporters("metrics")
-    ]
-    return MeterProvider(readers, resource, shutdown_on_exit=False)
 
 
 def metrics_data(snapshot: Snapshot, now: float, resource: Resource, delta: bool) -> MetricsData:

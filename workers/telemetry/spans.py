@@ -14,7 +14,7 @@ SCOPE = "workqueue"
 
 
 def send_span(provider: TracerProvider, queue: str) -> AbstractContextManager[Span]:
-    return _span(_tracer(provider), f"send {queue}", SpanKind.PRODUCER, _attributes("send", queue))
+    return _span(provider, f"send {queue}", SpanKind.PRODUCER, _attributes("send", queue))
 
 
 class Receiver:
@@ -22,7 +22,7 @@ class Receiver:
 
     def __init__(self, provider: TracerProvider, queue: str, group: str, traces_all: bool) -> None:
         self.traces_all = traces_all
-        self._tracer = _tracer(provider)
+        self._provider = provider  # asking it for a tracer may start its exporters
         self._field_names = propagation.field_names()
         self._name = f"process {queue}"
         self._attributes = _attributes("process", queue) | {"messaging.consumer.group.name": group}
@@ -43,7 +43,7 @@ class Receiver:
         token = context.attach(propagation.extract(fields))
         # The conventions ask for the link; being the child too puts both spans in one trace.
         links = [Link(trace.get_current_span().get_span_context())] if in_trace() else []
-        span = _span(self._tracer, self._name, SpanKind.CONSUMER, attributes, links)
+        span = _span(self._provider, self._name, SpanKind.CONSUMER, attributes, links)
         try:
             with span if is_traced else nullcontext():
                 yield
@@ -53,13 +53,13 @@ class Receiver:
 
 @contextmanager
 def _span(
-    tracer: Tracer,
+    provider: TracerProvider,
     name: str,
     kind: SpanKind,
     attributes: Mapping[str, str | int],
     links: Sequence[Link] = (),
 ) -> Iterator[Span]:
-    with tracer.start_as_current_span(
+    with _tracer(provider).start_as_current_span(
         name,
         kind=kind,
         attributes=attributes,

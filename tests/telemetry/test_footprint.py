@@ -1,0 +1,70 @@
+"""What each process of a fleet loads in order to export."""
+
+from workers import Queue
+
+DETECTORS = {"charset_normalizer", "chardet"}
+WATCHING_APP = """
+    def note(event):
+        record(event, modules=list(sys.modules))
+
+    sys.addaudithook(lambda event, _: event == "http.client.connect" and note("exported"))
+    os.register_at_fork(before=lambda: note("forked"))
+    Queue("orders", int).consumer()(lambda number: note("handled"))
+"""
+
+
+def modules_when(fleet, event):
+    return set(fleet.records(event)[0].modules)
+
+
+def test_a_worker_with_nothing_to_export_loads_nothing_more(fleet, collector):
+    fleet.write_app(WATCHING_APP)
+    Queue("orders", int).enqueue(1)
+
+    assert fleet.run("--burst", env=collector.env).returncode == 0
+
+    in_worker, in_sidecar = modules_when(fleet, "handled"), modules_when(fleet, "exported")
+    assert in_worker == modules_when(fleet, "forked")
+    assert "requests" in in_sidecar - in_worker
+    assert not in_sidecar & DETECTORS
+
+
+def test_workers_that_all_trace_share_the_whole_http_client(fleet, collector):
+    fleet.write_app(WATCHING_APP)
+
+    fleet.run("--burst", env=collector.env | {"OTEL_TRACES_EXPORTER": "otlp"})
+
+    assert "requests" in modules_when(fleet, "forked")
+    assert modules_when(fleet, "forked") & DETECTORS
+
+
+LATE_APP = """
+    @Queue("orders", int).consumer(concurrency=8)
+    def handle(number):
+        from opentelemetry import metrics, trace
+
+        trace.get_tracer("shop").start_span("pack").end()
+        metrics.get_meter("shop").create_counter("shop.packed").add(1)
+        record("done")
+"""
+
+
+def test_exporters_that_start_in_concurrent_handlers_miss_nothing(fleet, collector):
+    fleet.write_app(LATE_APP)
+    Queue("orders", int).enqueue_many(range(8))
+
+    fleet.run("--burst", env=collector.env | {"OTEL_METRIC_EXPORT_INTERVAL": "600000"})
+
+    assert [span.name for span in collector.spans] == ["pack"] * 8
+    assert collector.last("shop.packed") == 8
+
+
+def test_an_exporter_that_cannot_start_fails_no_handler(fleet, collector):
+    fleet.write_app(LATE_APP)
+    Queue("orders", int).enqueue(1)
+    broken = {"OTEL_PYTHON_EXPORTER_OTLP_HTTP_CREDENTIAL_PROVIDER": "missing"}
+
+    result = fleet.run("--burst", env=collector.env | broken)
+
+    assert len(fleet.records("done")) == 1
+    assert "handlers' telemetry will not be pushed" in result.stderr
