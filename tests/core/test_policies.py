@@ -127,7 +127,7 @@ def warm_sizer(concurrency):
 
 class TestBatchSizer:
     def test_quick_and_small_messages_reach_the_largest_batch(self):
-        assert warm_sizer(1).wanted(0, 0) == MOST_AHEAD
+        assert warm_sizer(1).wanted(0, 0) == MOST_AHEAD // 2
 
     @given(concurrencies, st.lists(st.floats(HORIZON * 1.01, 100)), st.data())
     def test_unknown_or_slow_work_is_claimed_only_for_free_slots(self, concurrency, times, data):

@@ -7,10 +7,11 @@ import pytest
 
 from tests.faults.scenes import GROUP
 from workers.core.settings import FleetSettings, QueueOverrides
-from workers.engine.clock import ClockWatch
+from workers.engine.clock import RedisClock
 from workers.store.address import parse_address
 from workers.store.connection import Connection
 from workers.store.leases import LeaseStore, SteadyClock
+from workers.store.pipelining import run
 
 HOUR, VISIBILITY, RENEWAL = 3600, 20, 5
 OWNER, WORKERS = "wq:owner", "{q}:wq1:workers"
@@ -37,7 +38,8 @@ class Silence:
         if "missed_at" in record:
             self._edit(record, missed_at=record["seen"])
         self._db.delete("{q}:wq1:swept")
-        return self._store("wq:sweeper").sweep(watched, clock).recovered
+        store = self._store("wq:sweeper")
+        return run(store.connection, store.sweeping(watched, clock)).recovered
 
     def date_by_its_host(self, ago):
         self._edit(json.loads(self._db.hget(WORKERS, OWNER)), host_time=(time.time() - ago) * 1000)
@@ -111,7 +113,7 @@ def test_the_sidecars_renewal_ends_a_silence_even_after_a_step_back(silence):
 )
 def test_the_clock_is_steady_since_its_last_step_or_gap(monkeypatch, readings, seconds):
     monkeypatch.setattr("workers.engine.clock.monotonic", lambda: 100)
-    watch = ClockWatch(longest_gap=VISIBILITY)
+    watch = RedisClock(longest_gap=VISIBILITY)
 
     for ago, offset in readings:
         watch.has_stepped(100 - ago + offset, 100 - ago, 100 - ago)

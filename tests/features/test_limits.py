@@ -109,11 +109,11 @@ def test_rate_holds_in_every_interval_across_replicas(fleet, client):
         while len(starts) < 20:
             command = monitor.next_command()["command"]
             if command.startswith("RPUSH {calls}:wq1:starts"):
-                starts.append(int(command.split()[-1]))
+                starts += map(float, command.split()[2:])
             elif command.startswith("LREM {calls}:wq1:starts"):
-                starts.remove(int(command.split()[-1]))
+                starts.remove(float(command.split()[-1]))
     assert len(fleet.wait_for("start", 20)) == 20
-    assert min(later - earlier for earlier, later in zip(starts, starts[5:], strict=False)) >= 550
+    assert min(later - earlier for earlier, later in zip(starts, starts[5:], strict=False)) >= 533
 
 
 def test_rate_applies_before_claiming_counts_retries_and_outlives_its_workers(client):

@@ -26,6 +26,7 @@ from workers.store.address import parse_address
 from workers.store.admin import Admin
 from workers.store.connection import Connection
 from workers.store.leases import LeaseStore
+from workers.store.pipelining import run
 from workers.store.settling import SettleRequest
 
 HOUR = 3600
@@ -150,7 +151,8 @@ class Partitions(RuleBasedStateMachine):
             if message := due.pop(message_id, None):  # Redis breaks ties between due times
                 message.state, message.arrival = "ready", next(self.arrivals)
         assert not due
-        poll = self.stores[worker].poll(
+        store = self.stores[worker]
+        polling = store.polling(
             RECORD,
             want=want,
             holding=0,
@@ -158,6 +160,7 @@ class Partitions(RuleBasedStateMachine):
             peeks=False,
             also_running=[],
         )
+        poll = run(store.connection, polling)
         expired = [self.messages.pop(message_id.decode()) for message_id, _ in poll.expired]
         assert all(each.is_expired for each in expired)
         for entry, fields, deliveries, *_ in poll.claimed:
@@ -237,7 +240,8 @@ class Partitions(RuleBasedStateMachine):
         self.client.xack(KEY, GROUP, message.entry), self.client.xdel(KEY, message.entry)
         del self.messages[message.id]
         self.client.delete(PREFIX + "swept")
-        self.stores[WORKERS[0]].sweep(0)
+        store = self.stores[WORKERS[0]]
+        run(store.connection, store.sweeping(0))
 
     @invariant()
     def every_message_is_counted_once(self):

@@ -50,7 +50,9 @@ class Trial:
         options = {name: CONSUMER_OPTIONS[name] for name in pair if name in CONSUMER_OPTIONS}
         if "gate" in pair:
             options |= {"ready": lambda: self.is_open, "poll_interval": "10ms"}
-        self.scene = declare(self.handle, concurrency=8, **options)
+        # Where lanes wait side by side for their starts, one that misses its own is passed.
+        concurrency = 1 if self.pair == {"priority", "rate"} else 8
+        self.scene = declare(self.handle, concurrency=concurrency, **options)
 
     async def handle(self, name, lease):
         """Async, since only then do runs start in the order in which they were claimed."""

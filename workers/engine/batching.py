@@ -1,5 +1,8 @@
 """How many messages to claim beyond the free slots. Pure policy."""
 
+from workers.core.settings import QueueOptions
+from workers.store.rates import start_slack
+
 # Claim ahead only what the slots would get through in this time.
 HORIZON = 0.02
 # What has waited this long behind slower work is given back.
@@ -8,11 +11,25 @@ MOST_AHEAD = 1000
 MOST_BYTES = 4 * 1024 * 1024
 
 
+def time_to_start(options: QueueOptions) -> float:
+    """Under a rate, how long a whole batch may take to start."""
+    return min(map(start_slack, options.rates)) / 2
+
+
+def horizon_for(options: QueueOptions) -> float:
+    if options.max_running:
+        return 0  # a prefetched message would take up a place
+    # Under a rate of one in an interval, each start has a moment of its own.
+    has_bursts = options.partition_rate or (options.rate and options.rate.starts > 1)
+    return min(HORIZON, time_to_start(options)) if has_bursts else HORIZON
+
+
 class BatchSizer:
     """Shrinks at once and grows by doubling, so one quick message proves little."""
 
-    def __init__(self, concurrency: int) -> None:
+    def __init__(self, concurrency: int, horizon: float = HORIZON) -> None:
         self.ahead = 0
+        self._horizon = horizon
         self._concurrency = concurrency
         self._seconds = 0.0
         self._messages = 0.0
@@ -23,7 +40,7 @@ class BatchSizer:
         self._messages = self._messages / 2 + messages
         self._seconds = self._seconds / 2 + seconds
         mean = max(self._seconds / self._messages, 1e-9)
-        by_time = int(HORIZON / mean) * self._concurrency
+        by_time = int(self._horizon / mean) * self._concurrency
         self.ahead = min(by_time, self._by_size(), MOST_AHEAD, 2 * self.ahead + 1)
 
     def claimed(self, largest_payload: int) -> None:
@@ -35,11 +52,12 @@ class BatchSizer:
         self.ahead = 0
 
     def wanted(self, in_hand: int, unstarted: int) -> int:
-        """How many to claim now: none until half the buffer is used, so that reads stay large."""
-        if unstarted > self.ahead // 2:
+        """How many to claim now: half the buffer, so that one half runs while the other comes."""
+        half, free = self.ahead // 2, self._concurrency - in_hand
+        if unstarted > half:
             return 0
-        room = self._concurrency + self.ahead - in_hand
-        return max(0, min(room, MOST_AHEAD, max(1, self._by_size())))
+        most = min(max(half, free, 1), MOST_AHEAD, max(1, self._by_size()))
+        return max(0, min(free + self.ahead, most))
 
     def _by_size(self) -> int:
         return int(MOST_BYTES / self._payload_size)

@@ -6,27 +6,20 @@ from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass
 from time import monotonic
-from typing import NamedTuple
 
 from workers.core import settlement
-from workers.core.errors import ConfigurationError
+from workers.core.errors import ConfigurationError, WorkqueueError
 from workers.core.settlement import ACK, Outcome, Settlement
 from workers.engine.context import WorkerContext
 from workers.engine.delivery import Delivery
 from workers.engine.held import HeldLeases
 from workers.engine.stats import record_settled
+from workers.store.connection import ReplyTooLargeError
 from workers.store.leases import LeaseStore
-from workers.store.settling import Result
+from workers.store.pipelining import Exchange
+from workers.store.settling import Result, Settled
 
 log = logging.getLogger(__name__)
-
-
-class Flushed(NamedTuple):
-    """`ran` leases held their slots for `seconds` in all. One is due again at `next_due`."""
-
-    ran: int
-    seconds: float
-    next_due: float
 
 
 @dataclass
@@ -42,6 +35,7 @@ class Completer:
         self.settled = 0
         self._unsent: list[Delivery] = []
         self._maybe_applied: set[Delivery] = set()
+        self._uncounted: defaultdict[Outcome, list[Delivery]] = defaultdict(list)
         # The queues whose `max_running` a settlement here makes room under.
         key, group = self._context.consumer.key, self._context.consumer.limit_group
         self._wake = [*group[:1]] if key in group[1:] else []
@@ -51,16 +45,20 @@ class Completer:
     def waiting(self) -> int:
         return len(self._unsent) + len(self._held.finished)
 
-    def flush(self, clock_offset: float) -> Flushed | None:
-        """If this raises, the next call sends the same settlements again."""
-        finished, leases = self._held.finished, self._unsent
+    def collect(self) -> list[float]:
+        """Take what has finished, to be flushed. Returns how long each run held its slot."""
+        finished = self._held.finished
         new = [finished.popleft() for _ in range(len(finished))]
         if self._rewrite:
             for lease in new:
                 lease.settlement = lease.settlement and self._rewrite(lease, lease.settlement)
-        leases += new
-        if not leases:
-            return None
+        self._unsent += new
+        return [lease.ended_at - lease.started_at for lease in new if lease.started_at]
+
+    def flush(self) -> Exchange[float]:
+        """Returns when one of the messages is due again. After a raise, all are sent again."""
+        if not (leases := self._unsent):
+            return math.inf
         acks = [lease for lease in leases if lease.settlement is ACK and lease.is_plain]
         others = [
             (lease, lease.settlement)
@@ -68,52 +66,59 @@ class Completer:
             if lease.settlement and not (lease.settlement is ACK and lease.is_plain)
         ]
         try:
-            refused, cancelled, results, should_poll = self._store.settle(
+            settled = yield from self._store.settling(
                 [lease.entry for lease in acks],
                 [lease.settle_request(how) for lease, how in others],
                 self._wake,
             )
-        except Exception:
+        except WorkqueueError as error:
             self._maybe_applied.update(lease for lease in leases if not lease.lost)
-            raise
-        # What Redis refuses even as a retry is a fault of the whole queue, and is sent again.
-        stuck = {
-            lease: result[0].decode(errors="replace")
-            for (lease, how), result in zip(others, results, strict=True)
-            if isinstance(result, list) and how.action not in ("ack", "park", "invalid")
-        }
-        self._unsent = list(stuck)
-        held = self._held.all
+            if not isinstance(error, ReplyTooLargeError):
+                raise
+            self._context.wakeup.wake()  # the replies were dropped along with a claim's
+            return math.inf
+        self._unsent, held = [], self._held.all
         for lease in leases:
-            if lease not in stuck:
-                del held[lease.entry]
+            del held[lease.entry]
+        self._note_acks(acks, settled)
+        next_due = self._note_others(others, settled.results)
+        return 0 if settled.should_poll else next_due
 
-        if cancelled:  # the bulk ack leaves these alone, since they have more to clear up
+    def count(self, clock_offset: float) -> None:
+        """Record what has been settled since the last call. It does not touch Redis."""
+        for outcome, leases in self._uncounted.items():
+            self.settled += len(leases)
+            if leases:
+                self._context.condition.settled(outcome, len(leases))
+                record_settled(self._context.metrics, outcome, leases, clock_offset)
+        self._uncounted.clear()
+
+    def _note_acks(self, acks: list[Delivery], settled: Settled) -> None:
+        if cancelled := settled.cancelled:  # the bulk ack leaves these, which have more to clear up
             for lease in (each for each in acks if each.entry in cancelled):
                 lease.is_plain = False
                 self._send_again(lease, ACK)
             acks = [lease for lease in acks if lease.entry not in cancelled]
+        if refused := settled.refused:
+            acks = [lease for lease in acks if lease.entry not in refused or self._stands(lease)]
+        self._uncounted["processed"] += acks
 
-        by_outcome: defaultdict[Outcome, list[Delivery]] = defaultdict(list)
-        by_outcome["processed"] = (
-            [lease for lease in acks if lease.entry not in refused or self._stands(lease)]
-            if refused
-            else acks
-        )
-        next_due = 0 if should_poll else math.inf
-        for (lease, how), result in zip(others, results, strict=True):
-            if lease in stuck:
+    def _note_others(self, sent: list[tuple[Delivery, Settlement]], results: list[Result]) -> float:
+        delay, fault = math.inf, None
+        for (lease, how), result in zip(sent, results, strict=True):
+            if isinstance(result, list) and how.action not in ("ack", "park", "invalid"):
+                # What Redis refuses even as a retry is a fault of the whole queue.
+                self._held.all[lease.entry], fault = lease, result[0].decode(errors="replace")
+                self._unsent.append(lease)
                 continue
-            if outcome := self._outcome(lease, how, result):
-                by_outcome[outcome].append(lease)
+            if outcome := how.outcome if result == b"done" else self._outcome(lease, how, result):
+                self._uncounted[outcome].append(lease)
             if how.action not in ("ack", "park", "expire"):
-                next_due = min(next_due, monotonic() + how.delay)
+                delay = min(delay, how.delay)
         self._maybe_applied.clear()
-        self._count(by_outcome, clock_offset)
-        for cause in stuck.values():
-            raise ConfigurationError(f"Redis refuses to put a message back: {cause}")
-        ran = [lease.ended_at - lease.started_at for lease in leases if lease.started_at]
-        return Flushed(len(ran), sum(ran), next_due)
+        if fault:
+            raise ConfigurationError(f"Redis refuses to put a message back: {fault}")
+        return monotonic() + delay
 
     def _outcome(self, lease: Delivery, how: Settlement, result: Result) -> Outcome | None:
         if isinstance(result, list):
@@ -151,10 +156,3 @@ class Completer:
         self._held.all[lease.entry] = lease
         self._held.finish(lease, how, lease.ended_at)
         self._context.wakeup.wake()
-
-    def _count(self, by_outcome: dict[Outcome, list[Delivery]], clock_offset: float) -> None:
-        for outcome, leases in by_outcome.items():
-            self.settled += len(leases)
-            if leases:
-                self._context.condition.settled(outcome, len(leases))
-                record_settled(self._context.metrics, outcome, leases, clock_offset)

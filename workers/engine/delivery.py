@@ -62,7 +62,8 @@ class Claim(NamedTuple):
     start_by: float
     clock_offset: float  # Redis's clock minus ours
     refusals: int  # see `HeldLeases.refuse`
-    counted_at: int | None  # by Redis's clock, if they count toward a rate
+    counted_at: int | None  # by Redis's clock, if they count toward a partition's rate
+    is_admitted: bool  # the gate's answer to the claim stands for the start too
 
 
 class Delivery(Lease[Any]):
@@ -73,6 +74,8 @@ class Delivery(Lease[Any]):
     expires_at = math.inf
     _named: Mapping[bytes, bytes] = {}
     # Written by the lane that runs it.
+    start: bytes | None = None  # the one that it was given under the queue's rate: see `Pacer`
+    start_by = math.inf
     started_at = 0.0
     returned_at = 0.0
     thread = 0
@@ -241,17 +244,19 @@ class Delivery(Lease[Any]):
         if how.action in ("wait", "invalid") and self.expires_at < math.inf:
             # It would only be dropped then, and may hold up its partition until it is.
             how = how._replace(delay=max(0, min(how.delay, self.expires_at - monotonic())))
+        named = self._named
         facts: dict[str, str | int] = {
-            _FACTS[field]: value.decode(errors="replace")
-            for field, value in self._named.items()
-            if field in _FACTS
+            name: named[field].decode(errors="replace")
+            for field, name in _FACTS.items()
+            if field in named
         }
         if self.task:
             facts["task"], facts["keep"] = self.task, self.keep_for or 0
         if self.last_progress:
             facts["progress"] = self.last_progress.decode()
-        if self.claim.counted_at:
-            facts["counted_at"] = self.claim.counted_at
+        if how is settlement.GIVE_BACK:
+            facts["start"] = (self.start or b"").decode()
+            facts["counted_at"] = self.claim.counted_at or ""
         on_ack = (
             self._on_ack.build(self.result) if self._on_ack else self.result and OnAck(self.result)
         )

@@ -1,16 +1,17 @@
 """The thread that moves messages between Redis and the lanes.
 
-It alone claims and settles, so the two never race.
+It alone claims and settles, so the two never race. While there is a backlog, one round trip
+settles a batch and claims another. Meanwhile the batch between those two is unpacked and run, so
+that Redis and the worker are busy at the same time.
 """
 
 import math
 import threading
-from concurrent.futures import Future
 from dataclasses import dataclass
 from time import monotonic, sleep
 
 from workers.core.errors import WorkqueueError
-from workers.engine.batching import HORIZON, PATIENCE, BatchSizer
+from workers.engine.batching import HORIZON, PATIENCE, BatchSizer, horizon_for, time_to_start
 from workers.engine.completer import Completer
 from workers.engine.context import WorkerContext
 from workers.engine.fetcher import Fetcher
@@ -19,6 +20,7 @@ from workers.engine.held import HeldLeases
 from workers.engine.outage import Outage
 from workers.engine.runner import Runner
 from workers.store.leases import LeaseStore
+from workers.store.pipelining import Exchange, run_together
 from workers.telemetry import catalogue
 
 # After an outage every lease looks expired. This is enough for live workers to reconnect and renew.
@@ -42,10 +44,8 @@ class Dispatcher:
         self.flushed = threading.Event()
         self._options = self._context.options
         self._wakeup = self._context.wakeup
-        self._sizer = BatchSizer(self._options.concurrency)
+        self._sizer = BatchSizer(self._options.concurrency, horizon_for(self._options))
         self._fetcher = Fetcher(self._context, self._held, self._store, self._sizer)
-        self._gate_answer: Future[bool] | None = None
-        self._gate_closed_until = 0.0
         self._next_skip = 0.0
 
     def run(self, *, after_outage: bool) -> None:
@@ -55,16 +55,20 @@ class Dispatcher:
             try:
                 self._give_back_what_cannot_start()
                 self._runner.open_lane()
+                self._collect()
                 if not (is_connected or (context.stopping and not self._held.all)):
                     self._reconnect()
                     is_connected = True
-                self._settle()
-                if not context.stopping:
-                    self._claim()
-                elif not self._note_progress_of_stop():
-                    self._wakeup.sleep(math.inf)
+                if context.stopping:
+                    self._settle()
+                    if not self._note_progress_of_stop():
+                        self._wakeup.sleep(math.inf)
+                elif not self._settle_and_claim():
+                    self._settle()
+                    self._wait()
             except WorkqueueError as error:
                 is_connected = False
+                self._catch_up()
                 pause = self._outage.failed("dispatcher", error)
                 if not (context.stopping and self._note_progress_of_stop()):
                     sleep(pause)
@@ -79,11 +83,15 @@ class Dispatcher:
         self._outage.succeeded("dispatcher")
 
     def _give_back_what_cannot_start(self) -> None:
-        refusals, now = self._held.refusals, monotonic()
-        if refused := refusals != self._fetcher.refusals_seen:
-            self._fetcher.refusals_seen = refusals
-            self._gate_closed_until = now + self._options.poll_interval
-        if self._context.stopping or refused or now >= self._prefetched_expire_at():
+        fetcher, refusals = self._fetcher, self._held.refusals
+        if (
+            self._context.stopping
+            or refusals != fetcher.refusals_seen
+            or fetcher.last_poll.state == b"paused"
+            or monotonic() >= self._prefetched_expire_at()
+        ):
+            fetcher.refusals_seen = refusals
+            fetcher.unpack()
             self._held.give_back_prefetched()
             self._sizer.stalled()
 
@@ -93,66 +101,79 @@ class Dispatcher:
         except IndexError:
             return math.inf
 
-    def _settle(self) -> None:
-        fetcher = self._fetcher
-        if not (flushed := self._completer.flush(fetcher.clock_offset)):
-            return
-        fetcher.poll_by(flushed.next_due if fetcher.last_poll.state == b"open" else 0)
-        if flushed.ran:
-            self._gate_closed_until = 0  # a freed slot never waits for the next poll
-            if not (self._options.max_running or self._options.rates):
-                self._sizer.finished(flushed.ran, flushed.seconds)
+    def _collect(self) -> None:
+        """Take what has finished, and learn from it before the next claim is sized."""
+        if ran := self._completer.collect():
+            self._sizer.finished(len(ran), sum(ran))
+            if self._gate:
+                self._gate.closed_until = 0  # a freed slot never waits for the next poll
+        poll = self._fetcher.last_poll
+        if self._completer.waiting and poll.state != b"open" and poll.limit != b"rate":
+            self._fetcher.poll_by(0)  # a settlement may be what the last poll waited for
 
-    def _claim(self) -> None:
-        """Do one thing, or wait for one."""
-        held, fetcher = self._held, self._fetcher
-        held.refill_at = self._sizer.ahead // 2
-        if not (want := self._wanted()):
-            self._gate_answer = None
-            self._context.condition.gate_answered(is_open=True)  # the slots are what is full
+    def _settle_and_claim(self) -> bool:
+        """Returns False, having done neither, unless there is reason to claim at once."""
+        fetcher, gate, want = self._fetcher, self._gate, self._wanted()
+        if not (want and fetcher.expects_messages and (gate is None or gate.has_opened())):
+            return False
+        is_admitted = False
+        if gate and self._options.rates:
+            # A counted start cannot wait for a slow gate, so one answer must then do for both.
+            want = max(1, min(want, int(time_to_start(self._options) / gate.seconds)))
+            is_admitted = want == 1
+        self._round_trip(*fetcher.claiming(want, self._in_hand(), is_admitted=is_admitted))
+        if limit := fetcher.last_poll.limit:
+            self._context.condition.limited_by(limit.decode())
             self._count_skipped_poll()
-            # Lanes wake us only when the prefetch buffer runs low, so send their acks on a timer.
-            self._wakeup.sleep(monotonic() + HORIZON if held.prefetched else self._next_skip)
-        elif not fetcher.poll_is_due:
-            fetcher.wait_for_messages(want, self._prefetched_expire_at())
-        elif self._gate is None or self._gate_is_open(self._gate):
-            # Under a rate, this one answer of the gate must do for the start as well.
-            fetcher.poll(1 if self._gate and self._options.rates else want)
-            if limit := fetcher.last_poll.limit:
-                self._context.condition.limited_by(limit.decode())
-                self._count_skipped_poll()
-            else:
-                self._next_skip = monotonic() + self._options.poll_interval
+        else:
+            self._next_skip = monotonic() + self._options.poll_interval
+        return True
+
+    def _settle(self) -> None:
+        self._round_trip()
+        self._catch_up()
+
+    def _round_trip(self, *claims: Exchange[None]) -> None:
+        run_together(self._store.connection, [self._settling(), *claims], self._catch_up)
+
+    def _settling(self) -> Exchange[None]:
+        self._fetcher.poll_by((yield from self._completer.flush()))
+
+    def _catch_up(self) -> None:
+        """The work that the last round trip left, so that the next could begin sooner."""
+        self._fetcher.unpack()
+        self._held.refill_at = self._sizer.ahead // 2
+        self._runner.open_lane()
+        self._completer.count(self._fetcher.clock.offset)
+
+    def _wait(self) -> None:
+        """Until there may be something to claim or to settle."""
+        gate = self._gate
+        # Lanes wake us only when the prefetch buffer runs low, so send their acks on a timer.
+        wake_at = monotonic() + HORIZON if self._held.prefetched else math.inf
+        if not (want := self._wanted()):
+            if gate:
+                gate.forget()
+            self._count_skipped_poll()
+            self._wakeup.sleep(wake_at if self._held.prefetched else self._next_skip)
+        elif not self._fetcher.expects_messages:
+            self._fetcher.wait_for_messages(want, self._prefetched_expire_at())
+        elif gate and monotonic() < gate.closed_until:
+            self._count_skipped_poll()
+            self._wakeup.sleep(min(wake_at, gate.closed_until))
+        elif gate and not gate.ask():
+            self._wakeup.sleep(wake_at)
+
+    def _in_hand(self) -> int:
+        return len(self._held.all) - self._completer.waiting + self._fetcher.arrived
 
     def _wanted(self) -> int:
-        held = self._held
-        if held.all and self._fetcher.last_poll.state == b"alone":
+        held, arrived = self._held, self._fetcher.arrived
+        if (held.all or arrived) and self._fetcher.last_poll.state == b"alone":
             return 0
         if self._runner.is_opening_lane and not held.prefetched:
             return 0  # the last claim was given back unstarted: the event loop is blocked
-        return self._sizer.wanted(len(held.all) - len(held.finished), len(held.prefetched))
-
-    def _gate_is_open(self, gate: Gate) -> bool:
-        """Sleeps a while unless there is an answer."""
-        wake_at = monotonic() + HORIZON if self._held.prefetched else math.inf
-        if monotonic() < self._gate_closed_until:
-            self._count_skipped_poll()
-            wake_at = min(wake_at, self._gate_closed_until)
-        elif self._gate_answer is None:
-            self._context.condition.gate_asked()
-            self._gate_answer = gate.ask()
-            self._gate_answer.add_done_callback(lambda _: self._wakeup.wake())
-        elif self._gate_answer.done():
-            is_open, self._gate_answer = (
-                not self._gate_answer.cancelled() and self._gate_answer.result(),
-                None,
-            )
-            self._context.condition.gate_answered(is_open)
-            if not is_open:
-                self._gate_closed_until = monotonic() + self._options.poll_interval
-            return is_open
-        self._wakeup.sleep(wake_at)
-        return False
+        return self._sizer.wanted(self._in_hand(), len(held.prefetched) + arrived)
 
     def _count_skipped_poll(self) -> None:
         if (now := monotonic()) >= self._next_skip:

@@ -103,11 +103,7 @@ class Engine:
         gate = Gate(context, held, threads, loop, self._lifespan) if consumer.ready else None
         router = Router(context, loop, publish_timeout)
         executor = Executor(context, held, on_failure, may_start)
-        # Under a rate a start must follow its claim at once, so only the claim waits for the gate.
-        start_gate = None if options.rates else gate
-        self._runner = runner = Runner(
-            context, held, slots, router, executor, threads, loop, start_gate
-        )
+        self._runner = runner = Runner(context, held, slots, router, executor, threads, loop, gate)
         self._completer = Completer(context, held, store, rewrite)
         self._dispatcher = Dispatcher(context, held, store, outage, self._completer, runner, gate)
         # A dead connection must be noticed in time to renew on a new one.
@@ -115,7 +111,7 @@ class Engine:
         self._heartbeat = Heartbeat(
             context, held, LeaseStore(renewals, key, options, name), outage, runner.interrupt
         )
-        self._watchdog = Watchdog(context, held, runner, start_gate, self._heartbeat)
+        self._watchdog = Watchdog(context, held, runner, gate, self._heartbeat)
 
         self.withdrawn = self._dispatcher.withdrawn  # it has given back what it had not started
         self.quiescent = self._dispatcher.flushed  # all its work has ended and been settled

@@ -96,6 +96,7 @@ class Executor:
             self._context.stopping
             or claim.refusals != held.refusals
             or now > claim.start_by
+            or now > lease.start_by
             or (self._may_start and not self._may_start())
         ):
             held.refuse(lease)

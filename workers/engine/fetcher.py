@@ -13,14 +13,17 @@ from typing import Any
 
 from workers.core.settlement import GIVE_BACK, Settlement
 from workers.engine.batching import BatchSizer
-from workers.engine.clock import ClockWatch
+from workers.engine.clock import RedisClock
 from workers.engine.context import WorkerContext
 from workers.engine.delivery import Claim, Delivery
 from workers.engine.held import HeldLeases
+from workers.engine.pacer import LONGEST_LEAD
 from workers.engine.stats import EXPIRED
 from workers.store.connection import ReplyTooLargeError
-from workers.store.leases import LeaseStore, Poll, Recovery, start_slack
+from workers.store.leases import LeaseStore, Poll, Read, Recovery
 from workers.store.listing import text_of
+from workers.store.pipelining import Exchange, run
+from workers.store.rates import start_slack
 from workers.store.settling import SettleRequest
 from workers.telemetry import catalogue
 from workers.telemetry.metrics import MetricBuffer
@@ -41,7 +44,7 @@ class Fetcher:
     ) -> None:
         consumer, options = context.consumer, context.options
         self.last_poll = Poll(b"open", [], 0, None, 0, None)
-        self.clock_offset = 0.0  # Redis's clock minus ours, in seconds
+        self.clock = RedisClock(max(options.visibility_timeout, 2 * _POLL_PERIOD))
         self.refusals_seen = 0
         self._context = context
         self._held = held
@@ -55,11 +58,22 @@ class Fetcher:
         self._next_routine_poll = 0.0
         self._next_sweep = 0.0
         self._watching_since = monotonic()
-        self._clock = ClockWatch(max(options.visibility_timeout, 2 * _POLL_PERIOD))
+        self._last_read_was_full = False
+        self._arrived: tuple[Claim, dict[bytes, list[Any]]] | None = None
         self._retries_first = False
 
     @property
-    def poll_is_due(self) -> bool:
+    def expects_messages(self) -> bool:
+        """Whether a claim is worth making at once, rather than waiting for something to claim."""
+        return self._last_read_was_full or self._poll_is_due
+
+    @property
+    def arrived(self) -> int:
+        """How many messages have been claimed and not yet unpacked."""
+        return len(self._arrived[1]) if self._arrived else 0
+
+    @property
+    def _poll_is_due(self) -> bool:
         return monotonic() >= min(self._next_due, self._next_routine_poll)
 
     def poll_by(self, moment: float) -> None:
@@ -69,88 +83,123 @@ class Fetcher:
         self._watching_since = monotonic()
         self._next_sweep = max(self._next_sweep, self._watching_since + seconds)
 
-    def poll(self, want: int) -> None:
-        if monotonic() >= self._next_sweep:
-            self._sweep()
-        asked_at, holding = monotonic(), len(self._held.all)
-        self._retries_first = not self._retries_first
-        poll = self._store.poll(
-            self._held.worker_record(),
-            want=want,
-            holding=holding,
-            retries_first=self._retries_first,
-            peeks=self._peeks,
-            also_running=self._also_running,
-        )
-        now = monotonic()
-        self.last_poll = poll._replace(claimed=[])
-        self._note_clock(poll.now / 1000, asked_at, now)
-        self._accept(poll.claimed, asked_at)
-        for message_id, task in poll.expired:
-            self._report_expired(text_of(message_id), text_of(task or b""))
-        self._next_routine_poll = min(asked_at + _POLL_PERIOD, self._next_sweep)
-        if poll.next_due_in == 0 or (self._peeks and poll.claimed):
-            self._next_due = 0
-        elif poll.next_due_in is None:
-            self._next_due = math.inf
-        else:
-            self._next_due = now + max(poll.next_due_in / 1000, _SHORTEST_WAIT)
-        if poll.pending_before > holding:
-            self._give_back_unseen()
+    def claiming(self, want: int, holding: int, *, is_admitted: bool) -> list[Exchange[None]]:
+        """The exchanges that claim without waiting, for a worker that is `holding` so many."""
+        if not self._poll_is_due:
+            return [self._reading(self._store.reading(want, 0), want)]
+        sweep = [self._sweeping()] if monotonic() >= self._next_sweep else []
+        return [*sweep, self._polling(want, holding, is_admitted)]
 
     def wait_for_messages(self, want: int, until: float) -> None:
         """Block in Redis until there is something to do."""
-        context, asked_at = self._context, monotonic()
-        is_open = self.last_poll.state == b"open"
-        # A lease's age counts from `asked_at`, so a short visibility timeout needs short reads.
-        block = min(self._next_routine_poll - asked_at, context.options.visibility_timeout / 2)
-        block = max(block, 0.001) if context.wakeup.begin_read(min(until, self._next_due)) else 0
+        context, poll, now = self._context, self.last_poll, monotonic()
+        until, is_open = min(until, self._next_due), poll.state == b"open"
+        if poll.limit == b"rate" and until < now + LONGEST_LEAD:
+            return context.wakeup.sleep(until)  # to end a read would take a round trip
+        # A lease's age counts from the asking, so a short visibility timeout needs short reads.
+        block = min(self._next_routine_poll - now, context.options.visibility_timeout / 2)
+        block = max(block, 0.001) if context.wakeup.begin_read(until) else 0
+        if is_open and not self._peeks:
+            read = self._store.reading(want, block)
+        else:
+            read = self._store.peeking(poll.last_delivered if is_open else None, block)
         try:
-            if is_open and not self._peeks:
-                read = self._store.read(want, block)
-            else:
-                read = self._store.peek(self.last_poll.last_delivered if is_open else None, block)
+            return run(self._store.connection, self._reading(read, want))
+        finally:
+            context.wakeup.end_read()
+
+    def unpack(self) -> None:
+        """Put what has arrived into the prefetch buffer. It does not touch Redis."""
+        if self._arrived:
+            (claim, rows), self._arrived = self._arrived, None
+            leases = [Delivery(claim, *row) for row in rows.values()]
+            self._held.all.update(zip(rows, leases, strict=True))
+            self._held.prefetched.extend(leases)
+            self._sizer.claimed(max([lease.size for lease in leases], default=0))
+
+    def _reading(self, reading: Exchange[Read], want: int) -> Exchange[None]:
+        asked_at, self._last_read_was_full = monotonic(), False
+        try:
+            read = yield from reading
         except ReplyTooLargeError:
             # Large messages came without warning. A poll takes only as many as fit.
             self._sizer.stalled()
             self._give_back_unseen()
             return
-        finally:
-            context.wakeup.end_read()
+        self._last_read_was_full = len(read.claimed) == want
         self._accept(read.claimed, asked_at, may_start=not read.is_paused)
         if read.should_poll:
             self._next_due = 0
 
-    def _note_clock(self, redis_time: float, asked_at: float, answered_at: float) -> None:
-        self.clock_offset = redis_time - answered_at
-        if self._clock.has_stepped(redis_time, asked_at, answered_at):
-            # Redis's clock stepped forward, so leases look older than their owners know them to be.
+    def _polling(self, want: int, holding: int, is_admitted: bool) -> Exchange[None]:
+        held, pacer, asked_at = self._held, self._held.pacer, monotonic()
+        self._retries_first, self._last_read_was_full = not self._retries_first, False
+        poll = yield from self._store.polling(
+            held.worker_record(),
+            want=want,
+            holding=holding,
+            retries_first=self._retries_first,
+            peeks=self._peeks,
+            also_running=self._also_running,
+            reservation=pacer.reservation(self.clock) if pacer else None,
+        )
+        now, has_unseen = monotonic(), poll.pending_before > len(held.all)
+        self.last_poll = poll._replace(claimed=[])
+        if self.clock.has_stepped(poll.now / 1e6, asked_at, now):
+            # Leases now look older than their owners know them to be.
             self.postpone_sweep(self._context.options.visibility_timeout)
+        if pacer:
+            pacer.add(poll.starts, self.clock)
+        self._accept(poll.claimed, asked_at, is_admitted=is_admitted)
+        for message_id, task in poll.expired:
+            self._report_expired(text_of(message_id), text_of(task or b""))
+        self._next_routine_poll = min(asked_at + _POLL_PERIOD, self._next_sweep)
+        self._next_due = self._due_after(poll, asked_at, now)
+        if has_unseen:
+            self._give_back_unseen()
 
-    def _sweep(self) -> None:
+    def _due_after(self, poll: Poll, asked_at: float, now: float) -> float:
+        if poll.limit == b"rate" and poll.next_due_in:
+            return asked_at + poll.next_due_in / 1000
+        if poll.next_due_in == 0 or (self._peeks and poll.claimed):
+            return 0
+        if poll.next_due_in is None:
+            return math.inf
+        return now + max(poll.next_due_in / 1000, _SHORTEST_WAIT)
+
+    def _sweeping(self) -> Exchange[None]:
         context, asked_at = self._context, monotonic()
-        swept = self._store.sweep(asked_at - self._watching_since, self._clock.steady())
+        swept = yield from self._store.sweeping(
+            asked_at - self._watching_since, self.clock.steady()
+        )
         self._watching_since = asked_at
         again_in = math.inf if swept.again_in is None else swept.again_in / 1000
         self._next_sweep = min(asked_at + context.options.poll_interval, monotonic() + again_in)
         report_recovery(swept, context.consumer.key, context.metrics, "whose leases had expired")
 
-    def _accept(self, rows: list[list[Any]], asked_at: float, *, may_start: bool = True) -> None:
-        if not rows:
+    def _accept(
+        self,
+        claimed: list[list[Any]],
+        asked_at: float,
+        *,
+        may_start: bool = True,
+        is_admitted: bool = False,
+    ) -> None:
+        if not claimed:
             return
         held, options, now = self._held, self._context.options, monotonic()
-        start_by = asked_at + options.visibility_timeout if may_start else 0
-        for rate in options.rates:
-            start_by = min(start_by, now + start_slack(rate))
-        counted_at = self.last_poll.now if options.rates else None
-        times = asked_at, now, start_by, self.clock_offset
-        claim = Claim(self._context, held.finish_deferred, *times, self.refusals_seen, counted_at)
-        leases = {row[0]: Delivery(claim, *row) for row in rows}
+        start_by, counted_at = asked_at + options.visibility_timeout if may_start else 0, None
+        if options.partition_rate:
+            start_by = min(start_by, now + start_slack(options.partition_rate))
+            counted_at = self.last_poll.now // 1000
+        times = asked_at, now, start_by, self.clock.offset
+        claim = Claim(
+            self._context, held.finish_deferred, *times, self.refusals_seen, counted_at, is_admitted
+        )
+        rows = {row[0]: row for row in claimed}
         # A lease that was lost can come round again while its first run still goes on here.
-        running = [leases.pop(entry) for entry in held.all.keys() & leases.keys()]
-        held.all.update(leases)
-        held.prefetched.extend(leases.values())
-        self._sizer.claimed(max([lease.size for lease in leases.values()], default=0))
+        running = [Delivery(claim, *rows.pop(entry)) for entry in held.all.keys() & rows.keys()]
+        self._arrived = claim, rows
         if running:
             later = Settlement("wait", None, options.poll_interval)
             self._store.settle([], [lease.settle_request(later) for lease in running])
@@ -166,6 +215,7 @@ class Fetcher:
 
     def _give_back_unseen(self) -> None:
         """A claim whose reply was lost leaves entries pending that this worker never saw."""
+        self.unpack()
         unseen = [
             SettleRequest(entry, count, GIVE_BACK)
             for entry, count in self._store.pending()

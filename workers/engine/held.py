@@ -11,6 +11,7 @@ from workers.core.settlement import GIVE_BACK, Settlement
 from workers.core.units import to_millis
 from workers.engine.context import WorkerContext
 from workers.engine.delivery import LOCK, Delivery
+from workers.engine.pacer import Pacer
 from workers.engine.slots import Slots
 from workers.store.scripts import without_none
 from workers.store.settling import SettleRequest
@@ -37,6 +38,7 @@ class HeldLeases:
         self.refusals = 0  # lanes write, under LOCK
         # How to settle those past their timeout. The watchdog writes; others read a copy.
         self.overdue: dict[Delivery, SettleRequest | None] = {}
+        self.pacer = Pacer(context.options.rate) if context.options.rate else None
         self._context = context
         self._slots = slots
         self._wakeup = context.wakeup
@@ -69,7 +71,7 @@ class HeldLeases:
 
         Nothing may overtake it, so a lease starts only if its claim knew of every refusal.
         """
-        self.finish(lease, GIVE_BACK, 0)
+        self._give_back(lease)
         with LOCK:
             self.refusals += 1
         self._wakeup.wake()
@@ -77,7 +79,7 @@ class HeldLeases:
     def give_back_prefetched(self) -> None:
         with suppress(IndexError):
             while True:  # from the far end, so that a lane still gets the earliest
-                self.finish(self.prefetched.pop(), GIVE_BACK, 0)
+                self._give_back(self.prefetched.pop())
 
     def note_renewal(self, leases: list[Delivery], refused: set[bytes], asked_at: float) -> None:
         for lease in leases:
@@ -128,6 +130,11 @@ class HeldLeases:
                 if lease.is_running and request and request.settlement.error
             },
         }
+
+    def _give_back(self, lease: Delivery) -> None:
+        if self.pacer and not lease.start:
+            lease.start = self.pacer.unused_start()
+        self.finish(lease, GIVE_BACK, 0)
 
 
 def _charge_for(timeout: SettleRequest) -> dict[str, object]:

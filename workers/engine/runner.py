@@ -2,10 +2,13 @@
 
 import asyncio
 import contextvars
+import sys
 import threading
+from collections.abc import Coroutine
 from dataclasses import dataclass
 from functools import partial
-from time import monotonic
+from time import monotonic, sleep
+from typing import Any
 
 from workers.engine.context import WorkerContext
 from workers.engine.delivery import Delivery
@@ -16,6 +19,9 @@ from workers.engine.loop import EventLoop
 from workers.engine.routes import Route, Router
 from workers.engine.slots import Slots
 from workers.engine.threads import HandlerThreads
+
+# How long handlers that never wait may keep the event loop from its other work.
+_TIME_SLICE = 0.001
 
 
 @dataclass
@@ -42,6 +48,7 @@ class Runner:
         self._has_tasks = bool(self._context.consumer.tasks)
         self._lock = threading.Lock()
         self._tasks: dict[Delivery, asyncio.Task[None]] = {}  # the loop holds them only weakly
+        self._starting: Delivery | None = None  # whose task is being created, on the loop
 
     def start(self, variables: contextvars.Context) -> None:
         self._variables = variables
@@ -98,6 +105,7 @@ class Runner:
     def _run_lane(self, lease: Delivery | None = None) -> None:
         """Work off the prefetched messages on this thread, after `lease` if the loop sent one."""
         run, gate, thread = self._executor.run, self._gate, threading.get_ident()
+        pacer = self._held.pacer
         route, lease = self._router.default, lease or self._first()
         try:
             while lease is not None:
@@ -105,7 +113,9 @@ class Runner:
                     self._event_loop.call_soon(partial(self._start_lane_on_loop, lease))
                     return
                 lease.thread = thread
-                if gate is None or gate.admits(lease):
+                if gate is None or lease.claim.is_admitted or gate.admits(lease):
+                    for seconds in pacer.waits(lease) if pacer else ():
+                        sleep(seconds)
                     self._variables.copy().run(run, lease, route)
                 lease = self._next(lease)
         except BaseException:
@@ -115,25 +125,47 @@ class Runner:
 
     def _start_lane_on_loop(self, lease: Delivery | None = None) -> None:
         try:
-            self._start_task(lease or self._first())
+            self._start_tasks(lease or self._first())
         except BaseException as error:  # as from a task factory of the app's
             self._context.failstop.fail("event loop", error)
 
-    def _start_task(self, lease: Delivery | None) -> None:
-        if lease is None:
-            return
-        route = self._router.find(lease) if self._has_tasks else self._router.default
-        if route.is_async:
-            work, variables = self._run_task(lease, route), self._variables.copy()
-            self._tasks[lease] = self._loop.create_task(work, context=variables)
-        else:
-            self._threads.submit(partial(self._run_lane, lease))
+    def _start_tasks(self, lease: Delivery | None) -> None:
+        """Go on until a task has to wait. That one continues the lane when it ends."""
+        route, until = self._router.default, monotonic() + _TIME_SLICE
+        while lease is not None:
+            if self._has_tasks and not (route := self._router.find(lease)).is_async:
+                self._threads.submit(partial(self._run_lane, lease))
+                return
+            self._starting = lease
+            task = self._create_task(self._run_task(lease, route))
+            if self._starting is not None:
+                self._starting, self._tasks[lease] = None, task
+                return
+            ended_at, lease = lease.returned_at or monotonic(), self._next(lease)
+            if lease is not None and ended_at > until:
+                self._loop.call_soon(self._start_lane_on_loop, lease)
+                return
+
+    def _create_task(self, work: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
+        """Where it can, it starts the task at once, which spares a turn of the loop."""
+        loop, variables = self._loop, self._variables.copy()
+        if sys.version_info >= (3, 12) and loop.get_task_factory() is None:
+            return asyncio.Task(work, loop=loop, context=variables, eager_start=True)
+        return loop.create_task(work, context=variables)
 
     async def _run_task(self, lease: Delivery, route: Route) -> None:
+        gate, pacer = self._gate, self._held.pacer
         lease.thread = threading.get_ident()
-        if self._gate is None or await self._gate.aadmits(lease):
+        if self._starting is lease and (task := asyncio.current_task()):
+            self._tasks[lease] = task
+        if gate is None or lease.claim.is_admitted or await gate.aadmits(lease):
+            for seconds in pacer.waits(lease) if pacer else ():
+                await asyncio.sleep(seconds)
             await self._executor.arun(lease, route)
-        self._start_task(self._next(lease))
+        if self._starting is lease:  # it never waited, so `_start_tasks` is still at work
+            self._starting = None
+        else:
+            self._start_tasks(self._next(lease))
         del self._tasks[lease]
 
     def _first(self) -> Delivery | None:

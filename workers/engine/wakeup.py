@@ -22,6 +22,8 @@ class Wakeup:
 
     def wake(self, within: float = 0) -> None:
         """A read may go on for `within` more seconds, and often ends by itself in that time."""
+        if self.is_pending and not self._reading:
+            return
         with self._changed:
             self.is_pending = True
             self._changed.notify()

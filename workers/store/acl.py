@@ -69,7 +69,6 @@ _FOR_FEATURES = (
     "ZCOUNT key 0 0",
     "ZINCRBY key 1 member",
     "ZLEXCOUNT key - +",
-    "ZPOPMIN key",
     "ZRANDMEMBER key",
     "ZRANGEBYLEX key - +",
     "ZREM key member",

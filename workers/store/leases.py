@@ -8,9 +8,11 @@ from typing import Any, Literal, NamedTuple, TypeVar
 from workers.core.envelope import DATA_FIELD, field_of
 from workers.core.errors import ConfigurationError
 from workers.core.settings import QueueOptions
-from workers.core.units import Rate, to_millis
-from workers.store.connection import Connection
+from workers.core.units import to_millis
+from workers.store import rates
+from workers.store.connection import Connection, unless_refused
 from workers.store.keys import WORKER_PREFIX, keys_of
+from workers.store.pipelining import Exchange, Request, run
 from workers.store.scripts import Command, script, without_none
 from workers.store.settling import Settled, SettleRequest, in_scripts
 
@@ -38,7 +40,7 @@ class SteadyClock(NamedTuple):
 class Poll(NamedTuple):
     """`claimed` has rows of entry, fields, delivery count, note, and since when it was ready.
 
-    Times are in milliseconds.
+    Times are in milliseconds, except for `now`, which is in microseconds.
     """
 
     state: Literal[b"open", b"paused", b"limited", b"alone", b"making_room"]
@@ -49,6 +51,7 @@ class Poll(NamedTuple):
     last_delivered: bytes | None
     expired: Sequence[tuple[bytes, bytes | None]] = ()  # each one's id and task
     limit: Literal[b"max_running", b"rate"] | None = None  # which one, if it is limited
+    starts: Sequence[bytes] = ()  # under a rate, the time that is reserved for each claim
 
 
 class Read(NamedTuple):
@@ -57,11 +60,6 @@ class Read(NamedTuple):
     claimed: list[list[Any]]
     should_poll: bool
     is_paused: bool = False
-
-
-def start_slack(rate: Rate) -> float:
-    """How long after its claim a message may start. The rate's window is that much wider."""
-    return min(0.05, rate.seconds / 10)
 
 
 def count_in(note: bytes | None, what: Literal["failures", "interruptions"]) -> int:
@@ -96,7 +94,7 @@ class LeaseStore:
             )
         return [name for name in names if not name.startswith(WORKER_PREFIX)]
 
-    def poll(
+    def polling(
         self,
         record: Mapping[str, object],
         *,
@@ -105,7 +103,8 @@ class LeaseStore:
         retries_first: bool,
         peeks: bool,
         also_running: Sequence[str],
-    ) -> Poll:
+        reservation: rates.Reservation | None = None,
+    ) -> Exchange[Poll]:
         """Claim up to `want` messages for a worker that is `holding` so many already.
 
         The entries of the streams `also_running` count toward `max_running`. A worker that `peeks`
@@ -113,46 +112,44 @@ class LeaseStore:
         """
         options = self._options
         limits = without_none(
-            {"places": options.partition_places, "rate": _window(options.partition_rate)}
+            {"places": options.partition_places, "rate": rates.described(options.partition_rate)}
         )
-        return Poll(
-            *self._run(
-                "poll",
-                record=record,
-                want=want,
-                holding=holding,
-                retries_first=retries_first,
-                peeks=peeks,
-                also_running=also_running,
-                max_running=options.max_running,
-                rate=_window(options.rate),
-                partition_limits={**limits, "ordered": options.ordered} if limits else None,
-            )
+        reply = yield from self._running(
+            "poll",
+            record=record,
+            want=want,
+            holding=holding,
+            retries_first=retries_first,
+            peeks=peeks,
+            also_running=also_running,
+            max_running=options.max_running,
+            rate=rates.described(options.rate, reservation),
+            partition_limits={**limits, "ordered": options.ordered} if limits else None,
         )
+        return Poll(*reply)
 
-    def sweep(self, watched: float, clock: SteadyClock | None = None) -> Recovery:
+    def sweeping(self, watched: float, clock: SteadyClock | None = None) -> Exchange[Recovery]:
         """Put back expired leases, having `watched` Redis so many seconds since the last sweep."""
         options = self._options
-        return Recovery(
-            *self._run(
-                "sweep",
-                visibility=to_millis(options.visibility_timeout),
-                max_crashes=options.max_crashes,
-                watched=to_millis(watched),
-                host_time=to_millis(time.time()),
-                steady=to_millis(clock.seconds) if clock else 0,
-                latest=to_millis(clock.latest) if clock else None,
-                pause=to_millis(options.poll_interval / 2),
-            )
+        reply = yield from self._running(
+            "sweep",
+            visibility=to_millis(options.visibility_timeout),
+            max_crashes=options.max_crashes,
+            watched=to_millis(watched),
+            host_time=to_millis(time.time()),
+            steady=to_millis(clock.seconds) if clock else 0,
+            latest=to_millis(clock.latest) if clock else None,
+            pause=to_millis(options.poll_interval / 2),
         )
+        return Recovery(*reply)
 
-    def read(self, count: int, block: float) -> Read:
+    def reading(self, count: int, block: float) -> Exchange[Read]:
         """Claim new entries. After `ReplyTooLargeError` they are claimed, but were not read."""
         command = ("XREADGROUP", "GROUP", self._group, self._worker, "COUNT", count)
         streams = ("STREAMS", self._keys.stream, self._wake_stream, ">", ">")
         limit = _LARGEST_READ if count > 1 else None
-        reply = self.connection.call(
-            (*command, *_blocking(block), *streams), block, max_reply=limit
+        (reply,) = unless_refused(
+            (yield Request([(*command, *_blocking(block), *streams)], block, limit))
         )
         found = dict(reply or ())
         claimed = found.pop(self._keys.stream.encode(), [])
@@ -164,11 +161,12 @@ class LeaseStore:
         streams = ("STREAMS", self._keys.stream, _END_OF_TIME)
         self.connection.call(("XREADGROUP", "GROUP", self._group, self._worker, *streams))
 
-    def peek(self, after: bytes | None, block: float) -> Read:
+    def peeking(self, after: bytes | None, block: float) -> Exchange[Read]:
         """Wait, claiming nothing, to be woken or for an entry newer than `after`."""
         streams = {self._wake_stream: b"0"} | ({self._keys.stream: after} if after else {})
         command = ("XREAD", "COUNT", 1, *_blocking(block), "STREAMS", *streams, *streams.values())
-        return Read([], bool(self.connection.call(command, block)))
+        (reply,) = unless_refused((yield Request([command], block)))
+        return Read([], bool(reply))
 
     def wake(self) -> None:
         """End this worker's blocking read, which is on another connection."""
@@ -185,10 +183,13 @@ class LeaseStore:
         commands.append(self._script("renew", record=record))  # last: it says that all is renewed
         return {entry for refused in self.connection.pipeline(commands) for entry in refused}
 
-    def settle(
+    def settle(self, acks: list[bytes], requests: list[SettleRequest]) -> Settled:
+        return run(self.connection, self.settling(acks, requests))
+
+    def settling(
         self, acks: list[bytes], requests: list[SettleRequest], wake: Sequence[str] = ()
-    ) -> Settled:
-        """Settle in one round trip, and then `wake` the workers of those queues."""
+    ) -> Exchange[Settled]:
+        """Settle, and then `wake` the workers of those queues."""
         # One argument costs both sides far less than hundreds.
         plain = [self._script("ack", b'["%s"]' % b'","'.join(some)) for some in _chunks(acks)]
         patience = to_millis(self._options.invalid_timeout)
@@ -197,7 +198,7 @@ class LeaseStore:
             for binary, named in in_scripts(requests)
         ]
         waking = [script("wake_all", keys_of(key)) for key in wake]
-        replies = self.connection.pipeline([*plain, *other, *waking])
+        replies = unless_refused((yield Request([*plain, *other, *waking])))
         of_acks, of_requests = replies[: len(plain)], replies[len(plain) : len(plain) + len(other)]
         return Settled(
             {entry for refused, _, _ in of_acks for entry in refused},
@@ -252,16 +253,11 @@ class LeaseStore:
     def _run(self, name: str, **named: object) -> Any:
         return self.connection.call(self._script(name, **named))
 
+    def _running(self, name: str, **named: object) -> Exchange[Any]:
+        return unless_refused((yield Request([self._script(name, **named)])))[0]
+
     def _script(self, name: str, *binary: bytes, **named: object) -> Command:
         return script(name, self._keys, *binary, group=self._group, worker=self._worker, **named)
-
-
-def _window(rate: Rate | None) -> dict[str, int] | None:
-    return (
-        None
-        if rate is None
-        else {"starts": rate.starts, "interval": to_millis(rate.seconds + start_slack(rate))}
-    )
 
 
 def _chunks(items: Sequence[T]) -> Iterator[Sequence[T]]:

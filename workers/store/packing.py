@@ -17,7 +17,8 @@ class Packer:
 
     def __init__(self) -> None:
         self._pieces: list[bytes] = []
-        self._size = 0
+        self.size = 0
+        self.messages = 0
 
     @property
     def binary(self) -> bytes:
@@ -26,11 +27,13 @@ class Packer:
     def data(self, data: bytes) -> tuple[int, int]:
         """Its offset and size, for `sent_data` in lua/lib/messages.lua."""
         self._pieces.append(data)
-        self._size += len(data)
-        return self._size - len(data), len(data)
+        self.size += len(data)
+        return self.size - len(data), len(data)
 
     def message(self, message: Outgoing) -> dict[str, object]:
         keys, (fields, terms) = message
         offset, _ = self.data(b"".join(fields))
+        self.messages += 1
         sizes = list(map(len, fields))
-        return {"queue": keys._asdict(), "terms": with_id(terms), "offset": offset, "sizes": sizes}
+        queue = {"stream": keys.stream, "prefix": keys.prefix}
+        return {"queue": queue, "terms": with_id(terms), "offset": offset, "sizes": sizes}

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Literal, NamedTuple, TypeAlias
 
 from workers.core import tracebacks
-from workers.core.settlement import Settlement
+from workers.core.settlement import ACK, Settlement
 from workers.core.units import to_millis
 from workers.store.joins import JoinPlan, new_join_id
 from workers.store.packing import Outgoing, Packer
@@ -13,8 +13,9 @@ from workers.store.packing import Outgoing, Packer
 Result: TypeAlias = Literal[b"done", b"parked", b"cancelled", b"refused"] | list[bytes]
 
 # Sized to keep each script to about a millisecond or two.
-_REQUESTS_PER_SCRIPT = 100
-_BYTES_PER_REQUEST = 10_000
+_ACKS_PER_SCRIPT = 200
+_ACKS_PER_OTHER_REQUEST = 2
+_BYTES_PER_ACK = 5_000
 
 
 class OnAck(NamedTuple):
@@ -23,13 +24,6 @@ class OnAck(NamedTuple):
     result: bytes | None = None
     follow_ups: Sequence[Outgoing] = ()
     joins: Sequence[JoinPlan] = ()
-
-    @property
-    def weight(self) -> int:
-        """In requests. A message to store counts as one, and so do its bytes."""
-        messages = [*self.follow_ups, *(each for join in self.joins for each in join.members)]
-        size = len(self.result or b"") + sum(len(each.envelope.payload) for each in messages)
-        return len(messages) + size // _BYTES_PER_REQUEST
 
 
 class SettleRequest(NamedTuple):
@@ -53,28 +47,29 @@ class Settled(NamedTuple):
 
 def in_scripts(requests: Sequence[SettleRequest]) -> Iterator[tuple[bytes, dict[str, object]]]:
     """The binary and the named arguments of as many scripts as it takes to keep each short."""
-    start = weight = 0
-    for end, request in enumerate(requests, 1):
-        weight += 1 + (request.on_ack.weight if request.on_ack else 0)
-        if weight >= _REQUESTS_PER_SCRIPT or end == len(requests):
-            packer, error_parts = Packer(), dict[str, str]()
-            described = [_described(each, packer, error_parts) for each in requests[start:end]]
-            yield packer.binary, {"requests": described, "error_parts": error_parts}
-            start, weight = end, 0
+    remaining = iter(requests)
+    while True:
+        packer, error_parts, described, weight = Packer(), dict[str, str](), [], 0
+        for request in remaining:
+            described.append(_described(request, packer, error_parts))
+            weight += 1 if request.settlement is ACK else _ACKS_PER_OTHER_REQUEST
+            if weight + packer.messages + packer.size // _BYTES_PER_ACK >= _ACKS_PER_SCRIPT:
+                break
+        if not described:
+            return
+        yield packer.binary, {"requests": described, "error_parts": error_parts}
 
 
 def _described(request: SettleRequest, packer: Packer, error_parts: dict[str, str]) -> object:
+    """A first delivery and an ack go without saying."""
     entry, count, how, facts, on_ack = request
-    details: dict[str, object] = {
-        "entry": entry.decode(),
-        "count": count,
-        "action": how.action,
-        **facts,
-    }
-    if how.outcome:
-        details["outcome"] = how.outcome
+    details: dict[str, object] = {"entry": entry.decode(), **facts}
+    if count != 1:
+        details["count"] = count
     if how.action != "ack":
-        details["delay"] = to_millis(how.delay)
+        details["action"], details["delay"] = how.action, to_millis(how.delay)
+        if how.outcome:
+            details["outcome"] = how.outcome
         if how.reason is not None:
             details["reason"] = how.reason
         if how.error:

@@ -2,7 +2,7 @@
 -- Returns how many messages it moved, and whether any work is left.
 -- uses: ending
 
-require_keys(queue, 'moved', 'delayed', 'debounce', 'places', 'places:order', unpack(BACKLOG_KEYS))
+require_keys(queue, 'moved', 'delayed', 'debounce', 'places', 'places:taken', unpack(BACKLOG_KEYS))
 local moved, bytes = 0, 0
 
 local skipped = call('GET', key('skipped'))
@@ -48,8 +48,9 @@ call(
   key('skipped'),
   key('debounce'),
   key('places'),
-  key('places:order'),
+  key('places:taken'),
   key('backlog:order'),
+  key('backlog:ranked'),
   key('turns'),
   key('blocked')
 )

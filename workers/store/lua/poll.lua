@@ -5,6 +5,7 @@
 local counts, pending
 local room_for_new = room
 local next_poll = math.huge
+local starts, rate_reopens_in = {}, nil
 
 local function poll_by(moment)
   next_poll = math.min(next_poll, moment or math.huge)
@@ -18,11 +19,11 @@ local function register()
   call('PEXPIRE', stream, 60000)
 end
 
-local function enqueue_delayed()
-  local moved = 0
-  for _, id in ipairs(due_in('delayed', MAX_ENTRIES)) do
-    require_keys(queue, 'delayed', 'delayed:fields')
-    local packed = call('HGET', key('delayed:fields'), id)
+local function enqueue_delayed(due)
+  require_keys(queue, 'delayed', 'delayed:fields')
+  local moved, stored = 0, key('delayed:fields')
+  for _, id in ipairs(due) do
+    local packed = call('HGET', stored, id)
     if packed then store_ready(id, cmsgpack.unpack(packed)) end
     remove_delayed(id)
     moved = moved + #(packed or '')
@@ -81,7 +82,11 @@ local function claim()
   if call('EXISTS', key('paused')) == 1 then return 'paused' end
   if room == 0 then return 'open' end
   if args.max_running then apply_max_running() end
-  if args.rate then room = math.min(room, starts_left(key('starts'), args.rate)) end
+  if args.rate and room > 0 then
+    -- One more than there is room for, to learn whether the next poll has to wait.
+    starts, rate_reopens_in = plan_starts(key('starts'), args.rate, room + 1)
+    room = math.min(room, #starts)
+  end
   if room <= 0 then return 'limited' end
 
   local state = counts[SUSPECTS] > 0 and take_suspect()
@@ -102,25 +107,27 @@ end
 
 allow_when_full()
 counts, pending = pending_counts()
-enqueue_delayed()
-local state, limit = claim(), 'max_running'
+local due = due_in('delayed', MAX_ENTRIES)
+if #due > 0 then in_bulk(enqueue_delayed, due) end
+local state = claim()
+local limit = state == 'limited' and 'max_running'
 poll_by(earliest(key('delayed')))
 register() -- last, since this poll has dealt with whatever woke the worker during it
-if args.rate and state ~= 'paused' then
-  record_starts(key('starts'), args.rate, #claimed)
-  if call('LLEN', key('starts')) >= args.rate.starts then
-    limit = 'rate'
-    poll_by(next_start(key('starts'), args.rate))
-  end
+if rate_reopens_in and #claimed == #starts then
+  limit, next_poll = 'rate', now + math.ceil(rate_reopens_in)
+  if state == 'open' then state = 'limited' end
 end
+starts = { unpack(starts, 1, math.min(#starts, #claimed)) }
+record_starts(key('starts'), args.rate, starts)
 
 return {
   state,
   claimed,
-  now,
+  clock[1] * 1000000 + clock[2],
   next_poll < math.huge and math.max(0, next_poll - now),
   counts[worker],
   args.peeks and describe_group()['last-delivered-id'] or false,
   expired,
-  state == 'limited' and limit,
+  limit,
+  starts,
 }

@@ -5,11 +5,11 @@
 -- With them it returns whether the worker should poll next.
 -- uses: joins
 
-local any_put_back = false
+local any_put_back, any_waiting = false, false
 
 -- The run did not crash its worker, so crashes that the message shared stop counting against it.
 local function note_after_run(lease)
-  local note = load(key('notes'), lease.entry) or {}
+  local note = note_of(lease.entry) or {}
   local earlier_error = note.error
   note.suspected, note.isolate, note.invalid = nil, nil, nil
   note.progress = lease.progress or note.progress
@@ -25,19 +25,21 @@ local function wait(lease, note, earlier_error)
     message.keep, message.note = lease.keep, note
     return end_message(message, 'cancelled')
   end
-  require_keys(queue, 'notes', 'errors', 'retries', 'failing')
+  if not any_waiting then require_keys(queue, 'notes', 'errors', 'retries', 'failing') end
+  any_waiting = true
   if lease.error then
     retain_error(lease.error, args.error_parts)
     release_error(earlier_error)
   end
   if next(note) then
     save(key('notes'), lease.entry, note)
-  else
+  elseif is_in_use('notes') then
     call('HDEL', key('notes'), lease.entry)
   end
   if lease.error or note.invalid then
-    call('ZADD', key('failing'), clock[1] * 1000 + clock[2] / 1000, lease.entry)
-  else
+    call('ZADD', key('failing'), exact_now, lease.entry)
+    note_use('failing')
+  elseif is_in_use('failing') then
     call('ZREM', key('failing'), lease.entry)
   end
   set_due('retries', lease.entry, now + lease.delay + 1)
@@ -96,22 +98,22 @@ function actions.release(lease)
 end
 
 function actions.interrupt(lease)
-  local note = load(key('notes'), lease.entry) or {}
+  local note = note_of(lease.entry) or {}
   note.interruptions = (note.interruptions or 0) + 1
   save(key('notes'), lease.entry, note)
   actions.release(lease)
 end
 
-local function uncount_start(entry, counted_at)
-  redis.pcall('LREM', key('starts'), -1, counted_at)
-  local partition = as_map(fields_at(entry) or {})[PARTITION]
-  if partition then redis.pcall('LREM', key_for('starts', partition), -1, counted_at) end
+local function uncount_starts(lease)
+  if (lease.start or '') ~= '' then redis.pcall('LREM', key('starts'), -1, lease.start) end
+  local partition = tonumber(lease.counted_at) and as_map(fields_at(lease.entry) or {})[PARTITION]
+  if partition then redis.pcall('LREM', key_for('starts', partition), -1, lease.counted_at) end
 end
 
 -- No handler saw this delivery, so its number is used again, and its place under the rates.
 function actions.give_back(lease)
-  put_back(lease.entry, lease.count - 1, load(key('notes'), lease.entry))
-  if lease.counted_at then uncount_start(lease.entry, lease.counted_at) end
+  put_back(lease.entry, lease.count - 1, note_of(lease.entry))
+  uncount_starts(lease)
   any_put_back = true
 end
 
@@ -124,7 +126,10 @@ allow_when_full()
 local results, outcomes, is_settled = {}, {}, {}
 local owns = ownership_test(args.worker, args.requests[1].entry, #args.requests)
 for at, lease in ipairs(args.requests) do
-  results[at] = 'refused'
+  results[at], lease.count = 'refused', lease.count or 1
+  if not lease.action then
+    lease.action, lease.outcome = 'ack', 'processed'
+  end
   if not is_settled[lease.entry] and owns(lease.entry, lease.count) then
     is_settled[lease.entry] = true -- `owns` does not see what this call has changed
     local refusal, result = refusal_of(settle, lease)

@@ -47,13 +47,14 @@ local function tidy()
   for _, entry in ipairs(call('HRANDFIELD', key('places'), MAX_ENTRIES)) do
     local row = call('XPENDING', queue.stream, group, entry, entry, 1)[1]
     if not row then
-      release_place(entry)
+      release_places({ entry })
     elseif IS_HOLDING[row[2]] and #call('XRANGE', queue.stream, entry, entry) == 0 then
       end_message({ entry = entry }, 'vanished')
     elseif IS_HOLDING[row[2]] then
-      release_place(entry, true)
+      suspend_place(entry)
     end
   end
+  if call('EXISTS', key('places')) == 0 then call('DEL', key('places:taken')) end
   for _, id in ipairs(call('HRANDFIELD', key('steps'), TIDY_SAMPLE)) do
     if not whereabouts(id) then remove_steps(id) end
   end

@@ -3,19 +3,17 @@
 -- An admitted message is added at the stream's end and leased at once. The group's last delivered
 -- id must then move past it, or a reader would get it again. If that passes unread entries,
 -- `skipped` holds the id after which they begin, and polls claim them from there.
--- uses: claims
+-- uses: turns
 
 -- Sizes are known only once read, so the stream is read in small steps.
 local READ_STEP = 16
--- The name under which the stream's own entries take their turn.
-local STREAM_TURN = ''
 
 -- Whether a new entry may start. One that another language gave a partition joins the backlog.
 local function passes_screening(entry, fields)
   if #fields == 2 then return true end
+  if has_expired(fields) then return expire(message_of(fields, entry)) end
+  if not (field_of(fields, PARTITION) or field_of(fields, PRIORITY)) then return true end
   local message = message_of(fields, entry)
-  if end_if_expired(message) then return false end
-  if not (message.map[PARTITION] or message.map[PRIORITY]) then return true end
   spend_step(fields)
   add_to_backlog(message.id, without_fields(fields, { [ID] = true }), message.map)
   call('HDEL', key('moved'), message.id)
@@ -48,7 +46,7 @@ local function read_new(limit)
 end
 
 -- Reads the entries that nobody has been given, without moving the group's id.
-local function unread_entries(last_delivered, skipped, is_ours)
+local function unread_entries(last_delivered, skipped)
   local reader = { after = skipped or last_delivered }
   local page, at = {}, 1
   local function turn_page()
@@ -58,7 +56,7 @@ local function unread_entries(last_delivered, skipped, is_ours)
   function reader.next()
     while not reader.is_at_end and steps_left > 0 do
       local entry, fields = unpack(page[at])
-      local is_taken = is_ours[entry]
+      local is_taken = is_admitted[entry]
         or skipped and #call('XPENDING', queue.stream, group, entry, entry, 1) > 0
       reader.after, at = entry, at + 1
       if not page[at] then turn_page() end
@@ -70,99 +68,25 @@ local function unread_entries(last_delivered, skipped, is_ours)
   return reader
 end
 
--- An ordered partition goes by arrival alone, so its head may be at any priority.
-local function head_of(partition)
-  local head = first_item(partition)
-  local other = head and head.id and is_limited(partition) and limits.ordered and head
-  while other do
-    other = first_item(partition, other.rank + 1)
-    if other and other.arrival < head.arrival then head = other end
-  end
-  return head
-end
-
-local function resume_retry(head)
-  call('ZREM', key('backlog:order'), head.item)
-  local row = pending_of(WAITING, 1, head.entry, head.entry)[1]
-  if not row then return end
-  local note = load(key('notes'), head.entry)
-  if note and note.isolate then return put_back(head.entry, row[4], note) end
-  take(head.entry, row[4])
-end
-
--- Give a partition its turn. Returns the entry that it added to the stream, if it did.
-local function admit_from(partition, rank)
-  local head = head_of(partition)
-  if not head then return spend_step() end
-  if head.rank > rank then -- it ranked by a message that has gone, or that is not yet its head
-    spend_step()
-    return give_turn(partition, head.rank)
-  end
-  local packed = head.id and call('HGET', key('backlog:fields'), head.id)
-  local message = packed and message_of(cmsgpack.unpack(packed))
-  if message then
-    message.id, message.backlog = head.id, true
-  end
-
-  local entry
-  if not (message and end_if_expired(message)) then
-    local until_when = held_until(partition)
-    if until_when then
-      spend_step()
-      return block(partition, until_when)
-    elseif head.entry then
-      spend_step()
-      resume_retry(head)
-    else
-      entry = message and append_as(head.id, message.fields)
-      remove_item(head.id, head.item)
-    end
-  end
-  if entry then
-    count_start(partition, entry)
-    add_claim(entry, message.fields, 1, nil, math.floor(head.arrival / 1000))
-    if is_limited(partition) and limits.ordered then
-      call('ZADD', key('blocked'), now + RECHECK_BLOCKED, partition)
-      return entry
-    end
-  end
-  local following = first_item(partition)
-  if following then give_turn(partition, following.rank) end
-  return entry
-end
-
 -- Partitions and the stream take turns, within the highest priority that has anything.
 local function take_turns(limit, last_delivered, skipped)
-  require_keys(queue, 'moved', 'places', 'places:order', unpack(BACKLOG_KEYS))
+  require_keys(queue, 'moved', 'places', 'places:taken', unpack(BACKLOG_KEYS))
   require_writable(key('skipped'), 'string')
   call('XGROUP', 'SETID', queue.stream, group, last_delivered) -- to be refused now, if at all
-  local entries, is_ours, last_admitted = {}, {}, nil
-  local unread = unread_entries(last_delivered, skipped, is_ours)
+  local entries = {}
+  local unread = unread_entries(last_delivered, skipped)
   if not (unread.is_at_end or call('ZSCORE', key('turns'), STREAM_TURN)) then
     give_turn(STREAM_TURN, DEFAULT_RANK)
   end
 
-  limit = #claimed + limit
-  while #claimed < limit and room_left() > 0 do
-    local partition, score = unpack(call('ZPOPMIN', key('turns')))
-    if not partition then break end
-    local entry, fields
-    if partition ~= STREAM_TURN then
-      entry = admit_from(partition, rank_of_turn(score))
-      last_admitted = entry or last_admitted
-    else
-      entry, fields = unread.next()
-      if entry and passes_screening(entry, fields) then
-        add_claim(entry, fields, 1)
-      else
-        entry = nil
-      end
-      if not unread.is_at_end then give_turn(STREAM_TURN, DEFAULT_RANK) end
+  serve_turns(#claimed + limit, entries, function()
+    local entry, fields = unread.next()
+    if entry and passes_screening(entry, fields) then
+      add_claim(entry, fields, 1)
+      entries[#entries + 1] = entry
     end
-    if entry then
-      entries[#entries + 1], is_ours[entry] = entry, true
-    end
-  end
+    if not unread.is_at_end then give_turn(STREAM_TURN, DEFAULT_RANK) end
+  end)
 
   if #entries > 0 then
     for _, word in ipairs({ 'FORCE', 'RETRYCOUNT', 1, 'JUSTID' }) do

@@ -5,20 +5,21 @@
 --   backlog          id -> arrival, in microseconds and unique
 --   backlog:fields   id -> the entry's fields
 --   backlog:order    one item for each, sorted by partition, then priority, then arrival
+--   backlog:ranked   the ids of those that have a priority
 --   turns            partitions that may have a message to start, by priority and then in turn
 --   blocked          partitions that a limit holds back -> when to look at them again
---   places           entry -> the partition in which it takes up a place
---   places:order     one item for each, sorted by partition
 -- uses: messages
 
 local PARTITION, PRIORITY, DEBOUNCE = 'wq1.partition', 'wq1.priority', 'wq1.debounce'
-local BACKLOG_KEYS = { 'backlog', 'backlog:fields', 'backlog:order', 'turns', 'blocked' }
+local BACKLOG_KEYS =
+  { 'backlog', 'backlog:fields', 'backlog:order', 'backlog:ranked', 'turns', 'blocked' }
 -- A rank is 100 minus the priority. A retry that its partition held back is ahead of them all.
 local DEFAULT_RANK, RETRY_MARK = 100, '!!!'
 local TURNS_PER_RANK = 2 ^ 44
 
-local function belongs_in_backlog(map)
-  return map[PARTITION] or map[PRIORITY] or map[DEBOUNCE]
+local function belongs_in_backlog(fields)
+  return #fields > 2
+    and (field_of(fields, PARTITION) or field_of(fields, PRIORITY) or field_of(fields, DEBOUNCE))
 end
 
 -- A partition's name after its length, so that no name is the beginning of another. Messages
@@ -38,22 +39,23 @@ local function item_of(map, arrival, id)
   return partition_of(map) .. string.format('%03d%016.0f', rank_of(map), arrival) .. id
 end
 
--- The partition's first item of at least this rank: its `rank` and `arrival` and the message's
--- `id`, or else the `entry` of a retry.
-local function first_item(partition, least_rank)
+-- The partition's first two items, of at least this rank.
+local function first_items(partition, least_rank)
   local from = '[' .. partition .. (least_rank and string.format('%03d', least_rank) or '')
-  local item =
-    call('ZRANGEBYLEX', key('backlog:order'), from, '(' .. partition .. '~', 'LIMIT', 0, 1)[1]
-  if not item then return end
+  local to = '(' .. partition .. '~'
+  local items = call('ZRANGEBYLEX', key('backlog:order'), from, to, 'LIMIT', '0', '2')
+  return items[1], items[2]
+end
+
+local function rank_in(item, partition)
+  return tonumber(string.sub(item, #partition + 1, #partition + 3)) or 0
+end
+
+-- A message's id and its arrival, or else nothing and the entry of a retry.
+local function parts_of(item, partition)
   local at = #partition
-  local rank = tonumber(string.sub(item, at + 1, at + 3))
-  if not rank then return { item = item, rank = 0, entry = string.sub(item, at + 4) } end
-  return {
-    item = item,
-    rank = rank,
-    arrival = string.sub(item, at + 4, at + 19),
-    id = string.sub(item, at + 20),
-  }
+  if string.sub(item, at + 1, at + 3) == RETRY_MARK then return nil, string.sub(item, at + 4) end
+  return string.sub(item, at + 20), string.sub(item, at + 4, at + 19)
 end
 
 local function rank_of_turn(score)
@@ -62,32 +64,39 @@ end
 
 local last_turns = {}
 
--- Put a partition behind all others of this rank.
-local function give_turn(partition, rank)
-  local turns, first = key('turns'), rank * TURNS_PER_RANK
-  local last = last_turns[turns .. rank]
-    or tonumber(
-      call(
-        'ZREVRANGEBYSCORE',
-        turns,
-        first + TURNS_PER_RANK - 1,
-        first,
-        'WITHSCORES',
-        'LIMIT',
-        0,
-        1
-      )[2]
-    )
-    or first
-  last_turns[turns .. rank] = last + 1
-  call('ZADD', turns, last + 1, partition)
+-- The score that puts a partition behind all others of this rank.
+local function next_turn(rank)
+  local last = last_turns[queue.prefix] or {}
+  if not last[rank] then
+    local from, to = (rank + 1) * TURNS_PER_RANK - 1, rank * TURNS_PER_RANK
+    local found = call('ZREVRANGEBYSCORE', key('turns'), from, to, 'WITHSCORES', 'LIMIT', 0, 1)
+    last_turns[queue.prefix], last[rank] = last, tonumber(found[2]) or to
+  end
+  last[rank] = last[rank] + 1
+  return last[rank]
 end
 
-local function unblock(partition)
-  call('ZREM', key('blocked'), partition)
-  local first = first_item(partition)
-  if not first then return end
-  give_turn(partition, first.rank)
+local function give_turn(partition, rank)
+  write('ZADD', 'turns', next_turn(rank), partition)
+end
+
+local function block(partition, until_when)
+  write('ZREM', 'turns', partition)
+  if not first_items(partition) then return end
+  write('ZADD', 'blocked', until_when, partition)
+  note_use('blocked')
+end
+
+-- One that `had_more` gets its turn unseen, where no priority could give it another rank.
+local function unblock(partition, had_more)
+  if is_in_use('blocked') then write('ZREM', 'blocked', partition) end
+  local rank = had_more and not is_in_use('backlog:ranked') and DEFAULT_RANK
+  if not rank then
+    local first = first_items(partition)
+    if not first then return end
+    rank = rank_in(first, partition)
+  end
+  give_turn(partition, rank)
   wake_all()
 end
 
@@ -104,24 +113,29 @@ local function add_to_backlog(id, fields, map, arrival)
   call('ZADD', key('backlog:order'), 0, item_of(map, arrival, id))
 
   local partition, rank = partition_of(map), rank_of(map)
+  if rank ~= DEFAULT_RANK then
+    call('HSET', key('backlog:ranked'), id, '')
+    note_use('backlog:ranked')
+  end
   if call('ZSCORE', key('blocked'), partition) then return end
   local turn = call('ZSCORE', key('turns'), partition)
   if not turn or rank < rank_of_turn(turn) then
-    give_turn(partition, rank)
+    call('ZADD', key('turns'), next_turn(rank), partition) -- at once, for the next to see
     wake_all()
   end
 end
 
 local function remove_item(id, item)
-  call('HDEL', key('backlog:fields'), id)
-  call('ZREM', key('backlog'), id)
-  call('ZREM', key('backlog:order'), item)
+  write('HDEL', 'backlog:fields', id)
+  write('ZREM', 'backlog', id)
+  write('ZREM', 'backlog:order', item)
+  if is_in_use('backlog:ranked') then write('HDEL', 'backlog:ranked', id) end
 end
 
 local function remove_from_backlog(id, map)
   local partition = partition_of(map)
   remove_item(id, item_of(map, call('ZSCORE', key('backlog'), id) or 0, id))
-  if not first_item(partition) then
+  if not first_items(partition) then
     call('ZREM', key('turns'), partition)
     call('ZREM', key('blocked'), partition)
   end
@@ -129,25 +143,9 @@ end
 
 -- Store a message that is due and already has an id, wherever it belongs.
 local function store_ready(id, fields, arrival)
-  local map = as_map(fields)
-  if belongs_in_backlog(map) then return add_to_backlog(id, fields, map, arrival) end
+  if belongs_in_backlog(fields) then return add_to_backlog(id, fields, as_map(fields), arrival) end
+  require_key('moved')
   append_as(id, fields)
-end
-
--- A place is kept until the lease ends or, in an ordered partition, until the message does.
-local function take_place(partition, entry, is_ordered)
-  call('HSET', key('places'), entry, (is_ordered and 'o' or 'l') .. partition)
-  call('ZADD', key('places:order'), 0, partition .. entry)
-  note_use('places')
-end
-
-local function release_place(entry, message_lives_on)
-  local place = is_in_use('places') and call('HGET', key('places'), entry)
-  if not place or (message_lives_on and string.sub(place, 1, 1) == 'o') then return end
-  local partition = string.sub(place, 2)
-  call('ZREM', key('places:order'), partition .. entry)
-  call('HDEL', key('places'), entry)
-  unblock(partition)
 end
 
 -- Whether messages wait that only a poll can claim.

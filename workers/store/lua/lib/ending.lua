@@ -13,8 +13,12 @@ local function remove_dead(id)
   call('ZREM', key('dead'), id)
 end
 
+local function note_of(entry)
+  return is_in_use('notes') and load(key('notes'), entry) or nil
+end
+
 local function remove_note(entry)
-  local note = is_in_use('notes') and load(key('notes'), entry)
+  local note = note_of(entry)
   if not note then return end
   release_error(note.error)
   call('HDEL', key('notes'), entry)
@@ -25,18 +29,16 @@ local function remove_steps(id)
   if call('HDEL', key('steps'), id) == 1 then call('UNLINK', key_for('steps', id)) end
 end
 
-local function remove_entries(entries, of_group)
-  call('XDEL', queue.stream, unpack(entries))
-  redis.pcall('XACK', queue.stream, of_group or group, unpack(entries)) -- there may be no group yet
-end
-
--- Three commands for a batch cost far less than three for each message.
+-- The last step for messages that have ended in the stream, which is the same for one or many.
 local function remove_ended(messages)
+  if #messages == 0 then return end
   local entries, ids = {}, {}
   for at, message in ipairs(messages) do
     entries[at], ids[#ids + 1] = message.entry, message.id
   end
-  if #entries > 0 then remove_entries(entries) end
+  release_places(entries)
+  call('XDEL', queue.stream, unpack(entries))
+  redis.pcall('XACK', queue.stream, messages[1].group or group, unpack(entries)) -- if it has one
   if #ids > 0 then call('HDEL', key('moved'), unpack(ids)) end
 end
 
@@ -52,7 +54,7 @@ local function require_keys_of_endings(message)
   if has_checked[queue.prefix] then return end
   require_keys(queue, 'moved', 'notes', 'errors', 'failing', 'retries')
   if is_in_use('places') then
-    require_keys(queue, 'places', 'places:order', unpack(BACKLOG_KEYS))
+    require_keys(queue, 'places', 'places:taken', unpack(BACKLOG_KEYS))
   end
   has_checked[queue.prefix] = true
 end
@@ -66,7 +68,10 @@ local function end_message(message, ending, enqueue_follow_ups)
   local id, entry = message.id or message.entry, message.entry
   require_keys_of_endings(message)
   local keep = FINAL_STATUS[ending] and keep_of(message)
-  if keep then require_writable(key_for('result', id), 'string') end
+  if keep then -- the first write, so it needs no check
+    local note = message.note or entry and note_of(entry) or {}
+    store_final_state(message, FINAL_STATUS[ending], note, keep)
+  end
 
   local job = message.map and job_carried_by(id, message.map)
   if job then job:lose_message(message.parked_for) end
@@ -83,19 +88,16 @@ local function end_message(message, ending, enqueue_follow_ups)
   if enqueue_follow_ups then enqueue_follow_ups() end
   if message.join or message.joined then end_in_joins(message, ending) end
   if ending ~= 'parked' and is_in_use('steps') then remove_steps(id) end
-  if keep then
-    local note = message.note or entry and load(key('notes'), entry) or {}
-    store_final_state(message, FINAL_STATUS[ending], note, keep)
-  end
   notify_waiters(id)
 
   if entry then
     if ending ~= 'acked' then call('ZREM', key('retries'), entry) end
     if is_in_use('cancelled') then call('HDEL', key('cancelled'), entry) end
     remove_note(entry)
-    release_place(entry)
-    if message.removed_with then return table.insert(message.removed_with, message) end
-    remove_entries({ entry }, message.group)
+    local others = message.removed_with
+    if not others then return remove_ended({ message }) end
+    others[#others + 1] = message
+    return
   elseif message.delayed then
     remove_delayed(id)
   elseif message.backlog then
@@ -136,7 +138,7 @@ end
 -- Later than every other letter's, so that an order with a cut-off cannot reach this one.
 local function next_dead_score()
   local newest = tonumber(call('ZRANGE', key('dead'), -1, -1, 'WITHSCORES')[2]) or 0
-  return math.max(clock[1] * 1000 + clock[2] / 1000, newest + 0.001)
+  return math.max(exact_now, newest + 0.001)
 end
 
 -- Move a message, whole, into the dead letters, from wherever it is. Returns its id.

@@ -1,6 +1,6 @@
 -- Who holds an entry. A worker's pending list is exactly its live leases. Whatever else is
 -- pending belongs to a plain consumer, or to one of three holding consumers that never read.
--- uses: backlog
+-- uses: places
 
 local group = args.group
 local WAITING, RETURNED, SUSPECTS = 'wq:waiting', 'wq:returned', 'wq:suspects'
@@ -59,7 +59,7 @@ end
 
 local function hand_to(holder, entry, count, idle)
   call('XCLAIM', queue.stream, group, holder, 0, entry, 'IDLE', idle, 'RETRYCOUNT', count, 'JUSTID')
-  release_place(entry, true)
+  suspend_place(entry)
 end
 
 -- Make an entry claimable at once. It is marked a day idle, so that plain consumers think so too.

@@ -1,4 +1,5 @@
 -- Where a message is stored, and what stays with it: its lasting id and its dedup key.
+-- uses: bulk
 
 local ID, DELIVERED, DEDUP = 'wq1.id', 'wq1.delivered', 'wq1.dedup'
 local EXPIRES = 'wq1.expires'
@@ -11,9 +12,15 @@ local function fields_at(entry)
   return found and found[2]
 end
 
+local function field_of(fields, name)
+  for at = #fields - 1, 1, -2 do
+    if fields[at] == name then return fields[at + 1] end
+  end
+end
+
 local function add_field(fields, name, value)
-  table.insert(fields, name)
-  table.insert(fields, value)
+  local size = #fields
+  fields[size + 1], fields[size + 2] = name, value
 end
 
 local function without_fields(fields, unwanted)
@@ -46,8 +53,8 @@ end
 
 local function size_of(fields)
   local size = 0
-  for _, text in ipairs(fields) do
-    size = size + #text
+  for at = 1, #fields do
+    size = size + #fields[at]
   end
   return size
 end
@@ -100,12 +107,11 @@ local function find_message(id)
   return message and message.id == id and message or nil
 end
 
--- Add an entry for a message that already has an id.
+-- Add an entry for a message that already has an id. The caller has required the key `moved`.
 local function append_as(id, fields)
-  require_keys(queue, 'moved')
   add_field(fields, ID, id)
   local entry = call('XADD', queue.stream, '*', unpack(fields))
-  call('HSET', key('moved'), id, entry)
+  write('HSET', 'moved', id, entry)
   return entry
 end
 
@@ -125,6 +131,6 @@ local function holder_of(dedup)
 end
 
 local function remove_delayed(id)
-  call('HDEL', key('delayed:fields'), id)
-  call('ZREM', key('delayed'), id)
+  write('HDEL', 'delayed:fields', id)
+  write('ZREM', 'delayed', id)
 end

@@ -7,19 +7,25 @@ local queue = { stream = KEYS[1], prefix = KEYS[2] }
 
 local clock = call('TIME')
 local now = clock[1] * 1000 + math.floor(clock[2] / 1000)
+local exact_now = clock[1] * 1000 + clock[2] / 1000
 
 -- Bounds on the work of one call, which keep every script to a few milliseconds.
 local MAX_ENTRIES, MAX_BYTES = 200, 1048576
 -- Workers poll every second, so they need waking only for a due time that is nearer than this.
 local SOON = 1500
 
+-- For each queue, which of its keys are known to exist or not.
+local in_use = {}
+local in_use_by_queue = { [queue.prefix] = in_use }
+
 -- Run a function as if the script had been called on another queue.
 local function within(other, action, ...)
   if other.prefix == queue.prefix then return action(...) end
   local own, own_jobs = queue, args.jobs
-  queue, args.jobs = other, nil
+  in_use_by_queue[other.prefix] = in_use_by_queue[other.prefix] or {}
+  queue, args.jobs, in_use = other, nil, in_use_by_queue[other.prefix]
   local succeeded, result = pcall(action, ...)
-  queue, args.jobs = own, own_jobs
+  queue, args.jobs, in_use = own, own_jobs, in_use_by_queue[own.prefix]
   if not succeeded then error(type(result) == 'table' and result.err or result, 0) end
   return result
 end
@@ -42,22 +48,19 @@ local function load(hash, field)
   return json and cjson.decode(json) or nil
 end
 
-local in_use = {}
-
 -- Whether one of the queue's keys exists. It is asked once in a call, so that a feature that is
 -- not used costs nothing for each message.
 local function is_in_use(name)
-  name = queue.prefix .. name
-  if in_use[name] == nil then in_use[name] = redis.pcall('EXISTS', name) == 1 end
+  if in_use[name] == nil then in_use[name] = redis.pcall('EXISTS', key(name)) == 1 end
   return in_use[name]
 end
 
 local function note_use(name)
-  in_use[key(name)] = true
+  in_use[name] = true
 end
 
 local function save(hash, field, record)
-  in_use[hash] = true
+  note_use(string.sub(hash, #queue.prefix + 1))
   call('HSET', hash, field, cjson.encode(record))
 end
 
@@ -98,7 +101,6 @@ local SORTED_SETS = {
   ['backlog:order'] = true,
   turns = true,
   blocked = true,
-  ['places:order'] = true,
 }
 local writable = {}
 
@@ -116,10 +118,14 @@ local function require_writable(name, kind)
   writable[name] = true
 end
 
+local function require_key(name, of)
+  local full = (of or queue).prefix .. name
+  if not writable[full] then require_writable(full, SORTED_SETS[name] and 'zset' or 'hash') end
+end
+
 local function require_keys(of, ...)
   for _, name in ipairs({ ... }) do
-    local full = of.prefix .. name
-    if not writable[full] then require_writable(full, SORTED_SETS[name] and 'zset' or 'hash') end
+    require_key(name, of)
   end
 end
 
@@ -151,9 +157,14 @@ local function due_in(name, limit)
   return call('ZRANGEBYSCORE', key(name), '-inf', now, 'LIMIT', 0, limit)
 end
 
+local soonest = {}
+
 local function set_due(name, member, due)
-  local due_times = key(name)
-  local is_next = due - now < SOON and due < (earliest(due_times) or math.huge)
+  local due_times, is_next = key(name), false
+  if due - now < SOON then
+    soonest[due_times] = soonest[due_times] or earliest(due_times) or math.huge
+    is_next, soonest[due_times] = due < soonest[due_times], math.min(due, soonest[due_times])
+  end
   call('ZADD', due_times, due, member)
   if is_next then wake_all() end
 end
