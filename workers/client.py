@@ -48,7 +48,11 @@ class Client(Generic[M]):
 
     async def aenqueue(self, message: M, metadata: Metadata) -> str:
         with tracing.sending(self.spec.key):
-            return await self.producer.aadd(traced(metadata.around(self.encode(message))))
+            if self.spec.codec.may_block_on(message):
+                payload = await self.producer.offload(lambda: self.encode(message))
+            else:
+                payload = self.encode(message)
+            return await self.producer.aadd(traced(metadata.around(payload)))
 
     def enqueue_many(self, messages: Iterable[M], metadata: Metadata) -> list[str]:
         producer, ids = self.producer, list[str | None]()

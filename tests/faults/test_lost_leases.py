@@ -141,13 +141,13 @@ def test_a_lost_lease_is_counted_though_the_reply_to_its_ack_is_lost_too(fleet, 
         before="""
         from workers.store.leases import LeaseStore
 
-        def settle_late(*arguments, settle=LeaseStore.settle):
+        def settle_late(*arguments, settle=LeaseStore.settling):
             record("settling")
             hold("settle")
             return settle(*arguments)
 
         if os.environ["TEST_REPLICA"] == "replica-1":
-            LeaseStore.settle = settle_late
+            LeaseStore.settling = settle_late
         """,
     )
     queue.enqueue("held")

@@ -2,6 +2,7 @@
 
 import math
 import re
+from functools import cached_property
 from typing import Any, Generic, TypeVar, cast
 
 from pydantic import Secret, SecretBytes, SecretStr, TypeAdapter, ValidationError
@@ -14,6 +15,11 @@ from workers.core.errors import ConfigurationError, InvalidMessageError
 M = TypeVar("M")
 
 _MASK = b"**********"
+# Equal values of these types are the same in every way.
+_SCALARS = frozenset({int, bool, str, type(None)})
+# Keys of pydantic's core schemas.
+_INERT = ("metadata", "default")
+_HOOKS = ("post_init", "custom_init", "computed_fields")
 _LARGEST_PROGRESS = 64 * 1024
 
 _TOO_DEEP = re.compile("Circular reference detected|Maximum serialization depth exceeded")
@@ -40,7 +46,8 @@ class Codec(Generic[M]):
 
     def encode(self, message: M) -> bytes:
         try:
-            valid = self._adapter.validate_python(message, strict=None if self.is_json else True)
+            strict = None if self.is_json else True
+            valid: M = self._adapter.validator.validate_python(message, strict=strict)
             if not self.is_json:
                 return valid.encode() if isinstance(valid, str) else cast(bytes, valid)
             payload = self._dump(valid)
@@ -48,6 +55,8 @@ class Codec(Generic[M]):
             raise InvalidMessageError(self._explain(error)) from None
         # Reading it back catches what only a worker would: deep nesting, one-way aliases.
         arrived = self.decode(payload)
+        if type(valid) in _SCALARS and type(arrived) is type(valid) and arrived == valid:
+            return payload
         if b"null" in payload or _MASK in payload:
             _refuse_what_json_loses(self._adapter.dump_python(valid), _MASK in payload)
         # A class may compare only some of its fields, so what it would write is compared too.
@@ -72,6 +81,15 @@ class Codec(Generic[M]):
                 raise UnreadableError(f"the payload is not readable JSON: {cause}") from None
             raise InvalidMessageError(self._explain(error)) from None
 
+    def may_block_on(self, message: M) -> bool:
+        """Whether encoding it runs Python code, such as a validator that asks a database."""
+        return self._runs_python
+
+    @cached_property
+    def _runs_python(self) -> bool:
+        schema = self._adapter.core_schema  # not yet a dict if it refers to a later class
+        return not isinstance(schema, dict) or _has_functions(schema)
+
     def _dump(self, message: M) -> bytes:
         return self._adapter.serializer.to_json(message, by_alias=True, round_trip=True)
 
@@ -84,6 +102,16 @@ class Codec(Generic[M]):
                 for problem in error.errors(include_input=False)[:5]
             )
         return f"not a valid {self._label}: {cause}"
+
+
+def _has_functions(schema: object) -> bool:
+    if isinstance(schema, dict):
+        is_node = isinstance(schema.get("type"), str)  # and not a table of fields by their names
+        parts = [part for name, part in schema.items() if not (is_node and name in _INERT)]
+        return any(map(schema.get, _HOOKS)) or _has_functions(parts)
+    if isinstance(schema, list | tuple):
+        return any(map(_has_functions, schema))
+    return callable(schema) and not isinstance(schema, type)
 
 
 def _refuse_what_json_loses(value: object, is_masked: bool) -> None:

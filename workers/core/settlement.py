@@ -73,7 +73,8 @@ def failure(
             "wait", "errored", requested.delay if requested else _backoff(failures, options)
         )
     error = tracebacks.bounded(error)
-    return how._replace(error=error, cause=cause or tracebacks.summary(error).partition(":")[0])
+    cause = cause or tracebacks.summary(error).partition(":")[0]
+    return how._replace(error=error, cause=cause)
 
 
 def _backoff(failures: int, options: QueueOptions) -> float:

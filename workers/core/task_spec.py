@@ -8,7 +8,7 @@ from typing import Annotated, Any, Literal, NotRequired, cast
 
 from pydantic import GetPydanticSchema, JsonValue
 from pydantic.fields import FieldInfo
-from pydantic_core import from_json
+from pydantic_core import from_json, to_json
 from typing_extensions import TypedDict
 
 from workers.core.annotations import json_codec, resolve
@@ -17,6 +17,7 @@ from workers.core.codec import Codec
 from workers.core.errors import ConfigurationError, InvalidMessageError
 
 _PREFIX = b'{"task":"'
+_NAME_AT = len(_PREFIX)
 _LONGEST_NAME = 200
 # Unlike `extra="forbid"` in a config, this does not spread to the arguments' own classes.
 _NO_OTHER_KEYS = GetPydanticSchema(
@@ -47,6 +48,8 @@ class TaskSpec:
             raise ConfigurationError("a task must return its result, not yield")
         self.name = name
         self.function = function
+        # How its messages begin as we write them, up to the quote that ends the name.
+        self.opening = _PREFIX + to_json(name)[1:-1]
         self.is_async = is_async(function)
         # Fields of `QueueOptions`, where None turns off what the queue has.
         self.overrides = overrides
@@ -71,7 +74,7 @@ class TaskSpec:
             raise WrongArgumentsError(f"not a valid call of {self.name}: {error}") from None
 
     def decode_arguments(self, payload: bytes) -> dict[str, Any]:
-        return cast(dict[str, Any], self.codec.decode(payload).get("args", {}))
+        return self.codec.decode(payload).get("args") or {}
 
     def call(self, arguments: dict[str, Any]) -> Any:
         if not self._is_positional:
@@ -129,6 +132,10 @@ class TaskCodec(Codec[Any]):
             raise InvalidMessageError("it is no call of a task: make one with task.prepare(...)")
         return self.tasks[message["task"]].codec.encode(message)
 
+    def may_block_on(self, message: Any) -> bool:
+        task = self.tasks.get(message.get("task", "")) if isinstance(message, dict) else None
+        return bool(task and task.codec.may_block_on(message))
+
     def decode(self, payload: bytes) -> Any:
         if task := self.tasks.get(name := task_named_in(payload) or ""):
             return task.codec.decode(payload)
@@ -140,10 +147,15 @@ class TaskCodec(Codec[Any]):
         )
 
 
+def opening_of(payload: bytes) -> bytes:
+    """To be matched with `TaskSpec.opening`, which is quicker than `task_named_in`."""
+    return payload[: payload.find(b'"', _NAME_AT)]
+
+
 def task_named_in(payload: bytes) -> str | None:
     """As we write a message, its name can be read without parsing the arguments."""
     if payload.startswith(_PREFIX):
-        name = payload[len(_PREFIX) : payload.find(b'"', len(_PREFIX))]
+        name = opening_of(payload)[_NAME_AT:]
         if b"\\" not in name:
             return name.decode(errors="replace")
     try:

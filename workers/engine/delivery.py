@@ -26,7 +26,6 @@ from workers.core.envelope import (
 from workers.core.join_state import JoinState
 from workers.core.settings import QueueOptions
 from workers.core.settlement import Settlement
-from workers.core.units import to_millis
 from workers.engine.context import WorkerContext
 from workers.engine.on_ack import OnAckBuilder
 from workers.join import Join, plan_of
@@ -81,6 +80,8 @@ class Delivery(Lease[Any]):
     thread = 0
     task: str | None = None
     _task_options: QueueOptions | None = None
+    keep_for = 0  # how many milliseconds a task's final state is kept
+    wants_result = False
     has_timed_out = False
     result: bytes | None = None
     subject = ""  # what the app calls this work, if not by the message's id
@@ -118,19 +119,23 @@ class Delivery(Lease[Any]):
         self.fields = fields
         self.count = count
         self.note = note
-        if len(fields) == 2 and count == 1 and fields[0] == DATA_FIELD:
+        if count != 1:
+            self.is_plain = False
+        if len(fields) == 2 and fields[0] == DATA_FIELD:
             self.payload: bytes | None = fields[1]
             self.size = len(fields[1])
-        else:
-            self.size = sum(map(len, fields))
-            # Backwards, so that the first of two fields of one name counts.
-            self._named = named = dict(zip(fields[-2::-2], fields[::-2], strict=True))
-            self.payload = named.get(DATA_FIELD)
-            self.is_urgent = DEDUP_FIELD in named
-            self.is_plain = count == 1 and _NOT_PLAIN.isdisjoint(named)
-            self.ready_since = ready_since
-            if (expires := named.get(EXPIRES_FIELD, b"")).isdigit():
-                self.expires_at = int(expires[:15]) / 1000 - claim.clock_offset
+            return
+        named, size, at = {}, 0, len(fields)
+        while (at := at - 2) >= 0:  # backwards, so that the first of two fields of one name counts
+            name, value = fields[at], fields[at + 1]
+            named[name] = value
+            size += len(name) + len(value)
+        self._named, self.size, self.ready_since = named, size, ready_since
+        self.payload = named.get(DATA_FIELD)
+        if not _NOT_PLAIN.isdisjoint(named):
+            self.is_plain, self.is_urgent = False, DEDUP_FIELD in named
+        if EXPIRES_FIELD in named and (expires := named[EXPIRES_FIELD]).isdigit():
+            self.expires_at = int(expires[:15]) / 1000 - claim.clock_offset
 
     @property
     def id(self) -> str:
@@ -182,20 +187,8 @@ class Delivery(Lease[Any]):
         return state_in(self.claim.context.address, field) if field else None
 
     @property
-    def wants_result(self) -> bool:
-        return bool(self.keep_for) or JOIN_FIELD in self._named
-
-    @property
     def headers(self) -> dict[str, str]:
         return headers_in(self.fields)
-
-    @property
-    def keep_for(self) -> int | None:
-        """How many milliseconds a task's final state is kept: as the message says, if it does."""
-        if self.task is None:
-            return None
-        own = self._named.get(KEEP_FIELD) or b""
-        return int(own[:15]) if own.isdigit() else to_millis(self.options.keep_result or 0)
 
     @property
     def is_running(self) -> bool:
@@ -231,10 +224,16 @@ class Delivery(Lease[Any]):
             self.is_deferred = self.requested is None
             return self.is_deferred
 
-    def assign_task(self, task: str, options: QueueOptions) -> None:
+    def assign_task(self, task: str, options: QueueOptions, keep_for: int) -> None:
+        """A message that says how long its final state is kept overrides the task's `keep_for`."""
         self.task, self._task_options = task, options
-        if (options.keep_result or len(self.fields) > 2) and self.keep_for:
-            self.is_plain, self.is_urgent = False, True
+        if named := self._named:
+            if (own := named.get(KEEP_FIELD, b"")).isdigit():
+                keep_for = int(own[:15])
+            self.wants_result = JOIN_FIELD in named
+        if keep_for:
+            self.keep_for, self.is_plain = keep_for, False
+            self.wants_result = self.is_urgent = True
 
     def add_follow_up(self, key: str, envelope: Envelope) -> None:
         with LOCK:
@@ -244,14 +243,12 @@ class Delivery(Lease[Any]):
         if how.action in ("wait", "invalid") and self.expires_at < math.inf:
             # It would only be dropped then, and may hold up its partition until it is.
             how = how._replace(delay=max(0, min(how.delay, self.expires_at - monotonic())))
-        named = self._named
-        facts: dict[str, str | int] = {
-            name: named[field].decode(errors="replace")
-            for field, name in _FACTS.items()
-            if field in named
-        }
+        facts: dict[str, str | int] = {}
+        for field, value in self._named.items():
+            if field in _FACTS:
+                facts[_FACTS[field]] = value.decode("utf-8", "replace")
         if self.task:
-            facts["task"], facts["keep"] = self.task, self.keep_for or 0
+            facts["task"], facts["keep"] = self.task, self.keep_for
         if self.last_progress:
             facts["progress"] = self.last_progress.decode()
         if how is settlement.GIVE_BACK:

@@ -20,7 +20,7 @@ class OnAckBuilder:
             raise InvalidMessageError(
                 f"one ack takes at most {_MOST_FOLLOW_UPS:,} follow-ups: use enqueue_many"
             )
-        self._count_bytes([message])
+        self._count_bytes(len(message.envelope.payload))
         self._follow_ups.append(message)
 
     def add_join(self, join: JoinPlan) -> None:
@@ -30,15 +30,16 @@ class OnAckBuilder:
                 f"the joins of one ack take at most {_MOST_MEMBERS:,} members: call the join's "
                 "own enqueue() in a step"
             )
-        self._count_bytes([*join.members, join.then, *filter(None, [join.otherwise])])
+        messages = [*join.members, join.then, *filter(None, [join.otherwise])]
+        self._count_bytes(sum(len(each.envelope.payload) for each in messages))
         self._members = members
         self._joins.append(join)
 
     def build(self, result: bytes | None) -> OnAck:
         return OnAck(result, self._follow_ups, self._joins)
 
-    def _count_bytes(self, messages: list[Outgoing]) -> None:
-        size = self._bytes + sum(len(each.envelope.payload) for each in messages)
+    def _count_bytes(self, more: int) -> None:
+        size = self._bytes + more
         if size > _MOST_BYTES:
             raise InvalidMessageError(
                 f"one ack takes at most {_MOST_BYTES >> 20} MiB of messages: send references"

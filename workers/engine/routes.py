@@ -12,11 +12,13 @@ from typing import Any, NamedTuple
 from workers.core.callables import is_async, with_optional_second
 from workers.core.codec import check_size
 from workers.core.settings import QueueOptions
-from workers.core.task_spec import TaskSpec, task_named_in
-from workers.core.units import format_duration
+from workers.core.task_spec import TaskSpec, opening_of, task_named_in
+from workers.core.units import format_duration, to_millis
 from workers.engine.context import WorkerContext
 from workers.engine.delivery import Delivery
 from workers.engine.loop import EventLoop
+
+_NEVER_AWAITABLE = frozenset({type(None), bool, int, float, str, list, dict})
 
 
 class Route(NamedTuple):
@@ -27,6 +29,7 @@ class Route(NamedTuple):
     options: QueueOptions
     decode: Callable[[bytes], Any]
     call: Callable[[Any, Delivery], Any]
+    keep_for: int = 0  # the task's `keep_result`, in milliseconds
 
 
 @dataclass
@@ -41,6 +44,9 @@ class Router:
         self._timeouts: Counter[float] = Counter()
         self._timeouts_lock = threading.Lock()
         self._tasks = {name: self._route_to(task) for name, task in consumer.tasks.items()}
+        self._by_opening = {
+            task.opening: self._tasks[name] for name, task in consumer.tasks.items()
+        }
         # On a queue of tasks this is for those that name none, and its `decode` refuses them.
         call = self._limited(consumer.handler or (lambda message: None), self._context.options)
         self.default = Route(
@@ -56,9 +62,12 @@ class Router:
 
     def find(self, lease: Delivery) -> Route:
         """The route for a message on a queue of tasks."""
-        route = self._tasks.get(task_named_in(lease.payload or b"") or "", self.default)
+        payload = lease.payload or b""
+        route = self._by_opening.get(opening_of(payload)) or self._tasks.get(
+            task_named_in(payload) or "", self.default
+        )
         if route.task:
-            lease.assign_task(route.task, route.options)
+            lease.assign_task(route.task, route.options, route.keep_for)
         return route
 
     def _route_to(self, task: TaskSpec) -> Route:
@@ -66,21 +75,28 @@ class Router:
 
         def keep(result: object, lease: Delivery) -> None:
             # A task that asked for a retry or a rejection has no result to give.
-            if lease.wants_result and (lease.requested is None or lease.requested.action == "ack"):
+            if lease.requested is None or lease.requested.action == "ack":
                 encoded = task.result_codec.encode(result)
                 check_size(encoded, options.max_payload_size, "result")
                 lease.result = encoded
 
         def call(arguments: dict[str, Any], lease: Delivery) -> None:
-            # A sync decorator may run a coroutine itself, or hand it on to us.
-            keep(self._loop.wait_for(task.call(arguments)), lease)
+            result = task.call(arguments)
+            if type(result) not in _NEVER_AWAITABLE:
+                # A sync decorator may run a coroutine itself, or hand it on to us.
+                result = self._loop.wait_for(result)
+            if lease.wants_result:
+                keep(result, lease)
 
         async def acall(arguments: dict[str, Any], lease: Delivery) -> None:
-            keep(await task.call(arguments), lease)
+            result = await task.call(arguments)
+            if lease.wants_result:
+                keep(result, lease)
 
         limited = self._limited(acall if task.is_async else call, options)
         published = self._published(limited, task.is_async, options.timeout)
-        return Route(task.name, task.is_async, options, task.decode_arguments, published)
+        keep_for = to_millis(options.keep_result or 0)
+        return Route(task.name, task.is_async, options, task.decode_arguments, published, keep_for)
 
     def _limited(
         self, function: Callable[..., Any], options: QueueOptions

@@ -8,20 +8,31 @@ taken share the next one.
 import asyncio
 import copy
 from collections import deque
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from time import monotonic
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple, Protocol, TypeVar
 
+from workers.core.errors import RedisUnavailableError
 from workers.store.connection import Connection
 from workers.store.scripts import Command
 from workers.store.spool import batched
 from workers.store.transport import Refusal, pack
 
-if TYPE_CHECKING:
-    from workers.store.pool import Pool
+T = TypeVar("T")
 
 MAX_ROUND_TRIPS = 4
+
+
+class Lender(Protocol):
+    """What these calls need of the pool that holds them."""
+
+    def lend(self, loop: asyncio.AbstractEventLoop) -> Connection | None: ...
+    def take_back(self, connection: Connection, began_at: float, replies: list[Any]) -> None: ...
+    def attempt(self, commands: Sequence[Command]) -> list[Any]: ...
+    def offload(self, call: Callable[[], T], queued_at: float) -> asyncio.Future[T]: ...
+    def is_overdue(self, queued_at: float) -> bool: ...
+    def no_turn(self) -> RedisUnavailableError: ...
 
 
 class _Call(NamedTuple):
@@ -34,7 +45,7 @@ class _Call(NamedTuple):
 class AsyncCalls:
     """No caller drives a round trip, so cancelling one leaves the others their replies."""
 
-    def __init__(self, pool: "Pool", loop: asyncio.AbstractEventLoop) -> None:
+    def __init__(self, pool: Lender, loop: asyncio.AbstractEventLoop) -> None:
         self.loop = loop
         self._pool = pool
         self._waiting: deque[_Call] = deque()

@@ -194,8 +194,8 @@ class LeaseStore:
         plain = [self._script("ack", b'["%s"]' % b'","'.join(some)) for some in _chunks(acks)]
         patience = to_millis(self._options.invalid_timeout)
         other = [
-            self._script("settle", binary, invalid_timeout=patience, **named)
-            for binary, named in in_scripts(requests)
+            self._script("settle", data, described, invalid_timeout=patience, error_parts=parts)
+            for data, described, parts in in_scripts(requests)
         ]
         waking = [script("wake_all", keys_of(key)) for key in wake]
         replies = unless_refused((yield Request([*plain, *other, *waking])))

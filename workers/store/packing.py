@@ -32,8 +32,9 @@ class Packer:
 
     def message(self, message: Outgoing) -> dict[str, object]:
         keys, (fields, terms) = message
-        offset, _ = self.data(b"".join(fields))
+        offset, sizes = self.size, [len(each) for each in fields]
+        self._pieces += fields
+        self.size += sum(sizes)
         self.messages += 1
-        sizes = list(map(len, fields))
         queue = {"stream": keys.stream, "prefix": keys.prefix}
         return {"queue": queue, "terms": with_id(terms), "offset": offset, "sizes": sizes}

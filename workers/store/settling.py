@@ -1,7 +1,10 @@
 """A request to settle a lease, and the arguments of the script that carries it out."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import Literal, NamedTuple, TypeAlias
+
+from pydantic_core import to_json
 
 from workers.core import tracebacks
 from workers.core.settlement import ACK, Settlement
@@ -18,7 +21,8 @@ _ACKS_PER_OTHER_REQUEST = 2
 _BYTES_PER_ACK = 5_000
 
 
-class OnAck(NamedTuple):
+@dataclass(slots=True)
+class OnAck:
     """What is stored in the same step as an ack, and dropped with any other settlement."""
 
     result: bytes | None = None
@@ -26,13 +30,14 @@ class OnAck(NamedTuple):
     joins: Sequence[JoinPlan] = ()
 
 
-class SettleRequest(NamedTuple):
+@dataclass(slots=True)
+class SettleRequest:
     """`facts` spare the script reading the entry: see `end_message` in lua/lib/ending.lua."""
 
     entry: bytes
     delivery_count: int
     settlement: Settlement
-    facts: Mapping[str, str | int] = {}
+    facts: Mapping[str, str | int] = field(default_factory=dict)
     on_ack: OnAck | None = None
 
 
@@ -45,8 +50,8 @@ class Settled(NamedTuple):
     should_poll: bool  # messages wait that a plain read would not see
 
 
-def in_scripts(requests: Sequence[SettleRequest]) -> Iterator[tuple[bytes, dict[str, object]]]:
-    """The binary and the named arguments of as many scripts as it takes to keep each short."""
+def in_scripts(requests: Sequence[SettleRequest]) -> Iterator[tuple[bytes, bytes, dict[str, str]]]:
+    """The data, requests and error parts of as many scripts as it takes to keep each short."""
     remaining = iter(requests)
     while True:
         packer, error_parts, described, weight = Packer(), dict[str, str](), [], 0
@@ -57,15 +62,15 @@ def in_scripts(requests: Sequence[SettleRequest]) -> Iterator[tuple[bytes, dict[
                 break
         if not described:
             return
-        yield packer.binary, {"requests": described, "error_parts": error_parts}
+        yield packer.binary, to_json(described), error_parts
 
 
 def _described(request: SettleRequest, packer: Packer, error_parts: dict[str, str]) -> object:
     """A first delivery and an ack go without saying."""
-    entry, count, how, facts, on_ack = request
-    details: dict[str, object] = {"entry": entry.decode(), **facts}
-    if count != 1:
-        details["count"] = count
+    how, on_ack = request.settlement, request.on_ack
+    details: dict[str, object] = {"entry": request.entry, **request.facts}
+    if request.delivery_count != 1:
+        details["count"] = request.delivery_count
     if how.action != "ack":
         details["action"], details["delay"] = how.action, to_millis(how.delay)
         if how.outcome:
@@ -78,7 +83,7 @@ def _described(request: SettleRequest, packer: Packer, error_parts: dict[str, st
         if on_ack.result:
             details["result"] = packer.data(on_ack.result)
         if on_ack.follow_ups:
-            details["follow_ups"] = list(map(packer.message, on_ack.follow_ups))
+            details["follow_ups"] = [packer.message(each) for each in on_ack.follow_ups]
         if on_ack.joins:
             details["joins"] = [join.packed(packer, new_join_id()) for join in on_ack.joins]
     return details

@@ -1,5 +1,5 @@
 -- Settle leases in any way, each only if the worker still owns that delivery.
--- `requests` are those of `SettleRequest`. ARGV[2] has their follow-ups' fields and results.
+-- ARGV[3] lists those of `SettleRequest`, as JSON. ARGV[2] has their follow-ups' fields and results.
 -- Returns for each 'done', 'parked', 'cancelled', 'refused' if it is not the worker's, or else
 -- {what Redis refused}.
 -- With them it returns whether the worker should poll next.
@@ -124,8 +124,9 @@ end
 
 allow_when_full()
 local results, outcomes, is_settled = {}, {}, {}
-local owns = ownership_test(args.worker, args.requests[1].entry, #args.requests)
-for at, lease in ipairs(args.requests) do
+local requests = cjson.decode(ARGV[3])
+local owns = ownership_test(args.worker, requests[1].entry, #requests)
+for at, lease in ipairs(requests) do
   results[at], lease.count = 'refused', lease.count or 1
   if not lease.action then
     lease.action, lease.outcome = 'ack', 'processed'
