@@ -83,7 +83,7 @@ class LeaseProxy:
         store, metrics = self._store(order.queue, order.worker), MetricBuffer(order.queue)
         store.create_group()  # Redis may have been flushed meanwhile
         requests = list(order.requests) or (self._charge(order, store) if order.timed_out else [])
-        results = store.settle([], requests).results
+        results = store.settle(requests)
         for request, result in zip(requests, results, strict=True):
             how, task = request.settlement, str(request.facts.get("task", ""))
             if how.outcome and result in (b"done", b"parked"):

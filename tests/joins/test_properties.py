@@ -61,7 +61,7 @@ class Run:
         how = {"ack": settlement.ACK, "park": settlement.park("no"), "release": settlement.RELEASE}
         facts = {"id": self.ids[number], "join": fields[b"wq1.join"].decode()}
         request = SettleRequest(entry, 1, how[action], facts, OnAck(b"%d" % number))
-        first, repeated = self.store.settle([], [request, request]).results
+        first, repeated = self.store.settle([request, request])
         assert (first in (b"done", b"parked"), repeated) == (True, b"refused")
         if action == "ack":
             self.outcomes.setdefault(number, number)

@@ -191,7 +191,7 @@ class Partitions(RuleBasedStateMachine):
         how, state = ENDINGS[ending]
         facts = {"id": message.id} | ({"debounce": message.debounce} if message.debounce else {})
         request = SettleRequest(message.entry, message.deliveries, how, facts)
-        assert self.stores[message.worker].settle([], [request]).results[0] in (b"done", b"parked")
+        assert self.stores[message.worker].settle([request])[0] in (b"done", b"parked")
         if state is None or (state == "retrying" and len(self.under_key(message.debounce)) == 2):
             del self.messages[message.id]
         message.state = state

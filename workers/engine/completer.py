@@ -59,18 +59,17 @@ class Completer:
         """Returns when one of the messages is due again. After a raise, all are sent again."""
         if not (leases := self._unsent):
             return math.inf
-        acks = [lease for lease in leases if lease.settlement is ACK and lease.is_plain]
+        acks = [lease for lease in leases if lease.settlement is ACK and lease.acks_in_bulk]
+        plain = [lease.entry for lease in acks if lease.is_plain]
+        stored = [lease for lease in acks if not lease.is_plain] if len(plain) < len(acks) else []
         others = [
             (lease, lease.settlement)
             for lease in (leases if len(acks) < len(leases) else ())
-            if lease.settlement and not (lease.settlement is ACK and lease.is_plain)
+            if lease.settlement and not (lease.settlement is ACK and lease.acks_in_bulk)
         ]
+        requests = [lease.settle_request(how) for lease, how in others]
         try:
-            settled = yield from self._store.settling(
-                [lease.entry for lease in acks],
-                [lease.settle_request(how) for lease, how in others],
-                self._wake,
-            )
+            settled = yield from self._store.settling(plain, stored, requests, self._wake)
         except WorkqueueError as error:
             self._maybe_applied.update(lease for lease in leases if not lease.lost)
             if not isinstance(error, ReplyTooLargeError):
@@ -94,11 +93,11 @@ class Completer:
         self._uncounted.clear()
 
     def _note_acks(self, acks: list[Delivery], settled: Settled) -> None:
-        if cancelled := settled.cancelled:  # the bulk ack leaves these, which have more to clear up
-            for lease in (each for each in acks if each.entry in cancelled):
-                lease.is_plain = False
+        if left := settled.left:
+            for lease in (each for each in acks if each.entry in left):
+                lease.acks_in_bulk = False
                 self._send_again(lease, ACK)
-            acks = [lease for lease in acks if lease.entry not in cancelled]
+            acks = [lease for lease in acks if lease.entry not in left]
         if refused := settled.refused:
             acks = [lease for lease in acks if lease.entry not in refused or self._stands(lease)]
         self._uncounted["processed"] += acks

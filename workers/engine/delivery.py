@@ -2,7 +2,7 @@
 
 import math
 import threading
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from time import monotonic
 from typing import Any, NamedTuple
 
@@ -30,6 +30,7 @@ from workers.engine.context import WorkerContext
 from workers.engine.on_ack import OnAckBuilder
 from workers.join import Join, plan_of
 from workers.lease import Lease
+from workers.store import acking
 from workers.store.joins import state_in
 from workers.store.keys import keys_of
 from workers.store.leases import count_in
@@ -46,6 +47,7 @@ _FACTS = {
     JOINED_FIELD: "joined",
 }
 _NOT_PLAIN = {*_FACTS, PARTITION_FIELD}
+_NOT_IN_BULK = {DEBOUNCE_FIELD, JOIN_FIELD, JOINED_FIELD}
 
 # Guards the fields of a lease that the app's threads change. Re-entrant, as a finalizer may settle.
 LOCK = threading.RLock()
@@ -71,6 +73,7 @@ class Delivery(Lease[Any]):
     # Fixed when it is claimed.
     ready_since: int | None = None  # by Redis's clock, if it waited outside the stream
     expires_at = math.inf
+    own_id = dedup = ""
     _named: Mapping[bytes, bytes] = {}
     # Written by the lane that runs it.
     start: bytes | None = None  # the one that it was given under the queue's rate: see `Pacer`
@@ -83,15 +86,17 @@ class Delivery(Lease[Any]):
     keep_for = 0  # how many milliseconds a task's final state is kept
     wants_result = False
     has_timed_out = False
-    result: bytes | None = None
+    result = b""
     subject = ""  # what the app calls this work, if not by the message's id
     # Written by any thread, under LOCK.
     requested: Settlement | None = None
     _on_ack: OnAckBuilder | None = None
+    follow_ups: Sequence[Outgoing] = ()
     probe: Callable[[], bool] | None = None
     is_deferred = False
     is_lost = False
-    is_plain = True  # a first delivery with nothing stored beside it, whose ack can go in bulk
+    is_plain = True  # a first delivery with nothing stored beside it
+    acks_in_bulk = True  # what is stored beside it, or with its ack, is small and of a common kind
     is_urgent = False  # someone is waiting for its ack, so that is not held back for others
     last_progress: bytes | None = None
     # Written by the heartbeat.
@@ -133,13 +138,17 @@ class Delivery(Lease[Any]):
         self._named, self.size, self.ready_since = named, size, ready_since
         self.payload = named.get(DATA_FIELD)
         if not _NOT_PLAIN.isdisjoint(named):
-            self.is_plain, self.is_urgent = False, DEDUP_FIELD in named
+            self.is_plain, self.acks_in_bulk = False, _NOT_IN_BULK.isdisjoint(named)
+            if ID_FIELD in named:
+                self.own_id = named[ID_FIELD].decode("utf-8", "replace")
+            if DEDUP_FIELD in named:
+                self.dedup, self.is_urgent = named[DEDUP_FIELD].decode("utf-8", "replace"), True
         if EXPIRES_FIELD in named and (expires := named[EXPIRES_FIELD]).isdigit():
             self.expires_at = int(expires[:15]) / 1000 - claim.clock_offset
 
     @property
     def id(self) -> str:
-        return (self._named.get(ID_FIELD) or self.entry).decode(errors="replace")
+        return self.own_id or self.entry.decode()
 
     @property
     def queue(self) -> str:
@@ -237,7 +246,15 @@ class Delivery(Lease[Any]):
 
     def add_follow_up(self, key: str, envelope: Envelope) -> None:
         with LOCK:
-            self._builder().add(Outgoing(keys_of(key), envelope))
+            builder = self._builder()
+            self.acks_in_bulk &= builder.add(Outgoing(keys_of(key), envelope))
+            self.follow_ups = builder.follow_ups
+
+    def keep_result(self, result: bytes) -> None:
+        check_size(result, self.options.max_payload_size, "result")
+        self.result = result
+        if len(result) > acking.MOST_BYTES:
+            self.acks_in_bulk = False
 
     def settle_request(self, how: Settlement) -> SettleRequest:
         if how.action in ("wait", "invalid") and self.expires_at < math.inf:
@@ -266,7 +283,7 @@ class Delivery(Lease[Any]):
     def _set_progress(self, encoded: bytes) -> None:
         with LOCK:
             if self.settlement is None:
-                self.is_plain, self.last_progress = False, encoded
+                self.acks_in_bulk, self.last_progress = False, encoded
 
     def _settle(self, make: Callable[[], Settlement]) -> None:
         if self.requested is None and self.settlement is None:
@@ -280,6 +297,7 @@ class Delivery(Lease[Any]):
         plan = plan_of(join, self.claim.context.address, self.queue)
         with LOCK:
             self._builder().add_join(plan)
+            self.acks_in_bulk = False
 
     def _builder(self) -> OnAckBuilder:
         if self.requested or self.settlement:

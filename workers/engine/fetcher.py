@@ -202,7 +202,7 @@ class Fetcher:
         self._arrived = claim, rows
         if running:
             later = Settlement("wait", None, options.poll_interval)
-            self._store.settle([], [lease.settle_request(later) for lease in running])
+            self._store.settle([lease.settle_request(later) for lease in running])
 
     def _report_expired(self, message_id: str, task: str) -> None:
         context = self._context
@@ -222,7 +222,7 @@ class Fetcher:
             if entry not in self._held.all
         ]
         if unseen:
-            self._store.settle([], unseen)
+            self._store.settle(unseen)
             self._next_due = 0
 
 

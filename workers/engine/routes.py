@@ -10,7 +10,6 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from workers.core.callables import is_async, with_optional_second
-from workers.core.codec import check_size
 from workers.core.settings import QueueOptions
 from workers.core.task_spec import TaskSpec, opening_of, task_named_in
 from workers.core.units import format_duration, to_millis
@@ -76,9 +75,7 @@ class Router:
         def keep(result: object, lease: Delivery) -> None:
             # A task that asked for a retry or a rejection has no result to give.
             if lease.requested is None or lease.requested.action == "ack":
-                encoded = task.result_codec.encode(result)
-                check_size(encoded, options.max_payload_size, "result")
-                lease.result = encoded
+                lease.keep_result(task.result_codec.encode(result))
 
         def call(arguments: dict[str, Any], lease: Delivery) -> None:
             result = task.call(arguments)

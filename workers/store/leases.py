@@ -10,16 +10,15 @@ from workers.core.errors import ConfigurationError
 from workers.core.settings import QueueOptions
 from workers.core.units import to_millis
 from workers.store import rates
+from workers.store.acking import ACKS_PER_SCRIPT, Ack, in_columns
 from workers.store.connection import Connection, unless_refused
 from workers.store.keys import WORKER_PREFIX, keys_of
 from workers.store.pipelining import Exchange, Request, run
 from workers.store.scripts import Command, script, without_none
-from workers.store.settling import Settled, SettleRequest, in_scripts
+from workers.store.settling import Result, Settled, SettleRequest, in_scripts
 
 T = TypeVar("T")
 
-# Sized to keep each script to about a millisecond or two.
-_ENTRIES_PER_SCRIPT = 250
 _LARGEST_READ = 12 * 1024 * 1024
 _END_OF_TIME = 2**64 - 1
 
@@ -183,26 +182,31 @@ class LeaseStore:
         commands.append(self._script("renew", record=record))  # last: it says that all is renewed
         return {entry for refused in self.connection.pipeline(commands) for entry in refused}
 
-    def settle(self, acks: list[bytes], requests: list[SettleRequest]) -> Settled:
-        return run(self.connection, self.settling(acks, requests))
+    def settle(self, requests: Sequence[SettleRequest]) -> list[Result]:
+        return run(self.connection, self.settling([], [], requests)).results
 
     def settling(
-        self, acks: list[bytes], requests: list[SettleRequest], wake: Sequence[str] = ()
+        self,
+        plain: Sequence[bytes],
+        stored: Sequence[Ack],
+        requests: Sequence[SettleRequest],
+        wake: Sequence[str] = (),
     ) -> Exchange[Settled]:
-        """Settle, and then `wake` the workers of those queues."""
+        """Acknowledge two kinds in bulk, settle the rest, and `wake` those queues' workers."""
         # One argument costs both sides far less than hundreds.
-        plain = [self._script("ack", b'["%s"]' % b'","'.join(some)) for some in _chunks(acks)]
+        bulk = [self._script("ack", b'["%s"]' % b'","'.join(some)) for some in _chunks(plain)]
+        bulk += [self._script("ack_stored", *in_columns(some)) for some in _chunks(stored)]
         patience = to_millis(self._options.invalid_timeout)
         other = [
             self._script("settle", data, described, invalid_timeout=patience, error_parts=parts)
             for data, described, parts in in_scripts(requests)
         ]
         waking = [script("wake_all", keys_of(key)) for key in wake]
-        replies = unless_refused((yield Request([*plain, *other, *waking])))
-        of_acks, of_requests = replies[: len(plain)], replies[len(plain) : len(plain) + len(other)]
+        replies = unless_refused((yield Request([*bulk, *other, *waking])))
+        of_acks, of_requests = replies[: len(bulk)], replies[len(bulk) : len(bulk) + len(other)]
         return Settled(
             {entry for refused, _, _ in of_acks for entry in refused},
-            {entry for _, cancelled, _ in of_acks for entry in cancelled},
+            {entry for _, left, _ in of_acks for entry in left},
             [result for results, _ in of_requests for result in results],
             any(reply[-1] for reply in [*of_acks, *of_requests][-1:]),
         )
@@ -261,7 +265,7 @@ class LeaseStore:
 
 
 def _chunks(items: Sequence[T]) -> Iterator[Sequence[T]]:
-    size = _ENTRIES_PER_SCRIPT
+    size = ACKS_PER_SCRIPT
     return (items[at : at + size] for at in range(0, len(items), size))
 
 

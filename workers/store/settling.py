@@ -7,7 +7,7 @@ from typing import Literal, NamedTuple, TypeAlias
 from pydantic_core import to_json
 
 from workers.core import tracebacks
-from workers.core.settlement import ACK, Settlement
+from workers.core.settlement import Settlement
 from workers.core.units import to_millis
 from workers.store.joins import JoinPlan, new_join_id
 from workers.store.packing import Outgoing, Packer
@@ -16,16 +16,15 @@ from workers.store.packing import Outgoing, Packer
 Result: TypeAlias = Literal[b"done", b"parked", b"cancelled", b"refused"] | list[bytes]
 
 # Sized to keep each script to about a millisecond or two.
-_ACKS_PER_SCRIPT = 200
-_ACKS_PER_OTHER_REQUEST = 2
-_BYTES_PER_ACK = 5_000
+_REQUESTS_PER_SCRIPT = 100
+_BYTES_PER_REQUEST = 10_000
 
 
 @dataclass(slots=True)
 class OnAck:
     """What is stored in the same step as an ack, and dropped with any other settlement."""
 
-    result: bytes | None = None
+    result: bytes = b""
     follow_ups: Sequence[Outgoing] = ()
     joins: Sequence[JoinPlan] = ()
 
@@ -45,7 +44,7 @@ class Settled(NamedTuple):
     """Of the bulk acks, those that were not carried out; and each request's result."""
 
     refused: set[bytes]
-    cancelled: set[bytes]
+    left: set[bytes]  # to be sent as requests, since they were cancelled or Redis refused something
     results: list[Result]
     should_poll: bool  # messages wait that a plain read would not see
 
@@ -54,11 +53,11 @@ def in_scripts(requests: Sequence[SettleRequest]) -> Iterator[tuple[bytes, bytes
     """The data, requests and error parts of as many scripts as it takes to keep each short."""
     remaining = iter(requests)
     while True:
-        packer, error_parts, described, weight = Packer(), dict[str, str](), [], 0
+        packer, error_parts, described = Packer(), dict[str, str](), []
         for request in remaining:
             described.append(_described(request, packer, error_parts))
-            weight += 1 if request.settlement is ACK else _ACKS_PER_OTHER_REQUEST
-            if weight + packer.messages + packer.size // _BYTES_PER_ACK >= _ACKS_PER_SCRIPT:
+            weight = len(described) + packer.messages + packer.size // _BYTES_PER_REQUEST
+            if weight >= _REQUESTS_PER_SCRIPT:
                 break
         if not described:
             return

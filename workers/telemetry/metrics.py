@@ -16,6 +16,7 @@ BOUNDS = (
     *(0.0001, 0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5),
     *(1.0, 2.5, 5.0, 10.0, 30.0, 60.0, 300.0, 900.0, 3600.0),
 )
+_MOST_UNSORTED = 400
 
 
 class Series(NamedTuple):
@@ -105,6 +106,7 @@ class MetricBuffer:
         self._queue = queue
         self._lock = threading.Lock()
         self._totals = Totals()
+        self._unsorted: dict[tuple[str, str, str], list[float]] = {}
 
     def count(self, name: str, amount: int = 1, label: str = "", task: str = "") -> None:
         with self._lock:
@@ -112,12 +114,19 @@ class MetricBuffer:
         self._on_count()
 
     def observe(self, name: str, values: list[float], label: str = "", task: str = "") -> None:
-        if not values:
-            return
-        histogram = Histogram.of(values)
+        """Sorting values into buckets has a cost for each call, so they are gathered first."""
         with self._lock:
-            self._totals.observe(Series(name, self._queue, label, task), histogram)
+            gathered = self._unsorted.setdefault((name, label, task), [])
+            gathered += values
+            if len(gathered) > _MOST_UNSORTED:
+                self._sort(name, label, task)
 
     def take(self) -> Totals:
         with self._lock:
+            for series in [*self._unsorted]:
+                self._sort(*series)
             return self._totals.take()
+
+    def _sort(self, name: str, label: str, task: str) -> None:
+        if values := self._unsorted.pop((name, label, task)):
+            self._totals.observe(Series(name, self._queue, label, task), Histogram.of(values))

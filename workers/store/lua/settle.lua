@@ -46,10 +46,10 @@ local function wait(lease, note, earlier_error)
   hand_to(WAITING, lease.entry, lease.count, 0)
 end
 
-local actions, acked = {}, {}
+local actions = {}
 
 function actions.ack(lease)
-  lease.result, lease.removed_with = lease.result and sent_data(unpack(lease.result)), acked
+  lease.result = lease.result and sent_data(unpack(lease.result))
   if not (lease.follow_ups or lease.joins) then return end_message(lease, 'acked') end
   local follow_ups, joins = lease.follow_ups or {}, lease.joins or {}
   require_room_for(follow_ups)
@@ -140,7 +140,6 @@ for at, lease in ipairs(requests) do
     outcomes[lease.outcome] = (outcomes[lease.outcome] or 0) + 1
   end
 end
-remove_ended(acked)
 for outcome, amount in pairs(outcomes) do
   count_outcome(outcome, amount)
 end

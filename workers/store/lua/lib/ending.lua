@@ -1,5 +1,5 @@
--- How a message ends. Every ending goes through `end_message`, except the bulk ack of messages
--- that have nothing stored beside them.
+-- How a message ends. Every ending goes through `end_message`, except acks in bulk. `ack_stored`
+-- takes its steps for a whole batch, and `ack` is for messages that need none of them.
 -- uses: messages leases errors jobs results debounce join_members
 
 local PREVIEW_BYTES = 1024
@@ -29,16 +29,17 @@ local function remove_steps(id)
   if call('HDEL', key('steps'), id) == 1 then call('UNLINK', key_for('steps', id)) end
 end
 
--- The last step for messages that have ended in the stream, which is the same for one or many.
-local function remove_ended(messages)
-  if #messages == 0 then return end
-  local entries, ids = {}, {}
-  for at, message in ipairs(messages) do
-    entries[at], ids[#ids + 1] = message.entry, message.id
-  end
+-- What is stored under a message's id, whatever its fields.
+local function release_id(id, ending)
+  if ending ~= 'parked' and is_in_use('steps') then remove_steps(id) end
+  notify_waiters(id)
+end
+
+-- The last step for messages that have ended in the stream.
+local function remove_entries(entries, ids, of_group)
   release_places(entries)
   call('XDEL', queue.stream, unpack(entries))
-  redis.pcall('XACK', queue.stream, messages[1].group or group, unpack(entries)) -- if it has one
+  redis.pcall('XACK', queue.stream, of_group or group, unpack(entries)) -- there may be no group yet
   if #ids > 0 then call('HDEL', key('moved'), unpack(ids)) end
 end
 
@@ -63,14 +64,13 @@ end
 -- `message` says where it is: at an `entry`, `delayed`, in the `backlog` or `dead`. It has its
 -- `id`, the `map` of its fields and what `message_of` takes from them, as far as they are known.
 -- `ending` is 'acked', 'parked', 'cancelled', 'expired', or 'vanished' if someone else
--- removed it from the stream. With a list `removed_with`, the caller gives that to `remove_ended`.
+-- removed it from the stream.
 local function end_message(message, ending, enqueue_follow_ups)
   local id, entry = message.id or message.entry, message.entry
   require_keys_of_endings(message)
   local keep = FINAL_STATUS[ending] and keep_of(message)
   if keep then -- the first write, so it needs no check
-    local note = message.note or entry and note_of(entry) or {}
-    store_final_state(message, FINAL_STATUS[ending], note, keep)
+    store_final_state(message, FINAL_STATUS[ending], message.note or entry and note_of(entry), keep)
   end
 
   local job = message.map and job_carried_by(id, message.map)
@@ -87,17 +87,13 @@ local function end_message(message, ending, enqueue_follow_ups)
   if message.debounce then release_debounce(message.debounce, id) end
   if enqueue_follow_ups then enqueue_follow_ups() end
   if message.join or message.joined then end_in_joins(message, ending) end
-  if ending ~= 'parked' and is_in_use('steps') then remove_steps(id) end
-  notify_waiters(id)
+  release_id(id, ending)
 
   if entry then
     if ending ~= 'acked' then call('ZREM', key('retries'), entry) end
     if is_in_use('cancelled') then call('HDEL', key('cancelled'), entry) end
     remove_note(entry)
-    local others = message.removed_with
-    if not others then return remove_ended({ message }) end
-    others[#others + 1] = message
-    return
+    return remove_entries({ entry }, { id }, message.group)
   elseif message.delayed then
     remove_delayed(id)
   elseif message.backlog then

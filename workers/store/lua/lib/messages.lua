@@ -118,7 +118,7 @@ end
 local function end_dedup(dedup, claim, ended_at)
   local left = ended_at + claim.keep - now
   if left > 0 then call('SET', key_for('dedup', dedup), claim.id, 'PX', left) end
-  call('HDEL', key('dedup'), dedup)
+  write('HDEL', 'dedup', dedup)
 end
 
 -- The id of the message that holds a dedup key. A plain consumer's ack tells us nothing, so a

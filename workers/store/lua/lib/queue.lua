@@ -37,7 +37,7 @@ end
 -- The key named by a user's text. Some hosts hash a key by its last braces, which the text would
 -- take over, so its braces are escaped. A key that was stored unescaped keeps its name.
 local function key_for(kind, text, of)
-  local plain = key(kind .. ':' .. text, of)
+  local plain = (of or queue).prefix .. kind .. ':' .. text
   if not string.find(text, '[{}]') or redis.pcall('EXISTS', plain) == 1 then return plain end
   local escaped = string.gsub(text, '[%%{}]', { ['%'] = '%25', ['{'] = '%7B', ['}'] = '%7D' })
   return key(kind .. '%' .. escaped, of)

@@ -3,6 +3,7 @@
 
 local KEEP = 'wq1.keep'
 local WAITER_MILLIS = 15000
+local LONGEST_KEEP = 3153600000000
 
 -- The name of the task that a payload calls, if it is one's. We write the name first.
 local function task_in(data)
@@ -41,21 +42,17 @@ end
 local function keep_of(message)
   local keep = message.map and tonumber(string.match(message.map[KEEP] or '', '^%d+$'))
     or message.keep
-  return keep and keep > 0 and math.min(keep, 3153600000000) or nil
+  return keep and keep > 0 and keep or nil
 end
 
+-- One table serves a whole batch.
+local final_state = {}
+
 local function store_final_state(message, status, note, keep)
-  call(
-    'SET',
-    key_for('result', message.id or message.entry),
-    cmsgpack.pack({
-      task = message.task or task_in(message.map and message.map.data),
-      status = status,
-      failures = note.failures,
-      progress = message.progress or note.progress,
-      result = message.result,
-    }),
-    'PX',
-    keep
-  )
+  final_state.task = message.task or task_in(message.map and message.map.data)
+  final_state.status, final_state.result = status, message.result
+  final_state.failures = note and note.failures or nil
+  final_state.progress = message.progress or note and note.progress or nil
+  local name = key_for('result', message.id or message.entry)
+  call('SET', name, cmsgpack.pack(final_state), 'PX', keep < LONGEST_KEEP and keep or LONGEST_KEEP)
 end

@@ -1,0 +1,91 @@
+-- Acknowledge a batch of messages that have something stored beside them, of the common kinds.
+-- ARGV[2] has the columns of `in_columns` in store/acking.py. Then come the results, if any message
+-- keeps one, and then the follow-ups' fields. It returns what `ack` does, and also leaves for
+-- `settle` all that Redis refuses, since that script finds out whose refusal it is.
+-- uses: ending
+
+local batch = cjson.decode(ARGV[2])
+local entries, counts, ids = batch.entries, batch.counts or {}, batch.ids or {}
+local refused, left, is_ending = {}, {}, {}
+
+local function id_at(at)
+  return ids[at] ~= '' and ids[at] or entries[at]
+end
+
+-- A first delivery has no note, unless it reported progress, and such a one is not sent here.
+local function has_note(at)
+  return (counts[at] or 1) > 1
+end
+
+local function store_results()
+  local message = {}
+  for at, keep in ipairs(batch.keeps) do
+    if is_ending[at] and keep > 0 then
+      message.id, message.task = id_at(at), batch.tasks[at]
+      message.result = ARGV[2 + at] ~= '' and ARGV[2 + at] or nil
+      store_final_state(message, 'succeeded', has_note(at) and note_of(entries[at]), keep)
+    end
+  end
+end
+
+local function end_dedups()
+  for at, claim in ipairs(call('HMGET', key('dedup'), unpack(batch.dedups))) do
+    claim = claim and is_ending[at] and cjson.decode(claim)
+    if claim and claim.id == id_at(at) then end_dedup(batch.dedups[at], claim, now) end
+  end
+end
+
+-- What it writes does no harm if `settle` has to write it again.
+local function prepare()
+  require_keys_of_endings({})
+  for at = 2, #batch.follow_ups, 3 do
+    require_writable(batch.follow_ups[at], 'stream')
+  end
+  if batch.keeps then store_results() end
+  if batch.dedups then in_bulk(end_dedups) end
+end
+
+local function add_follow_ups()
+  local listed, last = batch.follow_ups, 2 + #(batch.keeps or {})
+  for at = 1, #listed, 3 do
+    local parent, first = listed[at], last + 1
+    last = last + listed[at + 2]
+    local added = is_ending[parent]
+      and redis.pcall('XADD', listed[at + 1], '*', unpack(ARGV, first, last))
+    if type(added) == 'table' then
+      is_ending[parent], left[#left + 1] = false, entries[parent]
+    end
+  end
+end
+
+local function end_all()
+  local ended, moved = {}, {}
+  local has_records = is_in_use('steps') or is_in_use('waiters')
+  for at, entry in ipairs(entries) do
+    if is_ending[at] then
+      if has_records then release_id(id_at(at), 'acked') end
+      if batch.counts and has_note(at) then remove_note(entry) end
+      ended[#ended + 1], moved[#moved + 1] = entry, ids[at]
+    end
+  end
+  if #ended == 0 then return end
+  remove_entries(ended, moved)
+  count_outcome('processed', #ended)
+end
+
+allow_when_full()
+local owns, any_cancelled = ownership_test(args.worker, entries[1], #entries), is_in_use('cancelled')
+for at, entry in ipairs(entries) do
+  is_ending[at] = false
+  if not owns(entry, counts[at] or 1) then
+    refused[#refused + 1] = entry
+  elseif any_cancelled and is_cancelled(entry) then
+    left[#left + 1] = entry
+  else
+    is_ending[at] = true
+  end
+end
+if refusal_of(prepare) then return { {}, entries, 0 } end
+add_follow_ups()
+end_all()
+return { refused, left, needs_poll() and 1 or 0 }
