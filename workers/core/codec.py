@@ -15,8 +15,6 @@ from workers.core.errors import ConfigurationError, InvalidMessageError
 M = TypeVar("M")
 
 _MASK = b"**********"
-# Equal values of these types are the same in every way.
-_SCALARS = frozenset({int, bool, str, type(None)})
 # Keys of pydantic's core schemas.
 _INERT = ("metadata", "default")
 _HOOKS = ("post_init", "custom_init", "computed_fields")
@@ -55,7 +53,7 @@ class Codec(Generic[M]):
             raise InvalidMessageError(self._explain(error)) from None
         # Reading it back catches what only a worker would: deep nesting, one-way aliases.
         arrived = self.decode(payload)
-        if type(valid) in _SCALARS and type(arrived) is type(valid) and arrived == valid:
+        if round_trip.is_plainly_same(valid, arrived):
             return payload
         if b"null" in payload or _MASK in payload:
             _refuse_what_json_loses(self._adapter.dump_python(valid), _MASK in payload)

@@ -19,7 +19,24 @@ log = logging.getLogger(__name__)
 
 _SEQUENCES = (list, tuple, deque)
 _UNTYPED = (Any, object, dict, list, tuple, set, frozenset, deque)
+# Equal values of these types are the same in every way.
+_SCALARS = frozenset({int, float, bool, str, type(None)})
 _warned: set[type] = set()
+
+
+def is_plainly_same(sent: object, arrived: object) -> bool:
+    """A quick answer for a scalar, or a model of scalars. If it is no, they may still be."""
+    if type(sent) is not type(arrived):
+        return False
+    if type(sent) in _SCALARS:
+        return sent == arrived
+    return (
+        isinstance(sent, BaseModel)
+        and not sent.__pydantic_extra__
+        and _SCALARS.issuperset(map(type, sent.__dict__.values()))
+        and _SCALARS.issuperset(map(type, arrived.__dict__.values()))
+        and sent.__dict__ == arrived.__dict__
+    )
 
 
 def is_equal(one: object, other: object) -> bool:

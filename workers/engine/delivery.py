@@ -2,7 +2,8 @@
 
 import math
 import threading
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from time import monotonic
 from typing import Any, NamedTuple
 
@@ -67,76 +68,69 @@ class Claim(NamedTuple):
     is_admitted: bool  # the gate's answer to the claim stands for the start too
 
 
+@dataclass(slots=True, eq=False, repr=False)
 class Delivery(Lease[Any]):
-    """One is made for every message, so whatever is usually the default stays on the class."""
+    """One is made for every message, from its claim and a row of `Poll.claimed`."""
 
-    # Fixed when it is claimed.
+    claim: Claim
+    entry: bytes
+    fields: list[bytes]
+    count: int = 1
+    note: bytes | None = None
     ready_since: int | None = None  # by Redis's clock, if it waited outside the stream
-    expires_at = math.inf
-    own_id = dedup = ""
-    _named: Mapping[bytes, bytes] = {}
+    # Read from its fields.
+    payload: bytes | None = None
+    size: int = 0
+    expires_at: float = math.inf
+    own_id: str = ""
+    dedup: str = ""
+    _named: dict[bytes, bytes] | None = None  # unless it has only a payload
     # Written by the lane that runs it.
     start: bytes | None = None  # the one that it was given under the queue's rate: see `Pacer`
-    start_by = math.inf
-    started_at = 0.0
-    returned_at = 0.0
-    thread = 0
+    start_by: float = math.inf
+    started_at: float = 0
+    returned_at: float = 0
+    thread: int = 0
     task: str | None = None
     _task_options: QueueOptions | None = None
-    keep_for = 0  # how many milliseconds a task's final state is kept
-    wants_result = False
-    has_timed_out = False
-    result = b""
-    subject = ""  # what the app calls this work, if not by the message's id
+    keep_for: int = 0  # how many milliseconds a task's final state is kept
+    wants_result: bool = False
+    has_timed_out: bool = False
+    result: bytes = b""
+    subject: str = ""  # what the app calls this work, if not by the message's id
     # Written by any thread, under LOCK.
     requested: Settlement | None = None
     _on_ack: OnAckBuilder | None = None
     follow_ups: Sequence[Outgoing] = ()
     probe: Callable[[], bool] | None = None
-    is_deferred = False
-    is_lost = False
-    is_plain = True  # a first delivery with nothing stored beside it
-    acks_in_bulk = True  # what is stored beside it, or with its ack, is small and of a common kind
-    is_urgent = False  # someone is waiting for its ack, so that is not held back for others
+    is_deferred: bool = False
+    is_lost: bool = False
+    is_plain: bool = True  # a first delivery with nothing stored beside it
+    acks_in_bulk: bool = True  # what is stored beside it, or with its ack, is small and common
+    is_urgent: bool = False  # someone is waiting for its ack, so that is not held back for others
     last_progress: bytes | None = None
     # Written by the heartbeat.
-    cancelled = False
-    renewed_at = 0.0
+    cancelled: bool = False
+    renewed_at: float = 0
     sent_progress: bytes | None = None
     # Written by the thread that hands it to the completer.
     settlement: Settlement | None = None
-    ended_at = 0.0
+    ended_at: float = 0
     # Written by the watchdog.
-    is_overdue = False
-    was_reported_slow = False
+    is_overdue: bool = False
+    was_reported_slow: bool = False
 
-    def __init__(
-        self,
-        claim: Claim,
-        entry: bytes,
-        fields: list[bytes],
-        count: int = 1,
-        note: bytes | None = None,
-        ready_since: int | None = None,
-    ) -> None:
-        self.claim = claim
-        self.entry = entry
-        self.fields = fields
-        self.count = count
-        self.note = note
-        if count != 1:
-            self.is_plain = False
+    def __post_init__(self) -> None:
+        fields, self.is_plain = self.fields, self.count == 1
         if len(fields) == 2 and fields[0] == DATA_FIELD:
-            self.payload: bytes | None = fields[1]
-            self.size = len(fields[1])
+            self.payload, self.size = fields[1], len(fields[1])
             return
         named, size, at = {}, 0, len(fields)
         while (at := at - 2) >= 0:  # backwards, so that the first of two fields of one name counts
             name, value = fields[at], fields[at + 1]
             named[name] = value
             size += len(name) + len(value)
-        self._named, self.size, self.ready_since = named, size, ready_since
-        self.payload = named.get(DATA_FIELD)
+        self._named, self.size, self.payload = named, size, named.get(DATA_FIELD)
         if not _NOT_PLAIN.isdisjoint(named):
             self.is_plain, self.acks_in_bulk = False, _NOT_IN_BULK.isdisjoint(named)
             if ID_FIELD in named:
@@ -144,7 +138,7 @@ class Delivery(Lease[Any]):
             if DEDUP_FIELD in named:
                 self.dedup, self.is_urgent = named[DEDUP_FIELD].decode("utf-8", "replace"), True
         if EXPIRES_FIELD in named and (expires := named[EXPIRES_FIELD]).isdigit():
-            self.expires_at = int(expires[:15]) / 1000 - claim.clock_offset
+            self.expires_at = int(expires[:15]) / 1000 - self.claim.clock_offset
 
     @property
     def id(self) -> str:
@@ -156,7 +150,7 @@ class Delivery(Lease[Any]):
 
     @property
     def delivery(self) -> int:
-        earlier = self._named.get(DELIVERED_FIELD) or b""
+        earlier = self._field(DELIVERED_FIELD)
         return self.count + (int(earlier) if earlier.isdigit() else 0)
 
     @property
@@ -188,11 +182,11 @@ class Delivery(Lease[Any]):
 
     @property
     def partition(self) -> str | None:
-        return self._text(PARTITION_FIELD)
+        return self._field(PARTITION_FIELD).decode(errors="replace") or None
 
     @property
     def join(self) -> JoinState | None:
-        field = self._named.get(JOINED_FIELD)
+        field = self._field(JOINED_FIELD)
         return state_in(self.claim.context.address, field) if field else None
 
     @property
@@ -261,7 +255,7 @@ class Delivery(Lease[Any]):
             # It would only be dropped then, and may hold up its partition until it is.
             how = how._replace(delay=max(0, min(how.delay, self.expires_at - monotonic())))
         facts: dict[str, str | int] = {}
-        for field, value in self._named.items():
+        for field, value in self._named.items() if self._named else ():
             if field in _FACTS:
                 facts[_FACTS[field]] = value.decode("utf-8", "replace")
         if self.task:
@@ -276,9 +270,8 @@ class Delivery(Lease[Any]):
         )
         return SettleRequest(self.entry, self.count, how, facts, on_ack or None)
 
-    def _text(self, field: bytes) -> str | None:
-        value = self._named.get(field)
-        return value.decode(errors="replace") if value else None
+    def _field(self, name: bytes) -> bytes:
+        return self._named.get(name, b"") if self._named else b""
 
     def _set_progress(self, encoded: bytes) -> None:
         with LOCK:
@@ -308,7 +301,7 @@ class Delivery(Lease[Any]):
     def _yield_to_drain(self) -> None:
         # Once the handler has settled it otherwise, no later delivery would run the step.
         if self.claim.context.draining and self.requested in (None, settlement.RELEASE):
-            super()._yield_to_drain()
+            super(Delivery, self)._yield_to_drain()
 
     def _exchange_step(self, name: str, value: bytes | None) -> bytes | None:
         context, self.is_plain = self.claim.context, False

@@ -1,6 +1,6 @@
 """Turns a worker's state and its settlements into metrics."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from time import monotonic
 from typing import NamedTuple
@@ -60,7 +60,8 @@ def record_settled(
 ) -> None:
     """`clock_offset` is Redis's clock minus ours, in seconds."""
     metrics.count(catalogue.MESSAGES, len(leases), outcome)
-    metrics.observe(catalogue.PROCESSING, _times_in_handler(leases), outcome)
+    times = [each.returned_at - each.started_at for each in leases if each.returned_at]
+    metrics.observe(catalogue.PROCESSING, times, outcome)
     # An entry's id begins with the millisecond in which it was added.
     waits = [
         each.started_at
@@ -72,16 +73,19 @@ def record_settled(
     if waits and min(waits) < 0:
         waits = [max(wait, 0.0) for wait in waits]
     metrics.observe(catalogue.WAIT, waits)
-
-    # Only a declared task has a name here, so a name from the wire creates no series.
-    by_task: defaultdict[str, list[Delivery]] = defaultdict(list)
-    for lease in leases if leases[0].claim.context.consumer.tasks else ():
-        if lease.task:
-            by_task[lease.task].append(lease)
-    for task, own in by_task.items():
-        metrics.count(catalogue.TASK_MESSAGES, len(own), outcome, task)
-        metrics.observe(catalogue.TASK_PROCESSING, _times_in_handler(own), task=task)
+    if leases[0].claim.context.consumer.tasks:
+        _record_by_task(metrics, outcome, leases)
 
 
-def _times_in_handler(leases: Sequence[Delivery]) -> list[float]:
-    return [each.returned_at - each.started_at for each in leases if each.returned_at]
+def _record_by_task(metrics: MetricBuffer, outcome: str, leases: Sequence[Delivery]) -> None:
+    """Only a declared task has a name here, so a name from the wire creates no series."""
+    times: defaultdict[str | None, list[float]] = defaultdict(list)
+    not_run: Counter[str | None] = Counter()
+    for each in leases:
+        if each.returned_at:
+            times[each.task].append(each.returned_at - each.started_at)
+        else:
+            not_run[each.task] += 1
+    for task in filter(None, {*times, *not_run}):
+        metrics.count(catalogue.TASK_MESSAGES, len(times[task]) + not_run[task], outcome, task)
+        metrics.observe(catalogue.TASK_PROCESSING, times[task], task=task)

@@ -12,18 +12,13 @@ local function id_at(at)
   return ids[at] ~= '' and ids[at] or entries[at]
 end
 
--- A first delivery has no note, unless it reported progress, and such a one is not sent here.
-local function has_note(at)
-  return (counts[at] or 1) > 1
-end
-
 local function store_results()
   local message = {}
   for at, keep in ipairs(batch.keeps) do
     if is_ending[at] and keep > 0 then
       message.id, message.task = id_at(at), batch.tasks[at]
       message.result = ARGV[2 + at] ~= '' and ARGV[2 + at] or nil
-      store_final_state(message, 'succeeded', has_note(at) and note_of(entries[at]), keep)
+      store_final_state(message, 'succeeded', batch.counts and note_of(entries[at]), keep)
     end
   end
 end
@@ -64,7 +59,8 @@ local function end_all()
   for at, entry in ipairs(entries) do
     if is_ending[at] then
       if has_records then release_id(id_at(at), 'acked') end
-      if batch.counts and has_note(at) then remove_note(entry) end
+      -- A first delivery has a note only if it reported progress, and is then not sent here.
+      if batch.counts then remove_note(entry) end
       ended[#ended + 1], moved[#moved + 1] = entry, ids[at]
     end
   end

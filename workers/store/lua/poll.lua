@@ -46,23 +46,26 @@ end
 local function take_from(holder, limit)
   if limit <= 0 or counts[holder] == 0 then return end
   for _, row in ipairs(pending_of(holder, limit)) do
-    if room_left() <= 0 then return end
+    if room_left() <= 0 then break end
     take(row[1], row[4])
     counts[holder] = counts[holder] - 1
   end
+  hand_over()
 end
 
 local function take_retries()
-  if room_left() <= 0 then return end
-  for _, entry in ipairs(due_in('retries', room_left())) do
-    if room_left() <= 0 then return end
-    local row = pending_of(WAITING, 1, entry, entry)[1] -- unless a plain consumer took it
-    if row then
-      take(entry, row[4])
+  local due = room_left() > 0 and due_in('retries', room_left()) or {}
+  local count_of = #due > 0 and counts_held_by(WAITING, due[1], #due)
+  for _, entry in ipairs(due) do
+    if room_left() <= 0 then break end
+    local count = count_of(entry) -- unless a plain consumer took it
+    if count then
+      take(entry, count)
     else
       call('ZREM', key('retries'), entry)
     end
   end
+  hand_over()
 end
 
 -- A suspect must run in an empty worker. One busy worker stops claiming to become that.

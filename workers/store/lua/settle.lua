@@ -43,7 +43,8 @@ local function wait(lease, note, earlier_error)
     call('ZREM', key('failing'), lease.entry)
   end
   set_due('retries', lease.entry, now + lease.delay + 1)
-  hand_to(WAITING, lease.entry, lease.count, 0)
+  hand_over_later(WAITING, lease.entry, lease.count)
+  suspend_place(lease.entry)
 end
 
 local actions = {}
@@ -140,6 +141,7 @@ for at, lease in ipairs(requests) do
     outcomes[lease.outcome] = (outcomes[lease.outcome] or 0) + 1
   end
 end
+hand_over()
 for outcome, amount in pairs(outcomes) do
   count_outcome(outcome, amount)
 end

@@ -83,7 +83,8 @@ local function may_restart(entry, fields, count)
   end
 end
 
--- Claim an entry that has been delivered `count` times, unless it ends or must wait.
+-- Claim an entry that has been delivered `count` times, unless it ends or must wait. The caller
+-- then calls `hand_over`.
 local function take(entry, count)
   if end_if_cancelled(entry) then return end -- an older release has put it back
   local fields = fields_at(entry)
@@ -91,7 +92,6 @@ local function take(entry, count)
   if has_expired(fields) then return expire(message_of(fields, entry)) end
   if not may_restart(entry, fields, count) then return end
   local note = is_in_use('notes') and call('HGET', key('notes'), entry)
-  call('XCLAIM', queue.stream, group, worker, '0', entry, 'RETRYCOUNT', count + 1, 'JUSTID')
-  call('ZREM', key('retries'), entry)
+  hand_over_later(worker, entry, count + 1)
   add_claim(entry, fields, count + 1, note)
 end

@@ -67,6 +67,7 @@ end
 -- removed it from the stream.
 local function end_message(message, ending, enqueue_follow_ups)
   local id, entry = message.id or message.entry, message.entry
+  hand_over()
   require_keys_of_endings(message)
   local keep = FINAL_STATUS[ending] and keep_of(message)
   if keep then -- the first write, so it needs no check

@@ -23,22 +23,29 @@ local function uncount_crash(worker, entry)
   save(key('notes'), entry, note)
 end
 
-local function confirm_lease(owner, entry, count)
-  local row = pending_of(owner, 1, entry, entry)[1]
-  if row and row[4] == count then return true end
-  uncount_crash(owner, entry)
-end
-
--- A function that says whether the owner holds an entry at a delivery count. A batch is mostly a
+-- A function that gives the delivery count of an entry, if the owner holds it. A batch is mostly a
 -- run of neighbours from its `first`, which one range query covers.
-local function ownership_test(owner, first, size)
+local function counts_held_by(owner, first, size)
   local held = {}
   for _, row in ipairs(pending_of(owner, math.floor(size * 1.1), first)) do
     held[row[1]] = row[4]
   end
-  return function(entry, count)
-    return held[entry] == count or confirm_lease(owner, entry, count)
+  return function(entry)
+    local row = not held[entry] and pending_of(owner, 1, entry, entry)[1]
+    return held[entry] or row and row[4]
   end
+end
+
+-- A function that says whether the owner holds an entry at a delivery count.
+local function ownership_test(owner, first, size)
+  local count_of = counts_held_by(owner, first, size)
+  return function(entry, count)
+    return count_of(entry) == count or uncount_crash(owner, entry)
+  end
+end
+
+local function confirm_lease(owner, entry, count)
+  return ownership_test(owner, entry, 1)(entry, count)
 end
 
 -- Split entries into those that the owner holds at the given counts (or else 1), and the rest.
@@ -55,6 +62,28 @@ local function renew(owner, entries)
   if #entries == 0 then return end
   entries[#entries + 1] = 'JUSTID'
   call('XCLAIM', queue.stream, group, owner, 0, unpack(entries))
+end
+
+-- Entries that are on their way to a consumer, by delivery count, so that one command moves many.
+local on_the_way = {}
+
+local function hand_over_later(consumer, entry, count)
+  local by_count = on_the_way[consumer] or {}
+  local entries = by_count[count] or {}
+  on_the_way[consumer], by_count[count], entries[#entries + 1] = by_count, entries, entry
+end
+
+-- This must come before any ending, which may ask who holds those entries.
+local function hand_over()
+  for consumer, by_count in pairs(on_the_way) do
+    on_the_way[consumer] = nil
+    for count, entries in pairs(by_count) do
+      if consumer ~= WAITING then call('ZREM', key('retries'), unpack(entries)) end
+      add_field(entries, 'RETRYCOUNT', count)
+      entries[#entries + 1] = 'JUSTID'
+      call('XCLAIM', queue.stream, group, consumer, 0, unpack(entries))
+    end
+  end
 end
 
 local function hand_to(holder, entry, count, idle)

@@ -37,6 +37,7 @@ local function resume_retry(partition, item, entry)
     put_back(entry, row[4], note)
   elseif row then
     take(entry, row[4])
+    hand_over()
   end
   give_next_turn(partition)
 end
