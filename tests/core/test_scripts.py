@@ -14,7 +14,7 @@ NAMES = sorted(file.stem for file in (ROOT / "workers" / "store" / "lua").glob("
 
 @pytest.mark.parametrize("name", NAMES)
 def test_redis_compiles_the_script(name, client):
-    """Lua allows a script 200 local names, and its libraries count toward them."""
+    """Lua allows a script 200 local names, and those that its libraries share count too."""
     digest = script(name, keys_of("q"))[1]
 
     assert client.script_load(SOURCES[digest]) == digest

@@ -5,10 +5,13 @@ import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
+from dataclasses import dataclass
 from functools import partial
+from typing import Annotated
 
 import pytest
 from opentelemetry import baggage, context
+from pydantic import AfterValidator, BaseModel
 
 from tests.servers.pools import outcomes, producers_on
 from tests.support import wait_until
@@ -70,6 +73,34 @@ def test_an_open_connection_needs_no_thread(server, queue, monkeypatch):
 
     assert list(stored(server).values()) == [1, 2]
     assert (queue.cancel(delayed), handle.state().status) == (True, "pending")
+
+
+@pytest.mark.parametrize("kind", ["model", "dataclass", "task"])
+def test_the_apps_own_validation_does_not_run_on_the_loop(server, kind):
+    """It may block, and Django's ORM refuses to run there."""
+    threads = []
+
+    def note(value):
+        threads.append(threading.current_thread())
+        return value
+
+    class Model(BaseModel):
+        metadata: list[Annotated[int, AfterValidator(note)]]
+
+    @dataclass
+    class Plain:
+        __post_init__ = note
+
+    @TaskQueue("tasks", url=server.url).task(name="task")
+    def task(model: Model): ...
+
+    message = Plain() if kind == "dataclass" else Model(metadata=[1])
+    target = task if kind == "task" else Queue("q", type(message), url=server.url)
+    threads.clear()
+    asyncio.run(target.aenqueue(message))
+
+    assert threads
+    assert threading.current_thread() not in threads
 
 
 def test_a_burst_shares_round_trips_and_each_call_gets_its_own_id(server, queue, monkeypatch):

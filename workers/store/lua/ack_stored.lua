@@ -70,7 +70,8 @@ local function end_all()
 end
 
 allow_when_full()
-local owns, any_cancelled = ownership_test(args.worker, entries[1], #entries), is_in_use('cancelled')
+local owns, any_cancelled =
+  ownership_test(args.worker, entries[1], #entries), is_in_use('cancelled')
 for at, entry in ipairs(entries) do
   is_ending[at] = false
   if not owns(entry, counts[at] or 1) then

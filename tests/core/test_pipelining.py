@@ -1,0 +1,169 @@
+"""Work that shares a round trip, and work that is done while Redis is busy."""
+
+import asyncio
+import itertools
+import sys
+import time
+
+import pytest
+
+from tests.support import wait_until
+from workers import Queue, TaskQueue, WorkqueueError, current_lease, enqueue_all
+from workers.engine.batching import MOST_AHEAD
+from workers.store.address import parse_address
+from workers.store.connection import Connection, unless_refused
+from workers.store.pipelining import Request, run_together
+from workers.store.transport import Transport
+
+
+@pytest.fixture
+def connection(redis_url):
+    return Connection(parse_address(redis_url), "test")
+
+
+@pytest.fixture
+def round_trips(monkeypatch):
+    """The names of the commands in each."""
+    sent, exchange = [], Transport.exchange
+
+    def record(self, commands, *others):
+        sent.append([command[0] for command in commands])
+        return exchange(self, commands, *others)
+
+    monkeypatch.setattr(Transport, "exchange", record)
+    return sent
+
+
+def asking(command, answers):
+    answers += unless_refused((yield Request([command])))
+
+
+def test_the_caller_works_between_the_request_and_its_reply(connection, client):
+    def answer():
+        wait_until(lambda: client.info("clients")["blocked_clients"] == 1)
+        client.rpush("list", "from meanwhile")
+
+    answers = []
+    run_together(connection, [asking(("BLPOP", "list", 0), answers)], answer)
+
+    assert answers == [[b"list", b"from meanwhile"]]
+
+
+def test_a_refusal_is_raised_only_after_the_others_have_their_replies(connection):
+    answers = []
+    exchanges = [asking(("NO-SUCH-COMMAND",), answers), asking(("ECHO", "claimed"), answers)]
+
+    with pytest.raises(WorkqueueError):
+        run_together(connection, exchanges, lambda: None)
+
+    assert answers == [b"claimed"]
+
+
+def test_a_backlog_is_settled_and_claimed_in_the_same_round_trips(queue, work, round_trips):
+    queue.consumer()(lambda number: None)
+    queue.enqueue_many(range(2000))
+
+    work(queue)
+    wait_until(lambda: queue.length() == 0)
+
+    assert ["EVALSHA", "XREADGROUP"] in round_trips
+
+
+def test_no_more_than_one_buffer_has_run_and_is_not_acknowledged(queue, work, client):
+    """This is what a SIGKILL would repeat."""
+    count, started, unacknowledged = 30_000, itertools.count(1), []
+
+    @queue.consumer()
+    def handle(message):
+        if (number := next(started)) % 997 == 0:
+            unacknowledged.append(number - (count - client.xlen(queue.key)))
+
+    queue.enqueue_many(range(count))
+    work(queue)
+    wait_until(lambda: queue.length() == 0)
+
+    assert 1 < max(unacknowledged) <= MOST_AHEAD + 1
+
+
+def test_one_bad_follow_up_in_a_batch_fails_only_its_own_message(work, client, dead_letters):
+    source, good, bad = Queue("jobs", int), Queue("good", int), Queue("bad", int)
+    client.set("bad", "not a stream")
+
+    @source.consumer(max_attempts=1)
+    def handle(number, lease):
+        lease.enqueue_on_ack(good, number)
+        if number == 400:
+            lease.enqueue_on_ack(bad, number)
+
+    source.enqueue_many(range(500))
+    work(source)
+    wait_until(lambda: source.length() == 0)
+
+    followed = sorted(int(fields[b"data"]) for _, fields in client.xrange("good"))
+    assert followed == [*range(400), *range(401, 500)]
+    assert [letter.data for letter in dead_letters()] == [b"400"]
+
+
+def test_each_message_of_a_mixed_batch_ends_with_what_is_its_own(work, client):
+    tasks, after = TaskQueue("tasks"), Queue("after", bytes)
+
+    @tasks.task(name="kept", keep_result="1m")
+    def kept(number: int) -> str:
+        return f"{number}" * (2000 if number % 50 == 0 else 1)
+
+    @tasks.task(name="followed")
+    def followed(number: int) -> None:
+        lease = current_lease()
+        if number % 3 == 0 and lease.delivery == 1:
+            return lease.retry_after(0)
+        return lease.enqueue_on_ack(after, b"\xff%d" % number)
+
+    options = itertools.cycle([{}, {"delay": "1ms"}, {"dedup": None}, {"partition": "a"}, {}])
+    calls = [
+        (kept if number % 2 else followed).using(**each).prepare(number // 2)
+        for number, chosen in zip(range(600), options, strict=False)
+        for each in [{"dedup": str(number)} if "dedup" in chosen else chosen]
+    ]
+    ids = enqueue_all(calls)
+    work(tasks)
+    wait_until(lambda: client.xlen("after") == 300 and tasks.length() == 0)
+
+    assert [kept.handle(id).result(10) for id in ids[1::2]] == list(map(kept, range(300)))
+    assert {fields[b"data"] for _, fields in client.xrange("after")} == {
+        b"\xff%d" % number for number in range(300)
+    }
+    assert not client.exists(*(f"{{tasks}}:wq1:{name}" for name in ("dedup", "moved", "retries")))
+
+
+def test_async_handlers_that_never_wait_leave_the_loop_time_for_other_work(queue, work):
+    seen, turns = [], []
+
+    @queue.consumer()
+    async def handle(number):
+        seen.append(number)
+        if number == 3000:
+            asyncio.get_running_loop().call_soon(lambda: turns.append(len(seen)))
+            time.sleep(0.002)
+
+    queue.enqueue_many(range(4000))
+    work(queue)
+    wait_until(lambda: len(seen) == 4000)
+
+    assert (seen, turns) == (list(range(4000)), [3001])
+
+
+@pytest.mark.skipif(sys.version_info < (3, 12), reason="needs Python 3.12 for eager tasks")
+def test_an_app_may_install_the_eager_task_factory(queue, work):
+    seen = []
+
+    @queue.consumer()
+    async def handle(number):
+        asyncio.get_running_loop().set_task_factory(asyncio.eager_task_factory)
+        seen.append(number)
+        if number % 700 == 0:
+            await asyncio.sleep(0)
+
+    queue.enqueue_many(range(5000))
+    work(queue)
+
+    wait_until(lambda: seen == list(range(5000)))
