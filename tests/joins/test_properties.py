@@ -9,6 +9,7 @@ from tests.tasks.scenes import leftovers
 from workers import Join, Queue
 from workers.core import settlement
 from workers.core.settings import FleetSettings
+from workers.store import pipelining
 from workers.store.connection import Connection
 from workers.store.leases import LeaseStore
 from workers.store.settling import OnAck, SettleRequest
@@ -78,7 +79,7 @@ class Run:
     def sweep(self):
         for _ in range(2):  # what one sweep finds may decide the fate of a parked member
             self.client.delete("{jobs}:wq1:swept")
-            self.store.sweep(0)
+            pipelining.run(self.store.connection, self.store.sweeping(0))
         if self.has_otherwise or self.is_cancelled or None in self.outcomes.values():
             for number, place in enumerate(self.places):
                 if place == "dead":
