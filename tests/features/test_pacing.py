@@ -46,6 +46,14 @@ def test_a_poll_reserves_the_starts_that_lie_within_its_reach(redis_url):
     assert (found.limit, found.next_due_in in (6, 7)) == (b"rate", True)
 
 
+def test_spare_starts_come_first_and_claim_nothing(redis_url, client):
+    Queue("calls", int).enqueue_many(range(20))
+
+    found = poll(open_store(redis_url, "3/h"), 20, Reservation(spare=2))
+
+    assert (len(found.starts), len(found.claimed), client.llen("{calls}:wq1:starts")) == (3, 1, 3)
+
+
 @pytest.mark.parametrize("seed", range(6))
 def test_no_interval_has_too_many_starts_whatever_is_reserved_and_returned(redis_url, seed):
     chance = random.Random(seed)
@@ -67,17 +75,24 @@ def test_no_interval_has_too_many_starts_whatever_is_reserved_and_returned(redis
     assert min(gaps) >= rate.seconds + start_slack(rate) - 2e-6
 
 
+def clock_at(offset):
+    return SimpleNamespace(offset=offset, jitter=0, round_trip=0)
+
+
 class TestPacer:
     @pytest.fixture(autouse=True)
     def pacer(self, monkeypatch):
         self.now, self.pacer = 0.0, pacing.Pacer(Rate(1, 0.015))
         monkeypatch.setattr(pacing, "monotonic", lambda: self.now)
-        self.pacer.add([b"10", b"26", b"42"], SimpleNamespace(offset=0))
+        self.pacer.add([b"10", b"26", b"42"], 0, clock_at(0))
 
-    def take(self, oversleeps=(0, 0, 0)):
-        lease, oversleeps = SimpleNamespace(start=None), iter(oversleeps)
+    def take(self, oversleeps=()):
+        lease, oversleeps = (
+            SimpleNamespace(start=None, claim=SimpleNamespace(arrived_at=0)),
+            iter(oversleeps),
+        )
         for seconds in self.pacer.waits(lease):
-            self.now += seconds + 1e-9 + next(oversleeps)
+            self.now += seconds + 1e-9 + next(oversleeps, 0)
         return lease.start if self.now <= lease.start_by else None
 
     def test_each_start_waits_for_its_moment(self):
@@ -86,12 +101,20 @@ class TestPacer:
         assert taken == [(b"10", 10), (b"26", 26), (b"42", 42), (None, 42)]
 
     def test_a_missed_start_costs_only_itself_and_is_the_first_to_be_returned(self):
-        assert self.take(oversleeps=[0.002, 0]) == b"26"
+        assert self.take(oversleeps=[0.002]) == b"26"
         assert [self.pacer.unused_start() for _ in range(3)] == [b"10", b"42", None]
+
+    def test_the_next_poll_is_asked_to_replace_a_missed_start_once(self):
+        self.take(oversleeps=[0.002])
+        assert self.pacer.reservation(clock_at(0)).spare == 1
+
+        self.pacer.add([b"58"], 1, clock_at(0))
+
+        assert self.pacer.reservation(clock_at(0)).spare == 0
 
     def test_a_better_estimate_of_the_clock_brings_no_start_too_near_the_last(self):
         assert [self.take() for _ in range(3)] == [b"10", b"26", b"42"]
-        self.pacer.add([b"58", b"74"], SimpleNamespace(offset=0.005))
+        self.pacer.add([b"58", b"74"], 0, clock_at(0.005))
 
         assert self.take() == b"74"
 

@@ -107,9 +107,8 @@ class Dispatcher:
             self._sizer.finished(len(ran), sum(ran))
             if self._gate:
                 self._gate.closed_until = 0  # a freed slot never waits for the next poll
-        poll = self._fetcher.last_poll
-        if self._completer.waiting and poll.state != b"open" and poll.limit != b"rate":
-            self._fetcher.poll_by(0)  # a settlement may be what the last poll waited for
+        if self._completer.waiting and self._fetcher.last_poll.state != b"open":
+            self._fetcher.poll_by(0)  # it shares the round trip, and a limit may now have room
 
     def _settle_and_claim(self) -> bool:
         """Returns False, having done neither, unless there is reason to claim at once."""

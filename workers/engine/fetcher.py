@@ -149,7 +149,7 @@ class Fetcher:
             # Leases now look older than their owners know them to be.
             self.postpone_sweep(self._context.options.visibility_timeout)
         if pacer:
-            pacer.add(poll.starts, self.clock)
+            pacer.add(poll.starts, len(poll.starts) - len(poll.claimed), self.clock)
         self._accept(poll.claimed, asked_at, is_admitted=is_admitted)
         for message_id, task in poll.expired:
             self._report_expired(text_of(message_id), text_of(task or b""))

@@ -50,7 +50,9 @@ class Poll(NamedTuple):
     last_delivered: bytes | None
     expired: Sequence[tuple[bytes, bytes | None]] = ()  # each one's id and task
     limit: Literal[b"max_running", b"rate"] | None = None  # which one, if it is limited
-    starts: Sequence[bytes] = ()  # under a rate, the time that is reserved for each claim
+    starts: Sequence[
+        bytes
+    ] = ()  # under a rate, the times reserved: the spare ones, and one a claim
 
 
 class Read(NamedTuple):

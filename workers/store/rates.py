@@ -6,10 +6,14 @@ from workers.core.units import Rate
 
 
 class Reservation(NamedTuple):
-    """How many seconds from now the starts that a poll reserves may lie."""
+    """How many seconds from now the starts that a poll reserves may lie.
+
+    It reserves so many `spare` ones first, which claim no message.
+    """
 
     earliest: float = 0
     latest: float = 0
+    spare: int = 0
 
 
 def start_slack(rate: Rate) -> float:
@@ -20,6 +24,8 @@ def start_slack(rate: Rate) -> float:
 def described(rate: Rate | None, reservation: Reservation | None = None) -> dict[str, float] | None:
     if rate is None:
         return None
-    seconds = {"interval": rate.seconds + start_slack(rate)}
-    seconds |= reservation._asdict() if reservation else {}
-    return {"starts": rate.starts} | {name: each * 1000 for name, each in seconds.items()}
+    earliest, latest, spare = reservation or Reservation()
+    seconds = {"interval": rate.seconds + start_slack(rate), "earliest": earliest, "latest": latest}
+    return {"starts": rate.starts, "spare": spare} | {
+        name: each * 1000 for name, each in seconds.items()
+    }

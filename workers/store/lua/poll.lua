@@ -87,8 +87,8 @@ local function claim()
   if args.max_running then apply_max_running() end
   if args.rate and room > 0 then
     -- One more than there is room for, to learn whether the next poll has to wait.
-    starts, rate_reopens_in = plan_starts(key('starts'), args.rate, room + 1)
-    room = math.min(room, #starts)
+    starts, rate_reopens_in = plan_starts(key('starts'), args.rate, args.rate.spare + room + 1)
+    room = math.min(room, #starts - args.rate.spare)
   end
   if room <= 0 then return 'limited' end
 
@@ -116,12 +116,15 @@ local state = claim()
 local limit = state == 'limited' and 'max_running'
 poll_by(earliest(key('delayed')))
 register() -- last, since this poll has dealt with whatever woke the worker during it
-if rate_reopens_in and #claimed == #starts then
-  limit, next_poll = 'rate', now + math.ceil(rate_reopens_in)
-  if state == 'open' then state = 'limited' end
+if args.rate then
+  local used = math.min(#starts, args.rate.spare + #claimed)
+  if rate_reopens_in and used == #starts then
+    limit, next_poll = 'rate', now + math.ceil(rate_reopens_in)
+    if state == 'open' then state = 'limited' end
+  end
+  starts = { unpack(starts, 1, used) }
+  record_starts(key('starts'), args.rate, starts)
 end
-starts = { unpack(starts, 1, math.min(#starts, #claimed)) }
-record_starts(key('starts'), args.rate, starts)
 
 return {
   state,
