@@ -84,7 +84,7 @@ class TestPacer:
     def pacer(self, monkeypatch):
         self.now, self.pacer = 0.0, pacing.Pacer(Rate(1, 0.015))
         monkeypatch.setattr(pacing, "monotonic", lambda: self.now)
-        self.pacer.add([b"10", b"26", b"42"], 0, clock_at(0))
+        self.pacer.add([b"10", b"26", b"42"], clock_at(0))
 
     def take(self, oversleeps=()):
         lease, oversleeps = (
@@ -100,21 +100,22 @@ class TestPacer:
 
         assert taken == [(b"10", 10), (b"26", 26), (b"42", 42), (None, 42)]
 
-    def test_a_missed_start_costs_only_itself_and_is_the_first_to_be_returned(self):
+    def test_a_missed_start_costs_only_itself_and_is_returned_with_those_that_are_left(self):
         assert self.take(oversleeps=[0.002]) == b"26"
-        assert [self.pacer.unused_start() for _ in range(3)] == [b"10", b"42", None]
+        assert [self.pacer.unused_start() for _ in range(3)] == [b"42", b"10", None]
 
     def test_the_next_poll_is_asked_to_replace_a_missed_start_once(self):
+        unstarted = [SimpleNamespace(start=None, settlement=None)] * 2
         self.take(oversleeps=[0.002])
-        assert self.pacer.reservation(clock_at(0)).spare == 1
+        assert self.pacer.reservation(clock_at(0), unstarted).spare == 1
 
-        self.pacer.add([b"58"], 1, clock_at(0))
+        self.pacer.add([b"58"], clock_at(0))
 
-        assert self.pacer.reservation(clock_at(0)).spare == 0
+        assert self.pacer.reservation(clock_at(0), unstarted).spare == 0
 
     def test_a_better_estimate_of_the_clock_brings_no_start_too_near_the_last(self):
         assert [self.take() for _ in range(3)] == [b"10", b"26", b"42"]
-        self.pacer.add([b"58", b"74"], 0, clock_at(0.005))
+        self.pacer.add([b"58", b"74"], clock_at(0.005))
 
         assert self.take() == b"74"
 

@@ -18,6 +18,7 @@ from workers.engine.fetcher import Fetcher
 from workers.engine.gate import Gate
 from workers.engine.held import HeldLeases
 from workers.engine.outage import Outage
+from workers.engine.pacer import LONGEST_LEAD
 from workers.engine.runner import Runner
 from workers.store.leases import LeaseStore
 from workers.store.pipelining import Exchange, run_together
@@ -46,6 +47,7 @@ class Dispatcher:
         self._wakeup = self._context.wakeup
         self._sizer = BatchSizer(self._options.concurrency, horizon_for(self._options))
         self._fetcher = Fetcher(self._context, self._held, self._store, self._sizer)
+        self._patience = PATIENCE + (LONGEST_LEAD if self._held.pacer else 0)
         self._next_skip = 0.0
 
     def run(self, *, after_outage: bool) -> None:
@@ -97,7 +99,7 @@ class Dispatcher:
 
     def _prefetched_expire_at(self) -> float:
         try:
-            return self._held.prefetched[0].claim.arrived_at + PATIENCE
+            return self._held.prefetched[0].claim.arrived_at + self._patience
         except IndexError:
             return math.inf
 

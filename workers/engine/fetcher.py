@@ -8,6 +8,7 @@ polls alone.
 
 import logging
 import math
+from collections.abc import Iterator
 from time import monotonic
 from typing import Any
 
@@ -141,7 +142,7 @@ class Fetcher:
             retries_first=self._retries_first,
             peeks=self._peeks,
             also_running=self._also_running,
-            reservation=pacer.reservation(self.clock) if pacer else None,
+            reservation=pacer.reservation(self.clock, self._leases()) if pacer else None,
         )
         now, has_unseen = monotonic(), poll.pending_before > len(held.all)
         self.last_poll = poll._replace(claimed=[])
@@ -149,7 +150,7 @@ class Fetcher:
             # Leases now look older than their owners know them to be.
             self.postpone_sweep(self._context.options.visibility_timeout)
         if pacer:
-            pacer.add(poll.starts, len(poll.starts) - len(poll.claimed), self.clock)
+            pacer.add(poll.starts, self.clock)
         self._accept(poll.claimed, asked_at, is_admitted=is_admitted)
         for message_id, task in poll.expired:
             self._report_expired(text_of(message_id), text_of(task or b""))
@@ -157,6 +158,11 @@ class Fetcher:
         self._next_due = self._due_after(poll, asked_at, now)
         if has_unseen:
             self._give_back_unseen()
+
+    def _leases(self) -> Iterator[Delivery]:
+        """Lazily, since they are seldom needed and unpacking can otherwise wait."""
+        self.unpack()
+        yield from self._held.all.values()
 
     def _due_after(self, poll: Poll, asked_at: float, now: float) -> float:
         if poll.limit == b"rate" and poll.next_due_in:
