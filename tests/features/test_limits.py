@@ -113,7 +113,9 @@ def test_rate_holds_in_every_interval_across_replicas(fleet, client):
             elif command.startswith("LREM {calls}:wq1:starts"):
                 starts.remove(float(command.split()[-1]))
     assert len(fleet.wait_for("start", 20)) == 20
-    assert min(later - earlier for earlier, later in zip(starts, starts[5:], strict=False)) >= 533
+    assert (
+        min(later - earlier for earlier, later in zip(starts, starts[5:], strict=False)) >= 524.99
+    )
 
 
 def test_rate_applies_before_claiming_counts_retries_and_outlives_its_workers(client):

@@ -39,11 +39,11 @@ def poll(store, want, reservation):
 def test_a_poll_reserves_the_starts_that_lie_within_its_reach(redis_url):
     Queue("calls", int).enqueue_many(range(20))
 
-    found = poll(open_store(redis_url, "2/30ms"), 20, Reservation(0.01, 0.1))
+    found = poll(open_store(redis_url, "2/40ms"), 20, Reservation(0.01, 0.1))
 
     starts = [round(float(each) - found.now / 1000) for each in found.starts]
-    assert (starts, len(found.claimed)) == ([10, 10, 42, 42, 74, 74], 6)
-    assert (found.limit, found.next_due_in in (6, 7)) == (b"rate", True)
+    assert (starts, len(found.claimed)) == ([10, 10, 52, 52, 94, 94], 6)
+    assert (found.limit, found.next_due_in in (36, 37)) == (b"rate", True)
 
 
 def test_spare_starts_come_first_and_claim_nothing(redis_url, client):
@@ -80,44 +80,51 @@ def clock_at(offset):
 
 
 class TestPacer:
+    """At one start in 20 ms. Another worker has the start between the third and the fourth."""
+
     @pytest.fixture(autouse=True)
     def pacer(self, monkeypatch):
-        self.now, self.pacer = 0.0, pacing.Pacer(Rate(1, 0.015))
+        self.now, self.pacer = 0.0, pacing.Pacer(Rate(1, 0.02))
         monkeypatch.setattr(pacing, "monotonic", lambda: self.now)
-        self.pacer.add([b"10", b"26", b"42"], clock_at(0))
+        self.pacer.add([b"10", b"31", b"52", b"94"], clock_at(0))
 
-    def take(self, oversleeps=()):
-        lease, oversleeps = (
-            SimpleNamespace(start=None, claim=SimpleNamespace(arrived_at=0)),
-            iter(oversleeps),
-        )
+    def take(self, oversleep=0):
+        """The millisecond at which a lease starts, if it does."""
+        lease = SimpleNamespace(start=None, claim=SimpleNamespace(arrived_at=0))
         for seconds in self.pacer.waits(lease):
-            self.now += seconds + 1e-9 + next(oversleeps, 0)
-        return lease.start if self.now <= lease.start_by else None
+            self.now, oversleep = self.now + seconds + 1e-9 + oversleep / 1000, 0
+        return round(self.now * 1000, 1) if self.now <= lease.start_by else None
 
     def test_each_start_waits_for_its_moment(self):
-        taken = [(self.take(), round(self.now * 1000)) for _ in range(4)]
+        assert [self.take() for _ in range(5)] == [10, 31, 52, 94, None]
 
-        assert taken == [(b"10", 10), (b"26", 26), (b"42", 42), (None, 42)]
+    def test_a_late_start_puts_off_the_next_of_its_own_until_they_have_caught_up(self):
+        assert [self.take(oversleep=1), self.take(), self.take()] == [11, 31.3, 52]
 
-    def test_a_missed_start_costs_only_itself_and_is_returned_with_those_that_are_left(self):
-        assert self.take(oversleeps=[0.002]) == b"26"
-        assert [self.pacer.unused_start() for _ in range(3)] == [b"42", b"10", None]
+    def test_a_start_is_not_late_into_another_workers_turn(self):
+        assert [self.take(), self.take(), self.take(oversleep=1)] == [10, 31, 94]
+
+    def test_a_start_that_the_one_before_may_be_using_is_not_returned(self):
+        self.take(oversleep=5)
+
+        returned = [self.pacer.unused_start() for _ in range(4)]
+
+        assert returned == [b"94", b"kept", b"kept", None]
 
     def test_the_next_poll_is_asked_to_replace_a_missed_start_once(self):
-        unstarted = [SimpleNamespace(start=None, settlement=None)] * 2
-        self.take(oversleeps=[0.002])
+        unstarted = [SimpleNamespace(start=None, settlement=None)]
+        self.take(), self.take(), self.take(oversleep=1)
         assert self.pacer.reservation(clock_at(0), unstarted).spare == 1
 
-        self.pacer.add([b"58"], clock_at(0))
+        self.pacer.add([b"115"], clock_at(0))
 
         assert self.pacer.reservation(clock_at(0), unstarted).spare == 0
 
     def test_a_better_estimate_of_the_clock_brings_no_start_too_near_the_last(self):
-        assert [self.take() for _ in range(3)] == [b"10", b"26", b"42"]
-        self.pacer.add([b"58", b"74"], clock_at(0.005))
+        assert [self.take() for _ in range(4)][-1] == 94
+        self.pacer.add([b"115", b"136"], clock_at(0.005))
 
-        assert self.take() == b"74"
+        assert self.take() == 114.3
 
 
 def test_the_clock_goes_by_the_quickest_reply_until_it_steps():

@@ -2,12 +2,17 @@
 
 A poll reserves one start for each message that it claims, now or a little ahead, so that the
 round trip is not added to the interval. A start is good for a short while, and for any message.
-Where starts follow each other closely, the next poll replaces one that was missed.
+
+Under a rate such as `1/10ms`, a busy host often wakes a lane later than that. So a start may be
+late for as long as the next is this worker's too, and a poll replaces one that was still missed.
 """
 
+import math
+import threading
 from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
+from dataclasses import dataclass
 from time import monotonic
 
 from workers.core.units import Rate
@@ -18,7 +23,16 @@ from workers.store.rates import Reservation, start_slack
 
 LONGEST_LEAD = 0.125
 # From a reply's arrival until a lane is ready, and from a timer until its poll is sent.
-_HAND_OFF, _WAKING = 0.001, 0.01
+_HAND_OFF, _WAKING = 0.001, 0.02
+# In the place of a start's time, if it must not be returned: the one before may be using it.
+_KEPT = b"kept"
+
+
+@dataclass(slots=True)
+class _Start:
+    time: bytes  # as Redis has it
+    opens_at: float
+    closes_at: float
 
 
 class Pacer:
@@ -26,59 +40,73 @@ class Pacer:
 
     def __init__(self, rate: Rate) -> None:
         self._rate = rate
-        self._slack = start_slack(rate)
-        # The rest of the slack is for the way from here into the handler.
-        self._window = self._slack * 2 / 3
-        self._least_interval = rate.seconds + self._slack - self._window
-        # Each start as Redis has it, and when that is by our clock.
-        self._reserved: deque[tuple[bytes, float]] = deque()
-        self._missed: deque[bytes] = deque(maxlen=MOST_AHEAD)
-        self._recent: deque[float] = deque(maxlen=min(rate.starts, MOST_AHEAD))
-        self._replaces_missed = rate.seconds < LONGEST_LEAD
+        # A third of the slack is for the way from here into the handler.
+        self._margin = start_slack(rate) / 3
+        self._window = start_slack(rate) - self._margin
+        self._is_dense = rate.seconds < LONGEST_LEAD
+        self._reserved: deque[_Start] = deque()
+        self._missed: deque[_Start] = deque(maxlen=MOST_AHEAD)
+        self._last = _Start(b"", -math.inf, -math.inf)
         self._replaced_by = 0.0  # when the next poll's reply is overdue
+        self._lock = threading.Lock()  # guards the times of the latest starts
+        self._recent: deque[float] = deque(maxlen=min(rate.starts, MOST_AHEAD))
 
     def reservation(self, clock: RedisClock, held: Iterable[Delivery]) -> Reservation:
         """No sooner than a lane can be ready, and far enough to last until the next reply."""
         earliest = max(0, clock.jitter + _HAND_OFF - self._window / 2)
         latest, spare = earliest + 2 * clock.round_trip + _WAKING, 0
-        if self._replaces_missed and self._missed:
+        if self._is_dense and self._missed:
             unstarted = sum(not (lease.start or lease.settlement) for lease in held)
             if not (spare := max(0, unstarted - len(self._reserved))):
                 self._missed.clear()
         return Reservation(min(earliest, LONGEST_LEAD), min(latest, LONGEST_LEAD), spare)
 
-    def add(self, starts: Sequence[bytes], clock: RedisClock) -> None:
-        self._reserved.extend([(each, float(each) / 1000 - clock.offset) for each in starts])
-        if starts and self._replaces_missed:
+    def add(self, times: Sequence[bytes], clock: RedisClock) -> None:
+        is_spaced = self._is_dense and self._rate.starts == 1
+        for time in times:
+            opens_at = float(time) / 1000 - clock.offset
+            start = _Start(time, opens_at, opens_at + self._window)
+            # No other worker's start fits between these two.
+            if is_spaced and opens_at < self._last.opens_at + 1.5 * self._rate.seconds:
+                self._last.closes_at, start.time = start.closes_at, _KEPT
+            self._reserved.append(start)
+            self._last = start
+        if times and self._is_dense:
             self._replaced_by = monotonic() + self._rate.seconds + 2 * clock.round_trip + _WAKING
 
     def waits(self, lease: Delivery) -> Iterator[float]:
         """The lane sleeps for each of these. If no start is left, the lease may not begin."""
         lease.start_by = 0
-        while not lease.start:
+        while not lease.start_by:
             try:
-                lease.start, opens_at = self._reserved.popleft()
+                start = self._reserved.popleft()
             except IndexError:
                 if monotonic() > min(self._replaced_by, lease.claim.arrived_at + 3 * LONGEST_LEAD):
                     return
                 yield _HAND_OFF / 2
                 continue
-            while (now := monotonic()) < opens_at:
-                yield opens_at - now
-            if now <= opens_at + self._window and not self._is_too_soon(now):
-                lease.start_by = opens_at + self._slack
-                self._recent.append(now)
-            else:
-                self._missed.append(lease.start)
-                lease.start = None
+            lease.start = start.time
+            while (seconds := self._try(start, lease)) > 0:
+                yield seconds
 
     def unused_start(self) -> bytes | None:
         """One to return to Redis, with a message that is given back without its own."""
         with suppress(IndexError):
-            return self._reserved.pop()[0] if self._reserved else self._missed.popleft()
+            return (self._reserved.pop() if self._reserved else self._missed.popleft()).time
         return None
 
-    def _is_too_soon(self, now: float) -> bool:
-        """It can be, just after the estimate of Redis's clock has improved."""
-        recent = self._recent
-        return len(recent) == self._rate.starts and now < recent[0] + self._least_interval
+    def _try(self, start: _Start, lease: Delivery) -> float:
+        """Give the lease this start or count it as missed, or else return how long to wait."""
+        with self._lock:
+            now, due, recent = monotonic(), start.opens_at, self._recent
+            if len(recent) == self._rate.starts:  # an earlier start may have been late
+                due = max(due, recent[0] + self._rate.seconds + self._margin)
+            if max(now, due) > start.closes_at:
+                self._missed.append(start)
+                lease.start = None
+            elif now < due:
+                return due - now
+            else:
+                recent.append(now)
+                lease.start_by = max(now, start.opens_at + self._window) + self._margin
+        return 0

@@ -18,7 +18,7 @@ class Reservation(NamedTuple):
 
 def start_slack(rate: Rate) -> float:
     """How late a counted start may come. The rate's interval is that much longer."""
-    return max(0.0005, min(rate.seconds / 15, 0.05))
+    return max(0.0005, min(rate.seconds / 20, 0.05))
 
 
 def described(rate: Rate | None, reservation: Reservation | None = None) -> dict[str, float] | None:
