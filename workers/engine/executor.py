@@ -113,7 +113,10 @@ class Executor:
                 raise UnreadableError("the entry has no data field")
             if len(payload) > self._options.max_payload_size:
                 check_size(payload, self._options.max_payload_size)
-            return route.decode(payload)
+            message = route.decode(payload)
+            if held.pacer:
+                held.pacer.note_call()
+            return message
         except UnreadableError as error:
             held.finish(lease, settlement.park(str(error)), now)
         except BaseException as error:  # a validator may raise anything

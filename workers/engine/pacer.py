@@ -89,6 +89,10 @@ class Pacer:
             while (seconds := self._try(start, lease)) > 0:
                 yield seconds
 
+    def note_call(self) -> None:
+        """The next start counts from here, however long it took to get to the handler."""
+        self._recent[-1] = monotonic()
+
     def unused_start(self) -> bytes | None:
         """One to return to Redis, with a message that is given back without its own."""
         with suppress(IndexError):
