@@ -120,8 +120,8 @@ class Dispatcher:
         is_admitted = False
         if gate and self._options.rates:
             # A counted start cannot wait for a slow gate, so one answer must then do for both.
-            want = max(1, min(want, int(time_to_start(self._options) / gate.seconds)))
-            is_admitted = want == 1
+            answers = int(time_to_start(self._options) / gate.seconds)
+            want, is_admitted = max(1, min(want, answers)), answers < 2
         self._round_trip(*fetcher.claiming(want, self._in_hand(), is_admitted=is_admitted))
         if limit := fetcher.last_poll.limit:
             self._context.condition.limited_by(limit.decode())

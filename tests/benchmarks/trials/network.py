@@ -26,11 +26,14 @@ def distant(rig, round_trip):
 
 @cache
 def delay_for(rig, round_trip):
-    """The relay and loopback take time of their own. Found once, so that it is equal for all."""
+    """The relay and loopback take time of their own. Found once, so that it is equal for all.
+
+    It goes by the quickest ping, so that a busy moment cannot make the way shorter than asked.
+    """
     delay = round_trip
     for _ in range(2):
         with open_relay(rig, delay) as (_, figures):
-            delay = max(0, delay + round_trip - figures["round_trip_ms"] / 1000)
+            delay = max(0, delay + round_trip - figures["quickest_ms"] / 1000)
     return delay
 
 
@@ -51,7 +54,8 @@ def open_relay(rig, delay):
                 return (time.monotonic() - began) * 1000
 
         rig.wait(ping_ms, "the relay to start")
-        yield {"REDIS_URL": url}, {"round_trip_ms": median(ping_ms() for _ in range(pings))}
+        times = [ping_ms() for _ in range(pings)]
+        yield {"REDIS_URL": url}, {"round_trip_ms": median(times), "quickest_ms": min(times)}
 
 
 def limited(rig, round_trip, rate, most, interval, gate=False):
