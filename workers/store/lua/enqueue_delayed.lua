@@ -1,4 +1,4 @@
--- What `enqueue` does for one message with only a delay. Redis defines a script's functions at each
+-- What `add_new` does for one message with only a delay. Redis defines a script's functions at each
 -- call, and this needs few. The arguments are its terms, and the entry's fields follow them.
 -- uses: adding
 

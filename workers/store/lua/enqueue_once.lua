@@ -1,8 +1,8 @@
--- Like `enqueue_delayed`, for one message with only a dedup key.
+-- What `add_new` does for one message with only a dedup key. See `enqueue_delayed` for why.
 -- uses: adding
 
-local first, claim = holder_of(args.dedup)
-if first and not will_never_run(claim) then return first end
+local original = original_of(args.dedup)
+if original then return original end
 require_writable(key('dedup'), 'hash')
 local fields = { unpack(ARGV, 2) }
 add_field(fields, DEDUP, args.dedup)

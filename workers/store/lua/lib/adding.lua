@@ -13,10 +13,12 @@ local function expire_from(fields, terms, due)
   return expires_at
 end
 
--- An expired message is dropped only when its turn comes, and must not stand for a new one.
-local function will_never_run(claim)
-  local message = claim and claim.expires and now > claim.expires and find_message(claim.id)
-  return message and not is_leased(message)
+-- The id of the message that a new one with this key would duplicate, if any.
+local function original_of(dedup)
+  local id, claim = holder_of(dedup)
+  -- An expired message is dropped only when its turn comes, and must not stand for a new one.
+  local expired = claim and claim.expires and now > claim.expires and find_message(id)
+  if not expired or is_leased(expired) then return id end
 end
 
 -- Cancel whatever waits under the key. Returns when the burst began, the arrival of a message
@@ -69,10 +71,11 @@ function require_room(terms)
   end
 end
 
+-- enqueue_once.lua and enqueue_delayed.lua each repeat one path of this, for speed.
 local function add_new(fields, terms)
   if terms.dedup then
-    local first, claim = holder_of(terms.dedup)
-    if first and not will_never_run(claim) then return first end
+    local original = original_of(terms.dedup)
+    if original then return original end
     add_field(fields, DEDUP, terms.dedup)
   end
   local id, due = terms.id, terms.at or (terms.delay and now + terms.delay + 1)
