@@ -4,6 +4,7 @@ import asyncio
 import functools
 import inspect
 from collections.abc import Callable, Iterator
+from concurrent.futures import Future
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from dataclasses import dataclass, field
@@ -38,7 +39,8 @@ class StepsOfRun:
     """The steps that one delivery has begun."""
 
     used: set[str] = field(default_factory=set)
-    _in_progress: set[str] = field(default_factory=set)
+    # Not asyncio's futures, since a sync step may run on another thread.
+    _in_progress: dict[str, Future[None]] = field(default_factory=dict)
 
     def use(self, name: str) -> None:
         if not (isinstance(name, str) and 0 < len(name) <= _LONGEST_NAME):
@@ -52,19 +54,24 @@ class StepsOfRun:
 
     @contextmanager
     def running(self, name: str) -> Iterator[None]:
-        self._in_progress.add(name)
+        self._in_progress[name] = Future()
         token = enclosing.set((*enclosing.get(), name))
         try:
             yield
         finally:
             enclosing.reset(token)
-            self._in_progress.discard(name)
+            self._stop_waiting_for(name)
 
     async def let_others_finish(self) -> None:
         """Ending the handler now would cut off the steps that run beside this one."""
-        self._in_progress.difference_update(enclosing.get())
-        while self._in_progress:
-            await asyncio.sleep(0.01)
+        for name in enclosing.get():  # these cannot end before this one
+            self._stop_waiting_for(name)
+        while others := self._in_progress.copy():
+            await asyncio.wait([asyncio.wrap_future(ended) for ended in others.values()])
+
+    def _stop_waiting_for(self, name: str) -> None:
+        if ended := self._in_progress.pop(name, None):
+            ended.set_result(None)
 
 
 def refuse_follow_ups_in_a_step() -> None:
