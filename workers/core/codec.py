@@ -134,11 +134,16 @@ def check_size(payload: bytes, limit: int, what: str = "payload") -> None:
         )
 
 
-def progress_as_json(value: object) -> bytes:
+def as_json(value: object, what: str = "a result or a progress") -> bytes:
+    """For a value with no declared type."""
     try:
-        encoded = to_json(value, by_alias=True, inf_nan_mode="null")
+        return to_json(value, by_alias=True, inf_nan_mode="null")
     except ValueError as error:
-        raise TypeError(f"a progress must be fit for JSON: {error}") from None
+        raise TypeError(f"{what} must be fit for JSON: {error}") from None
+
+
+def progress_as_json(value: object) -> bytes:
+    encoded = as_json(value, "a progress")
     if len(encoded) > _LARGEST_PROGRESS:
         raise ValueError(f"a progress may have at most {_LARGEST_PROGRESS:,} bytes as JSON")
     return encoded

@@ -199,7 +199,7 @@ class QueueOptions:
 
     @property
     def rates(self) -> list[Rate]:
-        """Redis counts claims toward these, so under one a start must follow its claim at once."""
+        """The limits under which a message must start at the time that Redis counted for it."""
         return [rate for rate in (self.rate, self.partition_rate) if rate]
 
     @property

@@ -4,8 +4,6 @@ from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
 from typing import Any, Generic, Literal, Protocol, TypeVar
 
-from pydantic_core import to_json
-
 from workers.core.callables import accepts
 from workers.core.errors import ConfigurationError
 from workers.store.jobs import JobState
@@ -77,10 +75,3 @@ def methods_of(backend: object) -> dict[str, Callable[..., Any]]:
             )
         methods[name] = method
     return methods
-
-
-def as_json(value: Any) -> bytes:
-    try:
-        return to_json(value, by_alias=True, inf_nan_mode="null")
-    except ValueError as error:
-        raise TypeError(f"a result or a progress must be fit for JSON: {error}") from None

@@ -6,13 +6,13 @@ from typing import Any, TypeVar
 
 from workers.core import settlement, tracebacks
 from workers.core.callables import accepts, is_async
-from workers.core.codec import Codec
+from workers.core.codec import Codec, as_json
 from workers.core.envelope import Envelope
 from workers.core.text import storable
 from workers.core.units import to_millis
 from workers.engine import bridge
 from workers.engine.delivery import Delivery
-from workers.jobs.backend import Job, Report, as_json, methods_of
+from workers.jobs.backend import Job, Report, methods_of
 from workers.jobs.policy import Policy, own_max_duration
 from workers.store.job_wire import JobEntry, Role
 from workers.store.jobs import JobStore, Turn

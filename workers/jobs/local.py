@@ -14,10 +14,11 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
+from workers.core.codec import as_json
 from workers.core.errors import ConfigurationError
 from workers.core.units import Duration, to_seconds
 from workers.jobs import keeper
-from workers.jobs.backend import Job, Report, as_json
+from workers.jobs.backend import Job, Report
 from workers.store.jobs import DEFAULT_KEEP
 
 _LOCK, _COLLECTED = ".lock", ".collected"

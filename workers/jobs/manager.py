@@ -14,7 +14,7 @@ from typing_extensions import TypeForm, TypeVar
 
 from workers.client import client_of, traced
 from workers.core import registry
-from workers.core.codec import Codec
+from workers.core.codec import Codec, as_json
 from workers.core.consumer import Consumer
 from workers.core.envelope import NO_METADATA
 from workers.core.errors import (
@@ -24,7 +24,7 @@ from workers.core.errors import (
     WorkqueueError,
 )
 from workers.core.units import Duration, format_duration, to_seconds
-from workers.jobs.backend import Backend, as_json
+from workers.jobs.backend import Backend
 from workers.jobs.cycle import Cycle
 from workers.jobs.policy import Policy, own_max_duration
 from workers.queue import Queue

@@ -35,7 +35,7 @@ class Policy:
 def own_max_duration(spec: object, members: Mapping[str, Any]) -> float | None:
     """The limit that a spec sets, if any. `members` are those of its JSON.
 
-    Fleets that exist write `maxDuration` in nanoseconds, as text, and zero for no limit.
+    Plain producers write `maxDuration` in nanoseconds, as text, and zero for no limit.
     """
     declared = getattr(spec, "max_duration", None)
     if not isinstance(declared, timedelta):

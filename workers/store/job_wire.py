@@ -7,12 +7,12 @@ from typing import Any, Literal, NamedTuple, TypeAlias
 
 from pydantic_core import from_json
 
-from workers.core.envelope import DEDUP_FIELD, DELIVERED_FIELD, ID_FIELD
+from workers.core.envelope import DATA_FIELD, DEDUP_FIELD, DELIVERED_FIELD, ID_FIELD
 from workers.store.keys import keys_of
 
 Role: TypeAlias = Literal["pending", "processing"]
 
-# The identifiers of a manager with no name, which are those of fleets that exist.
+# A manager with no name uses these, which it shares with plain producers and consumers.
 UNNAMED_PENDING = "jobs-pending/v2"
 UNNAMED_PROCESSING = "jobs-queue/v1"
 UNNAMED_GROUP = "wave-message-stream"
@@ -75,7 +75,7 @@ class JobEntry(NamedTuple):
     @classmethod
     def read(cls, role: Role, entry_id: str, fields: Sequence[bytes]) -> "JobEntry":
         by_name = dict(zip(fields[::2], fields[1::2], strict=True))
-        members = members_of(by_name.get(b"data", b""))
+        members = members_of(by_name.get(DATA_FIELD, b""))
         message_id = by_name.get(ID_FIELD, b"").decode(errors="replace") or entry_id
         job_id = (
             by_name.get(JOB_FIELD, b"").decode(errors="replace")
