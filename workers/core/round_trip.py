@@ -31,10 +31,8 @@ def is_plainly_same(sent: object, arrived: object) -> bool:
     if type(sent) in _SCALARS:
         return sent == arrived
     return (
-        isinstance(sent, BaseModel)
-        and not sent.__pydantic_extra__
+        not getattr(sent, "__pydantic_extra__", True)  # a model, with no undeclared fields
         and _SCALARS.issuperset(map(type, sent.__dict__.values()))
-        and _SCALARS.issuperset(map(type, arrived.__dict__.values()))
         and sent.__dict__ == arrived.__dict__
     )
 

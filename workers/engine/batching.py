@@ -54,7 +54,7 @@ class BatchSizer:
     def wanted(self, in_hand: int, unstarted: int) -> int:
         """How many to claim now: half the buffer, so that one half runs while the other comes."""
         half, free = self.ahead // 2, self._concurrency - in_hand
-        if unstarted > half:
+        if unstarted > self.ahead * 3 // 4:  # or else reads would be small
             return 0
         most = min(max(half, free, 1), MOST_AHEAD, max(1, self._by_size()))
         return max(0, min(free + self.ahead, most))

@@ -10,7 +10,6 @@ import logging
 import math
 from collections.abc import Iterator
 from time import monotonic
-from typing import Any
 
 from workers.core.settlement import GIVE_BACK, Settlement
 from workers.engine.batching import BatchSizer
@@ -21,7 +20,7 @@ from workers.engine.held import HeldLeases
 from workers.engine.pacer import LONGEST_LEAD
 from workers.engine.stats import EXPIRED
 from workers.store.connection import ReplyTooLargeError
-from workers.store.leases import LeaseStore, Poll, Read, Recovery
+from workers.store.leases import LeaseStore, Poll, Read, Recovery, Row
 from workers.store.listing import text_of
 from workers.store.pipelining import Exchange, run
 from workers.store.rates import start_slack
@@ -60,7 +59,7 @@ class Fetcher:
         self._next_sweep = 0.0
         self._watching_since = monotonic()
         self._last_read_was_full = False
-        self._arrived: tuple[Claim, dict[bytes, list[Any]]] | None = None
+        self._arrived: tuple[Claim, dict[bytes, Row]] | None = None
         self._retries_first = False
 
     @property
@@ -185,7 +184,7 @@ class Fetcher:
 
     def _accept(
         self,
-        claimed: list[list[Any]],
+        claimed: list[Row],
         asked_at: float,
         *,
         may_start: bool = True,

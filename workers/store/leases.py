@@ -3,7 +3,7 @@
 import json
 import time
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any, Literal, NamedTuple, TypeVar
+from typing import Any, Literal, NamedTuple, TypeAlias, TypeVar
 
 from workers.core.envelope import DATA_FIELD, field_of
 from workers.core.errors import ConfigurationError
@@ -21,6 +21,9 @@ T = TypeVar("T")
 
 _LARGEST_READ = 12 * 1024 * 1024
 _END_OF_TIME = 2**64 - 1
+
+
+Row: TypeAlias = Sequence[Any]
 
 
 class Recovery(NamedTuple):
@@ -43,7 +46,7 @@ class Poll(NamedTuple):
     """
 
     state: Literal[b"open", b"paused", b"limited", b"alone", b"making_room"]
-    claimed: list[list[Any]]
+    claimed: list[Row]
     now: int
     next_due_in: int | None
     pending_before: int
@@ -58,7 +61,7 @@ class Poll(NamedTuple):
 class Read(NamedTuple):
     """New entries, and what the worker's wake stream said."""
 
-    claimed: list[list[Any]]
+    claimed: list[Row]
     should_poll: bool
     is_paused: bool = False
 
@@ -115,7 +118,7 @@ class LeaseStore:
         limits = without_none(
             {"places": options.partition_places, "rate": rates.described(options.partition_rate)}
         )
-        reply = yield from self._running(
+        details, state, fields, *rest = yield from self._running(
             "poll",
             record=record,
             want=want,
@@ -127,7 +130,8 @@ class LeaseStore:
             rate=rates.described(options.rate, reservation),
             partition_limits={**limits, "ordered": options.ordered} if limits else None,
         )
-        return Poll(*reply)
+        rows = zip(details[::4], fields, details[1::4], details[2::4], details[3::4], strict=True)
+        return Poll(state, list(rows), *rest)
 
     def sweeping(self, watched: float, clock: SteadyClock | None = None) -> Exchange[Recovery]:
         """Put back expired leases, having `watched` Redis so many seconds since the last sweep."""

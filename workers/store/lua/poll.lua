@@ -1,5 +1,6 @@
 -- A worker's poll: move what is due, apply the limits, and claim what is next.
--- `LeaseStore.poll` describes the arguments. Returns the fields of `Poll`, in order.
+-- `LeaseStore.polling` describes the arguments. Returns the claims' details, and then the fields of
+-- `Poll`, in order.
 -- uses: admission
 
 local counts, pending
@@ -127,6 +128,7 @@ if args.rate then
 end
 
 return {
+  details,
   state,
   claimed,
   clock[1] * 1000000 + clock[2],

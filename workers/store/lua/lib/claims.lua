@@ -2,7 +2,8 @@
 -- uses: adding rate
 
 local worker, limits = args.worker, args.partition_limits
-local claimed, claimed_bytes, expired = {}, 0, {}
+-- Each claim's fields, and four `details` of each. A table for each would cost more to reply with.
+local claimed, details, claimed_bytes, expired = {}, {}, 0, {}
 local room = math.min(args.want, MAX_ENTRIES)
 -- Messages that a poll looks at and does not claim cost time too.
 local steps_left = 2 * MAX_ENTRIES
@@ -16,7 +17,9 @@ local function spend_step(fields)
 end
 
 local function add_claim(entry, fields, count, note, ready_since)
-  claimed[#claimed + 1] = { entry, fields, count, note or false, ready_since or false }
+  local at = 4 * #claimed
+  claimed[at / 4 + 1], details[at + 1], details[at + 2] = fields, entry, count
+  details[at + 3], details[at + 4] = note or false, ready_since or false
   claimed_bytes = claimed_bytes + size_of(fields)
 end
 

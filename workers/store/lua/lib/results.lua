@@ -45,8 +45,8 @@ local function keep_of(message)
   return keep and keep > 0 and keep or nil
 end
 
--- One table serves a whole batch.
-local final_state = {}
+-- These serve a whole batch, since Redis is slow to make tables and to write out numbers.
+local final_state, keep_as_text = {}, {}
 
 local function store_final_state(message, status, note, keep)
   final_state.task = message.task or task_in(message.map and message.map.data)
@@ -54,5 +54,6 @@ local function store_final_state(message, status, note, keep)
   final_state.failures = note and note.failures or nil
   final_state.progress = message.progress or note and note.progress or nil
   local name = key_for('result', message.id or message.entry)
-  call('SET', name, cmsgpack.pack(final_state), 'PX', keep < LONGEST_KEEP and keep or LONGEST_KEEP)
+  keep_as_text[keep] = keep_as_text[keep] or string.format('%.0f', math.min(keep, LONGEST_KEEP))
+  call('SET', name, cmsgpack.pack(final_state), 'PX', keep_as_text[keep])
 end

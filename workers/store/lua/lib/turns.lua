@@ -75,7 +75,7 @@ local function serve(partition, rank, taken)
   if id and (not fields or has_expired(fields)) then
     return nil, { drop_head, partition, item, id, fields }
   end
-  local until_when = held_until(partition, taken)
+  local until_when = has_limits and (taken or limits.rate) and held_until(partition, taken)
   if until_when then
     spend_step()
     return block(partition, until_when)
