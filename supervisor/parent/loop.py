@@ -24,6 +24,7 @@ from supervisor.plan import Plan
 from supervisor.worker_process import DUMP_STACKS
 from workers.core.errors import ConfigurationError
 from workers.core.units import format_duration
+from workers.store import scripts
 from workers.store.locate import locate
 from workers.telemetry import log_writer, providers
 from workers.telemetry.metrics import Totals
@@ -79,6 +80,7 @@ class SupervisorLoop:
         pool = self._pool
         setproctitle("workqueue supervisor")
         providers.preload()
+        scripts.link_ahead()
         log_writer.install()  # for the new loggers
         gc.freeze()  # or the children's collectors would touch, and so copy, every shared page
         self.turn_until(

@@ -14,6 +14,11 @@ Command: TypeAlias = tuple[Any, ...]
 
 SOURCES: dict[str, str] = {}
 
+_OF_EVERY_WORKER = (
+    *("create_group", "poll", "sweep", "wake", "renew"),
+    *("ack", "ack_stored", "settle", "release", "stats"),
+)
+
 _to_json = json.JSONEncoder(ensure_ascii=False, separators=(",", ":")).encode
 
 
@@ -32,6 +37,12 @@ def encoded_script(name: str, keys: QueueKeys, args: bytes, binary: Iterable[obj
 def bare_script(name: str, keys: QueueKeys, *args: str) -> Command:
     """Like `script`, without the library that all others share, which itself runs a command."""
     return "EVALSHA", _digest(name, is_bare=True), 2, *keys, *args
+
+
+def link_ahead() -> None:
+    """Link what every worker runs, so that forked workers share the time and the memory."""
+    for name in _OF_EVERY_WORKER:
+        _digest(name)
 
 
 def without_none(values: Mapping[str, object]) -> dict[str, object]:
