@@ -14,7 +14,7 @@ from workers.store.leases import LeaseStore
 from workers.telemetry import catalogue
 
 # Just under two of the watchdog's turns, which keeps both kinds of news within a second.
-_BETWEEN_EXCHANGES = 0.45
+_BETWEEN_CHECK_INS = 0.45
 
 
 class Heartbeat:
@@ -31,8 +31,8 @@ class Heartbeat:
         self._outage = outage
         self._held = held
         self._interrupt = interrupt
-        self._wants_exchange = False
-        self._exchanged_at = 0.0
+        self._wants_check_in = False
+        self._checked_in_at = 0.0
         self._stopped = False
         self._hurried = False
         self._thread: threading.Thread | None = None
@@ -44,10 +44,10 @@ class Heartbeat:
         self._hurried = True
         self._context.wakeup.rescheduled.set()
 
-    def request_exchange(self) -> None:
+    def request_check_in(self) -> None:
         """Have it send progress and look for cancels. A full worker reads nothing else."""
-        if not self._wants_exchange and monotonic() >= self._exchanged_at + _BETWEEN_EXCHANGES:
-            self._wants_exchange = True
+        if not self._wants_check_in and monotonic() >= self._checked_in_at + _BETWEEN_CHECK_INS:
+            self._wants_check_in = True
             self._context.wakeup.rescheduled.set()
 
     def stop(self) -> None:
@@ -65,17 +65,17 @@ class Heartbeat:
             if self._hurried or monotonic() >= next_tick:
                 self._hurried = False
                 next_tick = self._tick()
-            if self._wants_exchange:
+            if self._wants_check_in:
                 with suppress(WorkqueueError):  # the next renewal reports an outage
-                    self._exchange()
+                    self._check_in()
             if wakeup.take_interrupt():
                 with suppress(WorkqueueError):  # the read then ends by itself, within a second
                     self._store.wake()
             wakeup.rescheduled.wait(max(0, min(next_tick, wakeup.interrupt_at) - monotonic()))
         self._store.connection.close()
 
-    def _exchange(self) -> None:
-        self._exchanged_at, self._wants_exchange = monotonic(), False
+    def _check_in(self) -> None:
+        self._checked_in_at, self._wants_check_in = monotonic(), False
         leases = {lease.entry: lease for lease in self._held.snapshot() if lease.is_at_work}
         news = {
             lease: value
@@ -83,7 +83,7 @@ class Heartbeat:
             if (value := lease.last_progress) and value is not lease.sent_progress
         }
         progress = [(lease.entry, lease.count, value) for lease, value in news.items()]
-        for entry in self._store.exchange(progress) & leases.keys():
+        for entry in self._store.check_in(progress) & leases.keys():
             if not leases[entry].cancelled:
                 leases[entry].cancelled = True
                 self._interrupt(leases[entry])

@@ -92,7 +92,7 @@ class Watchdog:
         leases = self._held.snapshot()
         for lease in leases:
             if lease.is_at_work and monotonic() - lease.started_at > _LONG_ENOUGH_TO_FOLLOW:
-                self._heartbeat.request_exchange()
+                self._heartbeat.request_check_in()
             if lease.is_running:
                 self._check_running(lease, monotonic() - lease.started_at)
             elif lease.is_deferred and not self._probes_have_started:

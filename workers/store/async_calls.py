@@ -64,7 +64,7 @@ class AsyncCalls:
     def _send(self, calls: list[_Call]) -> None:
         if connection := self._pool.lend(self.loop):
             on_end = partial(self._after_loop, calls, connection, monotonic())
-            _RoundTrip(self.loop, connection, [call.packed for call in calls], on_end).advance()
+            _Driver(self.loop, connection, [call.packed for call in calls], on_end).advance()
         else:
             self._send_by_thread(calls)
 
@@ -114,8 +114,8 @@ class AsyncCalls:
                 yield call
 
 
-class _RoundTrip:
-    """Advances an exchange whenever its socket is ready. `on_end` gets each reply or error."""
+class _Driver:
+    """Advances a round trip whenever its socket is ready. `on_end` gets each reply or error."""
 
     def __init__(
         self,
@@ -128,12 +128,12 @@ class _RoundTrip:
         self._connection = connection
         self._count = len(packed)
         self._on_end = on_end
-        self._exchange = connection.begin(packed)
+        self._round_trip = connection.begin(packed)
 
     def advance(self, is_late: bool = False) -> None:
         """It looks once more when it is late, since the loop may have been the slow one."""
         try:
-            if (replies := self._exchange.advance()) is not None:
+            if (replies := self._round_trip.advance()) is not None:
                 replies = self._connection.conclude(replies)
             elif is_late:
                 raise TimeoutError("timed out")
@@ -146,15 +146,15 @@ class _RoundTrip:
 
     def _wait(self) -> None:
         loop = self._loop
-        if self._exchange.is_sending:
+        if self._round_trip.is_sending:
             watch, self._unwatch = loop.add_writer, loop.remove_writer
         else:
             watch, self._unwatch = loop.add_reader, loop.remove_reader
-        watch(self._exchange.descriptor, self._wake, False)
+        watch(self._round_trip.descriptor, self._wake, False)
         self._timer = loop.call_later(self._connection.timeout, self._wake, True)
 
     def _wake(self, is_late: bool) -> None:
-        self._unwatch(self._exchange.descriptor)
+        self._unwatch(self._round_trip.descriptor)
         self._timer.cancel()
         self.advance(is_late)
 

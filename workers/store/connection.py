@@ -13,7 +13,7 @@ from workers.store.address import Address, Node
 from workers.store.discovery import ClusterDiscovery, discovery_for
 from workers.store.refusals import explain
 from workers.store.scripts import SOURCES, Command
-from workers.store.transport import Exchange, Overflow, Refusal, Transport
+from workers.store.transport import Overflow, Refusal, RoundTrip, Transport
 
 TIMEOUT = 5.0
 # Hosts and load balancers drop idle connections, some without a word.
@@ -80,7 +80,7 @@ class Connection:
         now = time.monotonic()
         return now < self._discovery.login.refresh_at and self._open_at(now) is not None
 
-    def begin(self, packed: Sequence[bytes]) -> Exchange:
+    def begin(self, packed: Sequence[bytes]) -> RoundTrip:
         """An `attempt` that never blocks. It must end in `conclude` or in `give_up`."""
         assert self._transport
         self.used_at = time.monotonic()

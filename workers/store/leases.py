@@ -53,9 +53,7 @@ class Poll(NamedTuple):
     last_delivered: bytes | None
     expired: Sequence[tuple[bytes, bytes | None]] = ()  # each one's id and task
     limit: Literal[b"max_running", b"rate"] | None = None  # which one, if it is limited
-    starts: Sequence[
-        bytes
-    ] = ()  # under a rate, the times reserved: the spare ones, and one a claim
+    starts: Sequence[bytes] = ()  # the times that it reserved under a rate
 
 
 class Read(NamedTuple):
@@ -217,7 +215,7 @@ class LeaseStore:
             any(reply[-1] for reply in [*of_acks, *of_requests][-1:]),
         )
 
-    def exchange(self, progress: Sequence[tuple[bytes, int, bytes]]) -> set[bytes]:
+    def check_in(self, progress: Sequence[tuple[bytes, int, bytes]]) -> set[bytes]:
         """Store the progress of (entry, delivery count), and return the cancelled entries."""
         rows = [
             {"entry": e.decode(), "count": count, "value": v.decode()} for e, count, v in progress

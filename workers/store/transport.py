@@ -57,9 +57,9 @@ class Transport:
             meanwhile()
         return self.receive([], len(commands), max_bytes)
 
-    def begin(self, packed: Sequence[bytes]) -> "Exchange":
+    def begin(self, packed: Sequence[bytes]) -> "RoundTrip":
         self._set_timeout(0)
-        return Exchange(self, self._socket, packed)
+        return RoundTrip(self, self._socket, packed)
 
     def receive(self, replies: list[Any], count: int, max_bytes: int | None = None) -> list[Any]:
         """Add to `replies` until it holds `count`."""
@@ -118,7 +118,7 @@ class Transport:
             self._socket.settimeout(timeout)
 
 
-class Exchange:
+class RoundTrip:
     """A round trip that never blocks, for an event loop."""
 
     def __init__(self, transport: Transport, sock: socket.socket, packed: Sequence[bytes]) -> None:

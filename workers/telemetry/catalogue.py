@@ -49,7 +49,7 @@ JOBS = _reading("jobs", "Jobs, by status", attribute="status")
 
 MESSAGES = _counter("messages", "Deliveries settled", "outcome")
 PROCESSING = _histogram("processing", "Time in the handler", "outcome")
-WAIT = _histogram("wait", "Time from entering the stream to the first start")
+WAIT = _histogram("wait", "Time from becoming ready to the first start")
 TASK_MESSAGES = _counter("task.messages", "Deliveries settled, by task", "outcome")
 TASK_PROCESSING = _histogram("task.processing", "Time in the function, by task")
 DEFERRED = _counter("deferred", "Deliveries deferred")

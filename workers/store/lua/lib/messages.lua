@@ -13,7 +13,7 @@ local function fields_at(entry)
 end
 
 local function field_of(fields, name)
-  for at = #fields - 1, 1, -2 do
+  for at = 1, #fields, 2 do
     if fields[at] == name then return fields[at + 1] end
   end
 end

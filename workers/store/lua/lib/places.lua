@@ -4,7 +4,6 @@
 --   places:taken   partition -> how many of `places` are in it. The two change in one step.
 -- uses: backlog
 
-local PLACE_KEYS = { 'places', 'places:taken' }
 -- A place is kept until the lease ends or, in an ordered partition, until the message does. The
 -- last kind is an ordered one that had a message behind it when it was taken.
 local LIMITED, ORDERED, FOLLOWED = 'l', 'o', 'f'

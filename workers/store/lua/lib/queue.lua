@@ -64,9 +64,10 @@ local function save(hash, field, record)
   call('HSET', hash, field, cjson.encode(record))
 end
 
+-- Of two fields of one name the first counts, as it does in a worker.
 local function as_map(pairs_list)
   local map = {}
-  for at = 1, #pairs_list, 2 do
+  for at = #pairs_list - 1, 1, -2 do
     map[pairs_list[at]] = pairs_list[at + 1]
   end
   return map
