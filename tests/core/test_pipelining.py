@@ -167,3 +167,30 @@ def test_an_app_may_install_the_eager_task_factory(queue, work):
     work(queue)
 
     wait_until(lambda: seen == list(range(5000)))
+
+
+def test_a_claim_does_not_overtake_what_is_being_given_back(queue, work):
+    seen = []
+
+    @queue.consumer()
+    def handle(number):
+        seen.append(number)
+        time.sleep(0.004 if 2000 <= number < 2100 else 0)  # so the buffer outwaits its patience
+
+    queue.enqueue_many(range(4000))
+    work(queue)
+    wait_until(lambda: len(seen) == 4000)
+
+    assert seen == list(range(4000))
+
+
+def test_a_refusal_late_in_an_ack_repeats_no_follow_up(queue, work, client, dead_letters):
+    after = Queue("after", int)
+    queue.consumer(max_attempts=1)(lambda number, lease: lease.enqueue_on_ack(after, number))
+    client.set("{jobs}:wq1:steps", "of the wrong type")
+    queue.enqueue(1)
+
+    work(queue)
+    wait_until(lambda: client.exists("{jobs}:wq1:dead"))
+
+    assert client.xlen("after") == 0

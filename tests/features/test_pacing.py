@@ -155,3 +155,20 @@ def test_a_quick_gate_stops_the_rest_of_a_batch_and_their_starts_are_returned(re
     with Worker(queue):
         wait_until(lambda: len(runs) >= 100 and client.llen("{calls}:wq1:starts") == len(runs))
         stays(lambda: runs == list(range(100)), 0.1)
+
+
+def test_a_start_that_redis_has_forgotten_holds_up_nothing(redis_url, client):
+    queue, runs = Queue("calls", int), []
+    queue.consumer(rate="1/h")(runs.append)
+    queue.enqueue_many([1, 2])
+
+    with Worker(queue):
+        wait_until(lambda: runs == [1])
+        client.delete("{calls}:wq1:starts")
+        wait_until(lambda: runs == [1, 2])
+
+
+def test_a_partitions_rate_shortens_how_far_ahead_starts_are_reserved():
+    pacer = pacing.Pacer(Rate(2, 1), partition_rate=Rate(1, 0.1))
+
+    assert pacer.reservation(clock_at(0), []).latest == pytest.approx(0.0025)

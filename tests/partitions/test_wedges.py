@@ -2,12 +2,13 @@
 
 import os
 import signal
+from datetime import UTC, datetime
 
 import pytest
 
 from tests.partitions.scene import GROUP, KEY, PREFIX, fail, reject, retry_in
 from tests.support import wait_until
-from workers import Queue
+from workers import Queue, Worker
 
 # What holds a2 back while a1 runs: options of the consumer, and of the messages.
 HOLDS = {
@@ -199,3 +200,16 @@ def test_a_cancelled_head_and_a_debounced_run_whose_worker_dies(fleet, declare_q
     started = [each.name for each in fleet.records("start")]
     assert [name for name in started if name[0] == "a"] == ["a1", "a2"]
     assert [name for name in started if name[0] == "v"][-1] == "v2"
+
+
+def test_a_refusal_while_an_expired_head_is_dropped_strands_nothing(redis_url, client, caplog):
+    queue, seen = Queue(KEY, int), []
+    queue.consumer(ordered=True)(seen.append)
+    queue.enqueue(0, partition="a", expires=datetime(2020, 1, 1, tzinfo=UTC))
+    queue.enqueue(1, partition="a")
+    client.set(PREFIX + "failing", "of the wrong type")
+
+    with Worker(queue):
+        wait_until(lambda: client.exists(PREFIX + "turns") == 0 or "WRONGTYPE" in caplog.text)
+        client.delete(PREFIX + "failing")
+        wait_until(lambda: seen == [1])

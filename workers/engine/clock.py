@@ -14,7 +14,8 @@ _DRIFT = 0.001
 class RedisClock:
     """All in seconds. For the dispatcher's thread alone.
 
-    Steps that cancel out between two readings go unseen, so it allows only `longest_gap`.
+    Steps that cancel out between two readings go unseen. So the clock counts as steady only while
+    the readings are at most `longest_gap` apart.
     """
 
     def __init__(self, longest_gap: float) -> None:

@@ -33,6 +33,7 @@ class Completer:
 
     def __post_init__(self) -> None:
         self.settled = 0
+        self.is_giving_back = False
         self._unsent: list[Delivery] = []
         self._maybe_applied: set[Delivery] = set()
         self._uncounted: defaultdict[Outcome, list[Delivery]] = defaultdict(list)
@@ -53,7 +54,9 @@ class Completer:
             for lease in new:
                 lease.settlement = lease.settlement and self._rewrite(lease, lease.settlement)
         self._unsent += new
-        return [lease.ended_at - lease.started_at for lease in new if lease.started_at]
+        ran = [lease.ended_at - lease.started_at for lease in new if lease.started_at]
+        self.is_giving_back |= len(ran) < len(new)
+        return ran
 
     def flush(self) -> Exchange[float]:
         """Returns when one of the messages is due again. After a raise, all are sent again."""
@@ -76,7 +79,7 @@ class Completer:
                 raise
             self._context.wakeup.wake()  # the replies were dropped along with a claim's
             return math.inf
-        self._unsent, held = [], self._held.all
+        self._unsent, self.is_giving_back, held = [], False, self._held.all
         for lease in leases:
             del held[lease.entry]
         self._note_acks(acks, settled)
@@ -131,7 +134,7 @@ class Completer:
         return "cancelled" if result == b"cancelled" and lease.started_at else how.outcome
 
     def _stands(self, lease: Delivery) -> bool:
-        """Whether a refusal only means that an earlier try, whose reply was lost, got through."""
+        """Whether an earlier try, whose reply was lost, got through. If not, the lease is lost."""
         if lease in self._maybe_applied and not lease.lost:
             return True
         self._held.mark_lost(lease, "settlement")

@@ -61,7 +61,7 @@ class Claim(NamedTuple):
     finish_deferred: Callable[["Delivery", Settlement], None]
     asked_at: float
     arrived_at: float
-    start_by: float
+    start_by: float  # or 0, if the queue is paused
     clock_offset: float  # Redis's clock minus ours
     refusals: int  # see `HeldLeases.refuse`
     counted_at: int | None  # by Redis's clock, if they count toward a partition's rate
@@ -87,7 +87,7 @@ class Delivery(Lease[Any]):
     _named: dict[bytes, bytes] | None = None  # unless it has only a payload
     # Written by the lane that runs it.
     start: bytes | None = None  # the one that it was given under the queue's rate: see `Pacer`
-    start_by: float = math.inf
+    start_by: float = math.inf  # when that lapses, or 0 if none was left for it
     started_at: float = 0
     returned_at: float = 0
     thread: int = 0

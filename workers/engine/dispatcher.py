@@ -115,13 +115,16 @@ class Dispatcher:
     def _settle_and_claim(self) -> bool:
         """Returns False, having done neither, unless there is reason to claim at once."""
         fetcher, gate, want = self._fetcher, self._gate, self._wanted()
+        if self._completer.is_giving_back:
+            return False  # those must be back in the queue first, or the claim would overtake them
         if not (want and fetcher.expects_messages and (gate is None or gate.has_opened())):
             return False
         is_admitted = False
         if gate and self._options.rates:
-            # A counted start cannot wait for a slow gate, so one answer must then do for both.
-            answers = int(time_to_start(self._options) / gate.seconds)
-            want, is_admitted = max(1, min(want, answers)), answers < 2
+            # Claim only as many as the gate can be asked about before their starts lapse. If it
+            # is too slow for that, claim one and do not ask again.
+            in_time = int(time_to_start(self._options) / gate.seconds)
+            want, is_admitted = max(1, min(want, in_time)), in_time < 2
         self._round_trip(*fetcher.claiming(want, self._in_hand(), is_admitted=is_admitted))
         if limit := fetcher.last_poll.limit:
             self._context.condition.limited_by(limit.decode())

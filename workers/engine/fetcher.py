@@ -23,7 +23,7 @@ from workers.store.connection import ReplyTooLargeError
 from workers.store.leases import LeaseStore, Poll, Read, Recovery, Row
 from workers.store.listing import text_of
 from workers.store.pipelining import Exchange, run
-from workers.store.rates import start_slack
+from workers.store.rates import partition_slack
 from workers.store.settling import SettleRequest
 from workers.telemetry import catalogue
 from workers.telemetry.metrics import MetricBuffer
@@ -195,7 +195,7 @@ class Fetcher:
         held, options, now = self._held, self._context.options, monotonic()
         start_by, counted_at = asked_at + options.visibility_timeout if may_start else 0, None
         if options.partition_rate:
-            start_by = min(start_by, now + start_slack(options.partition_rate))
+            start_by = min(start_by, now + partition_slack(options.partition_rate))
             counted_at = self.last_poll.now // 1000
         times = asked_at, now, start_by, self.clock.offset
         claim = Claim(

@@ -38,12 +38,12 @@ class HeldLeases:
         self.refusals = 0  # lanes write, under LOCK
         # How to settle those past their timeout. The watchdog writes; others read a copy.
         self.overdue: dict[Delivery, SettleRequest | None] = {}
-        self.pacer = Pacer(context.options.rate) if context.options.rate else None
+        options = context.options
+        self.pacer = Pacer(options.rate, options.partition_rate) if options.rate else None
         self._context = context
         self._slots = slots
         self._wakeup = context.wakeup
         # Under a fleet-wide limit, others are waiting for the place that an ack frees.
-        options = context.options
         is_limited = options.max_running or options.partition_places or context.consumer.limit_group
         self._linger = 0 if is_limited else _LINGER
 

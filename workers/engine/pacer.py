@@ -19,12 +19,12 @@ from workers.core.units import Rate
 from workers.engine.batching import MOST_AHEAD
 from workers.engine.clock import RedisClock
 from workers.engine.delivery import Delivery
-from workers.store.rates import Reservation, start_slack
+from workers.store.rates import Reservation, partition_slack, start_slack
 
 LONGEST_LEAD = 0.125
 # From a reply's arrival until a lane is ready, and from a timer until its poll is sent.
-_HAND_OFF, _WAKING = 0.001, 0.02
-# In the place of a start's time, if it must not be returned: the one before may be using it.
+_HAND_OFF, _POLL_DELAY = 0.001, 0.02
+# Stands for a start that must not be returned to Redis, since a late start may have used it.
 _KEPT = b"kept"
 
 
@@ -38,31 +38,35 @@ class _Start:
 class Pacer:
     """The dispatcher adds starts, and lanes take them."""
 
-    def __init__(self, rate: Rate) -> None:
+    def __init__(self, rate: Rate, partition_rate: Rate | None = None) -> None:
         self._rate = rate
+        # A partition's rate counts a start at the claim, so the message cannot wait long.
+        self._longest_lead = partition_slack(partition_rate) / 2 if partition_rate else LONGEST_LEAD
         # A third of the slack is for the way from here into the handler.
         self._margin = start_slack(rate) / 3
         self._window = start_slack(rate) - self._margin
-        self._is_dense = rate.seconds < LONGEST_LEAD
+        self._has_short_interval = rate.seconds < LONGEST_LEAD
         self._reserved: deque[_Start] = deque()
         self._missed: deque[_Start] = deque(maxlen=MOST_AHEAD)
         self._last = _Start(b"", -math.inf, -math.inf)
-        self._replaced_by = 0.0  # when the next poll's reply is overdue
+        self._gives_up_at = 0.0  # on waiting for the next poll to replace a missed start
         self._lock = threading.Lock()  # guards the times of the latest starts
         self._recent: deque[float] = deque(maxlen=min(rate.starts, MOST_AHEAD))
 
     def reservation(self, clock: RedisClock, held: Iterable[Delivery]) -> Reservation:
         """No sooner than a lane can be ready, and far enough to last until the next reply."""
         earliest = max(0, clock.jitter + _HAND_OFF - self._window / 2)
-        latest, spare = earliest + 2 * clock.round_trip + _WAKING, 0
-        if self._is_dense and self._missed:
+        latest, spare = earliest + 2 * clock.round_trip + _POLL_DELAY, 0
+        if self._has_short_interval and self._missed:
             unstarted = sum(not (lease.start or lease.settlement) for lease in held)
             if not (spare := max(0, unstarted - len(self._reserved))):
                 self._missed.clear()
-        return Reservation(min(earliest, LONGEST_LEAD), min(latest, LONGEST_LEAD), spare)
+        return Reservation(
+            min(earliest, self._longest_lead), min(latest, self._longest_lead), spare
+        )
 
     def add(self, times: Sequence[bytes], clock: RedisClock) -> None:
-        is_spaced = self._is_dense and self._rate.starts == 1
+        is_spaced = self._has_short_interval and self._rate.starts == 1
         for time in times:
             opens_at = float(time) / 1000 - clock.offset
             start = _Start(time, opens_at, opens_at + self._window)
@@ -71,8 +75,10 @@ class Pacer:
                 self._last.closes_at, start.time = start.closes_at, _KEPT
             self._reserved.append(start)
             self._last = start
-        if times and self._is_dense:
-            self._replaced_by = monotonic() + self._rate.seconds + 2 * clock.round_trip + _WAKING
+        if times and self._has_short_interval:
+            self._gives_up_at = (
+                monotonic() + self._rate.seconds + 2 * clock.round_trip + _POLL_DELAY
+            )
 
     def waits(self, lease: Delivery) -> Iterator[float]:
         """The lane sleeps for each of these. If no start is left, the lease may not begin."""
@@ -81,7 +87,7 @@ class Pacer:
             try:
                 start = self._reserved.popleft()
             except IndexError:
-                if monotonic() > min(self._replaced_by, lease.claim.arrived_at + 3 * LONGEST_LEAD):
+                if monotonic() > min(self._gives_up_at, lease.claim.arrived_at + 3 * LONGEST_LEAD):
                     return
                 yield _HAND_OFF / 2
                 continue
@@ -104,7 +110,9 @@ class Pacer:
         with self._lock:
             now, due, recent = monotonic(), start.opens_at, self._recent
             if len(recent) == self._rate.starts:  # an earlier start may have been late
-                due = max(due, recent[0] + self._rate.seconds + self._margin)
+                spaced = recent[0] + self._rate.seconds + self._margin
+                if spaced < due + LONGEST_LEAD:  # or else Redis no longer counts that one
+                    due = max(due, spaced)
             if max(now, due) > start.closes_at:
                 self._missed.append(start)
                 lease.start = None

@@ -114,7 +114,10 @@ class LeaseStore:
         """
         options = self._options
         limits = without_none(
-            {"places": options.partition_places, "rate": rates.described(options.partition_rate)}
+            {
+                "places": options.partition_places,
+                "rate": options.partition_rate and rates.of_partition(options.partition_rate),
+            }
         )
         details, state, fields, *rest = yield from self._running(
             "poll",
@@ -125,7 +128,7 @@ class LeaseStore:
             peeks=peeks,
             also_running=also_running,
             max_running=options.max_running,
-            rate=rates.described(options.rate, reservation),
+            rate=options.rate and rates.of_queue(options.rate, reservation or rates.Reservation()),
             partition_limits={**limits, "ordered": options.ordered} if limits else None,
         )
         rows = zip(details[::4], fields, details[1::4], details[2::4], details[3::4], strict=True)

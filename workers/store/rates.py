@@ -8,7 +8,7 @@ from workers.core.units import Rate
 class Reservation(NamedTuple):
     """How many seconds from now the starts that a poll reserves may lie.
 
-    It reserves so many `spare` ones first, which claim no message.
+    It first reserves so many `spare` ones, for messages that the worker already has.
     """
 
     earliest: float = 0
@@ -21,11 +21,20 @@ def start_slack(rate: Rate) -> float:
     return max(0.0005, min(rate.seconds / 20, 0.05))
 
 
-def described(rate: Rate | None, reservation: Reservation | None = None) -> dict[str, float] | None:
-    if rate is None:
-        return None
-    earliest, latest, spare = reservation or Reservation()
-    seconds = {"interval": rate.seconds + start_slack(rate), "earliest": earliest, "latest": latest}
-    return {"starts": rate.starts, "spare": spare} | {
-        name: each * 1000 for name, each in seconds.items()
-    }
+def partition_slack(rate: Rate) -> float:
+    """These starts are not reserved ahead, so theirs must also cover the way to a lane."""
+    return max(0.002, start_slack(rate))
+
+
+def of_queue(rate: Rate, reservation: Reservation) -> dict[str, float]:
+    earliest, latest, spare = reservation
+    reach = {"earliest": earliest * 1000, "latest": latest * 1000, "spare": spare}
+    return _window(rate, start_slack(rate)) | reach
+
+
+def of_partition(rate: Rate) -> dict[str, float]:
+    return _window(rate, partition_slack(rate))
+
+
+def _window(rate: Rate, slack: float) -> dict[str, float]:
+    return {"starts": rate.starts, "interval": (rate.seconds + slack) * 1000}

@@ -30,7 +30,7 @@ local function end_dedups()
   end
 end
 
--- What it writes does no harm if `settle` has to write it again.
+-- All that may be refused comes before the follow-ups, and does no harm if `settle` repeats it.
 local function prepare()
   require_keys_of_endings({})
   for at = 2, #batch.follow_ups, 3 do
@@ -38,6 +38,14 @@ local function prepare()
   end
   if batch.keeps then store_results() end
   if batch.dedups then in_bulk(end_dedups) end
+  -- A first delivery has a note only if it reported progress, and is then not sent here.
+  if not (batch.counts or is_in_use('steps') or is_in_use('waiters')) then return end
+  for at, entry in ipairs(entries) do
+    if is_ending[at] then
+      release_id(id_at(at), 'acked')
+      remove_note(entry)
+    end
+  end
 end
 
 local function add_follow_ups()
@@ -55,12 +63,8 @@ end
 
 local function end_all()
   local ended, moved = {}, {}
-  local has_records = is_in_use('steps') or is_in_use('waiters')
   for at, entry in ipairs(entries) do
     if is_ending[at] then
-      if has_records then release_id(id_at(at), 'acked') end
-      -- A first delivery has a note only if it reported progress, and is then not sent here.
-      if batch.counts then remove_note(entry) end
       ended[#ended + 1], moved[#moved + 1] = entry, ids[at]
     end
   end

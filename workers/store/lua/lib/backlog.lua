@@ -87,7 +87,7 @@ local function block(partition, until_when)
   note_use('blocked')
 end
 
--- One that `had_more` gets its turn unseen, where no priority could give it another rank.
+-- If it is known to have `had_more` messages, and none has a priority, no lookup is needed.
 local function unblock(partition, had_more)
   if is_in_use('blocked') then write('ZREM', 'blocked', partition) end
   local rank = had_more and not is_in_use('backlog:ranked') and DEFAULT_RANK

@@ -6,7 +6,8 @@ local LONG_FIELD, MANY_FIELDS = string.rep('-', 65), 64
 
 local batch
 
--- HSET, ZADD, HDEL or ZREM of one member of the queue's key `name`. Within `in_bulk` it waits.
+-- HSET, ZADD, HDEL or ZREM on the queue's key `name`, with the command's arguments for one member.
+-- Within `in_bulk` it waits.
 local function write(command, name, first, second)
   if not batch then return call(command, key(name), unpack({ first, second })) end
   local list = batch[command][name]

@@ -26,7 +26,9 @@ local function remove_note(entry)
 end
 
 local function remove_steps(id)
-  if call('HDEL', key('steps'), id) == 1 then call('UNLINK', key_for('steps', id)) end
+  if call('HEXISTS', key('steps'), id) == 0 then return end
+  call('UNLINK', key_for('steps', id))
+  call('HDEL', key('steps'), id)
 end
 
 -- What is stored under a message's id, whatever its fields.
@@ -86,9 +88,9 @@ local function end_message(message, ending, enqueue_follow_ups)
     )
   end
   if message.debounce then release_debounce(message.debounce, id) end
+  release_id(id, ending)
   if enqueue_follow_ups then enqueue_follow_ups() end
   if message.join or message.joined then end_in_joins(message, ending) end
-  release_id(id, ending)
 
   if entry then
     if ending ~= 'acked' then call('ZREM', key('retries'), entry) end

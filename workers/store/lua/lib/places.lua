@@ -6,7 +6,7 @@
 
 -- A place is kept until the lease ends or, in an ordered partition, until the message does. The
 -- last kind is an ordered one that had a message behind it when it was taken.
-local LIMITED, ORDERED, FOLLOWED = 'l', 'o', 'f'
+local LIMITED, ORDERED, ORDERED_WITH_NEXT = 'l', 'o', 'f'
 
 -- A blocked partition is looked at this often, in case a deploy has changed its limits.
 local RECHECK_BLOCKED = 60000
@@ -22,13 +22,13 @@ local function take_place(partition, entry, kind, taken)
 end
 
 local function free_places(entries)
-  local partitions, freed, is_followed = {}, {}, {}
+  local partitions, freed, has_next = {}, {}, {}
   for at, place in ipairs(call('HMGET', key('places'), unpack(entries))) do
     if place then
       local partition = string.sub(place, 2)
       if not freed[partition] then partitions[#partitions + 1] = partition end
       freed[partition] = (freed[partition] or 0) + 1
-      is_followed[partition] = string.sub(place, 1, 1) == FOLLOWED
+      has_next[partition] = string.sub(place, 1, 1) == ORDERED_WITH_NEXT
       write('HDEL', 'places', entries[at])
     end
   end
@@ -36,7 +36,7 @@ local function free_places(entries)
     local partition = partitions[at]
     local left = (tonumber(taken) or 0) - freed[partition]
     write(left > 0 and 'HSET' or 'HDEL', 'places:taken', partition, left > 0 and left or nil)
-    unblock(partition, is_followed[partition])
+    unblock(partition, has_next[partition])
   end
 end
 

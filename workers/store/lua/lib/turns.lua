@@ -23,10 +23,11 @@ local function oldest_item(partition, first)
   return oldest
 end
 
--- After a turn that admitted nothing, and may have changed anything.
+-- After a turn that admitted nothing, and may have changed anything in the partition.
 local function give_next_turn(partition)
   local first = first_items(partition)
-  if first then give_turn(partition, rank_in(first, partition)) end
+  if not first then return call('ZREM', key('turns'), partition) end
+  give_turn(partition, rank_in(first, partition))
 end
 
 local function resume_retry(partition, item, entry)
@@ -87,7 +88,7 @@ local function serve(partition, rank, taken)
   add_claim(entry, fields, 1, nil, math.floor(arrival / 1000))
   if has_limits and limits.rate then count_start(partition) end
   if is_ordered then
-    take_place(partition, entry, following and FOLLOWED or ORDERED, taken)
+    take_place(partition, entry, following and ORDERED_WITH_NEXT or ORDERED, taken)
     return entry
   end
   if has_limits and limits.places then take_place(partition, entry, LIMITED, taken) end
@@ -110,6 +111,7 @@ local function serve_round(size, entries, serve_stream)
       afterwards = { serve_stream }
     else
       entry, afterwards = serve(partitions[served], rank, taken[served])
+      if afterwards then give_turn(partitions[served], rank) end -- in case that is refused
       if entry then
         entries[#entries + 1], is_admitted[entry], last_admitted = entry, true, entry
       end
