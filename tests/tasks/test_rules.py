@@ -2,6 +2,7 @@
 
 import asyncio
 import threading
+import time
 from contextlib import contextmanager
 
 import pytest
@@ -10,7 +11,7 @@ from tests.support import stays, wait_until
 from tests.support.waiting import PATIENCE
 from tests.support.wire import pending
 from tests.tasks.scenes import broken, double, failure, reaches, status
-from workers import Decision, TaskQueue, current_lease
+from workers import Decision, TaskQueue, Worker, current_lease
 from workers.testing import drain
 
 
@@ -218,3 +219,45 @@ def test_a_queues_settings_apply_to_its_tasks(declare, tmp_path):
     drain(tasks, raise_errors=False)
 
     assert [failure(each).failures for each in handles] == [2, 3]
+
+
+def test_a_timeout_that_passes_while_another_task_blocks_the_loop_is_not_charged(redis_url):
+    tasks, is_napping = TaskQueue("blocked", concurrency=2), asyncio.Event()
+
+    @tasks.task(name="nap", timeout="400ms", max_attempts=1, keep_result="1m")
+    async def nap() -> int:
+        is_napping.set()
+        await asyncio.sleep(0.05 if current_lease().delivery == 1 else 0)
+        return current_lease().delivery
+
+    @tasks.task(name="block")
+    async def block() -> None:
+        await is_napping.wait()
+        time.sleep(1)
+
+    block.enqueue()
+    handle = nap.enqueue()
+    with Worker(tasks):
+        assert (handle.result(20), handle.state().failures) == (2, 0)
+
+
+def test_a_task_that_waited_for_a_blocked_loop_does_not_start_after_a_cancel(redis_url):
+    tasks, started, go = TaskQueue("mixed", concurrency=2), [], threading.Event()
+    tasks.task(name="sync")(lambda: None)
+
+    @tasks.task(name="block", keep_result="1m")
+    async def block(number: int) -> None:
+        started.append(number)
+        go.wait(20)
+
+    with Worker(tasks):
+        block.enqueue(1)
+        wait_until(lambda: started)
+        second = block.enqueue(2)
+        wait_until(lambda: second.state().status == "processing")
+        assert second.cancel()
+        stays(lambda: started == [1], 0.6)
+        go.set()
+        wait_until(lambda: tasks.length() == 0)
+
+    assert started == [1]

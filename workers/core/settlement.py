@@ -28,7 +28,8 @@ ACK = Settlement("ack", "processed")
 EXPIRE = Settlement("expire", "expired")
 # It ran, and did not finish through no fault of its own: it is due again at once.
 RELEASE = Settlement("release", "retried")
-# It raised while its worker was stopping, which may be why. It is also due again at once.
+# It raised while its worker was stopping, or timed out while another handler blocked the event
+# loop, which may be why. It is also due again at once.
 INTERRUPT = Settlement("interrupt", "retried")
 # After so many, such a raise is a failure. The message itself may be what stops its workers.
 MOST_INTERRUPTIONS = 5

@@ -21,6 +21,10 @@ _STACK = re.compile(
     r"(?m)((?:^\n(?:The above exception|During handling).*\n\n)?(?:^Traceback .*\n)?"
     r'(?:^[ |]+File ".*\n(?:^[ |]{3,}(?![ |]|File ").*\n|^  \[Previous line.*\n)*)+)'
 )
+# What lies between exceptions, whether or not a stack follows, and the margin of a group's members.
+_BETWEEN = re.compile(r"(?m)^(?:The above exception was|During handling of| +\+-).*\n")
+_GROUP_MARGIN = re.compile(r"(?m)^ +\| ?")
+_END_OF_GROUP = "+------------------------------------\n"
 _FRAME = re.compile(r'File "(.*)", line \d+, in (.*)')
 _LIBRARY = re.compile(r"-packages/|/lib/python3|^<")
 
@@ -53,8 +57,10 @@ def is_whole(text: str) -> bool:
 
 
 def last_exception(text: str) -> str:
-    """Its type and text, without the stack."""
-    parts = [part.strip() for part in _STACK.split(text)[::2]]
+    """Its type and text, without the stack. Of a group, those of its last member."""
+    if text.endswith(_END_OF_GROUP):
+        text = _GROUP_MARGIN.sub("", text)
+    parts = [each.strip() for part in _STACK.split(text)[::2] for each in _BETWEEN.split(part)]
     return shorten(next(filter(None, reversed(parts)), ""), _LONGEST_PART)
 
 

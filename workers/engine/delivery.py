@@ -118,6 +118,7 @@ class Delivery(Lease[Any]):
     ended_at: float = 0
     # Written by the watchdog.
     is_overdue: bool = False
+    was_held_up: bool = False  # by another handler that blocked the event loop past its timeout
     was_reported_slow: bool = False
 
     def __post_init__(self) -> None:

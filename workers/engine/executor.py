@@ -172,7 +172,8 @@ def after_failure(lease: Delivery, error: BaseException, text: str) -> Settlemen
     is_rejected = requested and requested.action == "park"
     is_excused = count_in(lease.note, "interruptions") < settlement.MOST_INTERRUPTIONS
     is_too_slow = lease.has_timed_out or lease.is_overdue
-    if lease.stopping and is_excused and not (is_too_slow or is_rejected):
+    is_interrupted = lease.was_held_up if is_too_slow else lease.stopping
+    if is_interrupted and is_excused and not is_rejected:
         return requested or settlement.INTERRUPT
     if not (is_retried or requested or is_too_slow):
         requested = settlement.park("it raised an exception that is not among its retry_on")

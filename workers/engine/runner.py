@@ -22,6 +22,8 @@ from workers.engine.threads import HandlerThreads
 
 # How long handlers that never wait may keep the event loop from its other work.
 _TIME_SLICE = 0.001
+# A message that has waited this long for a blocked loop may since have been cancelled or paused.
+_LONGEST_WAIT_FOR_LOOP = 0.5
 
 
 @dataclass
@@ -125,7 +127,12 @@ class Runner:
 
     def _start_lane_on_loop(self, lease: Delivery | None = None) -> None:
         try:
-            self._start_tasks(lease or self._first())
+            if lease is None:
+                lease = self._first()
+            elif monotonic() > lease.claim.arrived_at + _LONGEST_WAIT_FOR_LOOP:
+                self._held.refuse(lease)
+                lease = self._next(lease)
+            self._start_tasks(lease)
         except BaseException as error:  # as from a task factory of the app's
             self._context.failstop.fail("event loop", error)
 

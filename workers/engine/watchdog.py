@@ -122,6 +122,8 @@ class Watchdog:
         timeout, grace = lease.options.timeout, _TIME_TO_CANCEL * self._runner.is_on_loop(lease)
         if timeout and age > timeout + grace and lease not in self._overdue:
             self._judge_overdue(lease, timeout)
+        elif timeout and age > timeout and self._runner.is_to_blame(lease) is False:
+            lease.was_held_up = True
         if age > self._options.warn_timeout and not lease.was_reported_slow:
             lease.was_reported_slow = True
             log.warning(
