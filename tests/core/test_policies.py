@@ -129,7 +129,7 @@ class TestBatchSizer:
     def test_quick_and_small_messages_reach_the_largest_batch(self):
         assert warm_sizer(1).wanted(0, 0) == MOST_AHEAD // 2
 
-    @given(concurrencies, st.lists(st.floats(HORIZON * 1.01, 100)), st.data())
+    @given(concurrencies, st.lists(st.floats(3 * HORIZON * 1.01, 100)), st.data())
     def test_unknown_or_slow_work_is_claimed_only_for_free_slots(self, concurrency, times, data):
         sizer = sizer_after([(1, each, 100) for each in times], concurrency)
         busy = data.draw(st.integers(0, concurrency))

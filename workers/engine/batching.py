@@ -40,7 +40,8 @@ class BatchSizer:
         self._messages = self._messages / 2 + messages
         self._seconds = self._seconds / 2 + seconds
         mean = max(self._seconds / self._messages, 1e-9)
-        by_time = int(self._horizon / mean) * self._concurrency
+        # Behind longer runs a message could outwait its patience, however many slots there are.
+        by_time = int(self._horizon / mean * self._concurrency) if mean < 3 * self._horizon else 0
         self.ahead = min(by_time, self._by_size(), MOST_AHEAD, 2 * self.ahead + 1)
 
     def claimed(self, largest_payload: int) -> None:
