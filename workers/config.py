@@ -2,7 +2,6 @@
 
 import logging
 import os
-import tomllib
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -106,6 +105,8 @@ def _own_table(document: dict[str, Any]) -> dict[str, Any] | None:
 
 
 def _read_toml(path: Path) -> dict[str, Any]:
+    import tomllib
+
     try:
         with open_text(path.open("rb")) as file:
             text = file.read(_LARGEST_FILE + 1)

@@ -13,6 +13,7 @@ from tests.support.servers import free_port
 from tests.support.waiting import PATIENCE, stays, wait_until
 from workers.engine.activity import Activity
 from workers.engine.watchdog import Watchdog
+from workers.store.leases import LeaseStore
 from workers.telemetry import catalogue
 
 
@@ -121,3 +122,29 @@ def test_an_idle_fleet_still_publishes_its_renewals(fleet):
     wait_until(
         lambda: (scrape(port, "workqueue_lease_renewal_seconds_count", queue="jobs") or 0) >= 4
     )
+
+
+def test_an_empty_queue_is_checked_and_not_polled(queue, work, monkeypatch):
+    calls = []
+    for name in ("polling", "checking"):
+        monkeypatch.setattr(LeaseStore, name, noting(calls, name, getattr(LeaseStore, name)))
+    queue.consumer(poll_interval="100ms")(lambda message: None)
+
+    work(queue)
+
+    wait_until(lambda: "checking checking checking polling" in " ".join(calls))
+
+
+def test_the_check_finds_a_due_time_that_was_too_far_off_to_wake_anyone(queue, work, monkeypatch):
+    monkeypatch.setattr("workers.engine.fetcher._IDLE_PERIODS", 10_000)
+    seen = []
+    queue.consumer(poll_interval="100ms", visibility_timeout="1h")(seen.append)
+    idle_engine(work(queue))
+
+    queue.enqueue(1, delay="1600ms")
+
+    wait_until(lambda: seen == [1])
+
+
+def noting(calls, name, method):
+    return lambda *arguments, **named: calls.append(name) or method(*arguments, **named)

@@ -22,7 +22,7 @@ from workers.engine.stats import EXPIRED
 from workers.store.connection import ReplyTooLargeError
 from workers.store.leases import LeaseStore, Poll, Read, Recovery, Row
 from workers.store.listing import text_of
-from workers.store.pipelining import Exchange, run
+from workers.store.pipelining import Exchange, run_together
 from workers.store.rates import partition_slack
 from workers.store.settling import SettleRequest
 from workers.telemetry import catalogue
@@ -32,6 +32,8 @@ log = logging.getLogger(__name__)
 
 # Whatever the poll interval, so that a pause or a due time is never missed for long.
 _POLL_PERIOD = 1.0
+# While the queue is empty, a cheaper check stands in for all but one of so many polls.
+_IDLE_PERIODS = 10
 # Due times closer together than this are served by one poll.
 _SHORTEST_WAIT = 0.005
 
@@ -57,10 +59,12 @@ class Fetcher:
         self._next_due = 0.0
         self._next_routine_poll = 0.0
         self._next_sweep = 0.0
+        self._idle_until = 0.0
         self._watching_since = monotonic()
         self._last_read_was_full = False
         self._arrived: tuple[Claim, dict[bytes, Row]] | None = None
         self._retries_first = False
+        self._period = min(_POLL_PERIOD, options.poll_interval)
 
     @property
     def expects_messages(self) -> bool:
@@ -74,7 +78,7 @@ class Fetcher:
 
     @property
     def _poll_is_due(self) -> bool:
-        return monotonic() >= min(self._next_due, self._next_routine_poll)
+        return monotonic() >= min(self._next_due, max(self._next_routine_poll, self._idle_until))
 
     def poll_by(self, moment: float) -> None:
         self._next_due = min(self._next_due, moment)
@@ -96,6 +100,9 @@ class Fetcher:
         until, is_open = min(until, self._next_due), poll.state == b"open"
         if poll.limit == b"rate" and until < now + LONGEST_LEAD:
             return context.wakeup.sleep(until)  # to end a read would take a round trip
+        checks = [self._checking()] if self._next_routine_poll <= now < self._idle_until else []
+        if checks:
+            self._next_routine_poll = now + self._period
         # A lease's age counts from the asking, so a short visibility timeout needs short reads.
         block = min(self._next_routine_poll - now, context.options.visibility_timeout / 2)
         block = max(block, 0.001) if context.wakeup.begin_read(until) else 0
@@ -104,7 +111,7 @@ class Fetcher:
         else:
             read = self._store.peeking(poll.last_delivered if is_open else None, block)
         try:
-            return run(self._store.connection, self._reading(read, want))
+            return run_together(self._store.connection, [*checks, self._reading(read, want)])
         finally:
             context.wakeup.end_read()
 
@@ -131,6 +138,10 @@ class Fetcher:
         if read.should_poll:
             self._next_due = 0
 
+    def _checking(self) -> Exchange[None]:
+        if (yield from self._store.checking()):
+            self._next_due = 0
+
     def _polling(self, want: int, holding: int, is_admitted: bool) -> Exchange[None]:
         held, pacer, asked_at = self._held, self._held.pacer, monotonic()
         self._retries_first, self._last_read_was_full = not self._retries_first, False
@@ -155,6 +166,11 @@ class Fetcher:
             self._report_expired(text_of(message_id), text_of(task or b""))
         self._next_routine_poll = min(asked_at + _POLL_PERIOD, self._next_sweep)
         self._next_due = self._due_after(poll, asked_at, now)
+        is_idle = poll.state == b"open" and poll.next_due_in is None and not poll.claimed
+        longest = min(_IDLE_PERIODS * self._period, self._context.options.visibility_timeout / 2)
+        # A sweep that is due sooner than usual has more to do.
+        is_idle = is_idle and not held.all and self._next_sweep > now + self._period / 2
+        self._idle_until = asked_at + longest if is_idle else 0
         if has_unseen:
             self._give_back_unseen()
 
@@ -193,6 +209,7 @@ class Fetcher:
         if not claimed:
             return
         held, options, now = self._held, self._context.options, monotonic()
+        self._idle_until = 0
         start_by, counted_at = asked_at + options.visibility_timeout if may_start else 0, None
         if options.partition_rate:
             start_by = min(start_by, now + partition_slack(options.partition_rate))

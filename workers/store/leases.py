@@ -78,6 +78,7 @@ class LeaseStore:
         self._group = options.consumer_group
         self._worker = worker
         self._wake_stream = f"{self._keys.prefix}bell:{worker}"
+        self._idle_check = self._script("idle")
 
     def create_group(self) -> list[str]:
         """Make sure of the group, and return the names of the plain consumers in it."""
@@ -161,6 +162,10 @@ class LeaseStore:
         claimed = found.pop(self._keys.stream.encode(), [])
         said = {fields[0] for entries in found.values() for _, fields in entries}
         return Read(claimed, bool(said - {b"nudge"}), b"pause" in said)
+
+    def checking(self) -> Exchange[bool]:
+        """Whether a poll is worth its cost. If so, a read in the same round trip ends at once."""
+        return bool(unless_refused((yield Request([self._idle_check])))[0])
 
     def read_nothing(self) -> None:
         """Raises if the server refuses reads."""

@@ -24,7 +24,7 @@ def link(*names: str) -> str:
     for library in reversed(libraries):
         script = _in_own_block(library, used_later) + script
         used_later |= _names_in(library)
-    return script
+    return re.sub(r"(?m)^ *(--.*)?", "", script)  # a third of its size
 
 
 def _load(name: str, loaded: dict[str, str]) -> None:

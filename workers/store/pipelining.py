@@ -33,7 +33,9 @@ def run(connection: Connection, exchange: Exchange[T]) -> T:
 
 
 def run_together(
-    connection: Connection, exchanges: Sequence[Exchange[None]], meanwhile: Callable[[], None]
+    connection: Connection,
+    exchanges: Sequence[Exchange[None]],
+    meanwhile: Callable[[], None] | None = None,
 ) -> None:
     """Redis serves them in order. Each gets its replies, even if one before it has raised."""
     requests = {each: request for each in exchanges if (request := next(each, None))}

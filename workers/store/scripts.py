@@ -15,7 +15,7 @@ Command: TypeAlias = tuple[Any, ...]
 SOURCES: dict[str, str] = {}
 
 _OF_EVERY_WORKER = (
-    *("create_group", "poll", "sweep", "wake", "renew"),
+    *("create_group", "poll", "sweep", "idle", "wake", "renew"),
     *("ack", "ack_stored", "settle", "release", "stats"),
 )
 
