@@ -47,6 +47,7 @@ class Dispatcher:
         self._wakeup = self._context.wakeup
         self._sizer = BatchSizer(self._options.concurrency, horizon_for(self._options))
         self._fetcher = Fetcher(self._context, self._held, self._store, self._sizer)
+        self._schedule = self._fetcher.schedule
         self._patience = PATIENCE + (LONGEST_LEAD if self._held.pacer else 0)
         self._next_skip = 0.0
 
@@ -77,8 +78,8 @@ class Dispatcher:
 
     def _reconnect(self) -> None:
         self._store.create_group()  # it is gone if Redis was flushed
-        self._fetcher.poll_by(0)
-        self._fetcher.postpone_sweep(min(_GRACE_AFTER_OUTAGE, self._options.visibility_timeout))
+        self._schedule.poll_by(0)
+        self._schedule.postpone_sweep(min(_GRACE_AFTER_OUTAGE, self._options.visibility_timeout))
         # A server may take scripts and refuse the rest, which must not pass for many outages.
         self._settle()
         self._store.read_nothing()
@@ -110,7 +111,7 @@ class Dispatcher:
             if self._gate:
                 self._gate.closed_until = 0  # a freed slot never waits for the next poll
         if self._completer.waiting and self._fetcher.last_poll.state != b"open":
-            self._fetcher.poll_by(0)  # it shares the round trip, and a limit may now have room
+            self._schedule.poll_by(0)  # it shares the round trip, and a limit may now have room
 
     def _settle_and_claim(self) -> bool:
         """Returns False, having done neither, unless there is reason to claim at once."""
@@ -141,7 +142,7 @@ class Dispatcher:
         run_together(self._store.connection, [self._settling(), *claims], self._catch_up)
 
     def _settling(self) -> Exchange[None]:
-        self._fetcher.poll_by((yield from self._completer.flush()))
+        self._schedule.poll_by((yield from self._completer.flush()))
 
     def _catch_up(self) -> None:
         """The work that the last round trip left, so that the next could begin sooner."""

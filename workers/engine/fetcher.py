@@ -7,7 +7,6 @@ polls alone.
 """
 
 import logging
-import math
 from collections.abc import Iterator
 from time import monotonic
 
@@ -18,6 +17,7 @@ from workers.engine.context import WorkerContext
 from workers.engine.delivery import Claim, Delivery
 from workers.engine.held import HeldLeases
 from workers.engine.pacer import LONGEST_LEAD
+from workers.engine.poll_schedule import PollSchedule
 from workers.engine.stats import EXPIRED
 from workers.store.connection import ReplyTooLargeError
 from workers.store.leases import LeaseStore, Poll, Read, Recovery, Row
@@ -30,13 +30,6 @@ from workers.telemetry.metrics import MetricBuffer
 
 log = logging.getLogger(__name__)
 
-# Whatever the poll interval, so that a pause or a due time is never missed for long.
-_POLL_PERIOD = 1.0
-# While the queue is empty, a cheaper check stands in for all but one of so many polls.
-_IDLE_PERIODS = 10
-# Due times closer together than this are served by one poll.
-_SHORTEST_WAIT = 0.005
-
 
 class Fetcher:
     """For the dispatcher's thread alone."""
@@ -46,7 +39,8 @@ class Fetcher:
     ) -> None:
         consumer, options = context.consumer, context.options
         self.last_poll = Poll(b"open", [], 0, None, 0, None)
-        self.clock = RedisClock(max(options.visibility_timeout, 2 * _POLL_PERIOD))
+        self.schedule = PollSchedule(options)
+        self.clock = RedisClock(self.schedule.longest_gap)
         self.refusals_seen = 0
         self._context = context
         self._held = held
@@ -56,55 +50,36 @@ class Fetcher:
             consumer.ready or options.max_running or options.rates or options.partition_places
         )
         self._also_running = [key for key in consumer.limit_group[1:] if key != consumer.key]
-        self._next_due = 0.0
-        self._next_routine_poll = 0.0
-        self._next_sweep = 0.0
-        self._idle_until = 0.0
-        self._watching_since = monotonic()
         self._last_read_was_full = False
         self._arrived: tuple[Claim, dict[bytes, Row]] | None = None
         self._retries_first = False
-        self._period = min(_POLL_PERIOD, options.poll_interval)
 
     @property
     def expects_messages(self) -> bool:
         """Whether a claim is worth making at once, rather than waiting for something to claim."""
-        return self._last_read_was_full or self._poll_is_due
+        return self._last_read_was_full or self.schedule.is_poll_due
 
     @property
     def arrived(self) -> int:
         """How many messages have been claimed and not yet unpacked."""
         return len(self._arrived[1]) if self._arrived else 0
 
-    @property
-    def _poll_is_due(self) -> bool:
-        return monotonic() >= min(self._next_due, max(self._next_routine_poll, self._idle_until))
-
-    def poll_by(self, moment: float) -> None:
-        self._next_due = min(self._next_due, moment)
-
-    def postpone_sweep(self, seconds: float) -> None:
-        self._watching_since = monotonic()
-        self._next_sweep = max(self._next_sweep, self._watching_since + seconds)
-
     def claiming(self, want: int, holding: int, *, is_admitted: bool) -> list[Exchange[None]]:
         """The exchanges that claim without waiting, for a worker that is `holding` so many."""
-        if not self._poll_is_due:
+        if not self.schedule.is_poll_due:
             return [self._reading(self._store.reading(want, 0), want)]
-        sweep = [self._sweeping()] if monotonic() >= self._next_sweep else []
+        sweep = [self._sweeping()] if self.schedule.is_sweep_due else []
         return [*sweep, self._polling(want, holding, is_admitted)]
 
     def wait_for_messages(self, want: int, until: float) -> None:
         """Block in Redis until there is something to do."""
         context, poll, now = self._context, self.last_poll, monotonic()
-        until, is_open = min(until, self._next_due), poll.state == b"open"
+        until, is_open = min(until, self.schedule.next_due), poll.state == b"open"
         if poll.limit == b"rate" and until < now + LONGEST_LEAD:
             return context.wakeup.sleep(until)  # to end a read would take a round trip
-        checks = [self._checking()] if self._next_routine_poll <= now < self._idle_until else []
-        if checks:
-            self._next_routine_poll = now + self._period
+        checks = [self._checking()] if self.schedule.take_check(now) else []
         # A lease's age counts from the asking, so a short visibility timeout needs short reads.
-        block = min(self._next_routine_poll - now, context.options.visibility_timeout / 2)
+        block = min(self.schedule.next_routine - now, context.options.visibility_timeout / 2)
         block = max(block, 0.001) if context.wakeup.begin_read(until) else 0
         if is_open and not self._peeks:
             read = self._store.reading(want, block)
@@ -136,11 +111,11 @@ class Fetcher:
         self._last_read_was_full = len(read.claimed) == want
         self._accept(read.claimed, asked_at, may_start=not read.is_paused)
         if read.should_poll:
-            self._next_due = 0
+            self.schedule.poll_by(0)
 
     def _checking(self) -> Exchange[None]:
         if (yield from self._store.checking()):
-            self._next_due = 0
+            self.schedule.poll_by(0)
 
     def _polling(self, want: int, holding: int, is_admitted: bool) -> Exchange[None]:
         held, pacer, asked_at = self._held, self._held.pacer, monotonic()
@@ -158,19 +133,13 @@ class Fetcher:
         self.last_poll = poll._replace(claimed=[])
         if self.clock.has_stepped(poll.now / 1e6, asked_at, now):
             # Leases now look older than their owners know them to be.
-            self.postpone_sweep(self._context.options.visibility_timeout)
+            self.schedule.postpone_sweep(self._context.options.visibility_timeout)
         if pacer:
             pacer.add(poll.starts, self.clock)
         self._accept(poll.claimed, asked_at, is_admitted=is_admitted)
         for message_id, task in poll.expired:
             self._report_expired(text_of(message_id), text_of(task or b""))
-        self._next_routine_poll = min(asked_at + _POLL_PERIOD, self._next_sweep)
-        self._next_due = self._due_after(poll, asked_at, now)
-        is_idle = poll.state == b"open" and poll.next_due_in is None and not poll.claimed
-        longest = min(_IDLE_PERIODS * self._period, self._context.options.visibility_timeout / 2)
-        # A sweep that is due sooner than usual has more to do.
-        is_idle = is_idle and not held.all and self._next_sweep > now + self._period / 2
-        self._idle_until = asked_at + longest if is_idle else 0
+        self.schedule.polled(poll, asked_at, peeks=self._peeks, is_busy=bool(held.all))
         if has_unseen:
             self._give_back_unseen()
 
@@ -179,23 +148,11 @@ class Fetcher:
         self.unpack()
         yield from self._held.all.values()
 
-    def _due_after(self, poll: Poll, asked_at: float, now: float) -> float:
-        if poll.limit == b"rate" and poll.next_due_in:
-            return asked_at + poll.next_due_in / 1000
-        if poll.next_due_in == 0 or (self._peeks and poll.claimed):
-            return 0
-        if poll.next_due_in is None:
-            return math.inf
-        return now + max(poll.next_due_in / 1000, _SHORTEST_WAIT)
-
     def _sweeping(self) -> Exchange[None]:
         context, asked_at = self._context, monotonic()
-        swept = yield from self._store.sweeping(
-            asked_at - self._watching_since, self.clock.steady()
-        )
-        self._watching_since = asked_at
-        again_in = math.inf if swept.again_in is None else swept.again_in / 1000
-        self._next_sweep = min(asked_at + context.options.poll_interval, monotonic() + again_in)
+        watched = asked_at - self.schedule.watching_since
+        swept = yield from self._store.sweeping(watched, self.clock.steady())
+        self.schedule.swept(swept, asked_at)
         report_recovery(swept, context.consumer.key, context.metrics, "whose leases had expired")
 
     def _accept(
@@ -209,7 +166,7 @@ class Fetcher:
         if not claimed:
             return
         held, options, now = self._held, self._context.options, monotonic()
-        self._idle_until = 0
+        self.schedule.claimed()
         start_by, counted_at = asked_at + options.visibility_timeout if may_start else 0, None
         if options.partition_rate:
             start_by = min(start_by, now + partition_slack(options.partition_rate))
@@ -245,7 +202,7 @@ class Fetcher:
         ]
         if unseen:
             self._store.settle(unseen)
-            self._next_due = 0
+            self.schedule.poll_by(0)
 
 
 def report_recovery(recovery: Recovery, queue: str, metrics: MetricBuffer, which: str) -> None:
