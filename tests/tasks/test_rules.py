@@ -233,7 +233,7 @@ def test_a_timeout_that_passes_while_another_task_blocks_the_loop_is_not_charged
     @tasks.task(name="block")
     async def block() -> None:
         await is_napping.wait()
-        time.sleep(1)
+        time.sleep(1.5)
 
     block.enqueue()
     handle = nap.enqueue()
@@ -261,3 +261,27 @@ def test_a_task_that_waited_for_a_blocked_loop_does_not_start_after_a_cancel(red
         wait_until(lambda: tasks.length() == 0)
 
     assert started == [1]
+
+
+def test_a_timeout_is_charged_though_another_task_is_running_just_then(redis_url):
+    tasks = TaskQueue("busy", concurrency=2)
+
+    @tasks.task(name="hang", timeout="100ms", max_attempts=1, keep_result="1m")
+    async def hang() -> None:
+        runs.append(current_lease().delivery)
+        await asyncio.Event().wait()
+
+    @tasks.task(name="neighbour")
+    async def neighbour() -> None:
+        while not runs:
+            await asyncio.sleep(0.001)
+        await asyncio.sleep(0.08)
+        time.sleep(0.06)  # across the timeout, and at least one of the watchdog's turns
+
+    runs = []
+    neighbour.enqueue()
+    handle = hang.enqueue()
+    with Worker(tasks):
+        wait_until(lambda: handle.state().status == "failed")
+
+    assert runs == [1]

@@ -119,6 +119,7 @@ class Delivery(Lease[Any]):
     # Written by the watchdog.
     is_overdue: bool = False
     was_held_up: bool = False  # by another handler that blocked the event loop past its timeout
+    held_up_at_age: float = 0  # when that was first seen
     was_reported_slow: bool = False
 
     def __post_init__(self) -> None:

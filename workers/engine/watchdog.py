@@ -25,6 +25,7 @@ from workers.telemetry import catalogue, failure_log
 log = logging.getLogger(__name__)
 
 # How long a cancelled async handler has to clean up before it counts as stuck.
+_LEAST_BLOCK = 0.2
 _TIME_TO_CANCEL = 2.0
 # A shorter run ends before its progress or a cancel would matter.
 _LONG_ENOUGH_TO_FOLLOW = 0.1
@@ -123,7 +124,9 @@ class Watchdog:
         if timeout and age > timeout + grace and lease not in self._overdue:
             self._judge_overdue(lease, timeout)
         elif timeout and age > timeout and self._runner.is_to_blame(lease) is False:
-            lease.was_held_up = True
+            # One look proves nothing: the loop may be just about to cancel it.
+            lease.held_up_at_age = lease.held_up_at_age or age
+            lease.was_held_up = age - lease.held_up_at_age >= _LEAST_BLOCK
         if age > self._options.warn_timeout and not lease.was_reported_slow:
             lease.was_reported_slow = True
             log.warning(
