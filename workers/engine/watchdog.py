@@ -24,8 +24,9 @@ from workers.telemetry import catalogue, failure_log
 
 log = logging.getLogger(__name__)
 
-# How long a cancelled async handler has to clean up before it counts as stuck.
+# How long another handler must keep the event loop past a timeout for that timeout to be excused.
 _LEAST_BLOCK = 0.2
+# How long a cancelled async handler has to clean up before it counts as stuck.
 _TIME_TO_CANCEL = 2.0
 # A shorter run ends before its progress or a cancel would matter.
 _LONG_ENOUGH_TO_FOLLOW = 0.1
