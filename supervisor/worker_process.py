@@ -191,7 +191,8 @@ class _WorkerProcess:
             if (error := engine.booted.exception()) is not None:
                 self._say_once(messages.BootFailed(explain_failure(error)))
                 engine.close()
-            else:
+            elif messages.Ready not in self._said:
+                self._report()  # first, so that a worker that freezes from now on has gauges
                 self._say_once(messages.Ready(engine.booted.result()))
         if self._is_out_of_memory:
             self._say_once(messages.Retiring("recycle"))
