@@ -37,7 +37,7 @@ def reject(lease):
 
 def leftovers(client):
     """What Redis still holds of the queue's messages."""
-    names = {key.decode().removeprefix(PREFIX) for key in client.keys("*")} - {KEY}
+    names = {key.decode(errors="replace").removeprefix(PREFIX) for key in client.keys("*")} - {KEY}
     names = {name for name in names if not name.startswith(_NOT_ABOUT_MESSAGES)}
     if client.xlen(KEY):
         names.add("entries in the stream")
