@@ -80,7 +80,8 @@ class SupervisorLoop:
         pool = self._pool
         setproctitle("workqueue supervisor")
         providers.preload()
-        scripts.link_ahead()
+        if self._method == "fork":
+            scripts.link_ahead()
         log_writer.install()  # for the new loggers
         gc.freeze()  # or the children's collectors would touch, and so copy, every shared page
         self.turn_until(
