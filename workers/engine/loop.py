@@ -15,6 +15,8 @@ from workers.engine.bridge import resolved
 from workers.engine.failstop import FailStop
 
 _DESCRIPTORS_THAT_SELECT_TAKES = 1024
+# `isawaitable` is slow to say so, and is asked of every sync task's result.
+_NEVER_AWAITABLE = frozenset({type(None), bool, int, float, str, list, dict})
 
 
 class EventLoop:
@@ -42,7 +44,9 @@ class EventLoop:
 
     def wait_for(self, answer: Any) -> Any:
         """The answer itself or, if it is awaitable, its result. Not for the loop's own thread."""
-        return self.submit(answer).result() if inspect.isawaitable(answer) else answer
+        if type(answer) in _NEVER_AWAITABLE or not inspect.isawaitable(answer):
+            return answer
+        return self.submit(answer).result()
 
     def close(self) -> None:
         """Cancel the tasks that are left, and wait for them."""

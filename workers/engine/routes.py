@@ -17,8 +17,6 @@ from workers.engine.context import WorkerContext
 from workers.engine.delivery import Delivery
 from workers.engine.loop import EventLoop
 
-_NEVER_AWAITABLE = frozenset({type(None), bool, int, float, str, list, dict})
-
 
 class Route(NamedTuple):
     """`call(message, lease)` gives a decision, or an awaitable of one if `is_async`."""
@@ -78,10 +76,8 @@ class Router:
                 lease.keep_result(task.result_codec.encode(result))
 
         def call(arguments: dict[str, Any], lease: Delivery) -> None:
-            result = task.call(arguments)
-            if type(result) not in _NEVER_AWAITABLE:
-                # A sync decorator may run a coroutine itself, or hand it on to us.
-                result = self._loop.wait_for(result)
+            # A sync decorator may run a coroutine itself, or hand it on to us.
+            result = self._loop.wait_for(task.call(arguments))
             if lease.wants_result:
                 keep(result, lease)
 
