@@ -264,9 +264,10 @@ class Delivery(Lease[Any]):
             facts["task"], facts["keep"] = self.task, self.keep_for
         if self.last_progress:
             facts["progress"] = self.last_progress.decode()
-        if how is settlement.GIVE_BACK:
-            facts["start"] = (self.start or b"").decode()
-            facts["counted_at"] = self.claim.counted_at or ""
+        if self.start:
+            facts["start"] = self.start.decode()
+        if self.claim.counted_at:
+            facts["counted_at"] = self.claim.counted_at
         on_ack = (
             self._on_ack.build(self.result) if self._on_ack else self.result and OnAck(self.result)
         )
@@ -303,6 +304,7 @@ class Delivery(Lease[Any]):
     def _yield_to_drain(self) -> None:
         # Once the handler has settled it otherwise, no later delivery would run the step.
         if self.claim.context.draining and self.requested in (None, settlement.RELEASE):
+            # A dataclass with slots is a new class, in which a bare `super()` fails.
             super(Delivery, self)._yield_to_drain()
 
     def _exchange_step(self, name: str, value: bytes | None) -> bytes | None:

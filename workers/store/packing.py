@@ -32,9 +32,7 @@ class Packer:
 
     def message(self, message: Outgoing) -> dict[str, object]:
         keys, (fields, terms) = message
-        offset, sizes = self.size, [len(each) for each in fields]
-        self._pieces += fields
-        self.size += sum(sizes)
+        offset, _ = self.data(b"".join(fields))
+        sizes = list(map(len, fields))
         self.messages += 1
-        queue = {"stream": keys.stream, "prefix": keys.prefix}
-        return {"queue": queue, "terms": with_id(terms), "offset": offset, "sizes": sizes}
+        return {"queue": keys._asdict(), "terms": with_id(terms), "offset": offset, "sizes": sizes}

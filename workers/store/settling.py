@@ -65,15 +65,17 @@ def in_scripts(requests: Sequence[SettleRequest]) -> Iterator[tuple[bytes, bytes
 
 
 def _described(request: SettleRequest, packer: Packer, error_parts: dict[str, str]) -> object:
-    """A first delivery and an ack go without saying."""
     how, on_ack = request.settlement, request.on_ack
-    details: dict[str, object] = {"entry": request.entry, **request.facts}
-    if request.delivery_count != 1:
-        details["count"] = request.delivery_count
+    details: dict[str, object] = {
+        "entry": request.entry,
+        "count": request.delivery_count,
+        "action": how.action,
+        **request.facts,
+    }
+    if how.outcome:
+        details["outcome"] = how.outcome
     if how.action != "ack":
-        details["action"], details["delay"] = how.action, to_millis(how.delay)
-        if how.outcome:
-            details["outcome"] = how.outcome
+        details["delay"] = to_millis(how.delay)
         if how.reason is not None:
             details["reason"] = how.reason
         if how.error:

@@ -7,18 +7,6 @@
 
 local any_put_back, any_waiting = false, false
 
--- The run did not crash its worker, so crashes that the message shared stop counting against it.
-local function note_after_run(lease)
-  local note = note_of(lease.entry) or {}
-  local earlier_error = note.error
-  note.suspected, note.isolate, note.invalid = nil, nil, nil
-  note.progress = lease.progress or note.progress
-  if lease.error then
-    note.failures, note.error, note.cause = (note.failures or 0) + 1, lease.error, lease.cause
-  end
-  return note, earlier_error
-end
-
 local function wait(lease, note, earlier_error)
   if has_successor(lease.debounce, lease.id) then -- a newer message replaces one that waits
     local message = message_at(lease.entry) or lease
@@ -69,20 +57,20 @@ function actions.ack(lease)
 end
 
 function actions.wait(lease)
-  local note, earlier_error = note_after_run(lease)
+  local note, earlier_error = note_after_run(lease.entry, lease)
   note.invalid_since = nil
   wait(lease, note, earlier_error)
 end
 
 function actions.park(lease)
-  local note = note_after_run(lease)
+  local note = note_after_run(lease.entry, lease)
   note.parked_by = lease.cause
   park(lease.entry, lease.count, note, lease.reason, lease.keep)
   return 'parked'
 end
 
 function actions.invalid(lease)
-  local note = note_after_run(lease)
+  local note = note_after_run(lease.entry, lease)
   note.invalid = lease.reason
   note.invalid_since = math.min(note.invalid_since or now, now)
   if now - note.invalid_since >= args.invalid_timeout then return actions.park(lease) end
@@ -106,8 +94,8 @@ function actions.interrupt(lease)
 end
 
 local function uncount_starts(lease)
-  if (lease.start or '') ~= '' then redis.pcall('LREM', key('starts'), -1, lease.start) end
-  local partition = tonumber(lease.counted_at) and as_map(fields_at(lease.entry) or {})[PARTITION]
+  if lease.start then redis.pcall('LREM', key('starts'), -1, lease.start) end
+  local partition = lease.counted_at and field_of(fields_at(lease.entry) or {}, PARTITION)
   if partition then redis.pcall('LREM', key_for('starts', partition), -1, lease.counted_at) end
 end
 
@@ -128,10 +116,7 @@ local results, outcomes, is_settled = {}, {}, {}
 local requests = cjson.decode(ARGV[3])
 local owns = ownership_test(args.worker, requests[1].entry, #requests)
 for at, lease in ipairs(requests) do
-  results[at], lease.count = 'refused', lease.count or 1
-  if not lease.action then
-    lease.action, lease.outcome = 'ack', 'processed'
-  end
+  results[at] = 'refused'
   if not is_settled[lease.entry] and owns(lease.entry, lease.count) then
     is_settled[lease.entry] = true -- `owns` does not see what this call has changed
     local refusal, result = refusal_of(settle, lease)

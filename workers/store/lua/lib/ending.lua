@@ -17,6 +17,19 @@ local function note_of(entry)
   return is_in_use('notes') and load(key('notes'), entry) or nil
 end
 
+-- An entry's note with a `run` that has ended counted in, and the error that the note had before.
+-- The run did not crash its worker, so crashes that the message shared stop counting against it.
+local function note_after_run(entry, run)
+  local note = note_of(entry) or {}
+  local earlier_error = note.error
+  note.suspected, note.isolate, note.invalid = nil, nil, nil
+  note.progress = run.progress or note.progress
+  if run.error then
+    note.failures, note.error, note.cause = (note.failures or 0) + 1, run.error, run.cause
+  end
+  return note, earlier_error
+end
+
 local function remove_note(entry)
   local note = note_of(entry)
   if not note then return end

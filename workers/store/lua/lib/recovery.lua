@@ -38,10 +38,8 @@ end
 -- The owner published that this delivery had timed out, and was gone before it could be settled.
 local function charge(entry, timeout)
   require_keys(queue, 'notes', 'errors', 'failing')
-  local note = load(key('notes'), entry) or {}
-  local earlier_error = note.error
-  note.suspected, note.isolate, note.invalid, note.invalid_since = nil, nil, nil, nil
-  note.failures, note.error, note.cause = (note.failures or 0) + 1, timeout.error, timeout.cause
+  local note, earlier_error = note_after_run(entry, timeout)
+  note.invalid_since = nil
   if timeout.reason then
     note.parked_by = timeout.cause
     return park(entry, timeout.count, note, timeout.reason, timeout.keep)
