@@ -4,15 +4,28 @@ import asyncio
 import itertools
 import sys
 import time
+from collections import defaultdict
+from contextlib import closing
 
 import pytest
 
 from tests.support import wait_until
-from workers import Queue, TaskQueue, WorkqueueError, current_lease, enqueue_all
+from tests.support.proxy import Proxy
+from workers import (
+    Queue,
+    ReplyLostError,
+    TaskQueue,
+    Worker,
+    WorkqueueError,
+    current_lease,
+    enqueue_all,
+)
 from workers.engine.batching import MOST_AHEAD
 from workers.store.address import parse_address
 from workers.store.connection import Connection, unless_refused
-from workers.store.pipelining import Request, run_together
+from workers.store.keys import keys_of
+from workers.store.pipelining import InFlight, Request
+from workers.store.scripts import script
 from workers.store.transport import Transport
 
 
@@ -22,16 +35,21 @@ def connection(redis_url):
 
 
 @pytest.fixture
-def round_trips(monkeypatch):
-    """The names of the commands in each."""
-    sent, exchange = [], Transport.exchange
+def traffic(monkeypatch):
+    """On each connection, the names of the commands in each request, and None for each reading."""
+    seen, send, receive = defaultdict(list), Transport.send, Transport.receive
 
-    def record(self, commands, *others):
-        sent.append([command[0] for command in commands])
-        return exchange(self, commands, *others)
+    def record_send(self, commands):
+        seen[self].append([command[0] for command in commands])
+        send(self, commands)
 
-    monkeypatch.setattr(Transport, "exchange", record)
-    return sent
+    def record_receive(self, *limits):
+        seen[self].append(None)
+        return receive(self, *limits)
+
+    monkeypatch.setattr(Transport, "send", record_send)
+    monkeypatch.setattr(Transport, "receive", record_receive)
+    return seen
 
 
 def asking(command, answers):
@@ -39,14 +57,25 @@ def asking(command, answers):
 
 
 def test_the_caller_works_between_the_request_and_its_reply(connection, client):
-    def answer():
-        wait_until(lambda: client.info("clients")["blocked_clients"] == 1)
-        client.rpush("list", "from meanwhile")
-
     answers = []
-    run_together(connection, [asking(("BLPOP", "list", 0), answers)], answer)
+    waiting = InFlight(connection, asking(("BLPOP", "list", 0), answers))
+    wait_until(lambda: client.info("clients")["blocked_clients"] == 1)
+    client.rpush("list", "from meanwhile")
+    waiting.finish()
 
     assert answers == [[b"list", b"from meanwhile"]]
+
+
+@pytest.mark.parametrize("order", list(itertools.permutations(range(3))))
+def test_each_request_gets_its_own_replies_whenever_it_asks(connection, order):
+    answers = []
+    requests = [InFlight(connection, asking(("INCR", "count"), answers)) for _ in order]
+    requests[order[0]].finish()
+    assert connection.call(("INCR", "count")) == 4
+    for number in order:
+        requests[number].finish()
+
+    assert answers == [number + 1 for number in order]
 
 
 def test_a_refusal_is_raised_only_after_the_others_have_their_replies(connection):
@@ -54,19 +83,66 @@ def test_a_refusal_is_raised_only_after_the_others_have_their_replies(connection
     exchanges = [asking(("NO-SUCH-COMMAND",), answers), asking(("ECHO", "claimed"), answers)]
 
     with pytest.raises(WorkqueueError):
-        run_together(connection, exchanges, lambda: None)
+        InFlight(connection, *exchanges).finish()
 
     assert answers == [b"claimed"]
 
 
-def test_a_backlog_is_settled_and_claimed_in_the_same_round_trips(queue, work, round_trips):
+def test_a_script_is_loaded_and_sent_again_while_another_request_is_in_flight(connection, client):
+    client.script_flush()
+    answers = []
+    first = InFlight(connection, asking(script("wrong_type", keys_of("q"), kinds={}), answers))
+    second = InFlight(connection, asking(("INCR", "count"), answers))
+    first.finish()
+    second.finish()
+
+    assert answers == [None, 1]
+
+
+def test_a_lost_connection_fails_all_that_is_in_flight_and_nothing_later(connection, client):
+    own_id = connection.call(("CLIENT", "ID"))
+    requests = [InFlight(connection, asking(("BLPOP", "list", 0), [])) for _ in range(2)]
+    client.client_kill_filter(_id=own_id)
+
+    for request in requests:
+        with pytest.raises(ReplyLostError):
+            request.finish()
+    assert connection.call(("INCR", "count")) == 1
+
+
+def test_a_backlog_is_claimed_while_the_last_settlements_are_still_in_flight(queue, work, traffic):
     queue.consumer()(lambda number: None)
-    queue.enqueue_many(range(2000))
+    queue.enqueue_many(range(20_000))
 
     work(queue)
     wait_until(lambda: queue.length() == 0)
 
-    assert ["EVALSHA", "XREADGROUP"] in round_trips
+    def unanswered(events):
+        return itertools.accumulate(1 if event else -1 for event in events)
+
+    assert max(max(unanswered(events)) for events in [*traffic.values()]) == 3
+
+
+def test_replies_lost_in_the_middle_of_a_backlog_lose_and_repeat_nothing(start_redis, caplog):
+    server, count, seen = start_redis(), 20_000, []
+    direct = Queue("q", int, url=server.url)
+    direct.enqueue_many(range(count))
+
+    with closing(Proxy(server.port)) as proxy:
+        queue = Queue("q", int, url=proxy.url)
+
+        @queue.consumer()
+        def handle(number):
+            seen.append(number)
+            if number % 5000 == 2500:
+                proxy.lose_reply()
+
+        with Worker(queue):
+            wait_until(lambda: direct.length() == 0)
+
+    assert sorted(seen) == list(range(count))
+    assert "not available" in caplog.text or "no reply" in caplog.text
+    assert "lease lost" not in caplog.text
 
 
 def test_no_more_than_one_buffer_has_run_and_is_not_acknowledged(queue, work, client):

@@ -10,6 +10,7 @@ from tests.jobs.scripted import PENDING, PROCESSING, Scripted, is_drained
 from tests.support import free_port, stays, wait_until
 from workers import Worker
 from workers.jobs import Report, UnknownJobError
+from workers.store.leases import LeaseStore
 
 WHOLE_LIFE = ["launch", "on_complete", "cleanup"]
 STOPPED_LIFE = ["launch", "cancel", "on_complete", "cleanup"]
@@ -212,6 +213,23 @@ def test_a_freed_place_does_not_wait_for_the_next_look(manage, run):
     ids = [builds.submit({}) for _ in range(45)]
     # Unwoken, a worker looks once a second.
     assert run(builds).wait(ids[-1], timeout=30).status == "succeeded"
+
+
+def test_checks_that_free_no_place_wake_nobody(manage, run, monkeypatch):
+    backend, woken, settling = Scripted(), [], LeaseStore.settling
+
+    def record(store, plain, stored, requests, wake=()):
+        woken.extend(wake if requests and not (plain or stored) else ())
+        return settling(store, plain, stored, requests, wake)
+
+    builds = manage(backend, max_running=1)
+    builds.submit({"id": "a"})
+    run(builds)
+    wait_until(lambda: backend.ids("check"))
+    monkeypatch.setattr(LeaseStore, "settling", record)
+    wait_until(lambda: len(backend.ids("check")) > 4)
+
+    assert woken == []
 
 
 def test_a_launch_that_raised_keeps_its_place(manage, run):

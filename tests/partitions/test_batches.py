@@ -35,22 +35,23 @@ WAYS = {
 @contextmanager
 def replacing(place, answer):
     """The write at this place gets its reply from `answer(send)`. All others reach Redis."""
-    exchange, writes = Transport.exchange, []
+    send, receive, writes, replies = Transport.send, Transport.receive, [], {}
 
-    def exchange_one(transport, command):
-        return exchange(transport, [command])[0]
+    def ask(transport, command):
+        send(transport, [command])
+        return receive(transport, 1)[0]
 
-    def one_by_one(transport, commands, *_):
-        replies = []
+    def one_by_one(transport, commands):
+        own = replies[transport] = []
         for command in commands:
-            send = partial(exchange_one, transport, command)
+            pass_on = partial(ask, transport, command)
             is_write = command[0] in ("EVALSHA", "XADD")
             writes.extend([command] * is_write)
-            replies.append(answer(send) if is_write and len(writes) == place + 1 else send())
-        return replies
+            own.append(answer(pass_on) if is_write and len(writes) == place + 1 else pass_on())
 
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(Transport, "exchange", one_by_one)
+        patch.setattr(Transport, "send", one_by_one)
+        patch.setattr(Transport, "receive", lambda transport, *_: replies.pop(transport))
         yield
     assert len(writes) > place
 
@@ -149,13 +150,13 @@ def test_a_refusal_within_a_script_stops_it_there(client):
 
 
 def test_no_command_is_too_long_for_a_host_or_for_other_clients(redis_url, monkeypatch):
-    queue, sent, exchange = loaded(partition="a"), [], Transport.exchange
+    queue, sent, send = loaded(partition="a"), [], Transport.send
 
-    def record(transport, commands, *limits):
+    def record(transport, commands):
         sent.extend(commands)
-        return exchange(transport, commands, *limits)
+        send(transport, commands)
 
-    monkeypatch.setattr(Transport, "exchange", record)
+    monkeypatch.setattr(Transport, "send", record)
     Queue("large", str).enqueue_many(["x" * 100_000] * 30, partition="a")
     monkeypatch.setattr("workers.telemetry.propagation.inject", lambda: (b"name", b"value") * 20)
     queue.enqueue_many(range(TOTAL), partition="a")

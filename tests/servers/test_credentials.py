@@ -55,6 +55,22 @@ def test_the_provider_is_asked_at_each_connect(connection, vault):
     assert connection.call(WHO) == b"second"
 
 
+def test_a_connection_that_is_never_at_rest_takes_up_new_credentials(
+    connection, vault, monkeypatch
+):
+    monkeypatch.setattr(credentials, "_REFRESH_PERIOD", 0.05)
+    vault.provider = lambda: ("first", "first-token")
+    in_flight = [connection.send([WHO])]
+
+    def ask_ahead():
+        in_flight.append(connection.send([WHO]))
+        return connection.receive(in_flight.pop(0))
+
+    vault.provider = lambda: ("second", "second-token")
+
+    wait_until(lambda: ask_ahead() == [b"second"])
+
+
 def test_an_open_connection_takes_up_new_credentials(connection, vault, monkeypatch):
     monkeypatch.setattr(credentials, "_REFRESH_PERIOD", 0.05)
     vault.provider = lambda: ("first", "first-token")

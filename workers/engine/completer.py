@@ -35,16 +35,17 @@ class Completer:
         self.settled = 0
         self.is_giving_back = False
         self._unsent: list[Delivery] = []
+        self._in_flight = 0
         self._maybe_applied: set[Delivery] = set()
         self._uncounted: defaultdict[Outcome, list[Delivery]] = defaultdict(list)
-        # The queues whose `max_running` a settlement here makes room under.
+        # The queues whose `max_running` counts the leases here, and those that count the entries.
         key, group = self._context.consumer.key, self._context.consumer.limit_group
-        self._wake = [*group[:1]] if key in group[1:] else []
-        self._wake += [key] if self._context.options.max_running else []
+        self._limited_by_leases = [key] if self._context.options.max_running else []
+        self._limited_by_entries = [*group[:1]] if key in group[1:] else []
 
     @property
     def waiting(self) -> int:
-        return len(self._unsent) + len(self._held.finished)
+        return len(self._unsent) + self._in_flight + len(self._held.finished)
 
     def collect(self) -> list[float]:
         """Take what has finished, to be flushed. Returns how long each run held its slot."""
@@ -71,15 +72,22 @@ class Completer:
             if lease.settlement and not (lease.settlement is ACK and lease.acks_in_bulk)
         ]
         requests = [lease.settle_request(how) for lease, how in others]
+        any_ends = acks or any(how.action != "wait" for _, how in others)
+        wake = self._limited_by_leases + (self._limited_by_entries if any_ends else [])
+        self._unsent = []
+        self._in_flight += len(leases)
         try:
-            settled = yield from self._store.settling(plain, stored, requests, self._wake)
+            settled = yield from self._store.settling(plain, stored, requests, wake)
         except WorkqueueError as error:
+            self._unsent[:0] = leases
             self._maybe_applied.update(lease for lease in leases if not lease.lost)
             if not isinstance(error, ReplyTooLargeError):
                 raise
             self._context.wakeup.wake()  # the replies were dropped along with a claim's
             return math.inf
-        self._unsent, self.is_giving_back, held = [], False, self._held.all
+        finally:
+            self._in_flight -= len(leases)
+        self.is_giving_back, held = False, self._held.all
         for lease in leases:
             del held[lease.entry]
         self._note_acks(acks, settled)
@@ -117,7 +125,7 @@ class Completer:
                 self._uncounted[outcome].append(lease)
             if how.action not in ("ack", "park", "expire"):
                 delay = min(delay, how.delay)
-        self._maybe_applied.clear()
+        self._maybe_applied.intersection_update(self._unsent)
         if fault:
             raise ConfigurationError(f"Redis refuses to put a message back: {fault}")
         return monotonic() + delay

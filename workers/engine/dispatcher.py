@@ -1,7 +1,7 @@
 """The thread that moves messages between Redis and the lanes.
 
-It alone claims and settles, so the two never race. While there is a backlog, one round trip
-settles a batch and claims another. Meanwhile the batch between those two is unpacked and run, so
+It alone claims and settles, on one connection, so the two never race. While there is a backlog, it
+has one batch claimed and another settled, and meanwhile unpacks and runs the batch between them, so
 that Redis and the worker are busy at the same time.
 """
 
@@ -21,11 +21,15 @@ from workers.engine.outage import Outage
 from workers.engine.pacer import LONGEST_LEAD
 from workers.engine.runner import Runner
 from workers.store.leases import LeaseStore
-from workers.store.pipelining import Exchange, run_together
+from workers.store.pipelining import Exchange, InFlight
 from workers.telemetry import catalogue
 
 # After an outage every lease looks expired. This is enough for live workers to reconnect and renew.
 _GRACE_AFTER_OUTAGE = 2.0
+# After a claim of so many, the next is unlikely to need the places that acks free.
+_LARGE_CLAIM = 100
+# How long the dispatcher waits for a lane to take the GIL and finish a message.
+_LONGEST_YIELD = 0.001
 
 
 @dataclass
@@ -50,6 +54,7 @@ class Dispatcher:
         self._schedule = self._fetcher.schedule
         self._patience = PATIENCE + (LONGEST_LEAD if self._held.pacer else 0)
         self._next_skip = 0.0
+        self._settlements = InFlight(self._store.connection)
 
     def run(self, *, after_outage: bool) -> None:
         context, is_connected = self._context, not after_outage
@@ -126,7 +131,11 @@ class Dispatcher:
             # is too slow for that, claim one and do not ask again.
             in_time = int(time_to_start(self._options) / gate.seconds)
             want, is_admitted = max(1, min(want, in_time)), in_time < 2
-        self._round_trip(*fetcher.claiming(want, self._in_hand(), is_admitted=is_admitted))
+        claims = fetcher.claiming(want, self._in_hand(), is_admitted=is_admitted)
+        if fetcher.last_claimed >= _LARGE_CLAIM and not self._options.max_running:
+            self._claim_ahead_of_settling(*claims)
+        else:
+            self._round_trip(*claims)
         if limit := fetcher.last_poll.limit:
             self._context.condition.limited_by(limit.decode())
             self._count_skipped_poll()
@@ -139,7 +148,23 @@ class Dispatcher:
         self._catch_up()
 
     def _round_trip(self, *claims: Exchange[None]) -> None:
-        run_together(self._store.connection, [self._settling(), *claims], self._catch_up)
+        self._settlements.finish()
+        both = InFlight(self._store.connection, self._settling(), *claims)
+        self._catch_up()
+        both.finish()
+
+    def _claim_ahead_of_settling(self, *claims: Exchange[None]) -> None:
+        """It leaves the settlements in flight, so that Redis has work until the next claim."""
+        claiming, earlier = InFlight(self._store.connection, *claims), self._settlements
+        self._settlements = InFlight(self._store.connection, self._settling())
+        try:
+            earlier.finish()  # before more starts, since a kill repeats what is not settled
+            self._catch_up()
+            # The claim's reply may be here already, and the lanes get the GIL only if we wait.
+            self._wakeup.is_pending = False
+            self._wakeup.sleep(monotonic() + _LONGEST_YIELD)
+        finally:
+            claiming.finish()
 
     def _settling(self) -> Exchange[None]:
         self._schedule.poll_by((yield from self._completer.flush()))

@@ -22,7 +22,7 @@ from workers.engine.stats import EXPIRED
 from workers.store.connection import ReplyTooLargeError
 from workers.store.leases import LeaseStore, Poll, Read, Recovery, Row
 from workers.store.listing import text_of
-from workers.store.pipelining import Exchange, run_together
+from workers.store.pipelining import Exchange, InFlight
 from workers.store.rates import partition_slack
 from workers.store.settling import SettleRequest
 from workers.telemetry import catalogue
@@ -41,6 +41,7 @@ class Fetcher:
         self.last_poll = Poll(b"open", [], 0, None, 0, None)
         self.schedule = PollSchedule(options)
         self.clock = RedisClock(self.schedule.longest_gap)
+        self.last_claimed = 0
         self.refusals_seen = 0
         self._context = context
         self._held = held
@@ -86,7 +87,7 @@ class Fetcher:
         else:
             read = self._store.peeking(poll.last_delivered if is_open else None, block)
         try:
-            return run_together(self._store.connection, [*checks, self._reading(read, want)])
+            return InFlight(self._store.connection, *checks, self._reading(read, want)).finish()
         finally:
             context.wakeup.end_read()
 
@@ -163,6 +164,7 @@ class Fetcher:
         may_start: bool = True,
         is_admitted: bool = False,
     ) -> None:
+        self.last_claimed = len(claimed)
         if not claimed:
             return
         held, options, now = self._held, self._context.options, monotonic()

@@ -5,7 +5,9 @@ A command is sent again only where Redis said that it did not run.
 
 import math
 import time
-from collections.abc import Callable, Sequence
+from collections import deque
+from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Any
 
 from workers.core.errors import ReplyLostError, WorkqueueError
@@ -28,6 +30,16 @@ class ReplyTooLargeError(WorkqueueError):
     """The command ran, and its reply was dropped, with the connection, for passing `max_reply`."""
 
 
+@dataclass(slots=True)
+class Sent:
+    """Commands that have been sent, and their replies or the loss of them, once that is known."""
+
+    commands: Sequence[Command]
+    blocks_for: float
+    max_reply: int | None
+    outcome: list[Any] | Exception | None = None
+
+
 class Connection:
     """Connects on first use and after any fault. For one thread at a time.
 
@@ -44,6 +56,7 @@ class Connection:
         self._node = node
         self._discovery = discovery_for(address, name, timeout)
         self._transport: Transport | None = None
+        self._unread: deque[Sent] = deque()
 
     @property
     def node(self) -> Node:
@@ -58,21 +71,27 @@ class Connection:
         return unless_refused(self.attempt(commands))
 
     def attempt(
-        self,
-        commands: Sequence[Command],
-        blocks_for: float = 0,
-        *,
-        max_reply: int | None = None,
-        meanwhile: Callable[[], None] | None = None,
+        self, commands: Sequence[Command], blocks_for: float = 0, *, max_reply: int | None = None
     ) -> list[Any]:
-        """Like `pipeline`, but a refusal is returned in the place of its command's reply.
+        """Like `pipeline`, but a refusal is returned in the place of its command's reply."""
+        return self.receive(self.send(commands, blocks_for, max_reply))
 
-        `meanwhile` is called while Redis works on the commands, and must not use the connection.
-        """
-        replies = self._exchange(self._live(), commands, blocks_for, max_reply, meanwhile)
+    def send(
+        self, commands: Sequence[Command], blocks_for: float = 0, max_reply: int | None = None
+    ) -> Sent:
+        """The first half of an `attempt`. The connection may be used before the second."""
+        if self._unread and time.monotonic() >= self._discovery.login.refresh_at:
+            self._read_through(self._unread[-1])
+        transport = self._transport if self._transport and self._unread else self._live()
+        return self._send(transport, Sent(commands, blocks_for, max_reply))
+
+    def receive(self, sent: Sent) -> list[Any]:
+        replies = self._replies_to(sent)
         if Refusal not in map(type, replies):
             return replies
-        self._resend_what_did_not_run(commands, replies, blocks_for, max_reply)
+        if self._unread:  # what follows may log in, or connect elsewhere
+            self._read_through(self._unread[-1])
+        self._resend_what_did_not_run(sent, replies)
         return list(map(self._explained, replies))
 
     def is_ready(self) -> bool:
@@ -93,55 +112,71 @@ class Connection:
         return [r if _code_of(r) in self._resends else self._explained(r) for r in replies]
 
     def give_up(self, error: Exception) -> Exception:
-        """Abandon an exchange, and return what its caller should raise."""
-        self.close()  # replies still on their way would answer the next commands
+        """Abandon what has been sent, and return what those who wait for it should raise."""
         if isinstance(error, OSError):
-            return ReplyLostError(f"no reply from Redis at {self.address}: {error}")
+            error = ReplyLostError(f"no reply from Redis at {self.address}: {error}")
+        while self._unread:
+            self._unread.pop().outcome = error
+        self.close()  # replies still on their way would answer the next commands
         return error
 
     def close(self) -> None:
         transport, self._transport = self._transport, None
         if transport:
             transport.close()
+        if self._unread:
+            self.give_up(ConnectionAbortedError("the connection was closed"))
 
-    def _exchange(
-        self,
-        transport: Transport,
-        commands: Sequence[Command],
-        blocks_for: float,
-        max_reply: int | None,
-        meanwhile: Callable[[], None] | None = None,
-    ) -> list[Any]:
+    def _send(self, transport: Transport, sent: Sent) -> Sent:
+        self._unread.append(sent)
+        self.used_at = time.monotonic()
         try:
-            return transport.exchange(commands, blocks_for, max_reply, meanwhile)
-        except Overflow:
-            text = f"a reply from Redis at {self.address} passed {max_reply:,} bytes"
-            raise self.give_up(ReplyTooLargeError(text)) from None
+            transport.send(sent.commands)
         except OSError as error:
-            raise self.give_up(error) from None
+            self.give_up(error)
         except BaseException:
             self.close()
             raise
+        return sent
+
+    def _replies_to(self, sent: Sent) -> list[Any]:
+        outcome = self._read_through(sent)
+        if isinstance(outcome, Exception):
+            raise outcome
+        return outcome
+
+    def _read_through(self, last: Sent) -> list[Any] | Exception:
+        while last.outcome is None:
+            assert self._transport
+            sent = self._unread[0]
+            try:
+                sent.outcome = self._transport.receive(
+                    len(sent.commands), sent.blocks_for, sent.max_reply
+                )
+                self._unread.popleft()
+            except Overflow:
+                text = f"a reply from Redis at {self.address} passed {sent.max_reply:,} bytes"
+                self.give_up(ReplyTooLargeError(text))
+            except OSError as error:
+                self.give_up(error)
+            except BaseException:
+                self.close()
+                raise
+        return last.outcome
 
     def _explained(self, reply: Any) -> Any:
         if isinstance(reply, Refusal) and "READONLY" in str(reply):
             self.close()  # after a failover, look for the master again
         return explain(self.address, reply) if isinstance(reply, Exception) else reply
 
-    def _resend_what_did_not_run(
-        self,
-        commands: Sequence[Command],
-        replies: list[Any],
-        blocks_for: float,
-        max_reply: int | None,
-    ) -> None:
+    def _resend_what_did_not_run(self, sent: Sent, replies: list[Any]) -> None:
         deadline = time.monotonic() + self.timeout
         left = dict(self._resends)
         while time.monotonic() < deadline:
             places = [at for at, reply in enumerate(replies) if left.get(_code_of(reply))]
             if not places:
                 return
-            refusal, again = replies[places[0]], [commands[at] for at in places]
+            refusal, again = replies[places[0]], [sent.commands[at] for at in places]
             left[refusal.code] -= 1
             try:
                 transport = self._clear_the_way(refusal, again)
@@ -150,8 +185,8 @@ class Connection:
                 for at in places:
                     replies[at] = explain(self.address, error)
                 return
-            answers = self._exchange(transport, again, blocks_for, max_reply)
-            for at, answer in zip(places, answers, strict=True):
+            resent = self._send(transport, Sent(again, sent.blocks_for, sent.max_reply))
+            for at, answer in zip(places, self._replies_to(resent), strict=True):
                 replies[at] = answer
 
     def _clear_the_way(self, refusal: Refusal, commands: Sequence[Command]) -> Transport:

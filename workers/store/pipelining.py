@@ -4,12 +4,13 @@ An *exchange* is a generator. It yields one `Request`, or none if it has nothing
 given the replies. An error takes the place of each reply that was refused or lost.
 """
 
-from collections.abc import Callable, Generator, Sequence
+from collections.abc import Generator, Iterator, Sequence
 from contextlib import suppress
+from itertools import repeat
 from typing import Any, NamedTuple, TypeAlias, TypeVar, cast
 
 from workers.core.errors import WorkqueueError
-from workers.store.connection import Connection
+from workers.store.connection import Connection, Sent
 from workers.store.scripts import Command
 
 T = TypeVar("T")
@@ -26,39 +27,51 @@ Exchange: TypeAlias = Generator[Request, list[Any], T]
 
 def run(connection: Connection, exchange: Exchange[T]) -> T:
     try:
-        exchange.send(_replies(connection, [next(exchange)], None))
+        request = next(exchange)
+        replies = _receive(connection, _send(connection, [request]))
+        exchange.send([next(replies) for _ in request.commands])
     except StopIteration as ended:
         return cast(T, ended.value)
     raise AssertionError("an exchange makes one request at most")
 
 
-def run_together(
-    connection: Connection,
-    exchanges: Sequence[Exchange[None]],
-    meanwhile: Callable[[], None] | None = None,
-) -> None:
-    """Redis serves them in order. Each gets its replies, even if one before it has raised."""
-    requests = {each: request for each in exchanges if (request := next(each, None))}
-    if not requests:
-        return
-    replies, errors = iter(_replies(connection, [*requests.values()], meanwhile)), []
-    for exchange, request in requests.items():
-        try:
-            with suppress(StopIteration):
-                exchange.send([next(replies) for _ in request.commands])
-        except WorkqueueError as error:
-            errors.append(error)
-    if errors:
-        raise errors[0]
+class InFlight:
+    """Exchanges that are sent together as this is made. Redis serves them in order."""
+
+    def __init__(self, connection: Connection, *exchanges: Exchange[None]) -> None:
+        self._connection = connection
+        self._requests = {each: request for each in exchanges if (request := next(each, None))}
+        if self._requests:
+            self._sent = _send(connection, [*self._requests.values()])
+
+    def finish(self) -> None:
+        """Give each its replies, even if one before it raises. A second call does nothing."""
+        requests, self._requests = self._requests, {}
+        if not requests:
+            return
+        replies, errors = _receive(self._connection, self._sent), []
+        for exchange, request in requests.items():
+            try:
+                with suppress(StopIteration):
+                    exchange.send([next(replies) for _ in request.commands])
+            except WorkqueueError as error:
+                errors.append(error)
+        if errors:
+            raise errors[0]
 
 
-def _replies(
-    connection: Connection, requests: Sequence[Request], meanwhile: Callable[[], None] | None
-) -> list[Any]:
+def _send(connection: Connection, requests: Sequence[Request]) -> Sent | WorkqueueError:
     commands = [command for request in requests for command in request.commands]
     blocks_for = sum(request.blocks_for for request in requests)
     max_reply = max(request.max_reply or 0 for request in requests) or None
     try:
-        return connection.attempt(commands, blocks_for, max_reply=max_reply, meanwhile=meanwhile)
+        return connection.send(commands, blocks_for, max_reply)
     except WorkqueueError as error:
-        return [error] * len(commands)
+        return error
+
+
+def _receive(connection: Connection, sent: Sent | WorkqueueError) -> Iterator[Any]:
+    try:
+        return iter(connection.receive(sent)) if isinstance(sent, Sent) else repeat(sent)
+    except WorkqueueError as error:
+        return repeat(error)

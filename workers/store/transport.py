@@ -2,12 +2,15 @@
 
 Replies go straight from the socket to hiredis. So they are alike under every version of redis-py,
 and one that is too large can be abandoned halfway.
+
+The socket never blocks. That spares system calls, at each of which another thread may take the GIL.
 """
 
 import os
+import selectors
 import socket
 import ssl
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -43,40 +46,52 @@ class Transport:
         self._opened_by = os.getpid()
         self._reader = hiredis.Reader(protocolError=ConnectionError, replyError=Refusal)
         self._socket = _open(address, node, address.options.get("socket_connect_timeout", timeout))
+        self._socket.setblocking(False)
+        # Unlike the default, these use no descriptor. eventlet removes the first.
+        self._selector = getattr(selectors, "PollSelector", selectors.SelectSelector)()
+        self._selector.register(self._socket, selectors.EVENT_READ)
 
-    def exchange(
-        self,
-        commands: Sequence[Command],
-        blocks_for: float = 0,
-        max_bytes: int | None = None,
-        meanwhile: Callable[[], None] | None = None,
-    ) -> list[Any]:
-        """One round trip. A Refusal is returned in the place of its command's reply."""
-        self._send(b"".join(map(pack, commands)), self.timeout + blocks_for)
-        if meanwhile:
-            meanwhile()
-        return self.receive([], len(commands), max_bytes)
+    def send(self, commands: Sequence[Command]) -> None:
+        request, sent = b"".join(map(pack, commands)), 0
+        with suppress(*_WOULD_BLOCK):
+            sent = self._socket.send(request)
+        if sent < len(request):
+            self._socket.settimeout(self.timeout)
+            self._socket.sendall(memoryview(request)[sent:])
+            self._socket.setblocking(False)
 
-    def begin(self, packed: Sequence[bytes]) -> "RoundTrip":
-        self._set_timeout(0)
-        return RoundTrip(self, self._socket, packed)
-
-    def receive(self, replies: list[Any], count: int, max_bytes: int | None = None) -> list[Any]:
-        """Add to `replies` until it holds `count`."""
-        sock, reader, received = self._socket, self._reader, 0
-        for _ in range(len(replies), count):
-            while (reply := reader.gets()) is False:
-                if not (data := sock.recv(_READ_SIZE)):
-                    raise ConnectionResetError("the server closed the connection")
-                received += len(data)
-                if max_bytes is not None and received > max_bytes:
-                    raise Overflow
-                reader.feed(data)
-            replies.append(reply)
+    def receive(self, count: int, blocks_for: float = 0, max_bytes: int | None = None) -> list[Any]:
+        """The next so many replies. A Refusal takes the place of its command's."""
+        replies: list[Any] = []
+        received = 0
+        while not self.parse(replies, count):
+            if not self._selector.select(self.timeout + blocks_for):
+                raise TimeoutError("timed out")
+            with suppress(*_WOULD_BLOCK):  # only a part of a TLS record has come
+                received += self.read()
+            if max_bytes is not None and received > max_bytes:
+                raise Overflow
         return replies
 
+    def read(self) -> int:
+        """Take what has arrived, for `parse`, and return its size."""
+        if not (data := self._socket.recv(_READ_SIZE)):
+            raise ConnectionResetError("the server closed the connection")
+        self._reader.feed(data)
+        return len(data)
+
+    def parse(self, replies: list[Any], count: int) -> bool:
+        """Add whole replies to `replies`, and return whether it now holds `count`."""
+        while len(replies) < count and (reply := self._reader.gets()) is not False:
+            replies.append(reply)
+        return len(replies) == count
+
+    def begin(self, packed: Sequence[bytes]) -> "RoundTrip":
+        return RoundTrip(self, self._socket, packed)
+
     def ask(self, *command: Any) -> Any:
-        (reply,) = self.exchange([command])
+        self.send([command])
+        (reply,) = self.receive(1)
         if isinstance(reply, Refusal):
             raise reply
         return reply
@@ -84,7 +99,6 @@ class Transport:
     def is_usable(self) -> bool:
         """False once the server has hung up, or has sent what nobody asked for."""
         try:
-            self._set_timeout(0)
             self._socket.recv(1)
         except _WOULD_BLOCK:
             return True
@@ -102,20 +116,6 @@ class Transport:
     def __del__(self) -> None:
         with suppress(AttributeError):  # it never opened
             self._socket.close()
-
-    def _send(self, request: bytes, timeout: float) -> None:
-        """After `is_usable` the socket does not block, and most requests fit its buffer at once."""
-        try:
-            sent = self._socket.send(request) if self._socket.gettimeout() == 0 else 0
-        except _WOULD_BLOCK:
-            sent = 0
-        self._set_timeout(timeout)
-        if sent < len(request):
-            self._socket.sendall(memoryview(request)[sent:])
-
-    def _set_timeout(self, timeout: float) -> None:
-        if timeout != self._socket.gettimeout():  # setting it is a system call
-            self._socket.settimeout(timeout)
 
 
 class RoundTrip:
@@ -137,7 +137,9 @@ class RoundTrip:
         """Do what the socket allows now. Returns the replies once all have come."""
         try:
             if not self._unsent:
-                return self._transport.receive(self._replies, self._count)
+                while not self._transport.parse(self._replies, self._count):
+                    self._transport.read()
+                return self._replies
             while self._unsent:
                 self._unsent = self._unsent[self._socket.send(self._unsent) :]
         except _WOULD_BLOCK:
