@@ -21,9 +21,9 @@ end
 -- `false` deletes a field.
 function Job:update(changes)
   for name, value in pairs(changes) do
-    if value then
+    if value and value ~= self[name] then
       call('HSET', self.record, name, value)
-    else
+    elseif not value and self[name] then
       call('HDEL', self.record, name)
     end
     self[name] = value or nil
