@@ -68,3 +68,14 @@ def test_an_exporter_that_cannot_start_fails_no_handler(fleet, collector):
 
     assert len(fleet.records("done")) == 1
     assert "handlers' telemetry will not be pushed" in result.stderr
+
+
+def test_a_detector_that_the_user_names_runs_in_each_worker(fleet, collector):
+    fleet.write_app(LATE_APP)
+    Queue("orders", int).enqueue(1)
+
+    fleet.run("--burst", env=collector.env | {"OTEL_EXPERIMENTAL_RESOURCE_DETECTORS": "process"})
+
+    found = [pair for each in collector.exports for pair in each.resource.attributes]
+    pids = {pair.value.int_value for pair in found if pair.key == "process.pid"}
+    assert fleet.records("done")[0].pid in pids

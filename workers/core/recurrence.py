@@ -5,8 +5,6 @@ from datetime import datetime
 from typing import Any, TypeAlias
 from zoneinfo import ZoneInfo, available_timezones
 
-from cronsim import CronSim, CronSimError
-
 from workers.core.envelope import Envelope
 from workers.core.spec import QueueSpec
 from workers.core.units import Duration, to_millis, to_seconds
@@ -45,6 +43,8 @@ class Cron:
     zone: ZoneInfo
 
     def after(self, moment: int) -> int:
+        from cronsim import CronSim
+
         local = datetime.fromtimestamp(moment // 1000, self.zone)
         ticks = (int(tick.timestamp()) * 1000 for tick in CronSim(self.expression, local))
         # In an hour that the clocks repeat, a fixed time is given as its first, past occurrence.
@@ -83,6 +83,8 @@ def to_rule(cron: str | None, every: Duration | None, tz: str) -> Rule:
 
 
 def _to_cron(text: str, zone: ZoneInfo) -> Cron:
+    from cronsim import CronSimError  # most apps have no cron rule, and are spared its memory
+
     expression = " ".join(str(text).lower().split())
     rule = Cron(_NICKNAMES.get(expression, expression), zone)
     try:

@@ -34,6 +34,7 @@ def preload() -> None:
             continue
         from workers.telemetry import sdk
 
+        sdk.preload_resource()
         import_module("workers.telemetry.lazy_providers")
         if signal == "traces":
             propagation.field_names()  # loads the propagators

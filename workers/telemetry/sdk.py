@@ -1,10 +1,12 @@
 """Builds the OpenTelemetry SDK's parts. It is slow to import, so it is imported on demand."""
 
+import os
 from collections.abc import Iterator
 from importlib import import_module
 from types import ModuleType
 from typing import Any
 
+from opentelemetry.sdk.environment_variables import OTEL_EXPERIMENTAL_RESOURCE_DETECTORS
 from opentelemetry.sdk.metrics.export import (
     AggregationTemporality,
     ConsoleMetricExporter,
@@ -35,6 +37,8 @@ from workers.telemetry.spans import SCOPE
 
 _DEFAULT_SERVICE = "workqueue"
 
+_detected: Resource | None = None
+
 
 def otlp_module(signal: Signal) -> ModuleType:
     transport = "grpc" if otel_env.uses_grpc(signal) else "http"
@@ -48,9 +52,16 @@ def metric_exporter(name: str) -> MetricExporter:
     )
 
 
+def preload_resource() -> None:
+    """Detection starts threads. The default kind gives every process the same, so one does it."""
+    global _detected
+    _detected = None if OTEL_EXPERIMENTAL_RESOURCE_DETECTORS in os.environ else Resource.create()
+
+
 def replica_resource(instance: str) -> Resource:
     defaults = {SERVICE_NAME: _DEFAULT_SERVICE, SERVICE_INSTANCE_ID: instance}
-    return Resource.create({**defaults, **OTELResourceDetector().detect().attributes})
+    detected = _detected or Resource.create()
+    return detected.merge(Resource(defaults)).merge(OTELResourceDetector().detect())
 
 
 def worker_resource(instance: str) -> Resource:
