@@ -18,6 +18,8 @@ _MASK = b"**********"
 # Keys of pydantic's core schemas.
 _INERT = ("metadata", "default")
 _HOOKS = ("post_init", "custom_init", "computed_fields")
+# Most results are of these types, whose short JSON is sure to be read as it was meant.
+_NEEDING_NO_CHECK = frozenset({int, bool, type(None)})
 _LARGEST_PROGRESS = 64 * 1024
 
 _TOO_DEEP = re.compile("Circular reference detected|Maximum serialization depth exceeded")
@@ -51,6 +53,8 @@ class Codec(Generic[M]):
             payload = self._dump(valid)
         except (ValueError, RecursionError) as error:
             raise InvalidMessageError(self._explain(error)) from None
+        if type(valid) in _NEEDING_NO_CHECK and len(payload) < 20 and not self._runs_python:
+            return payload
         # Reading it back catches what only a worker would: deep nesting, one-way aliases.
         arrived = self.decode(payload)
         if round_trip.is_plainly_same(valid, arrived):
