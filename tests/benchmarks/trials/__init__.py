@@ -13,7 +13,17 @@ TRIALS = {
 # The time goes to close races, and to trials that one busy neighbour can spoil. The rest run once:
 # they are counts, or bound by a clock, or far from their targets.
 ROUNDS = {
-    5: ["drain.*sync.ours", "drain.tasks.ours", "drain.results.ours", "drain.*.cauli"],
+    5: [
+        "drain.*sync.ours",
+        "drain.tasks.ours",
+        "drain.results.ours",
+        "drain.*.cauli",
+        "feature.retry",
+        "aenqueue.single.ours",
+        "aenqueue.single.cauli",
+        "aenqueue.single.taskiq",
+        "partitions.few",
+    ],
     3: [
         "drain.*sync.mayu",
         "drain.sync.release",
@@ -29,8 +39,8 @@ ROUNDS = {
         "enqueue",
         "enqueue_many",
         "backlog",
-        "partitions.few",
         "partitions.many",
+        "idle.30",
     ],
 }
 

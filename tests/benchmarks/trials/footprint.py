@@ -29,7 +29,8 @@ def idle(rig):
         names = list(rig.clients().values())
         figures = {"sidecar_mib": pss_mib(fleet.sidecars())}
         fleet.finish(100)
-    for role, prefix in {"worker": "wq:", "sidecar": "wq-sidecar"}.items():
+    # The sidecar reads its gauges on a pooled connection, which is named like a producer's.
+    for role, prefix in {"worker": "wq:", "sidecar": ("wq-sidecar", "wq-producer")}.items():
         figures[f"{role}_connections"] = sum(name.startswith(prefix) for name in names)
         figures[f"{role}_commands"] = sum(name.startswith(prefix) for name in senders) / seconds
     require(figures["worker_commands"], "no connection named as a worker's sent anything")
