@@ -3,7 +3,7 @@
 import pytest
 
 from tests.compat.output import json_of
-from tests.partitions.scene import KEY, fail, retry_in
+from tests.partitions.scene import KEY, PREFIX, fail, leftovers, retry_in
 from tests.support import wait_until
 
 OLD_APP = """
@@ -156,3 +156,16 @@ def test_after_flatten_an_upgrade_orders_the_messages_again(declare_queue, fleet
             assert scene.lease(name).id == ids[name]
             scene.end(name)
     scene.expect_nothing_left()
+
+
+def test_flatten_leaves_nothing_of_a_retry_that_its_partition_held_back(declare_queue, fleet):
+    scene = declare_queue(partition_rate="1/h")
+    scene.fill("a1")
+    with scene.holding():
+        scene.end("a1", retry_in(0))
+        wait_until(lambda: scene.client.exists(PREFIX + "backlog:order:a"))
+
+    json_of(fleet, "flatten", KEY)
+
+    assert not [name for name in leftovers(scene.client) if name.startswith("backlog")]
+    assert scene.queue.length() == 1

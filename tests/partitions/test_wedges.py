@@ -8,7 +8,7 @@ import pytest
 
 from tests.partitions.scene import GROUP, KEY, PREFIX, fail, reject, retry_in
 from tests.support import wait_until
-from workers import Queue, Worker
+from workers import Queue, Worker, WorkqueueError
 
 # What holds a2 back while a1 runs: options of the consumer, and of the messages.
 HOLDS = {
@@ -213,3 +213,43 @@ def test_a_refusal_while_an_expired_head_is_dropped_strands_nothing(redis_url, c
         wait_until(lambda: client.exists(PREFIX + "turns") == 0 or "WRONGTYPE" in caplog.text)
         client.delete(PREFIX + "failing")
         wait_until(lambda: seen == [1])
+
+
+@pytest.mark.parametrize("taken_key", ["failing", "starts:b"])
+def test_a_head_admitted_before_a_refusal_stays_the_head(redis_url, client, caplog, taken_key):
+    queue, seen = Queue(KEY, str), []
+    queue.consumer(ordered=True, partition_rate="1000/s", concurrency=4)(seen.append)
+    queue.enqueue_many(["a1", "a2", "a3"], partition="a")
+    queue.enqueue("expired", partition="b", expires=datetime(2020, 1, 1, tzinfo=UTC))
+    queue.enqueue("b1", partition="b")
+    client.set(PREFIX + taken_key, "of the wrong type")
+
+    with Worker(queue):
+        wait_until(lambda: "WRONGTYPE" in caplog.text)
+        client.delete(PREFIX + taken_key)
+        wait_until(lambda: len(seen) == 4)
+
+    assert [name for name in seen if name != "b1"] == ["a1", "a2", "a3"]
+
+
+def test_a_partition_whose_key_is_taken_refuses_a_message_and_replaces_nothing(declare_queue):
+    scene = declare_queue()
+    scene.put("older", debounce="row", partition="a")
+    scene.client.set(PREFIX + "backlog:order:b", "of the wrong type")
+
+    with pytest.raises(WorkqueueError, match="backlog:order:b"):
+        scene.put("newer", debounce="row", partition="b")
+
+    assert scene.drain() == ["older"]
+
+
+def test_names_that_keys_could_confuse_are_partitions_of_their_own(declare_queue):
+    scene = declare_queue(ordered=True, partition_rate="100/s", concurrency=10)
+    names = ["{a}", "%7Ba%7D", "%", "%25", ":", "a:b", "\0"]
+    for name in names * 2:
+        scene.put(name, partition=name)
+
+    assert dict(scene.admin.scan_partitions(None).found) == dict.fromkeys(names, 2)
+    assert all(key.count(b"}") == 1 for key in scene.client.keys(PREFIX + "*"))
+    assert sorted(scene.drain()) == sorted(names * 2)
+    scene.expect_nothing_left()

@@ -57,7 +57,7 @@ class Terms(TypedDict, total=False):
     debounce_max: int
     expires_in: int
     expires_at: int
-    backlog: bool  # it waits outside the stream until it may start
+    backlog: str  # the partition, if any, in which it waits outside the stream until it may start
 
 
 class Envelope(NamedTuple):
@@ -118,7 +118,7 @@ def to_metadata(
     elif expires is not None:
         terms["expires_in"] = to_millis(to_seconds(expires))
     if backlog_fields := _backlog_fields(given):
-        terms["backlog"] = True
+        terms["backlog"] = given.get("partition", "")
     header_fields = _header_fields(given["headers"]) if "headers" in given else ()
     return Metadata(header_fields + backlog_fields, terms)
 

@@ -77,7 +77,7 @@ class Delivery(Lease[Any]):
     fields: list[bytes]
     count: int = 1
     note: bytes | None = None
-    ready_since: int | None = None  # by Redis's clock, if it waited outside the stream
+    arrival: bytes | None = None  # in the backlog, in microseconds on Redis's clock
     # Read from its fields.
     payload: bytes | None = None
     size: int = 0

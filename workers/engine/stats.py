@@ -66,7 +66,7 @@ def record_settled(
     waits = [
         each.started_at
         + clock_offset
-        - (each.ready_since or int(each.entry.partition(b"-")[0])) / 1000
+        - (int(each.arrival) / 1e6 if each.arrival else int(each.entry.partition(b"-")[0]) / 1e3)
         for each in leases
         if each.count == 1 and each.started_at
     ]

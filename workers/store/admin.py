@@ -13,7 +13,7 @@ from workers.store.messages import LiveMessages
 # The keys that an operator's tools read, after the queue's prefix.
 _KINDS = {
     **dict.fromkeys(
-        ("backlog", "backlog:order", "dead", "delayed", "failing", "joins", "retries"), "zset"
+        ("backlog", "backlog:partitions", "dead", "delayed", "failing", "joins", "retries"), "zset"
     ),
     **dict.fromkeys(("dead:fields", "dead:notes", "delayed:fields", "errors", "moved"), "hash"),
     **dict.fromkeys(("backlog:fields", "cancelled", "notes", "totals", "workers"), "hash"),

@@ -3,6 +3,7 @@
 import json
 import time
 from collections.abc import Iterator, Mapping, Sequence
+from itertools import pairwise
 from typing import Any, Literal, NamedTuple, TypeAlias, TypeVar
 
 from workers.core.envelope import DATA_FIELD, field_of
@@ -40,7 +41,7 @@ class SteadyClock(NamedTuple):
 
 
 class Poll(NamedTuple):
-    """`claimed` has rows of entry, fields, delivery count, note, and since when it was ready.
+    """`claimed` has rows of entry, fields, delivery count, note, and arrival in the backlog.
 
     Times are in milliseconds, except for `now`, which is in microseconds.
     """
@@ -132,7 +133,9 @@ class LeaseStore:
             rate=options.rate and rates.of_queue(options.rate, reservation or rates.Reservation()),
             partition_limits={**limits, "ordered": options.ordered} if limits else None,
         )
-        rows = zip(details[::4], fields, details[1::4], details[2::4], details[3::4], strict=True)
+        entries, counts, notes, arrivals, ends = (details[at::5] for at in range(5))
+        own = [fields[start:end] for start, end in pairwise([0, *ends])]
+        rows = zip(entries, own, counts, notes, arrivals, strict=True)
         return Poll(state, list(rows), *rest)
 
     def sweeping(self, watched: float, clock: SteadyClock | None = None) -> Exchange[Recovery]:

@@ -4,6 +4,7 @@ import json
 import re
 from collections.abc import Iterator, Sequence
 from typing import Any, Literal, NamedTuple, TypeAlias, get_args
+from urllib.parse import unquote_to_bytes
 
 from workers.core import tracebacks
 from workers.core.envelope import DELIVERED_FIELD, ID_FIELD, PARTITION_FIELD
@@ -14,7 +15,7 @@ State: TypeAlias = Literal["ready", "running", "delayed", "failing"]
 STATES: tuple[State, ...] = get_args(State)
 
 _PREVIEW_BYTES = 1024
-_NO_PARTITION = b"0000"  # as in lua/lib/backlog.lua, where it sorts first
+_NO_PARTITION = b":"  # as in lua/lib/backlog.lua, where it sorts first
 # The sources of lua/message_scan.lua that can hold each state. Messages move from the later ones to
 # the earlier, so a scan meets none twice.
 _SOURCES: dict[State | None, tuple[str, ...]] = {
@@ -110,7 +111,8 @@ class LiveMessages(Listing):
     def scan_partitions(self, cursor: bytes | None) -> Step[tuple[str, int]]:
         """The name and the backlog of each partition that has one."""
         rows, cursor = self.run("partitions", cursor or _NO_PARTITION)
-        return Step([(text_of(name), length) for name, length in rows], len(rows), cursor)
+        found = [(text_of(unquote_to_bytes(name)), length) for name, length in rows]
+        return Step(found, len(rows), cursor)
 
     def act_on_messages(
         self, action: Action, selection: Selection

@@ -13,12 +13,11 @@ local function id_at(at)
 end
 
 local function store_results()
-  local message = {}
-  for at, keep in ipairs(batch.keeps) do
-    if is_ending[at] and keep > 0 then
-      message.id, message.task = id_at(at), batch.tasks[at]
-      message.result = ARGV[2 + at] ~= '' and ARGV[2 + at] or nil
-      store_final_state(message, 'succeeded', batch.counts and note_of(entries[at]), keep)
+  local keeps, tasks, sent = batch.keeps, batch.tasks, ARGV
+  for at = 1, #keeps do
+    if is_ending[at] and keeps[at] > 0 then
+      local result, note = sent[2 + at], batch.counts and note_of(entries[at])
+      store_final_state(id_at(at), keeps[at], 'succeeded', tasks[at], result ~= '' and result, note)
     end
   end
 end
@@ -62,10 +61,13 @@ local function add_follow_ups()
 end
 
 local function end_all()
-  local ended, moved = {}, {}
-  for at, entry in ipairs(entries) do
-    if is_ending[at] then
-      ended[#ended + 1], moved[#moved + 1] = entry, ids[at]
+  local ended, moved = entries, ids
+  if #refused + #left > 0 then
+    ended, moved = {}, {}
+    for at, entry in ipairs(entries) do
+      if is_ending[at] then
+        ended[#ended + 1], moved[#moved + 1] = entry, ids[at]
+      end
     end
   end
   if #ended == 0 then return end
@@ -74,12 +76,14 @@ local function end_all()
 end
 
 allow_when_full()
-local owns, any_cancelled =
-  ownership_test(args.worker, entries[1], #entries), is_in_use('cancelled')
-for at, entry in ipairs(entries) do
+local held = counts_held_by(args.worker, entries[1], #entries)
+local any_cancelled = is_in_use('cancelled')
+for at = 1, #entries do
+  local entry = entries[at]
   is_ending[at] = false
-  if not owns(entry, counts[at] or 1) then
+  if held[entry] ~= (counts[at] or 1) then
     refused[#refused + 1] = entry
+    uncount_crash(args.worker, entry)
   elseif any_cancelled and is_cancelled(entry) then
     left[#left + 1] = entry
   else

@@ -43,13 +43,19 @@ if moved > 0 or call('EXISTS', key('backlog')) == 1 then
   wake_all()
   return { moved, 1 }
 end
+-- Only the items of retries, which are in the stream, can be left.
+local partitions = call('ZRANGE', key('backlog:partitions'), 0, MAX_ENTRIES - 1)
+for _, partition in ipairs(partitions) do
+  call('UNLINK', order_of(partition))
+  call('ZREM', key('backlog:partitions'), partition)
+end
+if #partitions > 0 then return { 0, 1 } end
 call(
   'UNLINK',
   key('skipped'),
   key('debounce'),
   key('places'),
   key('places:taken'),
-  key('backlog:order'),
   key('backlog:ranked'),
   key('turns'),
   key('blocked')

@@ -78,16 +78,12 @@ end
 -- One `partition` is read by its index, whatever the length of the others.
 function sources.backlog(cursor)
   if not args.partition then return scan_sorted('backlog', tonumber(args.last), cursor) end
-  local partition = partition_of({ [PARTITION] = args.partition })
-  local from, to = '(' .. partition .. (cursor and cursor[1] or '0'), '(' .. partition .. '~'
-  for _, item in
-    ipairs(call('ZRANGEBYLEX', key('backlog:order'), from, to, 'LIMIT', 0, MAX_ENTRIES))
-  do
-    local place = string.sub(item, #partition + 1)
-    local arrival, id = string.sub(place, 4, 19), string.sub(place, 20)
+  local order, from = order_of(partition_named(args.partition)), cursor and cursor[1] or '0'
+  for _, item in ipairs(call('ZRANGEBYLEX', order, '(' .. from, '+', 'LIMIT', 0, MAX_ENTRIES)) do
+    local id, arrival = parts_of(item)
     if tonumber(arrival) <= tonumber(args.last) then keep(find_message(id)) end
     examined = examined + 1
-    if is_full() then return { place } end
+    if is_full() then return { item } end
   end
 end
 

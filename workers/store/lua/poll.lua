@@ -46,27 +46,25 @@ end
 
 local function take_from(holder, limit)
   if limit <= 0 or counts[holder] == 0 then return end
-  for _, row in ipairs(pending_of(holder, limit)) do
-    if room_left() <= 0 then break end
-    take(row[1], row[4])
-    counts[holder] = counts[holder] - 1
+  local entries, held = {}, {}
+  for at, row in ipairs(pending_of(holder, limit)) do
+    entries[at], held[row[1]] = row[1], row[4]
   end
-  hand_over()
+  take(entries, held)
 end
 
 local function take_retries()
   local due = room_left() > 0 and due_in('retries', room_left()) or {}
-  local count_of = #due > 0 and counts_held_by(WAITING, due[1], #due)
-  for _, entry in ipairs(due) do
-    if room_left() <= 0 then break end
-    local count = count_of(entry) -- unless a plain consumer took it
-    if count then
-      take(entry, count)
+  if #due == 0 then return end
+  local entries, held = {}, counts_held_by(WAITING, due[1], #due)
+  for at = 1, #due do
+    if held[due[at]] then
+      entries[#entries + 1] = due[at]
     else
-      call('ZREM', key('retries'), entry)
+      call('ZREM', key('retries'), due[at]) -- a plain consumer took it
     end
   end
-  hand_over()
+  take(entries, held)
 end
 
 -- A suspect must run in an empty worker. One busy worker stops claiming to become that.
@@ -98,15 +96,16 @@ local function claim()
 
   -- What was put back is older than all else. Retries and new messages then take turns.
   take_from(RETURNED, room_left())
+  local any_returned = counts[RETURNED] > claimed
   if args.retries_first then take_retries() end
-  local put_aside = take_new(room_for_new)
+  take_new(room_for_new)
   if not args.retries_first then take_retries() end
 
   poll_by(earliest(key('retries')))
   poll_by(earliest(key('blocked')))
-  local has_more = counts[RETURNED] + put_aside > 0 or steps_left <= 0
+  local has_more = any_returned or claimed_bytes >= MAX_BYTES or steps_left <= 0
   if has_more or (room_for_new > 0 and needs_poll()) then poll_by(now) end
-  return room_for_new <= 0 and #claimed == 0 and 'limited' or 'open'
+  return room_for_new <= 0 and claimed == 0 and 'limited' or 'open'
 end
 
 allow_when_full()
@@ -118,7 +117,7 @@ local limit = state == 'limited' and 'max_running'
 poll_by(earliest(key('delayed')))
 register() -- last, since this poll has dealt with whatever woke the worker during it
 if args.rate then
-  local used = math.min(#starts, args.rate.spare + #claimed)
+  local used = math.min(#starts, args.rate.spare + claimed)
   if rate_reopens_in and used == #starts then
     limit, next_poll = 'rate', now + math.ceil(rate_reopens_in)
     if state == 'open' then state = 'limited' end
@@ -130,7 +129,7 @@ end
 return {
   details,
   state,
-  claimed,
+  all_fields,
   clock[1] * 1000000 + clock[2],
   next_poll < math.huge and math.max(0, next_poll - now),
   counts[worker],

@@ -30,8 +30,7 @@ local function wait(lease, note, earlier_error)
   elseif is_in_use('failing') then
     call('ZREM', key('failing'), lease.entry)
   end
-  set_due('retries', lease.entry, now + lease.delay + 1)
-  hand_over_later(WAITING, lease.entry, lease.count)
+  add_retry(lease.entry, now + lease.delay + 1)
   suspend_place(lease.entry)
 end
 
@@ -96,7 +95,8 @@ end
 local function uncount_starts(lease)
   if lease.start then redis.pcall('LREM', key('starts'), -1, lease.start) end
   local partition = lease.counted_at and field_of(fields_at(lease.entry) or {}, PARTITION)
-  if partition then redis.pcall('LREM', key_for('starts', partition), -1, lease.counted_at) end
+  if not partition then return end
+  redis.pcall('LREM', key('starts' .. partition_named(partition)), -1, lease.counted_at)
 end
 
 -- No handler saw this delivery, so its number is used again, and its place under the rates.
@@ -112,13 +112,15 @@ local function settle(lease)
 end
 
 allow_when_full()
-local results, outcomes, is_settled = {}, {}, {}
+local results, outcomes = {}, {}
 local requests = cjson.decode(ARGV[3])
-local owns = ownership_test(args.worker, requests[1].entry, #requests)
+local held = counts_held_by(args.worker, requests[1].entry, #requests)
 for at, lease in ipairs(requests) do
   results[at] = 'refused'
-  if not is_settled[lease.entry] and owns(lease.entry, lease.count) then
-    is_settled[lease.entry] = true -- `owns` does not see what this call has changed
+  if held[lease.entry] ~= lease.count then
+    uncount_crash(args.worker, lease.entry)
+  else
+    held[lease.entry] = false -- in case it is listed twice
     local refusal, result = refusal_of(settle, lease)
     results[at] = refusal and { refusal } or result or 'done'
   end
@@ -126,7 +128,7 @@ for at, lease in ipairs(requests) do
     outcomes[lease.outcome] = (outcomes[lease.outcome] or 0) + 1
   end
 end
-hand_over()
+store_retries()
 for outcome, amount in pairs(outcomes) do
   count_outcome(outcome, amount)
 end

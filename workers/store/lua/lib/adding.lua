@@ -63,7 +63,7 @@ end
 function require_room(terms)
   require_writable(queue.stream, 'stream')
   if terms.id then require_keys(queue, 'delayed', 'delayed:fields') end
-  if terms.backlog then require_keys(queue, unpack(BACKLOG_KEYS)) end
+  if terms.backlog then require_partition(partition_named(terms.backlog)) end
   if terms.debounce then require_keys(queue, 'debounce', 'moved', 'notes', 'errors', 'failing') end
   if terms.dedup then
     require_keys(queue, 'dedup', 'moved', 'delayed:fields', 'backlog:fields')

@@ -5,9 +5,6 @@
 -- `skipped` holds the id after which they begin, and polls claim them from there.
 -- uses: turns
 
--- Sizes are known only once read, so the stream is read in small steps.
-local READ_STEP = 16
-
 -- Whether a new entry may start. One that another language gave a partition joins the backlog.
 local function passes_screening(entry, fields)
   if #fields == 2 then return true end
@@ -21,11 +18,10 @@ local function passes_screening(entry, fields)
   call('XACK', queue.stream, group, entry)
 end
 
--- With no backlog, an ordinary read does. Returns how many entries did not fit and were put back.
+-- With no backlog, an ordinary read does.
 local function read_new(limit)
-  local put_aside = 0
   while limit > 0 and room_left() > 0 do
-    local step = math.min(limit, room_left(), READ_STEP)
+    local step = math.min(limit, next_read())
     local read =
       call('XREADGROUP', 'GROUP', group, worker, 'COUNT', step, 'STREAMS', queue.stream, '>')
     local entries = read and read[1][2] or {}
@@ -36,35 +32,36 @@ local function read_new(limit)
           limit = limit - 1
         else
           put_back(found[1], 0)
-          put_aside = put_aside + 1
         end
       end
     end
     if #entries < step then break end
   end
-  return put_aside
 end
 
 -- Reads the entries that nobody has been given, without moving the group's id.
 local function unread_entries(last_delivered, skipped)
   local reader = { after = skipped or last_delivered }
-  local page, at = {}, 1
-  local function turn_page()
-    page, at = call('XRANGE', queue.stream, '(' .. reader.after, '+', 'COUNT', READ_STEP), 1
-    reader.is_at_end = #page == 0
+  local page, at = {}, 0
+  local function advance()
+    at = at + 1
+    if not page[at] then
+      page, at =
+        call('XRANGE', queue.stream, '(' .. reader.after, '+', 'COUNT', math.max(1, next_read())), 1
+    end
+    reader.is_at_end = not page[at] or page[at][1] == first_admitted
   end
   function reader.next()
     while not reader.is_at_end and steps_left > 0 do
       local entry, fields = unpack(page[at])
-      local is_taken = is_admitted[entry]
-        or skipped and #call('XPENDING', queue.stream, group, entry, entry, 1) > 0
-      reader.after, at = entry, at + 1
-      if not page[at] then turn_page() end
+      local is_taken = skipped and #call('XPENDING', queue.stream, group, entry, entry, 1) > 0
+      reader.after = entry
+      advance()
       if not is_taken then return entry, fields end
       spend_step(fields)
     end
   end
-  turn_page()
+  advance()
   return reader
 end
 
@@ -79,7 +76,8 @@ local function take_turns(limit, last_delivered, skipped)
     give_turn(STREAM_TURN, DEFAULT_RANK)
   end
 
-  serve_turns(#claimed + limit, entries, function()
+  -- What was admitted before a refusal is leased all the same, or it would lose its place in line.
+  local refusal = refusal_of(serve_turns, claimed + limit, entries, function()
     local entry, fields = unread.next()
     if entry and passes_screening(entry, fields) then
       add_claim(entry, fields, 1)
@@ -104,14 +102,13 @@ local function take_turns(limit, last_delivered, skipped)
   end
   call('XGROUP', 'SETID', queue.stream, group, newest)
   if call('ZCARD', key('turns')) == 1 then call('ZREM', key('turns'), STREAM_TURN) end
+  if refusal then error(refusal, 0) end
 end
 
--- Claim up to `limit` first deliveries. Returns how many entries it put back.
+-- Claim up to `limit` first deliveries.
 local function take_new(limit)
-  if limit <= 0 or room_left() <= 0 then return 0 end
-  for _, partition in ipairs(due_in('blocked', MAX_ENTRIES)) do
-    unblock(partition)
-  end
+  if limit <= 0 or room_left() <= 0 then return end
+  unblock(due_in('blocked', MAX_ENTRIES), {})
   local skipped = is_in_use('skipped') and call('GET', key('skipped'))
   if skipped and #call('XPENDING', queue.stream, group, '(' .. skipped, '+', 1) == 0 then
     -- All that was started ahead of the skipped entries has ended, so any reader can have them.
@@ -119,10 +116,9 @@ local function take_new(limit)
     call('DEL', key('skipped'))
     skipped = false
   end
-  local before, put_aside = #claimed, 0
-  if not needs_poll() then put_aside = read_new(limit) end
+  local before = claimed
+  if not needs_poll() then read_new(limit) end
   if needs_poll() then
-    take_turns(limit - (#claimed - before), describe_group()['last-delivered-id'], skipped)
+    take_turns(limit - (claimed - before), describe_group()['last-delivered-id'], skipped)
   end
-  return put_aside
 end

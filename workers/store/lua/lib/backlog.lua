@@ -2,19 +2,22 @@
 -- priority or a debounce key. A poll admits only those that may start, so leases, retries and
 -- recovery work on them as on any entry.
 --
---   backlog          id -> arrival, in microseconds and unique
---   backlog:fields   id -> the entry's fields
---   backlog:order    one item for each, sorted by partition, then priority, then arrival
---   backlog:ranked   the ids of those that have a priority
---   turns            partitions that may have a message to start, by priority and then in turn
---   blocked          partitions that a limit holds back -> when to look at them again
+--   backlog                 id -> arrival, in microseconds and unique
+--   backlog:fields          id -> the entry's fields, packed one by one: a list is slow to unpack
+--   backlog:order:NAME      an item for each in that partition, by priority and then arrival
+--   backlog:partitions      the partitions that have items
+--   backlog:ranked          the ids of those that have a priority
+--   turns                   partitions that may have a message to start, by priority and in turn
+--   blocked                 partitions that a limit holds back -> when to look at them again
 -- uses: messages
 
 local PARTITION, PRIORITY, DEBOUNCE = 'wq1.partition', 'wq1.priority', 'wq1.debounce'
 local BACKLOG_KEYS =
-  { 'backlog', 'backlog:fields', 'backlog:order', 'backlog:ranked', 'turns', 'blocked' }
+  { 'backlog', 'backlog:fields', 'backlog:partitions', 'backlog:ranked', 'turns', 'blocked' }
 -- A rank is 100 minus the priority. A retry that its partition held back is ahead of them all.
 local DEFAULT_RANK, RETRY_MARK = 100, '!!!'
+-- An item is a message's rank, its arrival and its id.
+local ARRIVAL_AT, ID_AT = 4, 20
 local TURNS_PER_RANK = 2 ^ 44
 
 local function belongs_in_backlog(fields)
@@ -22,13 +25,20 @@ local function belongs_in_backlog(fields)
     and (field_of(fields, PARTITION) or field_of(fields, PRIORITY) or field_of(fields, DEBOUNCE))
 end
 
--- A partition's name after its length, so that no name is the beginning of another. Messages
--- without a partition share the empty name.
-local function partition_of(map)
-  local name = string.sub(map[PARTITION] or '', 1, 1024)
-  return string.format('%04d', #name) .. name
+-- A partition goes by what ends the names of its keys. Messages without one share the empty name.
+local function partition_named(name)
+  return ':' .. escaped(string.sub(name or '', 1, 1024))
 end
-local NO_PARTITION = partition_of({})
+local NO_PARTITION = ':'
+
+local function order_of(partition)
+  return queue.prefix .. 'backlog:order' .. partition
+end
+
+local function require_partition(partition)
+  require_keys(queue, unpack(BACKLOG_KEYS))
+  require_writable(order_of(partition), 'zset')
+end
 
 local function rank_of(map)
   local priority = tonumber(string.match(map[PRIORITY] or '', '^%-?%d+$')) or 0
@@ -36,30 +46,44 @@ local function rank_of(map)
 end
 
 local function item_of(map, arrival, id)
-  return partition_of(map) .. string.format('%03d%016.0f', rank_of(map), arrival) .. id
+  return string.format('%03d%016.0f', rank_of(map), arrival) .. id
 end
 
--- The partition's first two items, of at least this rank.
-local function first_items(partition, least_rank)
-  local from = '[' .. partition .. (least_rank and string.format('%03d', least_rank) or '')
-  local to = '(' .. partition .. '~'
-  local items = call('ZRANGEBYLEX', key('backlog:order'), from, to, 'LIMIT', '0', '2')
-  return items[1], items[2]
+-- The partition's first item of at least this rank. An ending asks when it is too late to refuse.
+local function first_item(partition, least_rank)
+  local from = least_rank and string.format('[%03d', least_rank) or '-'
+  return redis.pcall('ZRANGEBYLEX', order_of(partition), from, '+', 'LIMIT', '0', '1')[1]
 end
 
-local function rank_in(item, partition)
-  return tonumber(string.sub(item, #partition + 1, #partition + 3)) or 0
+local function rank_in(item)
+  return tonumber(string.sub(item, 1, 3)) or 0
 end
 
 -- A message's id and its arrival, or else nothing and the entry of a retry.
-local function parts_of(item, partition)
-  local at = #partition
-  if string.sub(item, at + 1, at + 3) == RETRY_MARK then return nil, string.sub(item, at + 4) end
-  return string.sub(item, at + 20), string.sub(item, at + 4, at + 19)
+local function parts_of(item)
+  if string.sub(item, 1, 3) == RETRY_MARK then return nil, string.sub(item, ARRIVAL_AT) end
+  return string.sub(item, ID_AT), string.sub(item, ARRIVAL_AT, ID_AT - 1)
+end
+
+local function add_item(partition, item)
+  call('ZADD', order_of(partition), '0', item)
+  call('ZADD', key('backlog:partitions'), '0', partition)
+end
+
+-- Returns whether the partition `has_more`, which the caller may know.
+local function remove_item(partition, item, has_more)
+  call('ZREM', order_of(partition), item)
+  if has_more or first_item(partition) then return true end
+  call('ZREM', key('backlog:partitions'), partition)
+end
+
+-- The lowest and highest score of a rank's turns. The usual ones are small, and so quick to write.
+local function turns_of(rank)
+  return (rank - DEFAULT_RANK) * TURNS_PER_RANK, (rank - DEFAULT_RANK + 1) * TURNS_PER_RANK - 1
 end
 
 local function rank_of_turn(score)
-  return math.floor(score / TURNS_PER_RANK)
+  return DEFAULT_RANK + math.floor(score / TURNS_PER_RANK)
 end
 
 local last_turns = {}
@@ -68,7 +92,7 @@ local last_turns = {}
 local function next_turn(rank)
   local last = last_turns[queue.prefix] or {}
   if not last[rank] then
-    local from, to = (rank + 1) * TURNS_PER_RANK - 1, rank * TURNS_PER_RANK
+    local to, from = turns_of(rank)
     local found = call('ZREVRANGEBYSCORE', key('turns'), from, to, 'WITHSCORES', 'LIMIT', 0, 1)
     last_turns[queue.prefix], last[rank] = last, tonumber(found[2]) or to
   end
@@ -82,22 +106,25 @@ end
 
 local function block(partition, until_when)
   write('ZREM', 'turns', partition)
-  if not first_items(partition) then return end
+  if not first_item(partition) then return end
   write('ZADD', 'blocked', until_when, partition)
   note_use('blocked')
 end
 
--- If it is known to have `had_more` messages, and none has a priority, no lookup is needed.
-local function unblock(partition, had_more)
-  if is_in_use('blocked') then write('ZREM', 'blocked', partition) end
-  local rank = had_more and not is_in_use('backlog:ranked') and DEFAULT_RANK
-  if not rank then
-    local first = first_items(partition)
-    if not first then return end
-    rank = rank_in(first, partition)
+-- One that is known to have `had_more` messages needs no lookup, unless some have a priority.
+local function unblock(partitions, had_more)
+  if #partitions == 0 then return end
+  if is_in_use('blocked') then call('ZREM', key('blocked'), unpack(partitions)) end
+  local is_ranked, any_given = is_in_use('backlog:ranked'), false
+  for at = 1, #partitions do
+    local is_known = had_more[at] and not is_ranked
+    local first = not is_known and first_item(partitions[at])
+    if is_known or first then
+      give_turn(partitions[at], first and rank_in(first) or DEFAULT_RANK)
+      any_given = true
+    end
   end
-  give_turn(partition, rank)
-  wake_all()
+  if any_given then wake_all() end
 end
 
 local function next_arrival()
@@ -106,13 +133,13 @@ local function next_arrival()
 end
 
 local function add_to_backlog(id, fields, map, arrival)
-  require_keys(queue, unpack(BACKLOG_KEYS))
+  local partition, rank = partition_named(map[PARTITION]), rank_of(map)
+  require_partition(partition)
   arrival = arrival or next_arrival()
-  call('HSET', key('backlog:fields'), id, cmsgpack.pack(fields))
+  call('HSET', key('backlog:fields'), id, cmsgpack.pack(unpack(fields)))
   call('ZADD', key('backlog'), arrival, id)
-  call('ZADD', key('backlog:order'), 0, item_of(map, arrival, id))
+  add_item(partition, item_of(map, arrival, id))
 
-  local partition, rank = partition_of(map), rank_of(map)
   if rank ~= DEFAULT_RANK then
     call('HSET', key('backlog:ranked'), id, '')
     note_use('backlog:ranked')
@@ -125,17 +152,18 @@ local function add_to_backlog(id, fields, map, arrival)
   end
 end
 
-local function remove_item(id, item)
-  write('HDEL', 'backlog:fields', id)
-  write('ZREM', 'backlog', id)
-  write('ZREM', 'backlog:order', item)
-  if is_in_use('backlog:ranked') then write('HDEL', 'backlog:ranked', id) end
+-- All that the backlog has of these messages but their items.
+local function remove_stored(ids)
+  write_all('HDEL', 'backlog:fields', ids)
+  write_all('ZREM', 'backlog', ids)
+  if is_in_use('backlog:ranked') then write_all('HDEL', 'backlog:ranked', ids) end
 end
 
 local function remove_from_backlog(id, map)
-  local partition = partition_of(map)
-  remove_item(id, item_of(map, call('ZSCORE', key('backlog'), id) or 0, id))
-  if not first_items(partition) then
+  local partition = partition_named(map[PARTITION])
+  local item = item_of(map, call('ZSCORE', key('backlog'), id) or 0, id)
+  remove_stored({ id })
+  if not remove_item(partition, item) then
     call('ZREM', key('turns'), partition)
     call('ZREM', key('blocked'), partition)
   end

@@ -12,10 +12,13 @@ local function write(command, name, first, second)
   if not batch then return call(command, key(name), unpack({ first, second })) end
   local list = batch[command][name]
   if not list then
-    batch[command][name] = { first, second }
+    batch[command][name] = { first, second, size = second and 2 or 1 }
+  elseif second then
+    local size = list.size + 2
+    list[size - 1], list[size], list.size = first, second, size
   else
-    local size = #list
-    list[size + 1], list[size + 2] = first, second
+    local size = list.size + 1
+    list[size], list.size = first, size
   end
 end
 

@@ -2,25 +2,35 @@
 -- uses: adding rate
 
 local worker, limits = args.worker, args.partition_limits
--- Each claim's fields, and four `details` of each. A table for each would cost more to reply with.
-local claimed, details, claimed_bytes, expired = {}, {}, 0, {}
+-- How many it has `claimed`. The reply has five `details` of each, and then all their fields, since
+-- a list for each claim would cost Redis far more to send.
+local claimed, claimed_bytes, details, all_fields, expired = 0, 0, {}, {}, {}
 local room = math.min(args.want, MAX_ENTRIES)
 -- Messages that a poll looks at and does not claim cost time too.
 local steps_left = 2 * MAX_ENTRIES
 
 local function room_left()
-  return claimed_bytes < MAX_BYTES and steps_left > 0 and room - #claimed or 0
+  return claimed_bytes < MAX_BYTES and steps_left > 0 and room - claimed or 0
+end
+
+-- How many entries to read next. Their sizes are known only once they are read.
+local function next_read()
+  return math.min(room_left(), claimed + 1, 16)
 end
 
 local function spend_step(fields)
   steps_left = steps_left - 1 - (fields and size_of(fields) / MAX_BYTES * MAX_ENTRIES or 0)
 end
 
-local function add_claim(entry, fields, count, note, ready_since)
-  local at = 4 * #claimed
-  claimed[at / 4 + 1], details[at + 1], details[at + 2] = fields, entry, count
-  details[at + 3], details[at + 4] = note or false, ready_since or false
-  claimed_bytes = claimed_bytes + size_of(fields)
+local function add_claim(entry, fields, count, note, arrival)
+  local at, before, size = 5 * claimed, details[5 * claimed] or 0, #fields
+  details[at + 1], details[at + 2], details[at + 3] = entry, count, note or false
+  details[at + 4], details[at + 5] = arrival or false, before + size
+  for place = 1, size do
+    local field = fields[place]
+    all_fields[before + place], claimed_bytes = field, claimed_bytes + #field
+  end
+  claimed = claimed + 1
 end
 
 local function has_expired(fields)
@@ -48,7 +58,7 @@ local function held_until(partition, taken)
     return now + RECHECK_BLOCKED
   end
   if limits.rate then
-    local list = key_for('starts', string.sub(partition, 5))
+    local list = key('starts' .. partition)
     starts_left_in[partition] = starts_left_in[partition] or starts_left(list, limits.rate)
     if starts_left_in[partition] <= 0 then
       return math.min(next_start(list, limits.rate), now + RECHECK_BLOCKED)
@@ -57,22 +67,24 @@ local function held_until(partition, taken)
 end
 
 local function count_start(partition)
-  record_starts(key_for('starts', string.sub(partition, 5)), limits.rate, { now })
+  record_starts(key('starts' .. partition), limits.rate, { now })
   starts_left_in[partition] = starts_left_in[partition] - 1
 end
 
 -- Whether its partition lets an entry start again. If not, it waits at the partition's head.
 local function may_restart(entry, fields, count)
-  local partition = limits and partition_of(as_map(fields))
+  local partition = limits and partition_named(field_of(fields, PARTITION))
   if not is_limited(partition) then return true end
-  require_keys(queue, 'places', 'places:taken', 'retries', unpack(BACKLOG_KEYS))
+  require_keys(queue, 'places', 'places:taken', 'retries')
+  require_partition(partition)
   local needs_place = call('HEXISTS', key('places'), entry) == 0
   local taken = needs_place and places_taken({ partition })[1]
-  local until_when, item = held_until(partition, taken), partition .. RETRY_MARK .. entry
+  local until_when, item = held_until(partition, taken), RETRY_MARK .. entry
   if not until_when then
-    call('ZREM', key('backlog:order'), item)
+    remove_item(partition, item)
     if needs_place and limits.places then
-      take_place(partition, entry, limits.ordered and ORDERED or LIMITED, taken)
+      local kind = limits.ordered and ORDERED or LIMITED
+      take_places(add_place(new_places(), partition, entry, kind, taken))
     end
     if limits.rate then count_start(partition) end
     return true
@@ -81,20 +93,36 @@ local function may_restart(entry, fields, count)
   call('ZADD', key('retries'), until_when, entry)
   hand_to(WAITING, entry, count, 0)
   if needs_place then
-    call('ZADD', key('backlog:order'), 0, item)
+    add_item(partition, item)
     block(partition, until_when)
   end
 end
 
--- Claim an entry that has been delivered `count` times, unless it ends or must wait. The caller
--- then calls `hand_over`.
-local function take(entry, count)
+-- The worker has been given an entry that was delivered `count` times before. It claims it, unless
+-- the message ends or must wait.
+local function accept(entry, fields, count)
   if end_if_cancelled(entry) then return end -- an older release has put it back
-  local fields = fields_at(entry)
   if not fields then return end_message({ entry = entry }, 'vanished') end
   if has_expired(fields) then return expire(message_of(fields, entry)) end
+  if claimed_bytes >= MAX_BYTES then return put_back(entry, count, note_of(entry)) end
   if not may_restart(entry, fields, count) then return end
   local note = is_in_use('notes') and call('HGET', key('notes'), entry)
-  hand_over_later(worker, entry, count + 1)
   add_claim(entry, fields, count + 1, note)
+end
+
+-- Claim these pending entries while there is room. `counts` has the delivery count of each.
+local function take(entries, counts)
+  local last = 0
+  while last < #entries and room_left() > 0 do
+    local first, fields_of = last + 1, {}
+    last = math.min(#entries, last + next_read())
+    local found = call('XCLAIM', queue.stream, group, worker, 0, unpack(entries, first, last))
+    call('ZREM', key('retries'), unpack(entries, first, last))
+    for at = 1, #found do
+      if found[at] then fields_of[found[at][1]] = found[at][2] end -- Redis 6 lists deleted ones
+    end
+    for at = first, last do
+      accept(entries[at], fields_of[entries[at]], counts[entries[at]])
+    end
+  end
 end

@@ -82,11 +82,13 @@ end
 -- removed it from the stream.
 local function end_message(message, ending, enqueue_follow_ups)
   local id, entry = message.id or message.entry, message.entry
-  hand_over()
+  store_retries()
   require_keys_of_endings(message)
   local keep = FINAL_STATUS[ending] and keep_of(message)
   if keep then -- the first write, so it needs no check
-    store_final_state(message, FINAL_STATUS[ending], message.note or entry and note_of(entry), keep)
+    local task = message.task or task_in(message.map and message.map.data)
+    local note = message.note or entry and note_of(entry)
+    store_final_state(id, keep, FINAL_STATUS[ending], task, message.result, note, message.progress)
   end
 
   local job = message.map and job_carried_by(id, message.map)

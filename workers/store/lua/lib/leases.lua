@@ -23,67 +23,65 @@ local function uncount_crash(worker, entry)
   save(key('notes'), entry, note)
 end
 
--- A function that gives the delivery count of an entry, if the owner holds it. A batch is mostly a
--- run of neighbours from its `first`, which one range query covers.
+-- The delivery count of each entry that the owner holds. A batch is mostly a run of neighbours from
+-- its `first`, which one range query covers. Any other entry is looked up when it is asked for.
 local function counts_held_by(owner, first, size)
-  local held = {}
-  for _, row in ipairs(pending_of(owner, math.floor(size * 1.1), first)) do
-    held[row[1]] = row[4]
+  local held, rows = {}, pending_of(owner, math.floor(size * 1.1), first)
+  for at = 1, #rows do
+    held[rows[at][1]] = rows[at][4]
   end
-  return function(entry)
-    local row = not held[entry] and pending_of(owner, 1, entry, entry)[1]
-    return held[entry] or row and row[4]
-  end
-end
-
--- A function that says whether the owner holds an entry at a delivery count.
-local function ownership_test(owner, first, size)
-  local count_of = counts_held_by(owner, first, size)
-  return function(entry, count)
-    return count_of(entry) == count or uncount_crash(owner, entry)
-  end
+  return setmetatable(held, {
+    __index = function(_, entry)
+      local row = pending_of(owner, 1, entry, entry)[1]
+      held[entry] = row and row[4] or false
+      return held[entry]
+    end,
+  })
 end
 
 local function confirm_lease(owner, entry, count)
-  return ownership_test(owner, entry, 1)(entry, count)
+  local row = pending_of(owner, 1, entry, entry)[1]
+  return row and row[4] == count or uncount_crash(owner, entry)
 end
 
 -- Split entries into those that the owner holds at the given counts (or else 1), and the rest.
 local function split_by_ownership(owner, entries, counts)
-  local owned, refused, owns = {}, {}, ownership_test(owner, entries[1], #entries)
-  for at, entry in ipairs(entries) do
-    local list = owns(entry, counts and counts[at] or 1) and owned or refused
-    list[#list + 1] = entry
+  local owned, refused, held = {}, {}, counts_held_by(owner, entries[1], #entries)
+  for at = 1, #entries do
+    local entry = entries[at]
+    if held[entry] == (counts and counts[at] or 1) then
+      owned[at - #refused] = entry
+    else
+      refused[#refused + 1] = entry
+      uncount_crash(owner, entry)
+    end
   end
   return owned, refused
 end
 
+-- Give entries to an owner, or keep them there, as if they had just been delivered.
 local function renew(owner, entries)
   if #entries == 0 then return end
   entries[#entries + 1] = 'JUSTID'
   call('XCLAIM', queue.stream, group, owner, 0, unpack(entries))
 end
 
--- Entries that are on their way to a consumer, by delivery count, so that one command moves many.
-local on_the_way = {}
+-- Retries that have yet to be stored, so that one command does it for many.
+local new_retries = { entries = {}, due_times = {} }
 
-local function hand_over_later(consumer, entry, count)
-  local by_count = on_the_way[consumer] or {}
-  local entries = by_count[count] or {}
-  on_the_way[consumer], by_count[count], entries[#entries + 1] = by_count, entries, entry
+local function add_retry(entry, due)
+  wake_for('retries', due)
+  new_retries.entries[#new_retries.entries + 1] = entry
+  add_field(new_retries.due_times, due, entry)
 end
 
 -- This must come before any ending, which may ask who holds those entries.
-local function hand_over()
-  for consumer, by_count in pairs(on_the_way) do
-    on_the_way[consumer] = nil
-    for count, entries in pairs(by_count) do
-      if consumer ~= WAITING then call('ZREM', key('retries'), unpack(entries)) end
-      add_field(entries, 'RETRYCOUNT', count)
-      entries[#entries + 1] = 'JUSTID'
-      call('XCLAIM', queue.stream, group, consumer, 0, unpack(entries))
-    end
-  end
+local function store_retries()
+  local entries, due_times = new_retries.entries, new_retries.due_times
+  if #entries == 0 then return end
+  new_retries.entries, new_retries.due_times = {}, {}
+  call('ZADD', key('retries'), unpack(due_times))
+  renew(WAITING, entries)
 end
 
 local function hand_to(holder, entry, count, idle)

@@ -97,7 +97,8 @@ local function find_message(id)
   for _, place in ipairs({ 'delayed', 'backlog' }) do
     local packed = call('HGET', key(place .. ':fields'), id)
     if packed then
-      local message = message_of(cmsgpack.unpack(packed))
+      local fields = place == 'backlog' and { cmsgpack.unpack(packed) } or cmsgpack.unpack(packed)
+      local message = message_of(fields)
       message.id, message[place] = id, true
       return message
     end
@@ -110,9 +111,7 @@ end
 -- Add an entry for a message that already has an id. The caller has required the key `moved`.
 local function append_as(id, fields)
   add_field(fields, ID, id)
-  local entry = call('XADD', queue.stream, '*', unpack(fields))
-  write('HSET', 'moved', id, entry)
-  return entry
+  write('HSET', 'moved', id, call('XADD', queue.stream, '*', unpack(fields)))
 end
 
 local function end_dedup(dedup, claim, ended_at)

@@ -15,29 +15,46 @@ local function places_taken(partitions)
   return call('HMGET', key('places:taken'), unpack(partitions))
 end
 
-local function take_place(partition, entry, kind, taken)
-  write('HSET', 'places', entry, kind .. partition)
-  write('HSET', 'places:taken', partition, taken and taken + 1 or '1')
+local function new_places()
+  return { size = 0, by_entry = {}, by_partition = {} }
+end
+
+local function add_place(places, partition, entry, kind, taken)
+  local size, by_entry, by_partition = places.size + 2, places.by_entry, places.by_partition
+  places.size, by_entry[size - 1], by_entry[size] = size, entry, kind .. partition
+  by_partition[size - 1], by_partition[size] = partition, taken and taken + 1 or '1'
+  return places
+end
+
+local function take_places(places)
+  if places.size == 0 then return end
+  write_all('HSET', 'places', places.by_entry)
+  write_all('HSET', 'places:taken', places.by_partition)
   note_use('places')
 end
 
 local function free_places(entries)
-  local partitions, freed, has_next = {}, {}, {}
-  for at, place in ipairs(call('HMGET', key('places'), unpack(entries))) do
-    if place then
-      local partition = string.sub(place, 2)
-      if not freed[partition] then partitions[#partitions + 1] = partition end
-      freed[partition] = (freed[partition] or 0) + 1
-      has_next[partition] = string.sub(place, 1, 1) == ORDERED_WITH_NEXT
-      write('HDEL', 'places', entries[at])
+  local places = call('HMGET', key('places'), unpack(entries))
+  local partitions, has_next, freed, count = {}, {}, {}, 0
+  for at = 1, #places do
+    local partition = places[at] and string.sub(places[at], 2)
+    if freed[partition] then
+      freed[partition] = freed[partition] + 1
+    elseif partition then
+      count, freed[partition] = count + 1, 1
+      partitions[count] = partition
+      has_next[count] = string.sub(places[at], 1, 1) == ORDERED_WITH_NEXT
     end
   end
-  for at, taken in ipairs(#partitions > 0 and places_taken(partitions) or {}) do
+  if count == 0 then return end
+  local taken = places_taken(partitions)
+  call('HDEL', key('places'), unpack(entries))
+  for at = 1, count do
     local partition = partitions[at]
-    local left = (tonumber(taken) or 0) - freed[partition]
+    local left = taken[at] ~= '1' and (tonumber(taken[at]) or 0) - freed[partition] or 0
     write(left > 0 and 'HSET' or 'HDEL', 'places:taken', partition, left > 0 and left or nil)
-    unblock(partition, has_next[partition])
   end
+  unblock(partitions, has_next)
 end
 
 -- These entries have ended.

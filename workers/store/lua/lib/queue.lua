@@ -34,13 +34,16 @@ local function key(name, of)
   return (of or queue).prefix .. name
 end
 
--- The key named by a user's text. Some hosts hash a key by its last braces, which the text would
--- take over, so its braces are escaped. A key that was stored unescaped keeps its name.
+-- Some hosts hash a key by its last braces, which a user's text in it would take over.
+local function escaped(text)
+  return (string.gsub(text, '[%%{}]', { ['%'] = '%25', ['{'] = '%7B', ['}'] = '%7D' }))
+end
+
+-- The key named by a user's text. One that was stored unescaped keeps its name.
 local function key_for(kind, text, of)
   local plain = (of or queue).prefix .. kind .. ':' .. text
   if not string.find(text, '[{}]') or redis.pcall('EXISTS', plain) == 1 then return plain end
-  local escaped = string.gsub(text, '[%%{}]', { ['%'] = '%25', ['{'] = '%7B', ['}'] = '%7D' })
-  return key(kind .. '%' .. escaped, of)
+  return key(kind .. '%' .. escaped(text), of)
 end
 
 local function load(hash, field)
@@ -99,7 +102,7 @@ local SORTED_SETS = {
   failing = true,
   joins = true,
   backlog = true,
-  ['backlog:order'] = true,
+  ['backlog:partitions'] = true,
   turns = true,
   blocked = true,
 }
@@ -160,14 +163,19 @@ end
 
 local soonest = {}
 
+-- Wake the workers if this due time, which is about to be stored, is the next and is near.
+local function wake_for(name, due)
+  if due - now >= SOON then return end
+  local due_times = key(name)
+  soonest[due_times] = soonest[due_times] or earliest(due_times) or math.huge
+  if due >= soonest[due_times] then return end
+  soonest[due_times] = due
+  wake_all()
+end
+
 local function set_due(name, member, due)
-  local due_times, is_next = key(name), false
-  if due - now < SOON then
-    soonest[due_times] = soonest[due_times] or earliest(due_times) or math.huge
-    is_next, soonest[due_times] = due < soonest[due_times], math.min(due, soonest[due_times])
-  end
-  call('ZADD', due_times, due, member)
-  if is_next then wake_all() end
+  wake_for(name, due)
+  call('ZADD', key(name), due, member)
 end
 
 -- Only for the rates in `status`, so a refusal must not fail the step.

@@ -48,12 +48,13 @@ end
 -- These serve a whole batch, since Redis is slow to make tables and to write out numbers.
 local final_state, keep_as_text = {}, {}
 
-local function store_final_state(message, status, note, keep)
-  final_state.task = message.task or task_in(message.map and message.map.data)
-  final_state.status, final_state.result = status, message.result
-  final_state.failures = note and note.failures or nil
-  final_state.progress = message.progress or note and note.progress or nil
-  local name = key_for('result', message.id or message.entry)
+local function store_final_state(id, keep, status, task, result, note, progress)
+  local state = final_state
+  state.task, state.status, state.result = task, status, result or nil
+  if note or progress or state.failures or state.progress then
+    state.failures = note and note.failures or nil
+    state.progress = progress or note and note.progress or nil
+  end
   keep_as_text[keep] = keep_as_text[keep] or string.format('%.0f', math.min(keep, LONGEST_KEEP))
-  call('SET', name, cmsgpack.pack(final_state), 'PX', keep_as_text[keep])
+  call('SET', key_for('result', id), cmsgpack.pack(state), 'PX', keep_as_text[keep])
 end
