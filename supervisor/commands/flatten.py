@@ -3,7 +3,7 @@
 import argparse
 from typing import Any
 
-from supervisor.commands.terminal import add_json_flag, show, show_json
+from supervisor.commands.terminal import add_json_flag, say, show, show_json
 from supervisor.reports.targets import find_queues
 from workers.core.settings import FleetSettings
 from workers.core.text import counted
@@ -24,7 +24,9 @@ def add_parser(subparsers: Any) -> None:
 
 
 def run(args: argparse.Namespace, settings: FleetSettings) -> int:
-    moved = find_queues(settings, [args.key])[args.key].flatten()
+    admin = find_queues(settings, [args.key])[args.key]
+    if not ((moved := admin.flatten()) or admin.stats().entries):
+        say(f"warning: {args.key} has no ready messages: is that the queue's key?")
     if args.json:
         show_json({"queue": args.key, "moved": moved})
     else:

@@ -106,7 +106,7 @@ def _partitions(args: argparse.Namespace, messages: Messages) -> None:
 def _partition_row(row: dict[str, Any]) -> tuple[object, ...]:
     head = row["head"] or {"id": "", "failures": "", "error": ""}
     return (
-        row["partition"],
+        shorten(row["partition"], 60),
         row["backlog"],
         head["id"],
         head["failures"],

@@ -118,6 +118,15 @@ def test_partitions_with_a_failing_head_come_before_the_longest(shop, ask, admin
     assert longest == {"partition": "p222", "backlog": 5, "head": None}
 
 
+def test_a_long_name_does_not_widen_the_table_of_partitions(fleet):
+    Queue("orders", dict).enqueue({}, partition="x" * 1000)
+
+    lines = fleet.run("messages", "partitions", "orders").stdout.splitlines()
+
+    assert "xxx" in lines[1]
+    assert max(map(len, lines)) < 120
+
+
 @pytest.mark.parametrize(
     ("arguments", "cause"),
     [

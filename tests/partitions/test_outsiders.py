@@ -145,6 +145,10 @@ def test_flatten_gives_the_first_release_everything(declare_queue, fleet, first_
     assert [each.name for each in runs if each.name in backlog] == backlog
 
 
+def test_flatten_warns_of_a_key_that_may_be_mistyped(fleet):
+    assert "is that the queue's key?" in fleet.run("flatten", "mistyped").stderr
+
+
 def test_after_flatten_an_upgrade_orders_the_messages_again(declare_queue, fleet):
     scene = declare_queue(ordered=True, concurrency=4)
     ids = scene.fill("a1 a2 a3")
