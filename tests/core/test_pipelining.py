@@ -145,6 +145,25 @@ def test_replies_lost_in_the_middle_of_a_backlog_lose_and_repeat_nothing(start_r
     assert "lease lost" not in caplog.text
 
 
+def test_a_settlement_that_is_refused_lets_no_batch_pass_another(queue, work, client, caplog):
+    count, seen, taken_key = 20_000, [], keys_of(queue.key).prefix + "failing"
+
+    @queue.consumer(backoff="1h")
+    def handle(number):
+        seen.append(number)
+        if number == count // 2:
+            client.set(taken_key, "of the wrong type")
+            raise ValueError
+
+    queue.enqueue_many(range(count))
+    work(queue)
+    wait_until(lambda: "refuses to put" in caplog.text)
+    client.delete(taken_key)
+    wait_until(lambda: len(seen) >= count)
+
+    assert seen == list(range(count))
+
+
 def test_no_more_than_one_buffer_has_run_and_is_not_acknowledged(queue, work, client):
     """This is what a SIGKILL would repeat."""
     count, started, unacknowledged = 30_000, itertools.count(1), []

@@ -129,3 +129,25 @@ def test_awaited_enqueues_of_any_size_go_over_tls(start_redis, certify):
         assert (set(map(type, ids)), len(set(ids))) == ({str}, count)
 
     assert queue.length() == 2012
+
+
+GREEN_PRODUCER = """
+from gevent import monkey
+monkey.patch_all()
+import sys, workers
+workers.Queue("q", bytes, url=sys.argv[1]).enqueue(b"x" * 30_000_000)
+"""
+
+
+def test_a_program_that_gevent_has_patched_can_send_more_than_a_socket_holds(
+    start_redis, certify, fleet
+):
+    pytest.importorskip("gevent")
+    url = f"rediss://127.0.0.1:{serve(start_redis, *certify('127.0.0.1'))}?ssl_cert_reqs=none"
+
+    producer = fleet.launch(
+        [sys.executable, "-c", GREEN_PRODUCER, url], {"WORKQUEUE_MAX_PAYLOAD_SIZE": "32MiB"}
+    )
+
+    assert producer.wait() == 0, producer.log
+    assert Queue("q", bytes, url=url).length() == 1

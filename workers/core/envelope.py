@@ -57,7 +57,7 @@ class Terms(TypedDict, total=False):
     debounce_max: int
     expires_in: int
     expires_at: int
-    backlog: str  # the partition, if any, in which it waits outside the stream until it may start
+    backlog: str  # it waits outside the stream until it may start, in this partition or in ""
 
 
 class Envelope(NamedTuple):

@@ -91,7 +91,10 @@ class Completer:
         for lease in leases:
             del held[lease.entry]
         self._note_acks(acks, settled)
-        next_due = self._note_others(others, settled.results)
+        next_due, fault = self._note_others(others, settled.results)
+        self._maybe_applied.difference_update(leases)
+        if fault:
+            raise ConfigurationError(f"Redis refuses to put a message back: {fault}")
         return 0 if settled.should_poll else next_due
 
     def count(self, clock_offset: float) -> None:
@@ -113,11 +116,14 @@ class Completer:
             acks = [lease for lease in acks if lease.entry not in refused or self._stands(lease)]
         self._uncounted["processed"] += acks
 
-    def _note_others(self, sent: list[tuple[Delivery, Settlement]], results: list[Result]) -> float:
+    def _note_others(
+        self, sent: list[tuple[Delivery, Settlement]], results: list[Result]
+    ) -> tuple[float, str | None]:
+        """Returns when one is due again, and any refusal that is the whole queue's fault."""
         delay, fault = math.inf, None
         for (lease, how), result in zip(sent, results, strict=True):
             if isinstance(result, list) and how.action not in ("ack", "park", "invalid"):
-                # What Redis refuses even as a retry is a fault of the whole queue.
+                # Redis refuses it even as a retry.
                 self._held.all[lease.entry], fault = lease, result[0].decode(errors="replace")
                 self._unsent.append(lease)
                 continue
@@ -125,10 +131,7 @@ class Completer:
                 self._uncounted[outcome].append(lease)
             if how.action not in ("ack", "park", "expire"):
                 delay = min(delay, how.delay)
-        self._maybe_applied.intersection_update(self._unsent)
-        if fault:
-            raise ConfigurationError(f"Redis refuses to put a message back: {fault}")
-        return monotonic() + delay
+        return monotonic() + delay, fault
 
     def _outcome(self, lease: Delivery, how: Settlement, result: Result) -> Outcome | None:
         if isinstance(result, list):

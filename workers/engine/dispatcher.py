@@ -7,6 +7,7 @@ that Redis and the worker are busy at the same time.
 
 import math
 import threading
+from contextlib import suppress
 from dataclasses import dataclass
 from time import monotonic, sleep
 
@@ -76,6 +77,8 @@ class Dispatcher:
                     self._wait()
             except WorkqueueError as error:
                 is_connected = False
+                with suppress(WorkqueueError):  # it is part of the same outage
+                    self._settlements.finish()
                 self._catch_up()
                 pause = self._outage.failed("dispatcher", error)
                 if not (context.stopping and self._note_progress_of_stop()):

@@ -77,7 +77,8 @@ class Fetcher:
         context, poll, now = self._context, self.last_poll, monotonic()
         until, is_open = min(until, self.schedule.next_due), poll.state == b"open"
         if poll.limit == b"rate" and until < now + LONGEST_LEAD:
-            return context.wakeup.sleep(until)  # to end a read would take a round trip
+            context.wakeup.sleep(until)  # to end a read would take a round trip
+            return
         checks = [self._checking()] if self.schedule.take_check(now) else []
         # A lease's age counts from the asking, so a short visibility timeout needs short reads.
         block = min(self.schedule.next_routine - now, context.options.visibility_timeout / 2)
@@ -87,7 +88,7 @@ class Fetcher:
         else:
             read = self._store.peeking(poll.last_delivered if is_open else None, block)
         try:
-            return InFlight(self._store.connection, *checks, self._reading(read, want)).finish()
+            InFlight(self._store.connection, *checks, self._reading(read, want)).finish()
         finally:
             context.wakeup.end_read()
 
@@ -164,6 +165,7 @@ class Fetcher:
         may_start: bool = True,
         is_admitted: bool = False,
     ) -> None:
+        self.unpack()  # the claim before, if an error left no time for it
         self.last_claimed = len(claimed)
         if not claimed:
             return

@@ -41,16 +41,14 @@ class InFlight:
     def __init__(self, connection: Connection, *exchanges: Exchange[None]) -> None:
         self._connection = connection
         self._requests = {each: request for each in exchanges if (request := next(each, None))}
-        if self._requests:
-            self._sent = _send(connection, [*self._requests.values()])
+        self._sent = _send(connection, [*self._requests.values()]) if self._requests else None
 
     def finish(self) -> None:
         """Give each its replies, even if one before it raises. A second call does nothing."""
-        requests, self._requests = self._requests, {}
-        if not requests:
+        if self._sent is None:
             return
-        replies, errors = _receive(self._connection, self._sent), []
-        for exchange, request in requests.items():
+        replies, errors, self._sent = _receive(self._connection, self._sent), [], None
+        for exchange, request in self._requests.items():
             try:
                 with suppress(StopIteration):
                     exchange.send([next(replies) for _ in request.commands])

@@ -52,21 +52,22 @@ class Transport:
         self._selector.register(self._socket, selectors.EVENT_READ)
 
     def send(self, commands: Sequence[Command]) -> None:
-        request, sent = b"".join(map(pack, commands)), 0
-        with suppress(*_WOULD_BLOCK):
-            sent = self._socket.send(request)
-        if sent < len(request):
-            self._socket.settimeout(self.timeout)
-            self._socket.sendall(memoryview(request)[sent:])
-            self._socket.setblocking(False)
+        unsent = memoryview(b"".join(map(pack, commands)))
+        while True:
+            with suppress(*_WOULD_BLOCK):
+                unsent = unsent[self._socket.send(unsent) :]
+            if not unsent:
+                return
+            self._selector.modify(self._socket, selectors.EVENT_WRITE)
+            self._wait(self.timeout)
+            self._selector.modify(self._socket, selectors.EVENT_READ)
 
     def receive(self, count: int, blocks_for: float = 0, max_bytes: int | None = None) -> list[Any]:
         """The next so many replies. A Refusal takes the place of its command's."""
         replies: list[Any] = []
         received = 0
         while not self.parse(replies, count):
-            if not self._selector.select(self.timeout + blocks_for):
-                raise TimeoutError("timed out")
+            self._wait(self.timeout + blocks_for)
             with suppress(*_WOULD_BLOCK):  # only a part of a TLS record has come
                 received += self.read()
             if max_bytes is not None and received > max_bytes:
@@ -116,6 +117,10 @@ class Transport:
     def __del__(self) -> None:
         with suppress(AttributeError):  # it never opened
             self._socket.close()
+
+    def _wait(self, timeout: float) -> None:
+        if not self._selector.select(timeout):
+            raise TimeoutError("timed out")
 
 
 class RoundTrip:

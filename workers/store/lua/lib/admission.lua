@@ -5,6 +5,9 @@
 -- `skipped` holds the id after which they begin, and polls claim them from there.
 -- uses: turns
 
+-- Lua can pass only a few thousand arguments, as it must to move an entry.
+local MOST_FIELDS = 1000
+
 -- Whether a new entry may start. One that another language gave a partition joins the backlog.
 local function passes_screening(entry, fields)
   if #fields == 2 then return true end
@@ -12,6 +15,10 @@ local function passes_screening(entry, fields)
   if not (field_of(fields, PARTITION) or field_of(fields, PRIORITY)) then return true end
   local message = message_of(fields, entry)
   spend_step(fields)
+  if #fields > 2 * MOST_FIELDS then
+    park_message(message, 0, {}, 'it has a partition or a priority, and over 1,000 fields')
+    return false
+  end
   add_to_backlog(message.id, without_fields(fields, { [ID] = true }), message.map)
   call('HDEL', key('moved'), message.id)
   call('XDEL', queue.stream, entry)

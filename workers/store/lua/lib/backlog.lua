@@ -14,10 +14,12 @@
 local PARTITION, PRIORITY, DEBOUNCE = 'wq1.partition', 'wq1.priority', 'wq1.debounce'
 local BACKLOG_KEYS =
   { 'backlog', 'backlog:fields', 'backlog:partitions', 'backlog:ranked', 'turns', 'blocked' }
--- A rank is 100 minus the priority. A retry that its partition held back is ahead of them all.
-local DEFAULT_RANK, RETRY_MARK = 100, '!!!'
--- An item is a message's rank, its arrival and its id.
+-- A rank is 100 minus the priority.
+local DEFAULT_RANK = 100
+-- An item is a message's rank, its arrival and its id. For a retry that its partition held back it
+-- is a mark, which sorts ahead of them all, and the entry.
 local ARRIVAL_AT, ID_AT = 4, 20
+local RETRY_MARK = '!!!!!!!!!!!!!!!!!!!'
 local TURNS_PER_RANK = 2 ^ 44
 
 local function belongs_in_backlog(fields)
@@ -61,7 +63,7 @@ end
 
 -- A message's id and its arrival, or else nothing and the entry of a retry.
 local function parts_of(item)
-  if string.sub(item, 1, 3) == RETRY_MARK then return nil, string.sub(item, ARRIVAL_AT) end
+  if string.sub(item, 1, ID_AT - 1) == RETRY_MARK then return nil, string.sub(item, ID_AT) end
   return string.sub(item, ID_AT), string.sub(item, ARRIVAL_AT, ID_AT - 1)
 end
 
@@ -70,10 +72,10 @@ local function add_item(partition, item)
   call('ZADD', key('backlog:partitions'), '0', partition)
 end
 
--- Returns whether the partition `has_more`, which the caller may know.
-local function remove_item(partition, item, has_more)
+-- Returns whether the partition has any other.
+local function remove_item(partition, item)
   call('ZREM', order_of(partition), item)
-  if has_more or first_item(partition) then return true end
+  if first_item(partition) then return true end
   call('ZREM', key('backlog:partitions'), partition)
 end
 
@@ -92,9 +94,9 @@ local last_turns = {}
 local function next_turn(rank)
   local last = last_turns[queue.prefix] or {}
   if not last[rank] then
-    local to, from = turns_of(rank)
-    local found = call('ZREVRANGEBYSCORE', key('turns'), from, to, 'WITHSCORES', 'LIMIT', 0, 1)
-    last_turns[queue.prefix], last[rank] = last, tonumber(found[2]) or to
+    local low, high = turns_of(rank)
+    local found = call('ZREVRANGEBYSCORE', key('turns'), high, low, 'WITHSCORES', 'LIMIT', 0, 1)
+    last_turns[queue.prefix], last[rank] = last, tonumber(found[2]) or low
   end
   last[rank] = last[rank] + 1
   return last[rank]

@@ -21,11 +21,12 @@ local function oldest_item(partition, first)
 end
 
 -- Each partition's head, which is '' if it has none, the id in that, and an item behind it.
+-- A key that was overwritten counts as empty, so that it stops no other partition.
 local function find_heads(partitions)
   local items, ids, following, orders = {}, {}, {}, order_of('')
   local by_arrival = goes_by_arrival()
   for at = 1, #partitions do
-    local first = call('ZRANGE', orders .. partitions[at], '0', '1')
+    local first = redis.pcall('ZRANGE', orders .. partitions[at], '0', '1')
     local item = first[1] or ''
     if by_arrival and first[2] and is_limited(partitions[at]) then
       item = oldest_item(partitions[at], item)

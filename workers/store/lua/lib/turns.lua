@@ -17,7 +17,6 @@ local function give_next_turn(partition)
 end
 
 local function resume_retry(partition, item, entry)
-  spend_step()
   remove_item(partition, item)
   local row, note = pending_of(WAITING, 1, entry, entry)[1], note_of(entry)
   if row and note and note.isolate then
@@ -25,6 +24,7 @@ local function resume_retry(partition, item, entry)
   elseif row then
     take({ entry }, { [entry] = row[4] })
   end
+  spend_step() -- last, or `take` might find no room
   give_next_turn(partition)
 end
 
@@ -41,8 +41,7 @@ local function drop_head(partition, item, id, fields)
   give_next_turn(partition)
 end
 
--- Returns nothing if the head may be admitted. Otherwise its turn is spent, and it returns what
--- must be done once the round has ended, or else true.
+-- Returns whether the head may not be admitted, and perhaps a function to call after the round.
 local function hold_back(partition, rank, taken, item, fields)
   local id, entry = parts_of(item)
   if item == '' or rank_in(item) > rank then -- it ranked by a message that is gone, or not its head
@@ -51,13 +50,20 @@ local function hold_back(partition, rank, taken, item, fields)
     return true
   end
   if id and (not fields or has_expired(fields)) then
-    return { drop_head, partition, item, id, fields }
+    return true, function()
+      drop_head(partition, item, id, fields)
+    end
   end
   local until_when = held_until(partition, taken)
-  if not until_when then return not id and { resume_retry, partition, item, entry } end
-  spend_step()
-  block(partition, until_when)
-  return true
+  if until_when then
+    spend_step()
+    block(partition, until_when)
+    return true
+  end
+  if id then return false end
+  return true, function()
+    resume_retry(partition, item, entry)
+  end
 end
 
 -- Returns how many of these turns it served, and perhaps what must be done next.
@@ -69,14 +75,15 @@ local function serve(partitions, rank, admitted)
   for at = 1, #partitions do
     if room_left() <= 0 then return { at - 1 } end
     local partition, fields = partitions[at], fields_of(at)
-    local is_plain = fields and not (checks_all or taken[at] or has_expired(fields))
-    local held = not is_plain and hold_back(partition, rank, taken[at], items[at], fields)
-    if not held then
-      admit(admitted, partition, items[at], following[at], fields, taken[at])
-    elseif held ~= true then
-      give_turn(partition, rank) -- in case that is refused
-      return { at, held }
+    local is_held, afterwards
+    if checks_all or taken[at] or not fields or has_expired(fields) then
+      is_held, afterwards = hold_back(partition, rank, taken[at], items[at], fields)
     end
+    if afterwards then
+      give_turn(partition, rank) -- in case that is refused
+      return { at, afterwards }
+    end
+    if not is_held then admit(admitted, partition, items[at], following[at], fields, taken[at]) end
   end
   return { #partitions }
 end
@@ -106,8 +113,9 @@ local function serve_round(size, entries, serve_stream)
     served, afterwards = unpack(outcome)
   end
   if is_stream_next and served == #partitions and not afterwards and room_left() > 0 then
-    served, afterwards = served + 1, { serve_stream }
+    served, afterwards = served + 1, serve_stream
   end
+  -- The turns that it has given are written after this, as the round ends.
   if served > 0 then call('ZREMRANGEBYRANK', key('turns'), 0, served - 1) end
   return { served, afterwards }
 end
@@ -119,7 +127,7 @@ local function serve_turns(limit, entries, serve_stream)
     local served, afterwards =
       unpack(in_bulk(serve_round, math.min(size, limit - claimed), entries, serve_stream))
     if served == 0 then return end
-    if afterwards then afterwards[1](unpack(afterwards, 2, 5)) end
+    if afterwards then afterwards() end
     size = 2 * served -- or rounds that keep ending early would each read every turn
   end
 end
