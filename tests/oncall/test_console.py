@@ -34,6 +34,7 @@ def test_a_failing_queue_leads_from_the_advice_to_one_cause_and_parks_it(
 
     press(page.locator("#drawer"), "Close")
     page.get_by_label("Remove the filter by partition").click()
+    expect(page.get_by_label("Remove the filter by partition")).to_have_count(0)
     page.get_by_label("Causes").get_by_role("link", name="TimeoutError in app.charge").click()
     press(page, "Park all that match")
     expect(question).to_contain_text("Park 2 messages of orders?")

@@ -4,6 +4,7 @@ import shutil
 import subprocess
 import sys
 from functools import partial
+from importlib.util import find_spec
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -135,14 +136,16 @@ GREEN_PRODUCER = """
 from gevent import monkey
 monkey.patch_all()
 import sys, workers
-workers.Queue("q", bytes, url=sys.argv[1]).enqueue(b"x" * 30_000_000)
+queue = workers.Queue("q", bytes, url=sys.argv[1])
+queue.enqueue(b"small, to open the connection")
+queue.enqueue(b"x" * 30_000_000)
 """
 
 
+@pytest.mark.skipif(not find_spec("gevent"), reason="needs gevent")
 def test_a_program_that_gevent_has_patched_can_send_more_than_a_socket_holds(
     start_redis, certify, fleet
 ):
-    pytest.importorskip("gevent")
     url = f"rediss://127.0.0.1:{serve(start_redis, *certify('127.0.0.1'))}?ssl_cert_reqs=none"
 
     producer = fleet.launch(
@@ -150,4 +153,4 @@ def test_a_program_that_gevent_has_patched_can_send_more_than_a_socket_holds(
     )
 
     assert producer.wait() == 0, producer.log
-    assert Queue("q", bytes, url=url).length() == 1
+    assert Queue("q", bytes, url=url).length() == 2
