@@ -81,7 +81,7 @@ def test_a_retry_that_was_held_back_resumes_even_on_a_polls_last_step(store, cli
     store.settle([SettleRequest(retried, 1, settlement.retry(0))])
     wait_for_retries(client)
     [(overtaking, _)] = poll(store, retries_first=False)
-    enqueue_in_others(priority=1)  # each is at its limit, and so costs a step
+    enqueue_in_others(priority=100)  # each is at its limit, and so costs a step
     store.settle([SettleRequest(overtaking, 1, settlement.ACK)])
 
     assert poll(store) + poll(store) == [(retried, 2)]
