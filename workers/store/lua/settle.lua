@@ -1,5 +1,5 @@
 -- Settle leases in any way, each only if the worker still owns that delivery.
--- ARGV[3] lists those of `SettleRequest`, as JSON. ARGV[2] has their follow-ups' fields and results.
+-- ARGV[3] lists each `SettleRequest`, as JSON. ARGV[2] has their follow-ups' fields and results.
 -- Returns for each 'done', 'parked', 'cancelled', 'refused' if it is not the worker's, or else
 -- {what Redis refused}.
 -- With them it returns whether the worker should poll next.
