@@ -46,25 +46,23 @@ end
 
 local function take_from(holder, limit)
   if limit <= 0 or counts[holder] == 0 then return end
-  local entries, held = {}, {}
-  for at, row in ipairs(pending_of(holder, limit)) do
-    entries[at], held[row[1]] = row[1], row[4]
+  for _, row in ipairs(pending_of(holder, limit)) do
+    if room_left() <= 0 then break end
+    take(row[1], row[4])
   end
-  take(entries, held)
 end
 
 local function take_retries()
   local due = room_left() > 0 and due_in('retries', room_left()) or {}
-  if #due == 0 then return end
-  local entries, held = {}, counts_held_by(WAITING, due[1], #due)
-  for at = 1, #due do
-    if held[due[at]] then
-      entries[#entries + 1] = due[at]
+  local held = #due > 0 and counts_held_by(WAITING, due[1], #due)
+  for _, entry in ipairs(due) do
+    if room_left() <= 0 then break end
+    if held[entry] then
+      take(entry, held[entry])
     else
-      call('ZREM', key('retries'), due[at]) -- a plain consumer took it
+      call('ZREM', key('retries'), entry) -- a plain consumer took it
     end
   end
-  take(entries, held)
 end
 
 -- A suspect must run in an empty worker. One busy worker stops claiming to become that.

@@ -98,31 +98,16 @@ local function may_restart(entry, fields, count)
   end
 end
 
--- The worker has been given an entry that was delivered `count` times before. It claims it, unless
--- the message ends or must wait.
-local function accept(entry, fields, count)
+-- Claim an entry that has been delivered `count` times, unless it ends or must wait. Entries are
+-- taken singly, since any may be large.
+local function take(entry, count)
   if end_if_cancelled(entry) then return end -- an older release has put it back
+  local found = call('XCLAIM', queue.stream, group, worker, '0', entry)[1]
+  call('ZREM', key('retries'), entry)
+  local fields = found and found[2]
   if not fields then return end_message({ entry = entry }, 'vanished') end
   if has_expired(fields) then return expire(message_of(fields, entry)) end
-  if claimed_bytes >= MAX_BYTES then return put_back(entry, count, note_of(entry)) end
   if not may_restart(entry, fields, count) then return end
   local note = is_in_use('notes') and call('HGET', key('notes'), entry)
   add_claim(entry, fields, count + 1, note)
-end
-
--- Claim these pending entries while there is room. `counts` has the delivery count of each.
-local function take(entries, counts)
-  local last = 0
-  while last < #entries and room_left() > 0 do
-    local first, fields_of = last + 1, {}
-    last = math.min(#entries, last + next_read())
-    local found = call('XCLAIM', queue.stream, group, worker, 0, unpack(entries, first, last))
-    call('ZREM', key('retries'), unpack(entries, first, last))
-    for at = 1, #found do
-      if found[at] then fields_of[found[at][1]] = found[at][2] end -- Redis 6 lists deleted ones
-    end
-    for at = first, last do
-      accept(entries[at], fields_of[entries[at]], counts[entries[at]])
-    end
-  end
 end

@@ -22,9 +22,9 @@ local function resume_retry(partition, item, entry)
   if row and note and note.isolate then
     put_back(entry, row[4], note)
   elseif row then
-    take({ entry }, { [entry] = row[4] })
+    take(entry, row[4])
   end
-  spend_step() -- last, or `take` might find no room
+  spend_step()
   give_next_turn(partition)
 end
 
