@@ -108,7 +108,9 @@ def was_released(history, run):
     """A raise in a worker that is stopping is no failure. The stop may come just after the end."""
     was_cancelled = run.verdict == "timeout" and run.queue in terms.WITH_ASYNC_TIMEOUT
     raised = was_cancelled or run.verdict in ("raise", "postpone")
-    return raised and history.was_stopping(run, run.end + SIGNAL_LAG)
+    return raised and (
+        history.was_stopping(run, run.end + SIGNAL_LAG) or history.had_lost_a_thread(run, run.end)
+    )
 
 
 def no_repeat_without_a_fault(history):

@@ -179,6 +179,10 @@ class History:
     def was_stopping(self, run, by):
         return run.replica in self._stops and self._stops[run.replica]["at"] <= by
 
+    def had_lost_a_thread(self, run, by):
+        """Its worker then stops by itself."""
+        return any(event["at"] <= by for event in self._of_process.get(("sabotage", run.pid), ()))
+
     def outages_around(self, run, until):
         """Those of its replica between the claim, which may precede one, and `until`."""
         return [

@@ -1,5 +1,6 @@
 """One run from boot to the last look at Redis. It only acts and records: it judges nothing."""
 
+import math
 import random
 import threading
 import time
@@ -103,7 +104,11 @@ def _possible_faults(stage):
 
 
 def _drain(client, hosts):
-    _allow(lambda: aftermath.backlog(client) == 0, DRAIN_PATIENCE)
+    """On a slow machine the faults leave a long backlog, so wait for as long as it shrinks."""
+    least = math.inf
+    while 0 < (left := aftermath.backlog(client)) < least:
+        least = left
+        _allow(lambda: aftermath.backlog(client) == 0, DRAIN_PATIENCE)
     for host in hosts:
         host.read_metrics()
 

@@ -61,6 +61,10 @@ SOUND = {
     "max_running reached": [crowd(terms.MAX_RUNNING, terms.LIMITED)],
     "a failure": [RAISED, run(3, 4, 2, failures=1)],
     "a raise in a deploy": [RAISED, stop(1.5), run(3, 4, 2)],
+    "a raise in a worker that has lost a thread": [
+        RAISED + run(3, 4, 2),
+        event("sabotage", 1.5, pid=1, thread="watchdog") + worker(2.5),
+    ],
     "a delay cut short by the clock": [
         accepted(delay=9),
         event("clock", 1, since=1, step=60),
@@ -220,6 +224,10 @@ UNSOUND = [
     ("a_step_has_one_value", [RESUMED, returned(1.2, 1, value=1), returned(3.1, 2, value=2)]),
     ("a_step_has_one_value", [RESUMED, returned(3.1, 2, value=2)]),
     ("a_step_has_one_value", [RESUMED, began(3.1, 2), returned(5, 1, value=2)]),
+    (
+        "failures_are_counted",
+        [RAISED, event("sabotage", 2.5, pid=1, thread="watchdog"), worker(3.5), run(3, 4, 2)],
+    ),
     ("nothing_is_left_over", [event("leftover", what="key stray")]),
 ]
 
