@@ -5,7 +5,7 @@ import shutil
 import socket
 import subprocess
 import time
-from contextlib import closing
+from contextlib import closing, suppress
 
 import pytest
 
@@ -15,7 +15,7 @@ from tests.support import free_port, wait_until
 from tests.support.proxy import Proxy
 from tests.support.servers import connect
 from tests.support.waiting import PATIENCE
-from workers import Queue
+from workers import Queue, ReplyLostError
 from workers.store.keys import keys_of
 
 
@@ -43,6 +43,8 @@ def test_a_sentinel_failover_in_mid_job(fleet, start_redis, master_dies):
             connect(f"redis://{sentinel.node}").execute_command("SENTINEL", "FAILOVER", "main")
             assert witness.recv(1) == b""
         sentinel.wait_for_log("+convert-to-slave")
+        with suppress(ReplyLostError):  # the producer's own hang-up may still be on its way
+            queue.length()
     sentinel.wait_for_log("+switch-master")
 
     queue.enqueue("after")
