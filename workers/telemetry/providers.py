@@ -29,13 +29,15 @@ def preload() -> None:
     for warning in otel_env.warnings():
         log.warning(warning)
     workers_will_export = otel_env.asks_for_traces() or "opentelemetry" in sys.modules
+    if not any(map(otel_env.exporters, otel_env.SIGNALS)):
+        return
+    from workers.telemetry import sdk
+
+    sdk.preload_resource()
+    import_module("workers.telemetry.lazy_providers")
     for signal in otel_env.SIGNALS:
         if not (exporters := otel_env.exporters(signal)):
             continue
-        from workers.telemetry import sdk
-
-        sdk.preload_resource()
-        import_module("workers.telemetry.lazy_providers")
         if signal == "traces":
             propagation.field_names()  # loads the propagators
         if "otlp" not in exporters:
