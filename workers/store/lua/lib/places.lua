@@ -51,7 +51,7 @@ local function free_places(entries)
   call('HDEL', key('places'), unpack(entries))
   for at = 1, count do
     local partition = partitions[at]
-    local left = taken[at] ~= '1' and (tonumber(taken[at]) or 0) - freed[partition] or 0
+    local left = (tonumber(taken[at]) or 0) - freed[partition]
     write(left > 0 and 'HSET' or 'HDEL', 'places:taken', partition, left > 0 and left or nil)
   end
   unblock(partitions, has_next)

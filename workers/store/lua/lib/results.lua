@@ -49,12 +49,9 @@ end
 local final_state, keep_as_text = {}, {}
 
 local function store_final_state(id, keep, status, task, result, note, progress)
-  local state = final_state
-  state.task, state.status, state.result = task, status, result or nil
-  if note or progress or state.failures or state.progress then
-    state.failures = note and note.failures or nil
-    state.progress = progress or note and note.progress or nil
-  end
+  final_state.task, final_state.status, final_state.result = task, status, result or nil
+  final_state.failures = note and note.failures or nil
+  final_state.progress = progress or note and note.progress or nil
   keep_as_text[keep] = keep_as_text[keep] or string.format('%.0f', math.min(keep, LONGEST_KEEP))
-  call('SET', key_for('result', id), cmsgpack.pack(state), 'PX', keep_as_text[keep])
+  call('SET', key_for('result', id), cmsgpack.pack(final_state), 'PX', keep_as_text[keep])
 end
