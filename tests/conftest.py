@@ -1,7 +1,9 @@
 import compileall
+import fcntl
 import os
 import signal
 from contextlib import ExitStack
+from pathlib import Path
 from unittest.mock import patch
 
 import hypothesis
@@ -112,6 +114,22 @@ def fleet(tmp_path, redis_url):
 @pytest.fixture
 def wait_until():
     return support.wait_until
+
+
+@pytest.hookimpl(wrapper=True, tryfirst=True)
+def pytest_runtest_protocol(item):
+    """Under xdist, a test marked `alone` has the machine. The wait is outside its timeout."""
+    if not hasattr(item.config, "workerinput"):
+        return (yield)
+    folder = Path(item.config.option.basetemp).parent
+    with open(folder / "next.lock", "w") as turn, open(folder / "machine.lock", "w") as machine:
+        fcntl.flock(turn, fcntl.LOCK_EX)  # or the tests that share could go on for ever
+        fcntl.flock(machine, fcntl.LOCK_EX if item.get_closest_marker("alone") else fcntl.LOCK_SH)
+        fcntl.flock(turn, fcntl.LOCK_UN)
+        try:
+            return (yield)
+        finally:
+            fcntl.flock(machine, fcntl.LOCK_UN)  # a forked child may still have it open
 
 
 @pytest.hookimpl(wrapper=True)

@@ -3,8 +3,13 @@
 import re
 import sys
 
+import pytest
+
 from tests.chaos.faults import KINDS
 from tests.chaos.workload import PER_SECOND, SHARES
+
+# On a busy machine the relays starve, which is an outage that no rule excuses.
+pytestmark = pytest.mark.alone
 
 # Without these a rule would hold only because nothing had tried it.
 NEEDED = (
