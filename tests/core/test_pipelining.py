@@ -117,10 +117,11 @@ def test_a_backlog_is_claimed_while_the_last_settlements_are_still_in_flight(que
     work(queue)
     wait_until(lambda: queue.length() == 0)
 
-    def unanswered(events):
-        return itertools.accumulate(1 if event else -1 for event in events)
-
-    assert max(max(unanswered(events)) for events in [*traffic.values()]) == 3
+    events = max(traffic.values(), key=len)
+    unanswered = itertools.accumulate(1 if event else -1 for event in events)
+    sent = {(event[0], count) for event, count in zip(events, unanswered, strict=True) if event}
+    # With a third in flight, Redis would hold back the claim's reply until it had settled.
+    assert {each for each in sent if each[1] > 1} == {("XREADGROUP", 2), ("EVALSHA", 2)}
 
 
 def test_replies_lost_in_the_middle_of_a_backlog_lose_and_repeat_nothing(start_redis, caplog):

@@ -158,10 +158,11 @@ class Dispatcher:
 
     def _claim_ahead_of_settling(self, *claims: Exchange[None]) -> None:
         """It leaves the settlements in flight, so that Redis has work until the next claim."""
-        claiming, earlier = InFlight(self._store.connection, *claims), self._settlements
-        self._settlements = InFlight(self._store.connection, self._settling())
+        claiming = InFlight(self._store.connection, *claims)
         try:
-            earlier.finish()  # before more starts, since a kill repeats what is not settled
+            self._settlements.finish()  # before more starts, since a kill repeats what is unsettled
+            # Sent any sooner, it would be read with the claim, and hold back the claim's reply.
+            self._settlements = InFlight(self._store.connection, self._settling())
             self._catch_up()
             # The claim's reply may be here already, and the lanes get the GIL only if we wait.
             self._wakeup.is_pending = False
