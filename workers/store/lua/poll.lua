@@ -22,9 +22,9 @@ end
 
 local function enqueue_delayed(due)
   require_keys(queue, 'delayed', 'delayed:fields')
-  local moved, stored = 0, key('delayed:fields')
-  for _, id in ipairs(due) do
-    local packed = call('HGET', stored, id)
+  local moved, read = 0, reader_of('delayed:fields', due)
+  for at, id in ipairs(due) do
+    local packed = read(at)
     if packed then store_ready(id, cmsgpack.unpack(packed)) end
     remove_delayed(id)
     moved = moved + #(packed or '')

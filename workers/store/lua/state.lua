@@ -58,6 +58,7 @@ if parked then
 end
 
 local packed = call('GET', key_for('result', args.id))
-local record = packed and cmsgpack.unpack(packed)
-return record
-  and reply(record.task, record.status, record, nil, (args.waiter or args.whole) and record.result)
+if not packed then return end
+local task, status, result, failures, progress = cmsgpack.unpack(packed)
+local note = { failures = failures, progress = progress }
+return reply(task, status, note, nil, (args.waiter or args.whole) and result)

@@ -10,7 +10,7 @@ local MOST_FIELDS = 1000
 
 -- Whether a new entry may start. One that another language gave a partition joins the backlog.
 local function passes_screening(entry, fields)
-  if #fields == 2 then return true end
+  if #fields == 2 or #fields == 4 and fields[1] == 'data' and fields[3] == ID then return true end
   if has_expired(fields) then return expire(message_of(fields, entry)) end
   if not (field_of(fields, PARTITION) or field_of(fields, PRIORITY)) then return true end
   local message = message_of(fields, entry)

@@ -4,6 +4,8 @@
 -- turns it into a real hash table, for as long as the key lasts.
 local LONG_FIELD, MANY_FIELDS = string.rep('-', 65), 64
 
+local MOST_READ_AT_ONCE = 16
+
 local batch
 
 -- HSET, ZADD, HDEL or ZREM on the queue's key `name`, with the command's arguments for one member.
@@ -45,4 +47,21 @@ local function in_bulk(action, ...)
   end
   if refusal then error(refusal, 0) end
   return result
+end
+
+-- A function that gives the value of each of these fields of the hash `name`, in turn. Their sizes
+-- are known only once they are read, so it reads few at first, and never many.
+local function reader_of(name, fields)
+  local page, before = {}, 0
+  return function(at)
+    if at > before + #page then
+      before = at - 1
+      page = call(
+        'HMGET',
+        key(name),
+        unpack(fields, at, math.min(#fields, before + math.min(at, MOST_READ_AT_ONCE)))
+      )
+    end
+    return page[at - before]
+  end
 end

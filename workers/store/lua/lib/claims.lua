@@ -15,7 +15,7 @@ end
 
 -- How many entries to read next. Their sizes are known only once they are read.
 local function next_read()
-  return math.min(room_left(), claimed + 1, 16)
+  return math.min(room_left(), claimed + 1, MOST_READ_AT_ONCE)
 end
 
 local function spend_step(fields)

@@ -36,19 +36,6 @@ local function find_heads(partitions)
   return items, ids, following
 end
 
--- A function that gives the fields for the entry of each of these ids in turn, unless it is gone.
-local function fields_reader(ids)
-  local page, before = {}, 0
-  return function(at)
-    if at > before + #page then
-      before = at - 1
-      local last = math.min(#ids, before + next_read())
-      page = call('HMGET', key('backlog:fields'), unpack(ids, at, last))
-    end
-    return page[at - before] and { ID, ids[at], cmsgpack.unpack(page[at - before]) }
-  end
-end
-
 -- What `admit` has added to the stream, and `store_admitted` has yet to record.
 local function new_admitted()
   return { count = 0, ids = {}, moved = {}, places = new_places(), by_arrival = goes_by_arrival() }

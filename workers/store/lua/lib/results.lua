@@ -45,13 +45,13 @@ local function keep_of(message)
   return keep and keep > 0 and keep or nil
 end
 
--- These serve a whole batch, since Redis is slow to make tables and to write out numbers.
-local final_state, keep_as_text = {}, {}
+-- It serves a whole batch, since Redis is slow to write out numbers.
+local keep_as_text = {}
 
+-- The parts are packed one by one, since a map is slow to pack.
 local function store_final_state(id, keep, status, task, result, note, progress)
-  final_state.task, final_state.status, final_state.result = task, status, result or nil
-  final_state.failures = note and note.failures or nil
-  final_state.progress = progress or note and note.progress or nil
+  local record =
+    cmsgpack.pack(task, status, result, note and note.failures, progress or note and note.progress)
   keep_as_text[keep] = keep_as_text[keep] or string.format('%.0f', math.min(keep, LONGEST_KEEP))
-  call('SET', key_for('result', id), cmsgpack.pack(final_state), 'PX', keep_as_text[keep])
+  call('SET', key_for('result', id), record, 'PX', keep_as_text[keep])
 end

@@ -69,12 +69,13 @@ end
 -- Returns how many of these turns it served, and perhaps what must be done next.
 local function serve(partitions, rank, admitted)
   local items, ids, following = find_heads(partitions)
-  local fields_of = fields_reader(ids)
+  local read = reader_of('backlog:fields', ids)
   local taken = limits and limits.places and places_taken(partitions) or {}
   local checks_all = is_in_use('backlog:ranked') or limits and limits.rate
   for at = 1, #partitions do
     if room_left() <= 0 then return { at - 1 } end
-    local partition, fields = partitions[at], fields_of(at)
+    local partition, packed = partitions[at], read(at)
+    local fields = packed and { ID, ids[at], cmsgpack.unpack(packed) }
     local is_held, afterwards
     if checks_all or taken[at] or not fields or has_expired(fields) then
       is_held, afterwards = hold_back(partition, rank, taken[at], items[at], fields)
