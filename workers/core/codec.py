@@ -46,10 +46,10 @@ class Codec(Generic[M]):
 
     def encode(self, message: M) -> bytes:
         try:
-            strict = None if self.is_json else True
-            valid: M = self._adapter.validator.validate_python(message, strict=strict)
             if not self.is_json:
-                return valid.encode() if isinstance(valid, str) else cast(bytes, valid)
+                raw = self._adapter.validator.validate_python(message, strict=True)
+                return raw.encode() if isinstance(raw, str) else cast(bytes, raw)
+            valid: M = self._adapter.validator.validate_python(message)
             payload = self._dump(valid)
         except (ValueError, RecursionError) as error:
             raise InvalidMessageError(self._explain(error)) from None

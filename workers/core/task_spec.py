@@ -56,7 +56,9 @@ class TaskSpec:
         self._local_names = local_names
         self._signature = inspect.signature(function)
         parameters = self._signature.parameters.values()
-        self._is_positional = any(each.kind is each.POSITIONAL_ONLY for each in parameters)
+        is_positional = any(each.kind is each.POSITIONAL_ONLY for each in parameters)
+        # The function, in a form that takes every argument by its name.
+        self.by_name: Callable[..., Any] = self._call_by_position if is_positional else function
         self.codec = self._message_codec(parameters)
         if overrides.get("keep_result"):
             _ = self.result_codec
@@ -76,10 +78,8 @@ class TaskSpec:
     def decode_arguments(self, payload: bytes) -> dict[str, Any]:
         return self.codec.decode(payload).get("args") or {}
 
-    def call(self, arguments: dict[str, Any]) -> Any:
-        if not self._is_positional:
-            return self.function(**arguments)
-        bound = inspect.BoundArguments(self._signature, cast(Any, dict(arguments)))
+    def _call_by_position(self, /, **arguments: Any) -> Any:
+        bound = inspect.BoundArguments(self._signature, cast(Any, arguments))
         bound.apply_defaults()
         return self.function(*bound.args, **bound.kwargs)
 

@@ -22,6 +22,7 @@ from workers.core.envelope import (
     KEEP_FIELD,
     PARTITION_FIELD,
     Envelope,
+    field_of,
     headers_in,
 )
 from workers.core.join_state import JoinState
@@ -47,8 +48,6 @@ _FACTS = {
     JOIN_FIELD: "join",
     JOINED_FIELD: "joined",
 }
-_NOT_PLAIN = {*_FACTS, PARTITION_FIELD}
-_NOT_IN_BULK = {DEBOUNCE_FIELD, JOIN_FIELD, JOINED_FIELD}
 
 # Guards the fields of a lease that the app's threads change. Re-entrant, as a finalizer may settle.
 LOCK = threading.RLock()
@@ -84,7 +83,7 @@ class Delivery(Lease[Any]):
     expires_at: float = math.inf
     own_id: str = ""
     dedup: str = ""
-    _named: dict[bytes, bytes] | None = None  # unless it has only a payload
+    _own_keep: bytes = b""
     # Written by the lane that runs it.
     start: bytes | None = None  # the one that it was given under the queue's rate: see `Pacer`
     start_by: float = math.inf  # when that lapses, or 0 if none was left for it
@@ -127,20 +126,32 @@ class Delivery(Lease[Any]):
         if len(fields) == 2 and fields[0] == DATA_FIELD:
             self.payload, self.size = fields[1], len(fields[1])
             return
-        named, size, at = {}, 0, len(fields)
+        size, at = 0, len(fields)
         while (at := at - 2) >= 0:  # backwards, so that the first of two fields of one name counts
             name, value = fields[at], fields[at + 1]
-            named[name] = value
             size += len(name) + len(value)
-        self._named, self.size, self.payload = named, size, named.get(DATA_FIELD)
-        if not _NOT_PLAIN.isdisjoint(named):
-            self.is_plain, self.acks_in_bulk = False, _NOT_IN_BULK.isdisjoint(named)
-            if ID_FIELD in named:
-                self.own_id = named[ID_FIELD].decode("utf-8", "replace")
-            if DEDUP_FIELD in named:
-                self.dedup, self.is_urgent = named[DEDUP_FIELD].decode("utf-8", "replace"), True
-        if EXPIRES_FIELD in named and (expires := named[EXPIRES_FIELD]).isdigit():
-            self.expires_at = int(expires[:15]) / 1000 - self.claim.clock_offset
+            if name == DATA_FIELD:
+                self.payload = value
+            elif name == KEEP_FIELD:
+                self._own_keep = value
+            elif name == ID_FIELD:
+                self.is_plain, self.own_id = False, value.decode("utf-8", "replace")
+            elif name == PARTITION_FIELD:
+                self.is_plain = False
+            else:
+                self._read_rarer_field(name, value)
+        self.size = size
+
+    def _read_rarer_field(self, name: bytes, value: bytes) -> None:
+        if name == DEDUP_FIELD:
+            self.dedup = value.decode("utf-8", "replace")
+            self.is_plain, self.is_urgent = False, True
+        elif name in _FACTS:
+            self.is_plain = self.acks_in_bulk = False
+            self.wants_result |= name == JOIN_FIELD
+        elif name == EXPIRES_FIELD:
+            expires = int(value[:15]) / 1000 if value.isdigit() else math.inf
+            self.expires_at = expires - self.claim.clock_offset
 
     @property
     def id(self) -> str:
@@ -232,10 +243,8 @@ class Delivery(Lease[Any]):
     def assign_task(self, task: str, options: QueueOptions, keep_for: int) -> None:
         """A message that says how long its final state is kept overrides the task's `keep_for`."""
         self.task, self._task_options = task, options
-        if named := self._named:
-            if (own := named.get(KEEP_FIELD, b"")).isdigit():
-                keep_for = int(own[:15])
-            self.wants_result = JOIN_FIELD in named
+        if self._own_keep.isdigit():
+            keep_for = int(self._own_keep[:15])
         if keep_for:
             self.keep_for, self.is_plain = keep_for, False
             self.wants_result = self.is_urgent = True
@@ -247,7 +256,6 @@ class Delivery(Lease[Any]):
             self.follow_ups = builder.follow_ups
 
     def keep_result(self, result: bytes) -> None:
-        check_size(result, self.options.max_payload_size, "result")
         self.result = result
         if len(result) > acking.MOST_BYTES:
             self.acks_in_bulk = False
@@ -257,9 +265,9 @@ class Delivery(Lease[Any]):
             # It would only be dropped then, and may hold up its partition until it is.
             how = how._replace(delay=max(0, min(how.delay, self.expires_at - monotonic())))
         facts: dict[str, str | int] = {}
-        for field, value in self._named.items() if self._named else ():
-            if field in _FACTS:
-                facts[_FACTS[field]] = value.decode("utf-8", "replace")
+        for at in range(len(self.fields) - 2, -1, -2):
+            if fact := _FACTS.get(self.fields[at]):
+                facts[fact] = self.fields[at + 1].decode("utf-8", "replace")
         if self.task:
             facts["task"], facts["keep"] = self.task, self.keep_for
         if self.last_progress:
@@ -274,7 +282,7 @@ class Delivery(Lease[Any]):
         return SettleRequest(self.entry, self.count, how, facts, on_ack or None)
 
     def _field(self, name: bytes) -> bytes:
-        return self._named.get(name, b"") if self._named else b""
+        return field_of(self.fields, name) or b""
 
     def _set_progress(self, encoded: bytes) -> None:
         with LOCK:

@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from workers.core.callables import is_async, with_optional_second
+from workers.core.codec import check_size
 from workers.core.settings import QueueOptions
 from workers.core.task_spec import TaskSpec, opening_of, task_named_in
 from workers.core.units import format_duration, to_millis
@@ -69,20 +70,24 @@ class Router:
 
     def _route_to(self, task: TaskSpec) -> Route:
         options = self._context.consumer.options_of(task.name, self._context.options)
+        function = task.by_name
 
         def keep(result: object, lease: Delivery) -> None:
             # A task that asked for a retry or a rejection has no result to give.
             if lease.requested is None or lease.requested.action == "ack":
-                lease.keep_result(task.result_codec.encode(result))
+                encoded = task.result_codec.encode(result)
+                if len(encoded) > options.max_payload_size:
+                    check_size(encoded, options.max_payload_size, "result")
+                lease.keep_result(encoded)
 
         def call(arguments: dict[str, Any], lease: Delivery) -> None:
             # A sync decorator may run a coroutine itself, or hand it on to us.
-            result = self._loop.wait_for(task.call(arguments))
+            result = self._loop.wait_for(function(**arguments))
             if lease.wants_result:
                 keep(result, lease)
 
         async def acall(arguments: dict[str, Any], lease: Delivery) -> None:
-            result = await task.call(arguments)
+            result = await function(**arguments)
             if lease.wants_result:
                 keep(result, lease)
 
