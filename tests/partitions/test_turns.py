@@ -191,3 +191,12 @@ def test_a_sent_back_message_keeps_its_priority(declare):
     scene.put("plain")
     scene.send_back(urgent)
     assert scene.drain() == ["urgent", "urgent", "plain"]
+
+
+def test_no_name_gets_ahead_when_acks_come_in_batches(declare):
+    scene, names = declare(ordered=True), [f"{number:03}" for number in range(300)]
+    for name in names:
+        put_many(scene, name, 20, partition=name)
+    first_half = scene.drain()[:3000]
+    shares = [first_half.count(name) for name in names]
+    assert max(shares) - min(shares) <= 2

@@ -21,6 +21,7 @@ from workers.store.settling import Result, Settled, SettleRequest, in_scripts
 T = TypeVar("T")
 
 _LARGEST_READ = 12 * 1024 * 1024
+_ARRIVAL = slice(3, 19)  # in an item of the backlog, as in lua/lib/backlog.lua
 _END_OF_TIME = 2**64 - 1
 
 
@@ -133,8 +134,9 @@ class LeaseStore:
             rate=options.rate and rates.of_queue(options.rate, reservation or rates.Reservation()),
             partition_limits={**limits, "ordered": options.ordered} if limits else None,
         )
-        entries, counts, notes, arrivals, ends = (details[at::5] for at in range(5))
+        entries, counts, notes, items, ends = (details[at::5] for at in range(5))
         own = [fields[start:end] for start, end in pairwise([0, *ends])]
+        arrivals = [item and item[_ARRIVAL] for item in items]
         rows = zip(entries, own, counts, notes, arrivals, strict=True)
         return Poll(state, list(rows), *rest)
 

@@ -15,7 +15,6 @@ State: TypeAlias = Literal["ready", "running", "delayed", "failing"]
 STATES: tuple[State, ...] = get_args(State)
 
 _PREVIEW_BYTES = 1024
-_NO_PARTITION = b":"  # as in lua/lib/backlog.lua, where it sorts first
 # The sources of lua/message_scan.lua that can hold each state. Messages move from the later ones to
 # the earlier, so a scan meets none twice.
 _SOURCES: dict[State | None, tuple[str, ...]] = {
@@ -110,7 +109,7 @@ class LiveMessages(Listing):
 
     def scan_partitions(self, cursor: bytes | None) -> Step[tuple[str, int]]:
         """The name and the backlog of each partition that has one."""
-        rows, cursor = self.run("partitions", cursor or _NO_PARTITION)
+        rows, cursor = self.run("partitions", cursor or b"")
         found = [(text_of(unquote_to_bytes(name)), length) for name, length in rows]
         return Step(found, len(rows), cursor)
 

@@ -6,6 +6,6 @@ local from, found = '(' .. ARGV[2], {}
 local partitions =
   call('ZRANGEBYLEX', key('backlog:partitions'), from, '+', 'LIMIT', 0, MAX_ENTRIES)
 for at, partition in ipairs(partitions) do
-  found[at] = { string.sub(partition, 2), call('ZLEXCOUNT', order_of(partition), '[0', '+') }
+  found[at] = { partition, call('ZLEXCOUNT', order_of(partition), '[0', '+') }
 end
 return { found, partitions[MAX_ENTRIES] or false }

@@ -96,7 +96,7 @@ local function uncount_starts(lease)
   if lease.start then redis.pcall('LREM', key('starts'), -1, lease.start) end
   local partition = lease.counted_at and field_of(fields_at(lease.entry) or {}, PARTITION)
   if not partition then return end
-  redis.pcall('LREM', key('starts' .. partition_named(partition)), -1, lease.counted_at)
+  redis.pcall('LREM', key('starts:' .. partition_named(partition)), -1, lease.counted_at)
 end
 
 -- No handler saw this delivery, so its number is used again, and its place under the rates.

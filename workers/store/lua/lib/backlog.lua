@@ -27,14 +27,14 @@ local function belongs_in_backlog(fields)
     and (field_of(fields, PARTITION) or field_of(fields, PRIORITY) or field_of(fields, DEBOUNCE))
 end
 
--- A partition goes by what ends the names of its keys. Messages without one share the empty name.
+-- A partition goes by its escaped name. Messages without one share the empty name.
 local function partition_named(name)
-  return ':' .. escaped(string.sub(name or '', 1, 1024))
+  return escaped(string.sub(name or '', 1, 1024))
 end
-local NO_PARTITION = ':'
+local NO_PARTITION = ''
 
 local function order_of(partition)
-  return queue.prefix .. 'backlog:order' .. partition
+  return queue.prefix .. 'backlog:order:' .. partition
 end
 
 local function require_partition(partition)
@@ -114,22 +114,19 @@ local function block(partition, until_when)
 end
 
 -- One that is known to have `had_more` messages needs no lookup, unless some have a priority.
--- Those share a score, since Redis is slow to write out numbers.
 local function unblock(partitions, had_more)
   if #partitions == 0 then return end
   if is_in_use('blocked') then call('ZREM', key('blocked'), unpack(partitions)) end
-  local is_ranked, shared, any_found = is_in_use('backlog:ranked'), nil, nil
+  local is_ranked, any_given = is_in_use('backlog:ranked'), false
   for at = 1, #partitions do
-    if had_more[at] and not is_ranked then
-      shared = shared or string.format('%.0f', next_turn(DEFAULT_RANK))
-      write('ZADD', 'turns', shared, partitions[at])
-    else
-      local first = first_item(partitions[at])
-      if first then give_turn(partitions[at], rank_in(first)) end
-      any_found = any_found or first
+    local is_known = had_more[at] and not is_ranked
+    local first = not is_known and first_item(partitions[at])
+    if is_known or first then
+      give_turn(partitions[at], first and rank_in(first) or DEFAULT_RANK)
+      any_given = true
     end
   end
-  if shared or any_found then wake_all() end
+  if any_given then wake_all() end
 end
 
 local function next_arrival()

@@ -22,15 +22,16 @@ local function spend_step(fields)
   steps_left = steps_left - 1 - (fields and size_of(fields) / MAX_BYTES * MAX_ENTRIES or 0)
 end
 
-local function add_claim(entry, fields, count, note, arrival)
+local function add_claim(entry, fields, count, note, item)
   local at, before, size = 5 * claimed, details[5 * claimed] or 0, #fields
   details[at + 1], details[at + 2], details[at + 3] = entry, count, note or false
-  details[at + 4], details[at + 5] = arrival or false, before + size
+  details[at + 4], details[at + 5] = item or false, before + size
+  local all, bytes = all_fields, claimed_bytes
   for place = 1, size do
     local field = fields[place]
-    all_fields[before + place], claimed_bytes = field, claimed_bytes + #field
+    all[before + place], bytes = field, bytes + #field
   end
-  claimed = claimed + 1
+  claimed, claimed_bytes = claimed + 1, bytes
 end
 
 local function has_expired(fields)
@@ -54,11 +55,11 @@ local starts_left_in = {}
 -- If the partition's limits hold back a start while so many places are `taken`, when to look again.
 local function held_until(partition, taken)
   if not is_limited(partition) then return end
-  if taken and limits.places and tonumber(taken) >= limits.places then
+  if taken and limits.places and count_of(taken) >= limits.places then
     return now + RECHECK_BLOCKED
   end
   if limits.rate then
-    local list = key('starts' .. partition)
+    local list = key('starts:' .. partition)
     starts_left_in[partition] = starts_left_in[partition] or starts_left(list, limits.rate)
     if starts_left_in[partition] <= 0 then
       return math.min(next_start(list, limits.rate), now + RECHECK_BLOCKED)
@@ -67,7 +68,7 @@ local function held_until(partition, taken)
 end
 
 local function count_start(partition)
-  record_starts(key('starts' .. partition), limits.rate, { now })
+  record_starts(key('starts:' .. partition), limits.rate, { now })
   starts_left_in[partition] = starts_left_in[partition] - 1
 end
 
@@ -83,8 +84,8 @@ local function may_restart(entry, fields, count)
   if not until_when then
     remove_item(partition, item)
     if needs_place and limits.places then
-      local kind = limits.ordered and ORDERED or LIMITED
-      take_places(add_place(new_places(), partition, entry, kind, taken))
+      local with_it = limits.ordered and ORDERED or count_of(taken) + 1
+      take_places(add_place(new_places(), partition, entry, with_it))
     end
     if limits.rate then count_start(partition) end
     return true

@@ -2,6 +2,8 @@
 -- queue, so a batch is kept in parallel lists, and what can be is read and written for all at once.
 -- uses: claims
 
+local NO_LIMITS = {}
+
 -- An ordered partition goes by arrival alone, so its head may be at any priority.
 local function goes_by_arrival()
   return limits and limits.ordered and is_in_use('backlog:ranked')
@@ -20,56 +22,63 @@ local function oldest_item(partition, first)
   return oldest
 end
 
--- Each partition's head, which is '' if it has none, the id in that, and an item behind it.
+-- Each partition's head, which is '' if it has none, and the id in that.
 -- A key that was overwritten counts as empty, so that it stops no other partition.
 local function find_heads(partitions)
-  local items, ids, following, orders = {}, {}, {}, order_of('')
+  local items, ids, orders = {}, {}, order_of('')
   local by_arrival = goes_by_arrival()
   for at = 1, #partitions do
-    local first = redis.pcall('ZRANGE', orders .. partitions[at], '0', '1')
-    local item = first[1] or ''
-    if by_arrival and first[2] and is_limited(partitions[at]) then
+    local item = redis.pcall('ZRANGE', orders .. partitions[at], '0', '0')[1] or ''
+    if by_arrival and item ~= '' and is_limited(partitions[at]) then
       item = oldest_item(partitions[at], item)
     end
-    items[at], ids[at], following[at] = item, string.sub(item, ID_AT), first[2] or false
+    items[at], ids[at] = item, string.sub(item, ID_AT)
   end
-  return items, ids, following
+  return items, ids
 end
 
 -- What `admit` has added to the stream, and `store_admitted` has yet to record.
 local function new_admitted()
-  return { count = 0, ids = {}, moved = {}, places = new_places(), by_arrival = goes_by_arrival() }
+  local admitted = { ids = {}, entries = {}, partitions = {}, orders = {}, taken = {} }
+  admitted.count, admitted.by_arrival = 0, goes_by_arrival()
+  return admitted
 end
 
 -- Move a head into the stream and claim it. Its partition has so many places `taken`.
-local function admit(admitted, partition, item, following, fields, taken)
-  local id, entry = fields[2], call('XADD', queue.stream, '*', unpack(fields))
-  local count, moved = admitted.count + 1, admitted.moved
-  admitted.count, admitted.ids[count], moved[2 * count - 1], moved[2 * count] = count, id, id, entry
-  add_claim(entry, fields, 1, nil, string.sub(item, ARRIVAL_AT, ID_AT - 1))
-  if following and not admitted.by_arrival then
-    call('ZREMRANGEBYRANK', order_of(partition), '0', '0') -- quicker than by name
+local function admit(admitted, partition, item, fields, taken)
+  local entry = call('XADD', queue.stream, '*', unpack(fields))
+  local at, order = admitted.count + 1, order_of(partition)
+  admitted.count, admitted.ids[at], admitted.entries[at] = at, fields[2], entry
+  admitted.partitions[at], admitted.orders[at], admitted.taken[at] = partition, order, taken
+  add_claim(entry, fields, 1, nil, item)
+  if admitted.by_arrival then
+    call('ZREM', order, item)
   else
-    remove_item(partition, item)
+    call('ZREMRANGEBYRANK', order, '0', '0') -- quicker than by name
   end
-
-  local own = partition ~= NO_PARTITION and limits
-  if own and own.places then
-    local kind = own.ordered and (following and ORDERED_WITH_NEXT or ORDERED) or LIMITED
-    add_place(admitted.places, partition, entry, kind, taken)
-  end
-  if following and not (own and own.ordered) then give_turn(partition, rank_in(following)) end
-  if own and own.rate then count_start(partition) end
+  if is_limited(partition) and limits.rate then count_start(partition) end
 end
 
--- It also adds their entries to `entries`.
-local function store_admitted(admitted, entries)
+-- Record where they are, take their places, and give a turn to each partition that may go on.
+local function store_admitted(admitted)
   if admitted.count == 0 then return end
-  write_all('HSET', 'moved', admitted.moved)
   remove_stored(admitted.ids)
-  take_places(admitted.places)
-  local before = #entries
-  for at = 1, admitted.count do
-    entries[before + at] = admitted.moved[2 * at]
+  local all_have_more = call('EXISTS', unpack(admitted.orders)) == admitted.count
+  local moved, places, is_ranked = {}, new_places(), is_in_use('backlog:ranked')
+  for at, partition in ipairs(admitted.partitions) do
+    local entry, own = admitted.entries[at], is_limited(partition) and limits or NO_LIMITS
+    local has_more = all_have_more or call('EXISTS', admitted.orders[at]) == 1
+    moved[2 * at - 1], moved[2 * at] = admitted.ids[at], entry
+    if own.places then
+      local kind = own.ordered and (has_more and ORDERED_WITH_NEXT or ORDERED)
+      add_place(places, partition, entry, kind or count_of(admitted.taken[at]) + 1)
+    end
+    if not has_more then
+      write('ZREM', 'backlog:partitions', partition)
+    elseif not own.ordered then
+      give_turn(partition, is_ranked and rank_in(first_item(partition)) or DEFAULT_RANK)
+    end
   end
+  write_all('HSET', 'moved', moved)
+  take_places(places)
 end

@@ -4,8 +4,8 @@
 -- its writes at its end. What needs to see those writes, such as an expiry, ends the round.
 -- uses: heads
 
--- The name under which the stream's own entries take their turn.
-local STREAM_TURN = ''
+-- The name under which the stream's own entries take their turn. No escaped name has braces.
+local STREAM_TURN = '{}'
 
 local first_admitted, last_admitted
 
@@ -68,7 +68,7 @@ end
 
 -- Returns how many of these turns it served, and perhaps what must be done next.
 local function serve(partitions, rank, admitted)
-  local items, ids, following = find_heads(partitions)
+  local items, ids = find_heads(partitions)
   local read = reader_of('backlog:fields', ids)
   local taken = limits and limits.places and places_taken(partitions) or {}
   local checks_all = is_in_use('backlog:ranked') or limits and limits.rate
@@ -84,7 +84,7 @@ local function serve(partitions, rank, admitted)
       give_turn(partition, rank) -- in case that is refused
       return { at, afterwards }
     end
-    if not is_held then admit(admitted, partition, items[at], following[at], fields, taken[at]) end
+    if not is_held then admit(admitted, partition, items[at], fields, taken[at]) end
   end
   return { #partitions }
 end
@@ -106,9 +106,10 @@ local function serve_round(size, entries, serve_stream)
   if #partitions > 0 then
     local admitted = new_admitted()
     local refusal, outcome = refusal_of(serve, partitions, rank, admitted)
-    store_admitted(admitted, entries)
-    if admitted.count > 0 then
-      first_admitted, last_admitted = first_admitted or admitted.moved[2], entries[#entries]
+    store_admitted(admitted)
+    local before = #entries
+    for at, entry in ipairs(admitted.entries) do
+      entries[before + at], first_admitted, last_admitted = entry, first_admitted or entry, entry
     end
     if refusal then error(refusal, 0) end
     served, afterwards = unpack(outcome)
