@@ -8,6 +8,8 @@ import time
 import traceback
 from pathlib import Path
 
+import psutil
+
 from . import peers, report
 from .chart import chart
 from .results import Results, quantity
@@ -114,7 +116,7 @@ def schedule(trials, rounds, results):
 
 
 def run(rig, trial, results):
-    began = time.monotonic()
+    began, stolen = time.monotonic(), stolen_seconds()
     rig.reset()
     try:
         figures = TRIALS[trial](rig)
@@ -125,9 +127,15 @@ def run(rig, trial, results):
         return
     if not trial.endswith(".release"):
         figures |= longest_script(rig)
+    figures["stolen_ms"] = (stolen_seconds() - stolen) * 1000
     results.trials.setdefault(trial, []).append(figures)
     shown = ", ".join(f"{name} {quantity(value, name)}" for name, value in figures.items())
     say(f"{trial:<26}{time.monotonic() - began:5.1f} s  {shown}")
+
+
+def stolen_seconds():
+    """For how long the host of this virtual machine has kept its cores waiting."""
+    return getattr(psutil.cpu_times(), "steal", 0)
 
 
 def say(line):

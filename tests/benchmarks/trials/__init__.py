@@ -23,6 +23,7 @@ ROUNDS = {
         "aenqueue.single.cauli",
         "aenqueue.single.taskiq",
         "partitions.few",
+        "partitions.many",
     ],
     3: [
         "drain.*sync.mayu",
@@ -39,7 +40,6 @@ ROUNDS = {
         "enqueue",
         "enqueue_many",
         "backlog",
-        "partitions.many",
         "idle.30",
     ],
 }
