@@ -113,3 +113,11 @@ def test_a_job_whose_entry_was_deleted_can_be_submitted_again(jobs, client):
     client.delete(PENDING)
     jobs.submit({"id": "a"})
     assert client.xlen(PENDING) == 1
+
+
+def test_of_two_payloads_the_first_names_the_job(manage, run, client):
+    manager = manage(Scripted(check=[Report.succeeded()]), name=None)
+    client.execute_command("XADD", PENDING, "*", "data", ENTRY, "data", '{"id":"other"}')
+    run(manager)
+    wait_until(lambda: is_drained(client, KEYS))
+    assert manager.get("5be1c07a9d22").status == "succeeded"

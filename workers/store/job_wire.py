@@ -74,7 +74,7 @@ class JobEntry(NamedTuple):
 
     @classmethod
     def read(cls, role: Role, entry_id: str, fields: Sequence[bytes]) -> "JobEntry":
-        by_name = dict(zip(fields[::2], fields[1::2], strict=True))
+        by_name = dict(zip(fields[-2::-2], fields[::-2], strict=True))  # the first of a name counts
         members = members_of(by_name.get(DATA_FIELD, b""))
         message_id = by_name.get(ID_FIELD, b"").decode(errors="replace") or entry_id
         job_id = (
