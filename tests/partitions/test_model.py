@@ -161,7 +161,7 @@ class Partitions(RuleBasedStateMachine):
             also_running=[],
         )
         poll = run(store.connection, polling)
-        expired = [self.messages.pop(message_id.decode()) for message_id, _ in poll.expired]
+        expired = [self.messages.pop(message_id.decode()) for message_id, *_ in poll.ended]
         assert all(each.is_expired for each in expired)
         for entry, fields, deliveries, *_ in poll.claimed:
             message = self.messages[(field_of(fields, ID_FIELD) or entry).decode()]

@@ -173,3 +173,10 @@ def test_flatten_leaves_nothing_of_a_retry_that_its_partition_held_back(declare_
 
     assert not [name for name in leftovers(scene.client) if name.startswith("backlog")]
     assert scene.queue.length() == 1
+
+
+def test_parking_an_entry_for_its_many_fields_is_logged(declare_queue, client, caplog):
+    scene = declare_queue(ordered=True)
+    wide = xadd(client, "wide", partition="a", **{f"field{number}": "" for number in range(1000)})
+    scene.drain()
+    assert [each.message_id for each in caplog.records if "parked" in each.message] == [wide]

@@ -139,8 +139,8 @@ class Fetcher:
         if pacer:
             pacer.add(poll.starts, self.clock)
         self._accept(poll.claimed, asked_at, is_admitted=is_admitted)
-        for message_id, task in poll.expired:
-            self._report_expired(text_of(message_id), text_of(task or b""))
+        for message_id, task, outcome in poll.ended:
+            self._report_ending(text_of(message_id), text_of(task or b""), outcome.decode())
         self.schedule.polled(poll, asked_at, peeks=self._peeks, is_busy=bool(held.all))
         if has_unseen:
             self._give_back_unseen()
@@ -187,14 +187,17 @@ class Fetcher:
             later = Settlement("wait", None, options.poll_interval)
             self._store.settle([lease.settle_request(later) for lease in running])
 
-    def _report_expired(self, message_id: str, task: str) -> None:
+    def _report_ending(self, message_id: str, task: str, outcome: str) -> None:
         context = self._context
-        context.metrics.count(catalogue.MESSAGES, label="expired")
+        context.metrics.count(catalogue.MESSAGES, label=outcome)
         fields = {**context.log_fields, "message_id": message_id}
         if task in context.consumer.tasks:
-            context.metrics.count(catalogue.TASK_MESSAGES, label="expired", task=task)
+            context.metrics.count(catalogue.TASK_MESSAGES, label=outcome, task=task)
             fields["task"] = task
-        log.warning(EXPIRED, extra=fields)
+        if outcome == "expired":
+            log.warning(EXPIRED, extra=fields)
+        else:
+            log.error("parked: it has too many fields to wait in the backlog", extra=fields)
 
     def _give_back_unseen(self) -> None:
         """A claim whose reply was lost leaves entries pending that this worker never saw."""

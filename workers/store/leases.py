@@ -53,7 +53,7 @@ class Poll(NamedTuple):
     next_due_in: int | None
     pending_before: int
     last_delivered: bytes | None
-    expired: Sequence[tuple[bytes, bytes | None]] = ()  # each one's id and task
+    ended: Sequence[tuple[bytes, bytes | None, bytes]] = ()  # each one's id, task and outcome
     limit: Literal[b"max_running", b"rate"] | None = None  # which one, if it is limited
     starts: Sequence[bytes] = ()  # the times that it reserved under a rate
 

@@ -132,7 +132,7 @@ return {
   next_poll < math.huge and math.max(0, next_poll - now),
   counts[worker],
   args.peeks and describe_group()['last-delivered-id'] or false,
-  expired,
+  ended,
   limit,
   starts,
 }

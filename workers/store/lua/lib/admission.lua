@@ -10,13 +10,15 @@ local MOST_FIELDS = 1000
 
 -- Whether a new entry may start. One that another language gave a partition joins the backlog.
 local function passes_screening(entry, fields)
-  if #fields == 2 or #fields == 4 and fields[1] == 'data' and fields[3] == ID then return true end
+  local was_only_moved = #fields == 4 and fields[1] == 'data' and fields[3] == ID
+  if #fields == 2 or was_only_moved then return true end
   if has_expired(fields) then return expire(message_of(fields, entry)) end
   if not (field_of(fields, PARTITION) or field_of(fields, PRIORITY)) then return true end
   local message = message_of(fields, entry)
   spend_step(fields)
   if #fields > 2 * MOST_FIELDS then
     park_message(message, 0, {}, 'it has a partition or a priority, and over 1,000 fields')
+    note_ending(message, 'parked')
     return false
   end
   add_to_backlog(message.id, without_fields(fields, { [ID] = true }), message.map)

@@ -4,7 +4,9 @@
 local worker, limits = args.worker, args.partition_limits
 -- How many it has `claimed`. The reply has five `details` of each, and then all their fields, since
 -- a list for each claim would cost Redis far more to send.
-local claimed, claimed_bytes, details, all_fields, expired = 0, 0, {}, {}, {}
+local claimed, claimed_bytes, details, all_fields = 0, 0, {}, {}
+-- The id and the task of each message that it has ended, and how.
+local ended = {}
 local room = math.min(args.want, MAX_ENTRIES)
 -- Messages that a poll looks at and does not claim cost time too.
 local steps_left = 2 * MAX_ENTRIES
@@ -39,11 +41,15 @@ local function has_expired(fields)
   return expires_at and now > (tonumber(expires_at) or math.huge)
 end
 
+local function note_ending(message, outcome)
+  ended[#ended + 1] = { message.id, task_in(message.map.data) or false, outcome }
+end
+
 local function expire(message)
   spend_step(message.fields)
   end_message(message, 'expired')
   count_outcome('expired', 1)
-  expired[#expired + 1] = { message.id, task_in(message.map.data) or false }
+  note_ending(message, 'expired')
 end
 
 local function is_limited(partition)
