@@ -200,7 +200,7 @@ class Lease(ABC, Generic[Resources_co]):
         if self.stopping:
             raise steps.Draining
 
-    # These three are not abstract, so that a subclass written before them still works.
+    # These three are not abstract, so that an app's subclass need not define them.
 
     def _set_progress(self, encoded: bytes) -> None:
         """Keep it until it can be sent."""

@@ -25,7 +25,7 @@ def add_parser(subparsers: Any) -> None:
     parser.set_defaults(run=run)
     actions = terminal.add_actions(
         parser,
-        list="one line for each unfinished join, oldest first",
+        list="one line for each unfinished join, queue by queue, oldest first",
         show="one join, and the messages that it waits for",
         cancel="cancel its members, so that `then` never runs",
     )

@@ -97,7 +97,7 @@ def _check_change_of_type(sent: Any, arrived: Any, annotation: Any, path: str) -
     if kind not in _warned and not _is_same_number(sent, arrived):
         _warned.add(kind)
         log.warning(
-            "%s is a %s and will arrive as a %s: declare it with its type to keep it",
+            "%s has the type %s and will arrive as %s: declare it with its type to keep it",
             *(_subject(path), kind.__name__, other.__name__),
         )
 

@@ -93,7 +93,7 @@ class Delivery(Lease[Any]):
     task: str | None = None
     _task_options: QueueOptions | None = None
     keep_for: int = 0  # how many milliseconds a task's final state is kept
-    wants_result: bool = False
+    wants_result: bool = False  # first read from its fields
     has_timed_out: bool = False
     result: bytes = b""
     subject: str = ""  # what the app calls this work, if not by the message's id
@@ -146,7 +146,7 @@ class Delivery(Lease[Any]):
         if name == DEDUP_FIELD:
             self.dedup = value.decode("utf-8", "replace")
             self.is_plain, self.is_urgent = False, True
-        elif name in _FACTS:
+        elif name in (DEBOUNCE_FIELD, JOIN_FIELD, JOINED_FIELD):
             self.is_plain = self.acks_in_bulk = False
             self.wants_result |= name == JOIN_FIELD
         elif name == EXPIRES_FIELD:
@@ -164,7 +164,7 @@ class Delivery(Lease[Any]):
     @property
     def delivery(self) -> int:
         earlier = self._field(DELIVERED_FIELD)
-        return self.count + (int(earlier) if earlier.isdigit() else 0)
+        return self.count + (int(earlier[:15]) if earlier.isdigit() else 0)
 
     @property
     def failures(self) -> int:

@@ -16,6 +16,7 @@ from workers.store.admin import Admin
 from workers.store.connection import unless_refused
 from workers.store.job_wire import JobEntry, Role, processing_key
 from workers.store.keys import keys_of
+from workers.store.listing import pairs, text_of
 from workers.store.pool import Pooled
 from workers.store.scripts import Command, script
 
@@ -208,8 +209,7 @@ def _state(job_id: str, record: Mapping[str, Any]) -> JobState:
 
 
 def _decoded(flat: Sequence[bytes]) -> dict[str, str]:
-    texts = [part.decode(errors="replace") for part in flat]
-    return dict(zip(texts[::2], texts[1::2], strict=True))
+    return {text_of(name): text_of(value) for name, value in pairs(flat)}
 
 
 def _encoded(text: str) -> bytes:

@@ -8,7 +8,7 @@ local moved, bytes = 0, 0
 local skipped = call('GET', key('skipped'))
 if skipped and describe_group() then
   local last = describe_group()['last-delivered-id']
-  local entries = call('XRANGE', queue.stream, '(' .. skipped, last, 'COUNT', 16)
+  local entries = call('XRANGE', queue.stream, '(' .. skipped, last, 'COUNT', MOST_READ_AT_ONCE)
   for _, found in ipairs(entries) do
     local entry = found[1]
     if #call('XPENDING', queue.stream, group, entry, entry, 1) == 0 then

@@ -8,7 +8,7 @@ for owner, count in pairs(describe_group() and pending_counts() or {}) do
     owners[#owners + 1] = { owner, count, pending_of(owner, args.limit) }
   end
 end
--- Each settlement renews the totals for an hour. An ACL for the first release may lack PTTL.
+-- Each settlement renews the totals. An ACL for the first release may lack PTTL.
 local left = redis.pcall('PTTL', key('totals'))
-local quiet_for = type(left) == 'number' and 3600000 - math.max(0, left) or 0
+local quiet_for = type(left) == 'number' and KEEP_TOTALS - math.max(0, left) or 0
 return { now, call('HGETALL', key('workers')), owners, quiet_for }

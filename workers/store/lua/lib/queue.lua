@@ -178,9 +178,11 @@ local function set_due(name, member, due)
   call('ZADD', key(name), due, member)
 end
 
+local KEEP_TOTALS = 3600000
+
 -- Only for the rates in `status`, so a refusal must not fail the step.
 local function count_outcome(outcome, amount)
   if type(redis.pcall('HINCRBY', key('totals'), outcome, amount)) == 'number' then
-    redis.pcall('PEXPIRE', key('totals'), 3600000)
+    redis.pcall('PEXPIRE', key('totals'), KEEP_TOTALS)
   end
 end

@@ -48,7 +48,7 @@ end
 -- It serves a whole batch, since Redis is slow to write out numbers.
 local keep_as_text = {}
 
--- The parts are packed one by one, since a map is slow to pack.
+-- A map is slow to pack, so the parts go one by one. state.lua reads them in this order.
 local function store_final_state(id, keep, status, task, result, note, progress)
   local record =
     cmsgpack.pack(task, status, result, note and note.failures, progress or note and note.progress)
