@@ -5,7 +5,7 @@ import pytest
 from tests.faults.scenes import consume, messages, wait_until_empty
 from tests.support import free_port, wait_until
 from tests.support.scraping import scrape
-from workers import Queue, ReplyLostError
+from workers import Queue, ReplyLostError, Worker
 
 
 @pytest.fixture
@@ -56,6 +56,16 @@ def test_an_entry_claimed_but_never_seen_is_recovered(fleet, queue, proxy, db, w
 
     assert lost.is_set()
     assert [run.failures for run in fleet.records("start")] == [0]
+
+
+def test_such_an_entry_is_given_back_though_the_gate_has_closed(queue, distant, proxy, db):
+    lost = proxy.lose_reply(b"unseen")
+    distant.consumer(ready=lambda: not lost.is_set(), visibility_timeout="10m")(lambda _: None)
+    queue.enqueue("unseen")
+
+    with Worker(distant):
+        wait_until(lost.is_set)
+        wait_until(lambda: db.xpending_range("q", "workqueue", "-", "+", 1, "wq:returned"), 10)
 
 
 def test_an_ack_whose_reply_was_lost_sends_its_follow_up_once(fleet, queue, proxy, db):

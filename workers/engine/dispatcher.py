@@ -91,6 +91,7 @@ class Dispatcher:
         # A server may take scripts and refuse the rest, which must not pass for many outages.
         self._settle()
         self._store.read_nothing()
+        self._fetcher.give_back_unseen()  # a closed gate may put off the next poll for long
         self._outage.succeeded("dispatcher")
 
     def _give_back_what_cannot_start(self) -> None:

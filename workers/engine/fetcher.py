@@ -101,6 +101,18 @@ class Fetcher:
             self._held.prefetched.extend(leases)
             self._sizer.claimed(max([lease.size for lease in leases], default=0))
 
+    def give_back_unseen(self) -> None:
+        """A claim whose reply was lost leaves entries pending that this worker never saw."""
+        self.unpack()
+        unseen = [
+            SettleRequest(entry, count, GIVE_BACK)
+            for entry, count in self._store.pending()
+            if entry not in self._held.all
+        ]
+        if unseen:
+            self._store.settle(unseen)
+            self.schedule.poll_by(0)
+
     def _reading(self, reading: Exchange[Read], want: int) -> Exchange[None]:
         asked_at, self._last_read_was_full = monotonic(), False
         try:
@@ -108,7 +120,7 @@ class Fetcher:
         except ReplyTooLargeError:
             # Large messages came without warning. A poll takes only as many as fit.
             self._sizer.stalled()
-            self._give_back_unseen()
+            self.give_back_unseen()
             return
         self._last_read_was_full = len(read.claimed) == want
         self._accept(read.claimed, asked_at, may_start=not read.is_paused)
@@ -143,7 +155,7 @@ class Fetcher:
             self._report_ending(text_of(message_id), text_of(task or b""), outcome.decode())
         self.schedule.polled(poll, asked_at, peeks=self._peeks, is_busy=bool(held.all))
         if has_unseen:
-            self._give_back_unseen()
+            self.give_back_unseen()
 
     def _leases(self) -> Iterator[Delivery]:
         """Lazily, since they are seldom needed and unpacking can otherwise wait."""
@@ -198,18 +210,6 @@ class Fetcher:
             log.warning(EXPIRED, extra=fields)
         else:
             log.error("parked: it has too many fields to wait in the backlog", extra=fields)
-
-    def _give_back_unseen(self) -> None:
-        """A claim whose reply was lost leaves entries pending that this worker never saw."""
-        self.unpack()
-        unseen = [
-            SettleRequest(entry, count, GIVE_BACK)
-            for entry, count in self._store.pending()
-            if entry not in self._held.all
-        ]
-        if unseen:
-            self._store.settle(unseen)
-            self.schedule.poll_by(0)
 
 
 def report_recovery(recovery: Recovery, queue: str, metrics: MetricBuffer, which: str) -> None:
