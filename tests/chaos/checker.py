@@ -108,8 +108,9 @@ def was_released(history, run):
     """A raise in a worker that is stopping is no failure. The stop may come just after the end."""
     was_cancelled = run.verdict == "timeout" and run.queue in terms.WITH_ASYNC_TIMEOUT
     raised = was_cancelled or run.verdict in ("raise", "postpone")
-    return raised and (
-        history.was_stopping(run, run.end + SIGNAL_LAG) or history.had_lost_a_thread(run, run.end)
+    return raised and any(
+        had_begun(run, run.end + SIGNAL_LAG)
+        for had_begun in (history.was_stopping, history.had_lost_a_thread)
     )
 
 

@@ -12,6 +12,8 @@ from tests.chaos import terms
 
 _TITLE = "workqueue worker: "
 _MOST_LEASES = 2000
+# Between looks further apart, a worker may give an entry back and claim it anew, unnoticed.
+_LONGEST_GAP = 1.5
 
 
 @contextmanager
@@ -107,6 +109,7 @@ class LeaseWatch:
         self._journal = journal
         self._client = client
         self._held_since = {key: {} for key in terms.QUEUES}
+        self._looked_at = dict.fromkeys(terms.QUEUES, 0)
 
     def look(self):
         for key in terms.QUEUES:
@@ -117,6 +120,9 @@ class LeaseWatch:
         asked_at, before, held = time.monotonic(), self._held_since[key], {}
         rows = self._client.xpending_range(key, terms.GROUP, "-", "+", _MOST_LEASES)
         answered_at = time.monotonic()
+        if answered_at - self._looked_at[key] > _LONGEST_GAP:
+            before = {}
+        self._looked_at[key] = asked_at
         for row in rows:
             lease = row["message_id"], row["consumer"], row["times_delivered"]
             if row["consumer"] not in terms.HOLDING_CONSUMERS:
