@@ -92,7 +92,8 @@ class Completer:
             del held[lease.entry]
         self._note_acks(acks, settled)
         next_due, fault = self._note_others(others, settled.results)
-        self._maybe_applied.difference_update(leases)
+        if self._maybe_applied:
+            self._maybe_applied.difference_update(leases)
         if fault:
             raise ConfigurationError(f"Redis refuses to put a message back: {fault}")
         return 0 if settled.should_poll else next_due

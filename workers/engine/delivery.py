@@ -5,7 +5,7 @@ import threading
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from time import monotonic
-from typing import Any, NamedTuple
+from typing import Any
 
 from workers.client import BaseQueue, require_one_step
 from workers.core import settlement
@@ -53,7 +53,8 @@ _FACTS = {
 LOCK = threading.RLock()
 
 
-class Claim(NamedTuple):
+@dataclass(slots=True)
+class Claim:
     """What the deliveries of one round trip share. Redis leased them after `asked_at`."""
 
     context: WorkerContext
@@ -67,8 +68,31 @@ class Claim(NamedTuple):
     is_admitted: bool  # the gate's answer to the claim stands for the start too
 
 
+class _SeldomSet:
+    """Fields that few deliveries ever change. As slots, each would cost every message time."""
+
+    # Written by the lane that runs it.
+    start: bytes | None = None  # the one that it was given under the queue's rate: see `Pacer`
+    has_timed_out = False
+    subject = ""  # what the app calls this work, if not by the message's id
+    # Written by any thread, under LOCK.
+    _on_ack: OnAckBuilder | None = None
+    probe: Callable[[], bool] | None = None
+    is_lost = False
+    last_progress: bytes | None = None
+    # Written by the heartbeat.
+    cancelled = False
+    renewed_at = 0.0
+    sent_progress: bytes | None = None
+    # Written by the watchdog.
+    is_overdue = False
+    was_held_up = False  # by another handler that blocked the event loop past its timeout
+    held_up_at_age = 0.0  # when that was first seen
+    was_reported_slow = False
+
+
 @dataclass(slots=True, eq=False, repr=False)
-class Delivery(Lease[Any]):
+class Delivery(_SeldomSet, Lease[Any]):
     """One is made for every message, from its claim and a row of `Poll.claimed`."""
 
     claim: Claim
@@ -85,8 +109,7 @@ class Delivery(Lease[Any]):
     dedup: str = ""
     _own_keep: bytes = b""
     # Written by the lane that runs it.
-    start: bytes | None = None  # the one that it was given under the queue's rate: see `Pacer`
-    start_by: float = math.inf  # when that lapses, or 0 if none was left for it
+    start_by: float = math.inf  # when its `start` lapses, or 0 if none was left for it
     started_at: float = 0
     returned_at: float = 0
     thread: int = 0
@@ -94,32 +117,17 @@ class Delivery(Lease[Any]):
     _task_options: QueueOptions | None = None
     keep_for: int = 0  # how many milliseconds a task's final state is kept
     wants_result: bool = False  # first read from its fields
-    has_timed_out: bool = False
     result: bytes = b""
-    subject: str = ""  # what the app calls this work, if not by the message's id
     # Written by any thread, under LOCK.
     requested: Settlement | None = None
-    _on_ack: OnAckBuilder | None = None
     follow_ups: Sequence[Outgoing] = ()
-    probe: Callable[[], bool] | None = None
     is_deferred: bool = False
-    is_lost: bool = False
     is_plain: bool = True  # a first delivery with nothing stored beside it
     acks_in_bulk: bool = True  # what is stored beside it, or with its ack, is small and common
     is_urgent: bool = False  # someone is waiting for its ack, so that is not held back for others
-    last_progress: bytes | None = None
-    # Written by the heartbeat.
-    cancelled: bool = False
-    renewed_at: float = 0
-    sent_progress: bytes | None = None
     # Written by the thread that hands it to the completer.
     settlement: Settlement | None = None
     ended_at: float = 0
-    # Written by the watchdog.
-    is_overdue: bool = False
-    was_held_up: bool = False  # by another handler that blocked the event loop past its timeout
-    held_up_at_age: float = 0  # when that was first seen
-    was_reported_slow: bool = False
 
     def __post_init__(self) -> None:
         fields, self.is_plain = self.fields, self.count == 1

@@ -7,7 +7,7 @@ from collections import Counter
 from collections.abc import Awaitable, Callable
 from contextlib import ExitStack
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any
 
 from workers.core.callables import is_async, with_optional_second
 from workers.core.codec import check_size
@@ -19,7 +19,8 @@ from workers.engine.delivery import Delivery
 from workers.engine.loop import EventLoop
 
 
-class Route(NamedTuple):
+@dataclass(slots=True)
+class Route:
     """`call(message, lease)` gives a decision, or an awaitable of one if `is_async`."""
 
     task: str | None

@@ -4,11 +4,9 @@ import asyncio
 import contextvars
 import sys
 import threading
-from collections.abc import Coroutine
 from dataclasses import dataclass
 from functools import partial
 from time import monotonic, sleep
-from typing import Any
 
 from workers.engine.context import WorkerContext
 from workers.engine.delivery import Delivery
@@ -50,7 +48,7 @@ class Runner:
         self._has_tasks = bool(self._context.consumer.tasks)
         self._lock = threading.Lock()
         self._tasks: dict[Delivery, asyncio.Task[None]] = {}  # the loop holds them only weakly
-        self._starting: Delivery | None = None  # whose task is being created, on the loop
+        self._starting: Delivery | None = None  # its task has yet to wait, and holds the loop
 
     def start(self, variables: contextvars.Context) -> None:
         self._variables = variables
@@ -70,7 +68,7 @@ class Runner:
             self._threads.submit(self._run_lane)
 
     def is_on_loop(self, lease: Delivery) -> bool:
-        return lease in self._tasks
+        return lease is self._starting or lease in self._tasks
 
     def interrupt(self, lease: Delivery) -> None:
         """Cancel a running handler if it is async. For any thread."""
@@ -84,13 +82,13 @@ class Runner:
 
     def is_to_blame(self, overdue: Delivery) -> bool | None:
         """Whether a handler is overdue by its own fault. None if that cannot be known."""
-        if not self.is_on_loop(overdue):
+        if overdue is self._starting or overdue not in self._tasks:
             return True
         task, running = self._tasks.get(overdue), asyncio.current_task(self._loop)
         if task is running or (task and task.cancelling()):
             return True
         # The loop is blocked, by another handler or by a task that we know nothing of.
-        return False if running in self._tasks.copy().values() else None
+        return False if self._starting or running in self._tasks.copy().values() else None
 
     def check_tasks(self) -> None:
         """A task leaves `_tasks` before it ends, unless it failed or was cancelled unstarted."""
@@ -116,8 +114,9 @@ class Runner:
                     return
                 lease.thread = thread
                 if gate is None or lease.claim.is_admitted or gate.admits(lease):
-                    for seconds in pacer.waits(lease) if pacer else ():
-                        sleep(seconds)
+                    if pacer:
+                        for seconds in pacer.waits(lease):
+                            sleep(seconds)
                     self._variables.copy().run(run, lease, route)
                 lease = self._next(lease)
         except BaseException:
@@ -139,41 +138,39 @@ class Runner:
     def _start_tasks(self, lease: Delivery | None) -> None:
         """Go on until a task has to wait. That one continues the lane when it ends."""
         route, until = self._router.default, monotonic() + _TIME_SLICE
+        loop, thread = self._loop, threading.get_ident()
+        # A task that starts at once spares a turn of the loop.
+        is_eager = sys.version_info >= (3, 12) and loop.get_task_factory() is None
         while lease is not None:
             if self._has_tasks and not (route := self._router.find(lease)).is_async:
                 self._threads.submit(partial(self._run_lane, lease))
                 return
-            self._starting = lease
-            task = self._create_task(self._run_task(lease, route))
+            self._starting, lease.thread = lease, thread
+            work, variables = self._run_task(lease, route), self._variables.copy()
+            if sys.version_info >= (3, 12) and is_eager:
+                task = asyncio.Task(work, loop=loop, context=variables, eager_start=True)
+            else:
+                task = loop.create_task(work, context=variables)
             if self._starting is not None:
-                self._starting, self._tasks[lease] = None, task
+                self._tasks[lease], self._starting = task, None
                 return
             ended_at, lease = lease.returned_at or monotonic(), self._next(lease)
             if lease is not None and ended_at > until:
-                self._loop.call_soon(self._start_lane_on_loop, lease)
+                loop.call_soon(self._start_lane_on_loop, lease)
                 return
-
-    def _create_task(self, work: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
-        """Where it can, it starts the task at once, which spares a turn of the loop."""
-        loop, variables = self._loop, self._variables.copy()
-        if sys.version_info >= (3, 12) and loop.get_task_factory() is None:
-            return asyncio.Task(work, loop=loop, context=variables, eager_start=True)
-        return loop.create_task(work, context=variables)
 
     async def _run_task(self, lease: Delivery, route: Route) -> None:
         gate, pacer = self._gate, self._held.pacer
-        lease.thread = threading.get_ident()
-        if self._starting is lease and (task := asyncio.current_task()):
-            self._tasks[lease] = task
         if gate is None or lease.claim.is_admitted or await gate.aadmits(lease):
-            for seconds in pacer.waits(lease) if pacer else ():
-                await asyncio.sleep(seconds)
+            if pacer:
+                for seconds in pacer.waits(lease):
+                    await asyncio.sleep(seconds)
             await self._executor.arun(lease, route)
         if self._starting is lease:  # it never waited, so `_start_tasks` is still at work
             self._starting = None
         else:
             self._start_tasks(self._next(lease))
-        del self._tasks[lease]
+            del self._tasks[lease]
 
     def _first(self) -> Delivery | None:
         self.is_opening_lane = False
