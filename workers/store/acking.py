@@ -39,8 +39,11 @@ def in_columns(acks: Sequence[Ack]) -> list[bytes]:
         columns["ids"] = ids
     if any(dedups := [each.dedup for each in acks]):
         columns["dedups"] = dedups
-    if any(keeps := [each.keep_for for each in acks]):
-        columns |= {"keeps": keeps, "tasks": [each.task or "" for each in acks]}
+    if any(each.keep_for for each in acks):
+        # Each task with how long it keeps a result, and each message's place in that list.
+        keeps: dict[tuple[str | None, int], int] = {}
+        kinds = [keeps.setdefault((each.task, each.keep_for), len(keeps) + 1) for each in acks]
+        columns |= {"keeps": list(keeps), "kinds": kinds}
         data += [each.result for each in acks]
     follow_ups: list[int | str] = []
     for place, each in enumerate(acks, 1):

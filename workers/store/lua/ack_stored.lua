@@ -12,12 +12,22 @@ local function id_at(at)
   return ids[at] ~= '' and ids[at] or entries[at]
 end
 
+local function writer_for(kind, note)
+  local task, keep = unpack(batch.keeps[kind])
+  return keep > 0 and final_state_writer(keep, 'succeeded', task, note)
+end
+
 local function store_results()
-  local keeps, tasks, sent = batch.keeps, batch.tasks, ARGV
-  for at = 1, #keeps do
-    if is_ending[at] and keeps[at] > 0 then
-      local result, note = sent[2 + at], batch.counts and note_of(entries[at])
-      store_final_state(id_at(at), keeps[at], 'succeeded', tasks[at], result ~= '' and result, note)
+  local writers, sent, results = {}, ARGV, key('result:')
+  for kind = 1, #batch.keeps do
+    writers[kind] = writer_for(kind)
+  end
+  for at, kind in ipairs(batch.kinds) do
+    local entry, id, store = entries[at], ids[at], is_ending[at] and writers[kind]
+    if store then
+      local note = batch.counts and note_of(entry)
+      if note then store = writer_for(kind, note) end
+      store(id and id ~= '' and key_for('result', id) or results .. entry, sent[2 + at])
     end
   end
 end
@@ -48,7 +58,7 @@ local function prepare()
 end
 
 local function add_follow_ups()
-  local listed, last = batch.follow_ups, 2 + #(batch.keeps or {})
+  local listed, last = batch.follow_ups, 2 + #(batch.kinds or {})
   for at = 1, #listed, 3 do
     local parent, first = listed[at], last + 1
     last = last + listed[at + 2]

@@ -57,8 +57,11 @@ if parked then
   return reply(task, 'failed', note, note.reason, nil, args.whole and details_of_parked(note))
 end
 
-local packed = call('GET', key_for('result', args.id))
-if not packed then return end
-local task, status, result, failures, progress = cmsgpack.unpack(packed)
-local note = { failures = failures, progress = progress }
-return reply(task, status, note, nil, (args.waiter or args.whole) and result)
+local record = call('GET', key_for('result', args.id))
+if not record then return end
+local line_end = string.find(record, '\n', 1, true)
+local status, task, failures, progress = unpack(cjson.decode(string.sub(record, 1, line_end)))
+local result = (args.waiter or args.whole)
+  and line_end < #record
+  and string.sub(record, line_end + 1)
+return reply(task, status, { failures = failures, progress = progress }, nil, result)

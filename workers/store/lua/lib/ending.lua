@@ -88,7 +88,8 @@ local function end_message(message, ending, enqueue_follow_ups)
   if keep then -- the first write, so it needs no check
     local task = message.task or task_in(message.map and message.map.data)
     local note = message.note or entry and note_of(entry)
-    store_final_state(id, keep, FINAL_STATUS[ending], task, message.result, note, message.progress)
+    local store = final_state_writer(keep, FINAL_STATUS[ending], task, note, message.progress)
+    store(key_for('result', id), message.result or '')
   end
 
   local job = message.map and job_carried_by(id, message.map)

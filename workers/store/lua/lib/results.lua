@@ -45,13 +45,14 @@ local function keep_of(message)
   return keep and keep > 0 and keep or nil
 end
 
--- It serves a whole batch, since Redis is slow to write out numbers.
-local keep_as_text = {}
-
--- A map is slow to pack, so the parts go one by one. state.lua reads them in this order.
-local function store_final_state(id, keep, status, task, result, note, progress)
-  local record =
-    cmsgpack.pack(task, status, result, note and note.failures, progress or note and note.progress)
-  keep_as_text[keep] = keep_as_text[keep] or string.format('%.0f', math.min(keep, LONGEST_KEEP))
-  call('SET', key_for('result', id), record, 'PX', keep_as_text[keep])
+-- A function that stores a message's final state under a key: a line of JSON, which state.lua
+-- reads, and then the result. Messages that have ended alike can share it.
+local function final_state_writer(keep, status, task, note, progress)
+  local failures = note and note.failures or 0
+  local summary =
+    cjson.encode({ status, task or false, failures, progress or note and note.progress })
+  local lasts = string.format('%.0f', math.min(keep, LONGEST_KEEP))
+  return function(name, result)
+    call('SET', name, summary .. '\n' .. result, 'PX', lasts)
+  end
 end
