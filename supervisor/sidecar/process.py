@@ -26,7 +26,7 @@ from workers.core.errors import WorkqueueError
 from workers.engine.scheduler import Scheduler
 from workers.engine.stats import queue_gauges, worker_gauges
 from workers.store import embedded
-from workers.store.admin import Admin, IdleDetector
+from workers.store.admin import Admin, IdleDetector, stats_of
 from workers.store.jobs import find_stores
 from workers.store.locate import locate
 from workers.telemetry import catalogue, log_writer, otel_env, otlp
@@ -133,8 +133,8 @@ class _Sidecar:
 
     def _read_gauges(self) -> Gauges:
         gauges: Gauges = {}
-        for key, admin in self._admins.items():
-            gauges |= queue_gauges(key, admin.stats())
+        for key, stats in stats_of(self._admins.values()).items():
+            gauges |= queue_gauges(key, stats)
         for key, jobs in find_stores(self._admins).items():
             for status, count in jobs.counts().items():
                 gauges[Series(catalogue.JOBS, key, status)] = count

@@ -141,6 +141,16 @@ def test_a_broken_collector_holds_up_neither_work_nor_shutdown(fleet, collector,
     assert "has not confirmed" in replica.log
 
 
+def test_an_unreadable_queue_leaves_the_others_their_gauges(fleet, collector, client, wait_until):
+    fleet.write_app(f"""{COUNTING_APP}
+    Queue("broken", int).consumer()(print)
+    """)
+    client.set("{broken}:wq1:dead", "not a sorted set")
+    fleet.start(env=collector.env | OFTEN)
+    wait_until(lambda: collector.last(catalogue.DEAD, queue="orders") == 0)
+    assert collector.last(catalogue.DEAD, queue="broken") is None
+
+
 def test_the_console_exporter_prints(fleet):
     fleet.write_app(COUNTING_APP)
     Queue("orders", int).enqueue(1)

@@ -148,7 +148,8 @@ class Dispatcher:
         return True
 
     def _settle(self) -> None:
-        self._round_trip()
+        if self._held.all:
+            self._round_trip()
         self._catch_up()
 
     def _round_trip(self, *claims: Exchange[None]) -> None:

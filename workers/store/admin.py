@@ -1,7 +1,8 @@
 """What an operator can see of a queue, and do to it."""
 
 import json
-from collections.abc import Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from workers.store.address import Address
@@ -9,6 +10,7 @@ from workers.store.dead import DeadLetters
 from workers.store.keys import keys_of
 from workers.store.listing import pairs, text_of
 from workers.store.messages import LiveMessages
+from workers.store.scripts import script
 
 # The keys that an operator's tools read, after the queue's prefix.
 _KINDS = {
@@ -75,9 +77,7 @@ class Admin(DeadLetters, LiveMessages):
         self.group = group
 
     def stats(self) -> QueueStats:
-        found = json.loads(self.run("stats", group=self.group))
-        totals = {outcome: int(total) for outcome, total in dict(found.pop("totals")).items()}
-        return QueueStats(totals=totals, at=found.pop("now") / 1000, **found)
+        return _stats(self.run("stats", group=self.group))
 
     def roster(self, leases: int = 5) -> Roster:
         now, flat, owners, quiet_for = self.run("workers", group=self.group, limit=leases)
@@ -143,6 +143,26 @@ class IdleDetector:
             [each.totals for each in readings] if look_idle else None,
         )
         return look_idle and before == self._totals
+
+
+def stats_of(admins: Iterable[Admin]) -> dict[str, QueueStats]:
+    """By key, in one round trip to each server. A queue that Redis refuses is left out."""
+    by_server = defaultdict[object, list[Admin]](list)
+    for admin in admins:
+        by_server[admin.server].append(admin)
+    found = {}
+    for own in by_server.values():
+        replies = own[0].attempt([script("stats", each.keys, group=each.group) for each in own])
+        for admin, reply in zip(own, replies, strict=True):
+            if not isinstance(reply, Exception):
+                found[admin.keys.stream] = _stats(reply)
+    return found
+
+
+def _stats(reply: bytes) -> QueueStats:
+    found = json.loads(reply)
+    totals = {outcome: int(total) for outcome, total in dict(found.pop("totals")).items()}
+    return QueueStats(totals=totals, at=found.pop("now") / 1000, **found)
 
 
 def _worker(name: str, record: Mapping[str, Any], leased: int) -> WorkerRecord:

@@ -7,6 +7,7 @@ import threading
 from bisect import bisect_right
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
+from functools import cache
 from typing import NamedTuple, TypeAlias
 
 from workers.telemetry.catalogue import INSTRUMENTS, STARTING_AT_ZERO
@@ -28,6 +29,7 @@ class Series(NamedTuple):
     task: str = ""
 
     @property
+    @cache  # noqa: B019 - the series are few, and last as long as the process
     def attributes(self) -> dict[str, str]:
         other = INSTRUMENTS[self.name].attribute
         further = {other: self.label} if other else {}

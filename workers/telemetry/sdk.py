@@ -96,9 +96,9 @@ def metrics_data(snapshot: Snapshot, now: float, resource: Resource, delta: bool
 def _points(snapshot: Snapshot, now: int) -> Iterator[tuple[str, object]]:
     start = int(snapshot.started_at * 1e9)
     for series, count in snapshot.totals.counters.items():
-        yield series.name, NumberDataPoint(series.attributes, start, now, count)
+        yield series.name, NumberDataPoint(series.attributes, start, now, count, ())
     for series, value in snapshot.gauges.items():
-        yield series.name, NumberDataPoint(series.attributes, start, now, float(value))
+        yield series.name, NumberDataPoint(series.attributes, start, now, float(value), ())
     for series, (buckets, total) in snapshot.totals.histograms.items():
         yield (
             series.name,
