@@ -13,8 +13,9 @@ from workers.core.callables import is_async
 from workers.core.errors import ConfigurationError, RedisUnavailableError
 from workers.core.units import Duration, to_seconds
 from workers.engine.engine import Engine
+from workers.engine.queue_gauges import QueueGauges
 from workers.engine.scheduler import Scheduler
-from workers.engine.stats import queue_gauges, worker_gauges
+from workers.engine.stats import worker_gauges
 from workers.telemetry import otlp
 from workers.telemetry.metrics import Snapshot, Totals
 from workers.telemetry.readings import Readings
@@ -102,7 +103,7 @@ class _Collector:
         self._engine = engine
         self._totals = Totals.zeros([engine.key])
         self._started_at = time.time()
-        self._readings = Readings(lambda: queue_gauges(engine.key, engine.admin.stats()))
+        self._readings = Readings(QueueGauges({engine.key: engine.admin}).read)
 
     def __call__(self) -> Snapshot:
         self._totals.add(self._engine.metrics.take())

@@ -23,14 +23,14 @@ from supervisor.plan import Plan
 from supervisor.sidecar.lease_proxy import LeaseProxy
 from workers.core import registry
 from workers.core.errors import WorkqueueError
+from workers.engine.queue_gauges import QueueGauges
 from workers.engine.scheduler import Scheduler
-from workers.engine.stats import queue_gauges, worker_gauges
+from workers.engine.stats import worker_gauges
 from workers.store import embedded
-from workers.store.admin import Admin, IdleDetector, stats_of
-from workers.store.jobs import find_stores
+from workers.store.admin import Admin, IdleDetector
 from workers.store.locate import locate
-from workers.telemetry import catalogue, log_writer, otel_env, otlp
-from workers.telemetry.metrics import Gauges, Series, Snapshot, Totals
+from workers.telemetry import log_writer, otel_env, otlp
+from workers.telemetry.metrics import Snapshot, Totals
 from workers.telemetry.readings import Readings
 
 _LOOP_IS_STUCK_AFTER = 5.0
@@ -53,7 +53,6 @@ class _Sidecar:
         self._plan = plan
         self._state = messages.ReplicaState(Totals(), 0, [], "starting", False, monotonic())
         self._scheduler = Scheduler(registry.schedules(plan.keys or None))
-        self._readings = Readings(self._read_gauges)
 
         options = {key: each.options(plan.settings) for key, each in plan.consumers().items()}
         self._admins: dict[str, Admin] = {}
@@ -68,6 +67,7 @@ class _Sidecar:
                     address, plan.consumers(), options, self._report
                 )
             self._proxies[key] = by_server[admin.server]
+        self._readings = Readings(QueueGauges(self._admins).read)
 
     def run(self, signals: Signals, listener: socket.socket | None, *, resumed: bool) -> None:
         exporter, is_serving, deadline = None, False, None
@@ -130,15 +130,6 @@ class _Sidecar:
             stats = [each.stats for each in state.workers if each.queue == key and each.stats]
             gauges |= worker_gauges(key, stats)
         return Snapshot(state.totals, gauges, state.started_at)
-
-    def _read_gauges(self) -> Gauges:
-        gauges: Gauges = {}
-        for key, stats in stats_of(self._admins.values()).items():
-            gauges |= queue_gauges(key, stats)
-        for key, jobs in find_stores(self._admins).items():
-            for status, count in jobs.counts().items():
-                gauges[Series(catalogue.JOBS, key, status)] = count
-        return gauges
 
     def _why_not_live(self) -> str | None:
         is_stuck = monotonic() - self._state.sent_at > _LOOP_IS_STUCK_AFTER

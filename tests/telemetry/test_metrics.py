@@ -141,14 +141,31 @@ def test_a_broken_collector_holds_up_neither_work_nor_shutdown(fleet, collector,
     assert "has not confirmed" in replica.log
 
 
-def test_an_unreadable_queue_leaves_the_others_their_gauges(fleet, collector, client, wait_until):
+@pytest.mark.parametrize(
+    ("key", "gauge"),
+    [("dead", catalogue.DEAD), ("jobs:failed", catalogue.JOBS)],
+)
+def test_an_unreadable_gauge_is_logged_once_and_spares_the_others(
+    fleet, collector, client, wait_until, key, gauge
+):
     fleet.write_app(f"""{COUNTING_APP}
-    Queue("broken", int).consumer()(print)
+    from workers.jobs import JobManager
+
+    class Backend:
+        launch = check = print
+
+    JobManager(int, Backend(), name="builds")
     """)
-    client.set("{broken}:wq1:dead", "not a sorted set")
-    fleet.start(env=collector.env | OFTEN)
-    wait_until(lambda: collector.last(catalogue.DEAD, queue="orders") == 0)
-    assert collector.last(catalogue.DEAD, queue="broken") is None
+    broken = "{builds}:pending"
+    client.set(f"{broken}::wq1:{key}", "not a sorted set")
+    replica = fleet.start(env=collector.env | OFTEN)
+    wait_until(lambda: len(collector.points(catalogue.DEAD, queue="orders")) >= 3)
+    assert collector.last(gauge, queue=broken) is None
+    replica.wait_for_log("some gauges cannot be read")
+    assert replica.log.count("some gauges cannot be read") == 1
+
+    client.delete(f"{broken}::wq1:{key}")
+    wait_until(lambda: collector.last(gauge, queue=broken) == 0)
 
 
 def test_the_console_exporter_prints(fleet):

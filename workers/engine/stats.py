@@ -6,7 +6,6 @@ from time import monotonic
 from typing import NamedTuple
 
 from workers.engine.delivery import Delivery
-from workers.store.admin import QueueStats
 from workers.telemetry import catalogue
 from workers.telemetry.metrics import Gauges, MetricBuffer, Series
 
@@ -37,20 +36,6 @@ def worker_gauges(queue: str, workers: Sequence[WorkerStats]) -> Gauges:
         catalogue.LEASE_AGE: max((now - e.oldest[0].since for e in workers if e.oldest), default=0),
         catalogue.RENEWAL_AGE: max((now - each.renewed_at for each in workers), default=0),
         catalogue.UTILIZATION: sum(each.utilization for each in workers) / max(len(workers), 1),
-    }
-    return {Series(name, queue): value for name, value in values.items()}
-
-
-def queue_gauges(queue: str, stats: QueueStats) -> Gauges:
-    values = {
-        catalogue.ENTRIES: stats.entries,
-        catalogue.READY: stats.ready,
-        catalogue.RUNNING: stats.running,
-        catalogue.DELAYED: stats.delayed,
-        catalogue.FAILING: stats.failing,
-        catalogue.DEAD: stats.dead,
-        catalogue.PAUSED: int(stats.paused),
-        catalogue.READY_AGE: stats.oldest_ready_age,
     }
     return {Series(name, queue): value for name, value in values.items()}
 

@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
+from workers.core.errors import WorkqueueError
 from workers.store.address import Address
 from workers.store.dead import DeadLetters
 from workers.store.keys import keys_of
@@ -145,8 +146,8 @@ class IdleDetector:
         return look_idle and before == self._totals
 
 
-def stats_of(admins: Iterable[Admin]) -> dict[str, QueueStats]:
-    """By key, in one round trip to each server. A queue that Redis refuses is left out."""
+def stats_of(admins: Iterable[Admin]) -> dict[str, QueueStats | WorkqueueError]:
+    """Each key's counts or Redis's refusal, in one round trip for each server or Cluster slot."""
     by_server = defaultdict[object, list[Admin]](list)
     for admin in admins:
         by_server[admin.server].append(admin)
@@ -154,8 +155,7 @@ def stats_of(admins: Iterable[Admin]) -> dict[str, QueueStats]:
     for own in by_server.values():
         replies = own[0].attempt([script("stats", each.keys, group=each.group) for each in own])
         for admin, reply in zip(own, replies, strict=True):
-            if not isinstance(reply, Exception):
-                found[admin.keys.stream] = _stats(reply)
+            found[admin.keys.stream] = reply if isinstance(reply, WorkqueueError) else _stats(reply)
     return found
 
 

@@ -54,7 +54,10 @@ def _fix_for(address: Address, text: str) -> str | None:
     if text.startswith("MOVED") and address.topology != "cluster":
         return f"is a Cluster: begin the URL with {'rediss' if address.tls else 'redis'}+cluster://"
     if "WRONGTYPE" in text:
-        return "holds a key of the wrong type where the queue's stream belongs: use another key"
+        return (
+            "holds a key of the wrong type among the queue's keys: rename that key or the queue. "
+            "`python -m supervisor status` may name it"
+        )
     if "DB index is out of range" in text or "SELECT is not allowed" in text:
         return "has no such database: correct the number in the Redis URL"
     return None
