@@ -131,10 +131,14 @@ def jobs(rig, count):
         rig.run(command("jobs", "fill", count), manager=manager)
         rig.wait(lambda: len(check_times(rig)) == count, "every job's launch", pause=interval / 2)
         all_in_progress = time.monotonic()
+
+        def all_checked_twice():
+            return sum(len(times) > 1 for times in check_times(rig, all_in_progress)) == count
+
         time.sleep(3 * interval)  # Polling the stamps would take a core from the fleet.
+        rig.wait(all_checked_twice, "two checks of every job", pause=interval)
         rss, checks = fleet.worker_rss_mib(), check_times(rig, all_in_progress)
         fleet.stop()
-    require(sum(len(times) > 1 for times in checks) == count, "some jobs were not checked twice")
     late = [(then - at - interval) * 1000 for times in checks for at, then in pairwise(times)]
     return {"rss_mib": rss, "p99_ms": percentile(late, 0.99)}
 
