@@ -108,6 +108,7 @@ class Delivery(_SeldomSet, Lease[Any]):
     own_id: str = ""
     dedup: str = ""
     _own_keep: bytes = b""
+    may_be_traced: bool = False  # it has a field that is not the engine's
     # Written by the lane that runs it.
     start_by: float = math.inf  # when its `start` lapses, or 0 if none was left for it
     started_at: float = 0
@@ -160,6 +161,8 @@ class Delivery(_SeldomSet, Lease[Any]):
         elif name == EXPIRES_FIELD:
             expires = int(value[:15]) / 1000 if value.isdigit() else math.inf
             self.expires_at = expires - self.claim.clock_offset
+        else:
+            self.may_be_traced = True
 
     @property
     def id(self) -> str:

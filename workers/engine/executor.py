@@ -65,7 +65,7 @@ class Executor:
     def run(self, lease: Delivery, route: Route) -> None:
         if (message := self._begin(lease, route)) is _NOT_STARTED:
             return
-        hooks = self._hooks_for(lease) if self._receiver else self._hooks
+        hooks = self._hooks_for(lease) if lease.may_be_traced else self._hooks
         try:
             call = route.call
             answer = call_within(hooks, call, message, lease) if hooks else call(message, lease)
@@ -77,7 +77,7 @@ class Executor:
     async def arun(self, lease: Delivery, route: Route) -> None:
         if (message := self._begin(lease, route)) is _NOT_STARTED:
             return
-        hooks = self._hooks_for(lease) if self._receiver else self._hooks
+        hooks = self._hooks_for(lease) if lease.may_be_traced else self._hooks
         try:
             call = route.call
             running = acall_within(hooks, call, message, lease) if hooks else call(message, lease)
@@ -128,9 +128,7 @@ class Executor:
         return _NOT_STARTED
 
     def _hooks_for(self, lease: Delivery) -> list[Hook]:
-        is_traced = (
-            len(lease.fields) > 2 and self._receiver and self._receiver.has_context(lease.fields)
-        )
+        is_traced = self._receiver and self._receiver.has_context(lease.fields)
         return self._hooks_if_traced if is_traced else self._hooks
 
     def _returned(self, lease: Delivery, answer: object) -> None:
