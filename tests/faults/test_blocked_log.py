@@ -89,7 +89,7 @@ def test_a_killed_worker_is_replaced(fleet, queue, start_unread):
 
 
 def test_failing_messages_are_retried_and_parked(server, queue, start_unread):
-    replica = start_unread("max_attempts=3, backoff='10ms'")
+    replica = start_unread("max_attempts=3, backoff='10ms'", drain_timeout="1s")
 
     queue.enqueue_many(numbered(50, "bad"))
 
