@@ -132,6 +132,7 @@ def failures_are_counted(history):
         )
         if earlier.verdict == "timeout" and earlier.queue == terms.TIMED:
             is_excused |= history.is_orphan(earlier, later.start)
+            is_excused |= history.died_before_reporting(earlier)
         # A killed or frozen run may also have been past its timeout.
         if not (is_excused and charged in (0, earlier.queue in terms.WITH_TIMEOUT)):
             yield f"{earlier} ended in {earlier.verdict}, and was charged {charged} failures"

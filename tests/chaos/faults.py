@@ -63,6 +63,7 @@ def kill_supervisor(host, dice):
 
 def kill_replica(host, dice):
     suspend(host.replica)
+    host.journal.write("replica death", replica=host.label)
     stop_dead(host.journal, [each.pid for each in host.replica.processes()], host.replica.kill)
     host.boot()
 

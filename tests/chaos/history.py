@@ -138,13 +138,17 @@ class History:
         return run
 
     def _explain(self, run):
-        """A run that wrote no end was killed: by a fault, or for being past its timeout."""
+        """A run that wrote no end was killed: by a fault, its timeout or the drain's deadline."""
         run.end, worker = self.death_of(run), self.worker(run.pid, run.start)
-        if not (worker and run.queue in terms.WITH_TIMEOUT):
+        if not worker or (run.end is not None and run.end < worker["at"]):
             return
-        was_killed = run.end is not None and run.end < worker["at"]
-        if not was_killed and worker["at"] - run.start > terms.TIMEOUT - START_LAG:
+        if run.queue in terms.WITH_TIMEOUT and worker["at"] - run.start > terms.TIMEOUT - START_LAG:
             run.end, run.verdict = max(run.start, worker["seen"]), "timeout"
+        elif (
+            run.kind == terms.STEPPED  # a step waits for Redis
+            and self._was_cut_off_at_the_deadline(run, since=worker["seen"], by=worker["at"])
+        ):
+            run.end = worker["seen"]
 
     def all_runs(self):
         return (run for runs in self.runs.values() for run in runs)
@@ -201,7 +205,16 @@ class History:
             (death is not None and death <= by)
             or self.may_have_expired(run, by)
             or self._lost_its_dispatcher(run, by)
-            or self._drain_ran_out(run, by)
+            or self._was_cut_off_at_the_deadline(run, since=run.end or run.start, by=by)
+        )
+
+    def died_before_reporting(self, run):
+        """Whether its replica was killed in an outage that had begun by the run's end."""
+        return any(
+            outage.start <= run.end <= death["at"] <= outage.end + RECOVERY
+            for death in self.events["replica death"]
+            if death["replica"] == run.replica
+            for outage in self.outages_around(run, run.end)
         )
 
     def _lost_its_dispatcher(self, run, by):
@@ -211,13 +224,13 @@ class History:
             for event in self._of_process.get(("sabotage", run.pid), ())
         )
 
-    def _drain_ran_out(self, run, by):
-        """Whether its replica was still without Redis at the drain's deadline."""
+    def _was_cut_off_at_the_deadline(self, run, since, by):
+        """Whether its replica was without Redis from `since` until its drain ran out."""
         if not self.was_stopping(run, by - terms.DRAIN_TIMEOUT):
             return False
         deadline = self._stops[run.replica]["at"] + terms.DRAIN_TIMEOUT
         return any(
-            outage.start <= (run.end or run.start) + RECOVERY and deadline <= outage.end + RECOVERY
+            outage.start <= since + RECOVERY and deadline <= outage.end + RECOVERY
             for outage in self.outages_around(run, deadline)
         )
 

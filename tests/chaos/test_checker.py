@@ -48,6 +48,8 @@ STALE_HEAD = in_order(0, 1, 9, lost=True) + in_order(0, 5, 6, 2) + worker(10)
 JOINED = join(member(1, 2))
 FAILED_JOIN = join(member(1, 2, verdict="reject")) + event("parked", 50, name=LAST_MEMBER)
 STALE_MEMBER = join(member(1, 9, lost=True) + member(5, 6, 2))
+UNCHARGED = accepted() + run(1, None, queue=terms.TIMED) + worker(2.5) + run(20, 20.1, 2)
+DRAINED = accepted() + run(1, None, kind=terms.STEPPED) + stop(2) + run(31, 32, 2)
 RESUMED = KILLED + began(1.1, 1) + run(3, 4, 2)
 
 SOUND = {
@@ -88,6 +90,12 @@ SOUND = {
         stop(1),
         outage(2, 30, scope=""),
         run(31, 32, 2),
+    ],
+    "a step that waited for Redis past a drain": [DRAINED, outage(20, 30, scope=""), worker(27)],
+    "a timeout that died with its replica": [
+        UNCHARGED,
+        outage(1.5, 9, scope=""),
+        event("replica death", 3, replica="a"),
     ],
     "an orphan past its timeout": [OVERDUE, stop(1.5, killed=True), worker(9)],
     "a subprocess that died with its worker": [KILLED, pulse(2.5), run(3, 4, 2)],
@@ -227,6 +235,14 @@ UNSOUND = [
     (
         "failures_are_counted",
         [RAISED, event("sabotage", 2.5, pid=1, thread="watchdog"), worker(3.5), run(3, 4, 2)],
+    ),
+    ("no_run_is_cut_short", [DRAINED, outage(2, 20, scope=""), worker(27)]),
+    ("no_run_is_cut_short", [DRAINED, outage(2, 30, scope=""), worker(20)]),
+    ("failures_are_counted", [UNCHARGED, event("replica death", 3, replica="a")]),
+    ("failures_are_counted", [UNCHARGED, outage(1.5, 9, scope="")]),
+    (
+        "failures_are_counted",
+        [UNCHARGED, outage(1.5, 9, scope=""), event("replica death", 15, replica="a")],
     ),
     ("nothing_is_left_over", [event("leftover", what="key stray")]),
 ]
