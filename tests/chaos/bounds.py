@@ -11,7 +11,10 @@ REACTION = 2.0
 def no_lease_outlives_its_run(history):
     """Redis sees no renewal of a lease that nothing works on, be its run over or never begun."""
     renewals = {
-        (e["queue"], e["id"], e["delivery"], e["pid"]): e for e in history.events["renewal"]
+        (e["queue"], e["id"], e["delivery"], e["pid"]): e
+        for e in history.events["renewal"]
+        # As Redis loads its log, it dates anew any lease that seems to be from the future.
+        if not history.was_redis_down(e["at"])
     }
     runs = {run.identity: run for run in history.all_runs() if run.identity in renewals}
     for identity, renewal in renewals.items():

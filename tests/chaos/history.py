@@ -243,6 +243,9 @@ class History:
             if not any(each.start < stall["at"] and stall["since"] < each.end for each in planned)
         ]
 
+    def was_redis_down(self, at):
+        return any(e["since"] < at < e["at"] for e in self.events["outage"] if not e["scope"])
+
     def clock_jumped(self, since, until):
         """Whether Redis's clock stepped forward in that time."""
         return any(

@@ -75,6 +75,12 @@ SOUND = {
     "a letter sent back by each order": [rejections(1, 4, 7), order(3, 9, 1), order(3, 9, 1)],
     "a lease renewed for a long run": [accepted(), run(1, 9), renewal(8.5)],
     "an ack held up by an outage": [accepted(), run(1, 2), outage(2, 7, scope=""), renewal(8)],
+    "a lease dated anew by a restart": [
+        KILLED,
+        outage(8, 12, scope=""),
+        renewal(11),
+        run(13, 14, 2),
+    ],
     "a frozen worker's lease": [
         accepted(),
         run(1, 2),
@@ -176,6 +182,7 @@ UNSOUND = [
     ("no_lease_outlives_its_run", [LEAKED, renewal(6, terms.GATED)]),
     ("no_lease_outlives_its_run", [accepted(), renewal(4)]),
     ("no_lease_outlives_its_run", [RAISED, outage(2, 7, scope=""), renewal(11)]),
+    ("no_lease_outlives_its_run", [KILLED, outage(8, 12, scope=""), renewal(7), renewal(11)]),
     ("timeouts_are_kept", [OVERDUE, worker(5)]),
     ("timeouts_are_kept", [accepted(), run(1, 5, queue=terms.GATED), stop(1, killed=True)]),
     ("subprocesses_end_with_their_worker", [KILLED, pulse(3.1), run(3, 4, 2)]),
