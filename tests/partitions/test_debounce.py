@@ -3,6 +3,7 @@ import time
 
 import pytest
 
+from tests.faults.scenes import consume
 from tests.partitions.scene import fail, reject, retry_in
 from workers import Worker
 
@@ -218,6 +219,22 @@ def test_under_random_writes_the_last_runs_last_and_none_overlap(declare, option
     assert overlaps == []
     assert scene.started == sorted(scene.started)
     scene.expect_nothing_left()
+
+
+def test_under_random_writes_replicas_take_a_key_one_at_a_time(fleet, declare_queue):
+    consume(fleet, "time.sleep(0.01)", "concurrency=4")
+    scene, chance = declare_queue(), random.Random(1)
+    fleet.start(), fleet.start()
+    for burst in range(10):
+        for write in range(10):
+            time.sleep(chance.uniform(0, 0.015))
+            scene.put(f"{burst}{write}", debounce="row")
+        fleet.wait_for("done", message=f"{burst}9")
+    scene.expect_nothing_left()
+
+    events = [(each.message, each.event) for each in fleet.records()]
+    in_order = sorted({name for name, _ in events})
+    assert events == [(name, event) for name in in_order for event in ("start", "done")]
 
 
 def test_a_successor_keeps_its_place_in_an_ordered_partition(declare):
