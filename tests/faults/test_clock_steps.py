@@ -46,7 +46,7 @@ def test_a_replica_that_boots_in_an_outage_takes_no_live_lease(fleet, server, qu
     server.stop()
     newcomer = fleet.start()
     stays(lambda: newcomer.running, 3)
-    owner.signal_all(signal.SIGSTOP)  # so that the newcomer is the first to reconnect
+    owner.freeze()  # so that the newcomer is the first to reconnect
     server.start()
     wait_until(lambda: db.hlen("{q}:wq1:workers") == 2 or len(fleet.records("start")) > 6)
     owner.signal_all(signal.SIGCONT)
@@ -80,7 +80,7 @@ def test_a_step_forward_does_not_shorten_a_frozen_workers_lease(fleet, stepped):
     queue.enqueue("shows that the heir has polled")
     fleet.wait_for("done")
 
-    owner.signal_all(signal.SIGSTOP)
+    owner.freeze()
     frozen_at = time.monotonic()
     clock.step(HOUR)
 
@@ -97,7 +97,7 @@ def test_a_worker_that_boots_after_a_step_takes_no_lease_early(fleet, stepped):
     queue.enqueue("held")
     (first,) = fleet.wait_for("start")
 
-    owner.signal_all(signal.SIGSTOP)
+    owner.freeze()
     clock.step(HOUR)
     fleet.start()
 

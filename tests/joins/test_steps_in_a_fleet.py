@@ -73,7 +73,7 @@ def test_a_frozen_worker_that_wakes_neither_overwrites_nor_goes_on(app, fleet, c
     handle = app(APP).export.enqueue(3, [0, 2])
     frozen = fleet.start(visibility_timeout="1s")
     (stale,) = fleet.wait_for("step")
-    frozen.signal_all(signal.SIGSTOP)
+    frozen.freeze()
     fleet.start()
     successor = fleet.wait_for("step", 2)[1]
 

@@ -33,6 +33,16 @@ def is_alive(pid):
         return False
 
 
+def _has_stopped(process):
+    """Linux stops the other threads only once the one that takes SIGSTOP has been given a core."""
+    try:
+        threads = [int(each.name) for each in Path(f"/proc/{process.pid}/task").glob("*")]
+        states = {psutil.Process(each).status() for each in threads or [process.pid]}
+    except (psutil.NoSuchProcess, OSError):
+        return False
+    return not states & {psutil.STATUS_RUNNING, psutil.STATUS_SLEEPING}
+
+
 class Replica:
     """One started command, in a session of its own, and all that descends from it."""
 
@@ -106,6 +116,15 @@ class Replica:
             with suppress(psutil.NoSuchProcess):
                 process.send_signal(signum)
 
+    def freeze(self):
+        """Stop every process, and return only when none of their threads can run."""
+
+        def all_have_stopped():
+            self.signal_all(signal.SIGSTOP)  # each time, for a child that was forked meanwhile
+            return all(map(_has_stopped, self.processes()))
+
+        wait_until(all_have_stopped)
+
     def wait(self, timeout=PATIENCE):
         """The exit status."""
         wait_until(lambda: not self.running, timeout, f"{self.name} has ended")
@@ -117,7 +136,7 @@ class Replica:
 
     def kill(self):
         """The host dies: all stop first, so that none can tidy up after another."""
-        self.signal_all(signal.SIGSTOP)
+        self.freeze()
         wait_until(lambda: not self._kill_children_first())
         self.wait()
 
