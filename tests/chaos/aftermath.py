@@ -3,6 +3,7 @@
 import json
 
 from tests.chaos import terms
+from tests.support.letters import clear_dead
 from workers.store.address import parse_address
 from workers.store.admin import Admin
 
@@ -49,7 +50,7 @@ def collect_dead_letters(url, journal):
                 reason=letter.reason,
                 crashes=letter.crashes,
             )
-        list(admin.clear_dead("purge", ids))
+        clear_dead(admin, "purge", ids)
 
 
 def leftovers(client, hosts):

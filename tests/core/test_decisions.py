@@ -7,6 +7,7 @@ import time
 import pytest
 
 from tests.support import stays, wait_until
+from tests.support.letters import clear_dead
 from tests.support.wire import pending
 from workers import Decision, Queue
 
@@ -197,7 +198,7 @@ def test_an_unreadable_entry_is_parked_at_once_and_whole(
     assert reason in letter.reason
 
     worker.close()
-    list(admin.clear_dead("retry", [letter.id]))
+    clear_dead(admin, "retry", [letter.id])
     ((_, sent_back),) = client.xrange("jobs")
     assert original.items() <= sent_back.items()
 

@@ -7,6 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from tests.support import stays, wait_until
+from tests.support.letters import clear_dead
 from tests.support.wire import pending
 from workers import Decision, Queue
 
@@ -58,7 +59,7 @@ def test_reject_parks_and_sending_back_keeps_the_id_and_raises_delivery(
     (letter,) = wait_until(dead_letters)
     assert (letter.id, letter.data, letter.reason) == (message_id, b"7", "no such customer")
     assert queue.length() == 0
-    list(admin.clear_dead("retry", [message_id]))
+    clear_dead(admin, "retry", [message_id])
     wait_until(lambda: len(leases) == 2)
     assert (leases[1].id, leases[1].delivery) == (message_id, 2)
 

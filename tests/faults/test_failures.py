@@ -7,6 +7,7 @@ import pytest
 
 from tests.faults.scenes import admin, consume, dead_letters, numbered, wait_until_empty
 from tests.support import wait_until
+from tests.support.letters import clear_dead
 
 FAILING = "if not released(): raise ValueError(f'attempt {lease.failures + 1}')"
 
@@ -61,7 +62,7 @@ def test_a_parked_message_keeps_everything_and_goes_back_once(fleet, server, que
     fleet.release()
     with ThreadPoolExecutor(8) as operators:
         found = operators.map(
-            lambda _: list(admin(server.url).clear_dead("retry", [message_id])), range(8)
+            lambda _: clear_dead(admin(server.url), "retry", [message_id]), range(8)
         )
     assert [each for ids in found for each in ids] == [message_id]
     wait_until_empty(queue)

@@ -6,6 +6,7 @@ import pytest
 
 from tests.joins.scenes import Scene, ends_clean, entry_of
 from tests.support import stays, wait_until
+from tests.support.letters import clear_dead
 from tests.support.wire import PlainConsumer
 from tests.tasks.scenes import leftovers
 from workers import Join, JoinState, UnknownMessageError, current_lease
@@ -90,7 +91,7 @@ def test_a_parked_member_leads_to_otherwise_and_counts_only_once(scene, admin, c
     assert scene.calls == ONE_FAILED
 
     scene.is_mended = True
-    assert list(admin.clear_dead("retry", [parked])) == [parked]
+    assert clear_dead(admin, "retry", [parked]) == [parked]
     drain(scene.tasks)
 
     assert (scene.calls, leftovers(client)) == (ONE_FAILED, [])
@@ -111,7 +112,7 @@ def test_sending_a_parked_member_back_completes_the_join(parked, scene, admin, c
     stays(lambda: handle.state() == JoinState(3, 2, 0, "open"), 0.2)  # through several sweeps
 
     scene.is_mended = True
-    list(admin.clear_dead("retry", [member]))
+    clear_dead(admin, "retry", [member])
 
     ends_clean(client)
     assert scene.calls == [("then", 3, 0, [10, 20, 30])]
@@ -119,7 +120,7 @@ def test_sending_a_parked_member_back_completes_the_join(parked, scene, admin, c
 
 def test_purging_a_parked_member_fails_the_join(parked, admin):
     handle, member = parked
-    list(admin.clear_dead("purge", [member]))
+    clear_dead(admin, "purge", [member])
     assert handle.state() == JoinState(3, 2, 1, "failed")
 
 
@@ -176,7 +177,7 @@ def test_results_last_while_the_callback_is_retried_and_parked(scene, admin, cli
     state = handle.state()
     assert (state.status, list(state.results())) == ("succeeded", [10])
 
-    list(admin.clear_dead("retry", admin.dead_ids(0, 1)))
+    clear_dead(admin, "retry", admin.dead_ids(0, 1))
     drain(scene.tasks)
 
     assert (seen, leftovers(client)) == ([[10]] * 3, [])

@@ -5,6 +5,7 @@ import json
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
+from tests.support.letters import clear_dead
 from tests.tasks.scenes import leftovers
 from workers import Join, Queue
 from workers.core import settlement
@@ -36,7 +37,7 @@ class Run:
         if action == "give up":
             self.give_up()
         elif place == "dead" and action in ("retry", "purge"):
-            assert list(self.admin.clear_dead(action, [id])) == [id]
+            assert clear_dead(self.admin, action, [id]) == [id]
             self.move(number, "live" if action == "retry" else "gone")
         elif place == "live" and action == "cancel":
             assert self.jobs.cancel(id)

@@ -9,6 +9,7 @@ from pydantic import BaseModel
 
 from tests.joins.scenes import ends_clean
 from tests.support import stays, wait_until
+from tests.support.letters import clear_dead
 from tests.support.proxy import Proxy
 from tests.support.waiting import PATIENCE
 from tests.support.wire import GROUP, pending
@@ -115,7 +116,7 @@ def test_steps_stay_with_a_parked_message(halfway, tasks, work, admin, client, a
     wait_until(lambda: handle.state().status == "failed")
     stays(lambda: client.hkeys(f"{{jobs}}:wq1:steps:{handle.id}") == [b"first"], 0.2)
 
-    list(admin.clear_dead(action, [handle.id]))
+    clear_dead(admin, action, [handle.id])
 
     ends_clean(client)
     assert ran == [1]

@@ -4,6 +4,7 @@ import re
 
 from playwright.sync_api import expect
 
+from tests.support.letters import clear_dead
 from workers import Join, Queue
 
 PHONE = {"viewport": {"width": 360, "height": 740}}
@@ -59,7 +60,7 @@ def test_a_search_finds_one_letter_and_an_order_spares_it_once_parked_anew(
     expect(page.locator("td.payload")).to_have_text(["customer 7."])
     press(page, "Purge all that match")
     expect(page.locator("#question")).to_contain_text("containing “Customer 7.”")
-    list(admin.clear_dead("retry", [ids[7]]))
+    clear_dead(admin, "retry", [ids[7]])
     park()
     press(page.locator("#question"), "Purge")
 

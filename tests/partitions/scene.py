@@ -9,6 +9,7 @@ from typing import NamedTuple
 import pytest
 
 from tests.support import stays, wait_until
+from tests.support.letters import clear_dead
 from tests.support.waiting import PATIENCE
 from workers import Lease, Queue, TaskQueue, Worker, current_lease
 from workers.store.address import parse_address
@@ -162,7 +163,7 @@ class Scene:
         self.admin.advance(seconds * 1000)
 
     def send_back(self, message_id):
-        wait_until(lambda: list(self.admin.clear_dead("retry", [message_id])))
+        wait_until(lambda: clear_dead(self.admin, "retry", [message_id]))
 
     def now(self):
         seconds, microseconds = self.client.time()

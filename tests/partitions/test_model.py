@@ -18,6 +18,7 @@ from hypothesis.stateful import (
 )
 
 from tests.partitions.scene import GROUP, KEY, PREFIX, leftovers
+from tests.support.letters import clear_dead
 from workers import Queue
 from workers.core import settlement
 from workers.core.envelope import ID_FIELD, field_of
@@ -227,7 +228,7 @@ class Partitions(RuleBasedStateMachine):
     @rule(data=st.data())
     def send_back(self, data):
         message = self.messages.pop(data.draw(st.sampled_from(self.in_state("dead"))).id)
-        assert list(self.admin.clear_dead("retry", [message.id])) == [message.id]
+        assert clear_dead(self.admin, "retry", [message.id]) == [message.id]
         if not self.under_key(message.debounce):
             message.state, message.arrival, message.deliveries = "ready", next(self.arrivals), 0
             self.messages[message.id] = message
@@ -254,7 +255,7 @@ class Partitions(RuleBasedStateMachine):
     def teardown(self):
         """Whatever has happened, all that is left runs, and Redis keeps nothing of it."""
         for message in self.in_state("dead"):
-            list(self.admin.clear_dead("purge", [self.messages.pop(message.id).id]))
+            clear_dead(self.admin, "purge", [self.messages.pop(message.id).id])
         for _ in range(len(self.messages) + 3):
             for message in self.in_state("leased"):
                 self.end_lease(message, "ack")

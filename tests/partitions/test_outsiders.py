@@ -5,6 +5,7 @@ import pytest
 from tests.compat.output import json_of
 from tests.partitions.scene import KEY, PREFIX, fail, leftovers, retry_in
 from tests.support import wait_until
+from tests.support.letters import clear_dead
 
 OLD_APP = """
     from probe import record
@@ -98,7 +99,7 @@ def test_the_first_release_acknowledges_or_parks_heads(declare_queue, fleet, fir
     scene.started.clear()
     scene.put("v2", debounce="row")
     assert sorted(scene.drain()) == ["a2", "r2", "v2"]
-    assert list(scene.admin.clear_dead("purge", [parked])) == [parked]
+    assert clear_dead(scene.admin, "purge", [parked]) == [parked]
     scene.expect_nothing_left()
 
 

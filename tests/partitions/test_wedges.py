@@ -8,6 +8,7 @@ import pytest
 
 from tests.partitions.scene import GROUP, KEY, PREFIX, fail, reject, retry_in
 from tests.support import wait_until
+from tests.support.letters import clear_dead
 from workers import Queue, Worker, WorkqueueError
 
 # What holds a2 back while a1 runs: options of the consumer, and of the messages.
@@ -41,7 +42,7 @@ def finish(scene, name):
 def test_a_parked_head(blocked, how):
     blocked.end("a1", how)
     blocked.lease("a2")
-    assert list(blocked.admin.clear_dead("purge", [blocked.ids["a1"]]))
+    assert clear_dead(blocked.admin, "purge", [blocked.ids["a1"]])
     finish(blocked, "a2")
 
 

@@ -58,11 +58,6 @@ class DeadLetters(Listing):
         """Send letters back or delete them, each in one atomic step."""
         return self._order("dead_clear", selection, action=action)
 
-    def clear_dead(self, action: Action, ids: Sequence[str]) -> Iterator[str]:
-        """The same, whenever they were parked. Yields each id when done."""
-        outcomes = self.act_on_dead(action, dict.fromkeys(ids))
-        return (message_id for message_id, outcome in outcomes if outcome == "done")
-
     def clear_dead_until(self, action: Action, cutoff: str) -> Iterator[tuple[str, Outcome]]:
         while outcomes := self.run("dead_clear", action=action, cutoff=cutoff)[1]:
             yield from ((text_of(each), outcome.decode()) for each, outcome in outcomes)
