@@ -75,6 +75,24 @@ def test_a_follow_up_to_a_key_of_the_wrong_type_fails_its_message(server, db, ke
     assert_parent_failed(server.url, runs, naming=key)
 
 
+def test_a_follow_up_to_a_stream_with_no_ids_left_fails_its_message(server, db):
+    db.xadd("mail", {"data": "last"}, f"{2**64 - 1}-{2**64 - 1}")
+    queue, mail, receipts = (Queue(key, str, url=server.url) for key in ("q", "mail", "receipts"))
+
+    @queue.consumer(max_attempts=1)
+    def handle(message, lease):
+        lease.enqueue_on_ack(mail if message == "refused" else receipts, message)
+
+    queue.enqueue_many(["before", "refused", "after"])
+    with Worker(queue):
+        wait_until_empty(queue)
+
+    (letter,) = dead_letters(server.url)
+    assert letter.data == b"refused"
+    assert "exhausted" in letter.error
+    assert (db.xlen("mail"), db.xlen("receipts")) == (1, 2)
+
+
 @pytest.mark.parametrize("key", ["{mail}:wq1:workers", "{q}:wq1:moved", "{q}:wq1:notes"])
 def test_no_other_key_can_part_an_ack_from_its_follow_ups(fleet, queue, db, key):
     consume(
