@@ -7,7 +7,7 @@ from typing import Any, Generic, TypeVar, cast
 
 from pydantic import Secret, SecretBytes, SecretStr, TypeAdapter, ValidationError
 from pydantic.errors import PydanticUserError
-from pydantic_core import to_json
+from pydantic_core import ErrorDetails, to_json
 
 from workers.core import round_trip
 from workers.core.errors import ConfigurationError, InvalidMessageError
@@ -99,11 +99,13 @@ class Codec(Generic[M]):
         """Say what is wrong without quoting the message, since this ends up in logs."""
         cause = _TOO_DEEP.sub("nesting is circular or too deep", str(error))
         if isinstance(error, ValidationError):
-            cause = "; ".join(
-                f"{'.'.join(map(str, problem['loc'][:8])) or 'the message'}: {problem['msg']}"
-                for problem in error.errors(include_input=False)[:5]
-            )
+            cause = "; ".join(map(_describe, error.errors(include_input=False)[:5]))
         return f"not a valid {self._label}: {cause}"
+
+
+def _describe(problem: ErrorDetails) -> str:
+    field = ".".join(map(str, problem["loc"][:8]))
+    return f"{field}: {problem['msg']}" if field else problem["msg"]
 
 
 def _has_functions(schema: object) -> bool:
