@@ -95,9 +95,13 @@ def client(redis_url, shared_redis_url):
         yield client
 
 
-@pytest.fixture
+@pytest.fixture(autouse=True)
 def start_redis(tmp_path_factory):
-    """`start_redis(*options)` gives a RedisServer that the test may stop, fill or reconfigure."""
+    """`start_redis(*options)` gives a RedisServer that the test may stop, fill or reconfigure.
+
+    It is autouse so that it ends after the fixtures that run workers. A worker whose server has
+    gone would go on trying to send its acks, through all later tests.
+    """
     with ExitStack() as stack:
         yield lambda *options, port=None: stack.enter_context(
             support.RedisServer(tmp_path_factory.mktemp("redis"), *options, port=port)
