@@ -62,20 +62,15 @@ def kill_supervisor(host, dice):
 
 
 def kill_replica(host, dice):
-    suspend(host.replica)
+    host.replica.freeze()
     host.journal.write("replica death", replica=host.label)
     stop_dead(host.journal, [each.pid for each in host.replica.processes()], host.replica.kill)
     host.boot()
 
 
-def suspend(replica):
-    replica.signal(signal.SIGSTOP)  # first, lest it fork a child that the next line misses
-    replica.signal_all(signal.SIGSTOP)
-
-
 def freeze_replica(span, host, dice):
     with outage(host.journal, host.label):
-        suspend(host.replica)
+        host.replica.freeze()
         time.sleep(dice.uniform(*span))
         host.replica.signal_all(signal.SIGCONT)
 
