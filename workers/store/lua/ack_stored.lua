@@ -5,8 +5,12 @@
 -- uses: ending
 
 local batch = cjson.decode(ARGV[2])
-local entries, counts, ids = batch.entries, batch.counts or {}, batch.ids or {}
-local refused, left, is_ending = {}, {}, {}
+local entries, ids = batch.entries, batch.ids or {}
+local left, stays = {}, {}
+
+local function leave(entry)
+  left[#left + 1], stays[entry] = entry, true
+end
 
 local function id_at(at)
   return ids[at] ~= '' and ids[at] or entries[at]
@@ -18,15 +22,15 @@ local function writer_for(kind, note)
 end
 
 local function store_results()
-  local writers, sent, results = {}, ARGV, key('result:')
+  local writers, kinds, sent, results = {}, batch.kinds, ARGV, key('result:')
   for kind = 1, #batch.keeps do
     writers[kind] = writer_for(kind)
   end
-  for at, kind in ipairs(batch.kinds) do
-    local entry, id, store = entries[at], ids[at], is_ending[at] and writers[kind]
-    if store then
+  for at = 1, #entries do
+    local entry, id, store = entries[at], ids[at], writers[kinds[at]]
+    if store and not stays[entry] then
       local note = batch.counts and note_of(entry)
-      if note then store = writer_for(kind, note) end
+      if note then store = writer_for(kinds[at], note) end
       store(id and id ~= '' and key_for('result', id) or results .. entry, sent[2 + at])
     end
   end
@@ -34,7 +38,7 @@ end
 
 local function end_dedups()
   for at, claim in ipairs(call('HMGET', key('dedup'), unpack(batch.dedups))) do
-    claim = claim and is_ending[at] and cjson.decode(claim)
+    claim = claim and not stays[entries[at]] and cjson.decode(claim)
     if claim and claim.id == id_at(at) then end_dedup(batch.dedups[at], claim, now) end
   end
 end
@@ -50,7 +54,7 @@ local function prepare()
   -- A first delivery has a note only if it reported progress, and is then not sent here.
   if not (batch.counts or is_in_use('steps') or is_in_use('waiters')) then return end
   for at, entry in ipairs(entries) do
-    if is_ending[at] then
+    if not stays[entry] then
       release_id(id_at(at), 'acked')
       remove_note(entry)
     end
@@ -60,22 +64,20 @@ end
 local function add_follow_ups()
   local listed, last = batch.follow_ups, 2 + #(batch.kinds or {})
   for at = 1, #listed, 3 do
-    local parent, first = listed[at], last + 1
+    local parent, first = entries[listed[at]], last + 1
     last = last + listed[at + 2]
-    local added = is_ending[parent]
+    local added = not stays[parent]
       and redis.pcall('XADD', listed[at + 1], '*', unpack(ARGV, first, last))
-    if type(added) == 'table' then
-      is_ending[parent], left[#left + 1] = false, entries[parent]
-    end
+    if type(added) == 'table' then leave(parent) end
   end
 end
 
 local function end_all()
   local ended, moved = entries, ids
-  if #refused + #left > 0 then
+  if next(stays) then
     ended, moved = {}, {}
     for at, entry in ipairs(entries) do
-      if is_ending[at] then
+      if not stays[entry] then
         ended[#ended + 1], moved[#moved + 1] = entry, ids[at]
       end
     end
@@ -86,19 +88,12 @@ local function end_all()
 end
 
 allow_when_full()
-local held = counts_held_by(args.worker, entries[1], #entries)
-local any_cancelled = is_in_use('cancelled')
-for at = 1, #entries do
-  local entry = entries[at]
-  is_ending[at] = false
-  if held[entry] ~= (counts[at] or 1) then
-    refused[#refused + 1] = entry
-    uncount_crash(args.worker, entry)
-  elseif any_cancelled and is_cancelled(entry) then
-    left[#left + 1] = entry
-  else
-    is_ending[at] = true
-  end
+local owned, refused = split_by_ownership(args.worker, entries, batch.counts)
+for _, entry in ipairs(refused) do
+  stays[entry] = true
+end
+for at = 1, is_in_use('cancelled') and #owned or 0 do
+  if is_cancelled(owned[at]) then leave(owned[at]) end
 end
 if refusal_of(prepare) then return { {}, entries, 0 } end
 add_follow_ups()

@@ -54,7 +54,7 @@ end
 
 local function take_retries()
   local due = room_left() > 0 and due_in('retries', room_left()) or {}
-  local held = #due > 0 and counts_held_by(WAITING, due[1], #due)
+  local held = #due > 0 and counts_held_by(WAITING, pending_of(WAITING, #due, due[1]))
   for _, entry in ipairs(due) do
     if room_left() <= 0 then break end
     if held[entry] then

@@ -114,7 +114,7 @@ end
 allow_when_full()
 local results, outcomes = {}, {}
 local requests = cjson.decode(ARGV[3])
-local held = counts_held_by(args.worker, requests[1].entry, #requests)
+local held = counts_held_by(args.worker, pending_of(args.worker, #requests, requests[1].entry))
 for at, lease in ipairs(requests) do
   results[at] = 'refused'
   if held[lease.entry] ~= lease.count then

@@ -23,10 +23,10 @@ local function uncount_crash(worker, entry)
   save(key('notes'), entry, note)
 end
 
--- The delivery count of each entry that the owner holds. A batch is mostly a run of neighbours from
--- its `first`, which one range query covers. Any other entry is looked up when it is asked for.
-local function counts_held_by(owner, first, size)
-  local held, rows = {}, pending_of(owner, math.floor(size * 1.1), first)
+-- The delivery count of each entry that the owner holds. A batch is mostly a run of neighbours, and
+-- one range query gives its `rows`. Any other entry is looked up when it is asked for.
+local function counts_held_by(owner, rows)
+  local held = {}
   for at = 1, #rows do
     held[rows[at][1]] = rows[at][4]
   end
@@ -44,9 +44,19 @@ local function confirm_lease(owner, entry, count)
   return row and row[4] == count or uncount_crash(owner, entry)
 end
 
+local function match_in_order(rows, entries, counts)
+  for at = 1, #rows do
+    local row = rows[at]
+    if row[1] ~= entries[at] or row[4] ~= (counts and counts[at] or 1) then return false end
+  end
+  return #rows == #entries
+end
+
 -- Split entries into those that the owner holds at the given counts (or else 1), and the rest.
 local function split_by_ownership(owner, entries, counts)
-  local owned, refused, held = {}, {}, counts_held_by(owner, entries[1], #entries)
+  local rows = pending_of(owner, #entries, entries[1])
+  if match_in_order(rows, entries, counts) then return entries, {} end
+  local owned, refused, held = {}, {}, counts_held_by(owner, rows)
   for at = 1, #entries do
     local entry = entries[at]
     if held[entry] == (counts and counts[at] or 1) then

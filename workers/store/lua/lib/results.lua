@@ -51,8 +51,8 @@ local function final_state_writer(keep, status, task, note, progress)
   local failures = note and note.failures or 0
   local summary =
     cjson.encode({ status, task or false, failures, progress or note and note.progress })
-  local lasts = string.format('%.0f', math.min(keep, LONGEST_KEEP))
+  local line, lasts = summary .. '\n', string.format('%.0f', math.min(keep, LONGEST_KEEP))
   return function(name, result)
-    call('SET', name, summary .. '\n' .. result, 'PX', lasts)
+    call('SET', name, line .. result, 'PX', lasts)
   end
 end
