@@ -10,6 +10,7 @@ from tests.support.collector import attributes
 from workers import Queue
 from workers.telemetry import catalogue
 from workers.telemetry.catalogue import INSTRUMENTS
+from workers.telemetry.metrics import BOUNDS
 
 OFTEN = {"OTEL_METRIC_EXPORT_INTERVAL": "100"}
 COUNTING_APP = """
@@ -78,6 +79,19 @@ def test_every_instrument_arrives(fleet, collector, wait_until):
 
 
 @pytest.mark.parametrize("collector", ["http", "grpc"], indirect=True)
+def test_a_wait_counts_from_the_time_in_the_id_of_any_entry(fleet, collector, client):
+    fleet.write_app('Queue("orders", int).consumer(concurrency=3)(lambda number: None)')
+    now, largest = client.time()[0], 2**64 - 1
+    for entry in (f"{now - 7200}000-0", f"{now - 600}000-{largest}", f"{largest}-7"):
+        client.xadd("orders", {"data": 1}, entry)
+
+    assert fleet.run("--burst", env=collector.env).returncode == 0
+
+    counts = collector.points(catalogue.WAIT, queue="orders")[-1].bucket_counts
+    bounds = [bound for bound, count in zip([*BOUNDS, None], counts, strict=True) if count]
+    assert bounds == [BOUNDS[0], 900, None]
+
+
 def test_totals_are_exact_over_respawns_and_shutdown(fleet, collector, wait_until):
     fleet.write_app("""
         from opentelemetry import metrics

@@ -18,8 +18,8 @@ _MASK = b"**********"
 # Keys of pydantic's core schemas.
 _INERT = ("metadata", "default")
 _HOOKS = ("post_init", "custom_init", "computed_fields")
-# Most results are of these types, whose short JSON is sure to be read as it was meant.
-_NEEDING_NO_CHECK = frozenset({int, bool, type(None)})
+# Most results are of these types. They need no options, and their short JSON needs no check.
+_SIMPLE = frozenset({int, bool, type(None)})
 _LARGEST_PROGRESS = 64 * 1024
 
 _TOO_DEEP = re.compile("Circular reference detected|Maximum serialization depth exceeded")
@@ -50,10 +50,11 @@ class Codec(Generic[M]):
                 raw = self._adapter.validator.validate_python(message, strict=True)
                 return raw.encode() if isinstance(raw, str) else cast(bytes, raw)
             valid: M = self._adapter.validator.validate_python(message)
-            payload = self._dump(valid)
+            is_simple = valid is message and type(valid) in _SIMPLE and not self._runs_python
+            payload = self._adapter.serializer.to_json(valid) if is_simple else self._dump(valid)
         except (ValueError, RecursionError) as error:
             raise InvalidMessageError(self._explain(error)) from None
-        if type(valid) in _NEEDING_NO_CHECK and len(payload) < 20 and not self._runs_python:
+        if is_simple and len(payload) < 20:
             return payload
         # Reading it back catches what only a worker would: deep nesting, one-way aliases.
         arrived = self.decode(payload)

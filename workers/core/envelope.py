@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from datetime import datetime
 from typing import Any, NamedTuple, TypedDict
 from urllib.parse import quote
@@ -60,7 +61,8 @@ class Terms(TypedDict, total=False):
     backlog: str  # it waits outside the stream until it may start, in this partition or in ""
 
 
-class Envelope(NamedTuple):
+@dataclass(slots=True)  # made in a third of a named tuple's time
+class Envelope:
     """`fields` are the entry's names and values in turn, and begin with the payload's."""
 
     fields: tuple[bytes, ...]

@@ -30,11 +30,10 @@ def is_plainly_same(sent: object, arrived: object) -> bool:
         return False
     if type(sent) in _SCALARS:
         return sent == arrived
-    return (
-        not getattr(sent, "__pydantic_extra__", True)  # a model, with no undeclared fields
-        and _SCALARS.issuperset(map(type, sent.__dict__.values()))
-        and sent.__dict__ == arrived.__dict__
-    )
+    if getattr(sent, "__pydantic_extra__", True):  # it is no model, or has undeclared fields
+        return False
+    fields = sent.__dict__
+    return _SCALARS.issuperset(map(type, fields.values())) and fields == arrived.__dict__
 
 
 def is_equal(one: object, other: object) -> bool:

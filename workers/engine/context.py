@@ -17,7 +17,7 @@ from workers.telemetry.failure_log import FailureLog
 from workers.telemetry.metrics import MetricBuffer
 
 
-@dataclass
+@dataclass(slots=True)
 class WorkerContext:
     consumer: Consumer
     options: QueueOptions
@@ -32,6 +32,9 @@ class WorkerContext:
     # Asks for a report to the supervisor, which an idle worker seldom sends by itself.
     request_report: Callable[[], None]
     wakeup: Wakeup = field(default_factory=Wakeup)
+    failures: FailureLog = field(default_factory=FailureLog)
+    condition: Condition = field(init=False)
+    app_calls: AppCalls = field(init=False)
 
     # Any thread reads the fields below. Each has one writer.
     resources: Any = None  # the lifespan's thread, before any handler runs
@@ -41,7 +44,6 @@ class WorkerContext:
 
     def __post_init__(self) -> None:
         self.condition = Condition(self.options, self.activity.note)
-        self.failures = FailureLog()
         self.app_calls = AppCalls(self.failures)
 
     @property

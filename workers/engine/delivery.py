@@ -76,7 +76,6 @@ class _SeldomSet:
     has_timed_out = False
     subject = ""  # what the app calls this work, if not by the message's id
     # Written by any thread, under LOCK.
-    _on_ack: OnAckBuilder | None = None
     probe: Callable[[], bool] | None = None
     is_lost = False
     last_progress: bytes | None = None
@@ -91,47 +90,54 @@ class _SeldomSet:
     was_reported_slow = False
 
 
-@dataclass(slots=True, eq=False, repr=False)
 class Delivery(_SeldomSet, Lease[Any]):
     """One is made for every message, from its claim and a row of `Poll.claimed`."""
 
-    claim: Claim
-    entry: bytes
-    fields: list[bytes]
-    count: int = 1
-    note: bytes | None = None
-    arrival: bytes | None = None  # in the backlog, in microseconds on Redis's clock
-    # Read from its fields.
-    payload: bytes | None = None
-    size: int = 0
-    expires_at: float = math.inf
-    own_id: str = ""
-    dedup: str = ""
-    _own_keep: bytes = b""
-    may_be_traced: bool = False  # it has a field that is not the engine's
-    # Written by the lane that runs it.
-    start_by: float = math.inf  # when its `start` lapses, or 0 if none was left for it
-    started_at: float = 0
-    returned_at: float = 0
-    thread: int = 0
-    task: str | None = None
-    _task_options: QueueOptions | None = None
-    keep_for: int = 0  # how many milliseconds a task's final state is kept
-    wants_result: bool = False  # first read from its fields
-    result: bytes = b""
-    # Written by any thread, under LOCK.
-    requested: Settlement | None = None
-    follow_ups: Sequence[Outgoing] = ()
-    is_deferred: bool = False
-    is_plain: bool = True  # a first delivery with nothing stored beside it
-    acks_in_bulk: bool = True  # what is stored beside it, or with its ack, is small and common
-    is_urgent: bool = False  # someone is waiting for its ack, so that is not held back for others
-    # Written by the thread that hands it to the completer.
-    settlement: Settlement | None = None
-    ended_at: float = 0
+    __slots__ = (
+        *("claim", "entry", "fields", "count", "note", "arrival", "payload", "size", "expires_at"),
+        *("own_id", "dedup", "_own_keep", "may_be_traced", "start_by", "started_at", "returned_at"),
+        *("thread", "task", "_task_options", "keep_for", "wants_result", "result", "requested"),
+        *("_on_ack", "follow_ups", "is_deferred", "is_plain", "acks_in_bulk", "is_urgent"),
+        *("settlement", "ended_at"),
+    )
 
-    def __post_init__(self) -> None:
-        fields, self.is_plain = self.fields, self.count == 1
+    def __init__(
+        self,
+        claim: Claim,
+        entry: bytes,
+        fields: list[bytes],
+        count: int = 1,
+        note: bytes | None = None,
+        arrival: bytes | None = None,  # in the backlog, in microseconds on Redis's clock
+    ) -> None:
+        self.claim, self.entry, self.fields = claim, entry, fields
+        self.count, self.note, self.arrival = count, note, arrival
+        # Written by the lane that runs it.
+        self.start_by = math.inf  # when its `start` lapses, or 0 if none was left for it
+        self.started_at = self.returned_at = 0.0
+        self.thread = 0
+        self.task: str | None = None
+        self._task_options: QueueOptions | None = None
+        self.keep_for = 0  # how many milliseconds a task's final state is kept
+        self.wants_result = False  # first read from its fields
+        self.result = b""
+        # Written by any thread, under LOCK.
+        self.requested: Settlement | None = None
+        self._on_ack: OnAckBuilder | None = None
+        self.follow_ups: Sequence[Outgoing] = ()
+        self.is_deferred = False
+        self.is_plain = count == 1  # a first delivery with nothing stored beside it
+        self.acks_in_bulk = True  # what is stored beside it, or with its ack, is small and common
+        self.is_urgent = False  # someone is waiting for its ack, so it is not held back for others
+        # Written by the thread that hands it to the completer.
+        self.settlement: Settlement | None = None
+        self.ended_at = 0.0
+        # Read from its fields.
+        self.payload: bytes | None = None
+        self.expires_at = math.inf
+        self.own_id = self.dedup = ""
+        self._own_keep = b""
+        self.may_be_traced = False  # it has a field that is not the engine's
         if len(fields) == 2 and fields[0] == DATA_FIELD:
             self.payload, self.size = fields[1], len(fields[1])
             return
@@ -323,8 +329,7 @@ class Delivery(_SeldomSet, Lease[Any]):
     def _yield_to_drain(self) -> None:
         # Once the handler has settled it otherwise, no later delivery would run the step.
         if self.claim.context.draining and self.requested in (None, settlement.RELEASE):
-            # A dataclass with slots is a new class, in which a bare `super()` fails.
-            super(Delivery, self)._yield_to_drain()
+            super()._yield_to_drain()
 
     def _exchange_step(self, name: str, value: bytes | None) -> bytes | None:
         context, self.is_plain = self.claim.context, False

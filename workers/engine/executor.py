@@ -29,7 +29,7 @@ from workers.telemetry import catalogue, tracing
 log = logging.getLogger(__name__)
 
 _NOT_STARTED = object()
-_ACK = Decision.ACK
+_ACK, _DEFERRED = Decision.ACK, Decision.DEFERRED
 # Hooks are shown the handler's timeout, and have this long to deal with it.
 _HOOK_GRACE = 0.5
 
@@ -134,15 +134,14 @@ class Executor:
     def _returned(self, lease: Delivery, answer: object) -> None:
         if Forks.depth != self._fork_depth:
             exit_forked_child(None)
-        is_decision = answer is None or type(answer) is Decision or type(answer) is bool
-        if not (is_decision or lease.requested):
-            return self._raised(lease, _not_a_decision(answer))
-        now = lease.returned_at = monotonic()
         if answer is None or answer is _ACK or answer is True or lease.requested:
             how = ACK
         elif answer is Decision.RETRY or answer is False:
             how = settlement.retry(self._options.visibility_timeout)
-        elif lease.defer():
+        elif answer is not _DEFERRED:
+            return self._raised(lease, _not_a_decision(answer))
+        now = lease.returned_at = monotonic()
+        if answer is _DEFERRED and lease.defer():
             return self._context.metrics.count(catalogue.DEFERRED)
         return self._held.finish(lease, lease.requested or how, now)
 

@@ -8,6 +8,8 @@ polls alone.
 
 import logging
 from collections.abc import Iterator
+from functools import partial
+from itertools import starmap
 from time import monotonic
 
 from workers.core.settlement import GIVE_BACK, Settlement
@@ -96,7 +98,7 @@ class Fetcher:
         """Put what has arrived into the prefetch buffer. It does not touch Redis."""
         if self._arrived:
             (claim, rows), self._arrived = self._arrived, None
-            leases = [Delivery(claim, *row) for row in rows.values()]
+            leases = list(starmap(partial(Delivery, claim), rows.values()))
             self._held.all.update(zip(rows, leases, strict=True))
             self._held.prefetched.extend(leases)
             self._sizer.claimed(max([lease.size for lease in leases], default=0))

@@ -22,7 +22,7 @@ class OnAckBuilder:
             raise InvalidMessageError(
                 f"one ack takes at most {_MOST_FOLLOW_UPS:,} follow-ups: use enqueue_many"
             )
-        fields, terms = message.envelope
+        fields, terms = message.envelope.fields, message.envelope.terms
         self._count_bytes(len(fields[1]))
         self._fields += len(fields)
         self.follow_ups.append(message)

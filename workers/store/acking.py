@@ -46,8 +46,9 @@ def in_columns(acks: Sequence[Ack]) -> list[bytes]:
         columns |= {"keeps": list(keeps), "kinds": kinds}
         data += [each.result for each in acks]
     follow_ups: list[int | str] = []
-    for place, each in enumerate(acks, 1):
-        for keys, (fields, _) in each.follow_ups:
-            follow_ups += place, keys.stream, len(fields)
-            data += fields
+    if any(of_each := [each.follow_ups for each in acks]):
+        for place, messages in enumerate(of_each, 1):
+            for message in messages:
+                follow_ups += place, message.keys.stream, len(message.envelope.fields)
+                data += message.envelope.fields
     return [to_json({**columns, "follow_ups": follow_ups}), *data]

@@ -38,7 +38,7 @@ _sequence = itertools.count()
 
 def adding(keys: QueueKeys, envelope: Envelope) -> Command:
     """The command that stores one message. `id_in` reads its reply."""
-    fields, terms = envelope
+    fields, terms = envelope.fields, envelope.terms
     if not terms:
         return "XADD", keys.stream, "*", *fields
     if name := _SHORT_SCRIPTS.get(tuple(terms)):
@@ -88,7 +88,7 @@ def _script_shares(positions: list[int], envelopes: list[Envelope]) -> Iterator[
     share: list[int] = []
     work = size = width = 0
     for position in positions:
-        fields, terms = envelopes[position]
+        fields, terms = envelopes[position].fields, envelopes[position].terms
         if work >= _MOST_MESSAGES or size >= _MOST_BYTES or width + len(fields) > _MOST_FIELDS:
             yield share
             share, work, size, width = [], 0, 0, 0
@@ -101,11 +101,11 @@ def _script_shares(positions: list[int], envelopes: list[Envelope]) -> Iterator[
 
 def _script_for(keys: QueueKeys, envelopes: Sequence[Envelope]) -> Command:
     name, messages, all_fields = "enqueue", [], list[bytes]()
-    for fields, terms in envelopes:
-        if "debounce" in terms:
+    for each in envelopes:
+        if "debounce" in each.terms:
             name = "debounce"
-        messages.append(with_id(terms) | {"size": len(fields)})
-        all_fields += fields
+        messages.append(with_id(each.terms) | {"size": len(each.fields)})
+        all_fields += each.fields
     return script(name, keys, *all_fields, messages=messages)
 
 

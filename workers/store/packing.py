@@ -1,13 +1,14 @@
 """Describes messages to a script. Payloads are not text, so they travel outside its JSON."""
 
-from typing import NamedTuple
+from dataclasses import dataclass
 
 from workers.core.envelope import Envelope
 from workers.store.enqueueing import with_id
 from workers.store.keys import QueueKeys
 
 
-class Outgoing(NamedTuple):
+@dataclass(slots=True)
+class Outgoing:
     keys: QueueKeys
     envelope: Envelope
 
@@ -31,7 +32,7 @@ class Packer:
         return self.size - len(data), len(data)
 
     def message(self, message: Outgoing) -> dict[str, object]:
-        keys, (fields, terms) = message
+        keys, fields, terms = message.keys, message.envelope.fields, message.envelope.terms
         offset, _ = self.data(b"".join(fields))
         sizes = list(map(len, fields))
         self.messages += 1
