@@ -5,12 +5,9 @@ It keeps nothing of value: the supervisor holds the totals, and repeats its orde
 
 import signal
 import socket
-import sys
 import threading
-import warnings
 from contextlib import suppress
 from dataclasses import replace
-from importlib import import_module
 from time import monotonic, sleep
 
 import psutil
@@ -29,7 +26,7 @@ from workers.engine.stats import worker_gauges
 from workers.store import embedded
 from workers.store.admin import Admin, IdleDetector
 from workers.store.locate import locate
-from workers.telemetry import log_writer, otel_env, otlp
+from workers.telemetry import http_client, log_writer, otel_env, otlp
 from workers.telemetry.metrics import Snapshot, Totals
 from workers.telemetry.readings import Readings
 
@@ -42,7 +39,7 @@ def main(channel: Channel, plan: Plan, listener: socket.socket | None, resumed: 
     plan.adopt()
     log_writer.install()
     if "otlp" in otel_env.exporters("metrics") and not otel_env.uses_grpc("metrics"):
-        _import_requests_without_charset_detection()
+        http_client.install()
     _Sidecar(channel, plan).run(signals, listener, resumed=resumed)
 
 
@@ -169,16 +166,6 @@ class _Sidecar:
         while monotonic() < deadline and not all(c.is_idle for c in self._proxies.values()):
             sleep(0.01)
         embedded.stop_if_unused()
-
-
-def _import_requests_without_charset_detection() -> None:
-    """It is optional, takes 2.5 MiB, and is of no use for a collector's replies."""
-    hidden = {"chardet", "charset_normalizer"} - sys.modules.keys()
-    sys.modules.update(dict.fromkeys(hidden))  # type: ignore[arg-type]
-    with suppress(ImportError), warnings.catch_warnings(action="ignore"):  # that it is missing
-        import_module("requests")
-    for name in hidden:
-        del sys.modules[name]
 
 
 def _is_running(pid: int) -> bool:

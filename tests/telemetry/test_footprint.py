@@ -29,6 +29,26 @@ def test_a_worker_with_nothing_to_export_loads_nothing_more(fleet, collector):
     assert not in_sidecar & DETECTORS
 
 
+def test_a_handler_that_imports_requests_gets_the_whole_of_it(fleet, collector):
+    fleet.write_app("""
+        @Queue("orders", int).consumer()
+        def handle(number):
+            import io
+
+            import requests
+
+            reply = requests.Response()
+            reply.raw = io.BytesIO("Grüße aus Köln".encode("utf-16"))
+            record("read", text=reply.text)
+    """)
+    Queue("orders", int).enqueue(1)
+
+    fleet.run("--burst", env=collector.env)
+
+    assert fleet.records("read")[0].text == "Grüße aus Köln"
+    assert collector.last("workqueue.messages", outcome="processed") == 1
+
+
 def test_workers_that_all_trace_share_the_whole_http_client(fleet, collector):
     fleet.write_app(WATCHING_APP)
 

@@ -20,6 +20,7 @@ UNNAMED_GROUP = "wave-message-stream"
 # Holds the job's id where the spec has none.
 JOB_FIELD = b"wq1.job"
 _OF_ONE_QUEUE = (ID_FIELD, DELIVERED_FIELD, DEDUP_FIELD)
+_NAMED_PENDING, _PROCESSING = re.compile(r"(\{[^{}]+\}):pending"), re.compile(":processing$")
 
 
 def pending_key(name: str | None) -> str:
@@ -30,16 +31,14 @@ def processing_key(pending: str) -> str | None:
     """None if `pending` is not the key of a manager's pending queue."""
     if pending == UNNAMED_PENDING:
         return UNNAMED_PROCESSING
-    named = re.fullmatch(r"(\{[^{}]+\}):pending", pending)
+    named = _NAMED_PENDING.fullmatch(pending)
     return f"{named[1]}:processing" if named else None
 
 
 @cache
 def manager_of(key: str) -> Mapping[str, object] | None:
     """If this is a key of a job manager's queue, what store/lua/lib/jobs.lua needs to know."""
-    pending = (
-        UNNAMED_PENDING if key == UNNAMED_PROCESSING else re.sub(":processing$", ":pending", key)
-    )
+    pending = UNNAMED_PENDING if key == UNNAMED_PROCESSING else _PROCESSING.sub(":pending", key)
     if not (processing := processing_key(pending)):
         return None
     return {

@@ -43,6 +43,7 @@ def link_ahead() -> None:
     """Link what every worker runs, so that forked workers share the time and the memory."""
     for name in _OF_EVERY_WORKER:
         _digest(name)
+    _digest("denied", is_bare=True)
 
 
 def without_none(values: Mapping[str, object]) -> dict[str, object]:

@@ -15,6 +15,7 @@ from workers.store.keys import FORMAT, keys_of
 
 OLDEST_VERSION = (6, 2)
 _SIBLING = re.compile(rf"(?s)(.*:{FORMAT}:)(?:backlog|delayed|dead|joins|paused)")
+_INFO_LINE, _NUMBER = re.compile(r"(?m)^(\w+):(.*?)\r?$"), re.compile(r"\d+")
 
 
 class Facts(NamedTuple):
@@ -34,7 +35,7 @@ def read_facts(connection: Connection) -> Facts:
     """Asks INFO alone, which managed servers allow where they forbid CONFIG."""
     (reply,) = connection.attempt([("INFO",)])
     text = reply.decode(errors="replace") if isinstance(reply, bytes) else ""
-    info = dict(re.findall(r"(?m)^(\w+):(.*?)\r?$", text))
+    info = dict(_INFO_LINE.findall(text))
 
     def number(name: str) -> int | None:
         return int(info[name]) if info.get(name, "").isdecimal() else None
@@ -86,7 +87,7 @@ def _connection_risk(facts: Facts, per_replica: int) -> str | None:
 
 
 def version_fault(facts: Facts) -> str | None:
-    version = tuple(int(part) for part in re.findall(r"\d+", facts.version or ""))
+    version = tuple(int(part) for part in _NUMBER.findall(facts.version or ""))
     if not version or version >= OLDEST_VERSION:
         return None
     oldest = ".".join(map(str, OLDEST_VERSION))

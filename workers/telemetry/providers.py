@@ -10,7 +10,7 @@ from importlib import import_module
 from importlib.util import find_spec
 
 from workers.core.errors import ConfigurationError
-from workers.telemetry import otel_env, propagation, tracing
+from workers.telemetry import http_client, otel_env, propagation, tracing
 from workers.telemetry.otlp import report_no_handler_telemetry, wait_briefly_for
 
 log = logging.getLogger(__name__)
@@ -44,11 +44,11 @@ def preload() -> None:
             continue
         if not otel_env.uses_grpc(signal):
             sdk.otlp_module(signal)
-            # An exporter loads its HTTP client when it is made. If only the sidecar will make
-            # one, it loads less of `requests` than an app may need.
-            clients = ("urllib3", "requests") if workers_will_export else ("urllib3",)
-            for client in filter(find_spec, clients):
-                import_module(client)
+            # An exporter would load its HTTP client only when it is made.
+            if not workers_will_export:
+                http_client.load()
+            elif find_spec("requests"):
+                import_module("requests")
         elif not find_spec("opentelemetry.exporter.otlp.proto.grpc"):
             raise ConfigurationError(
                 "OTLP over gRPC needs an extra: pip install 'workqueue-supervisor[grpc]', "
