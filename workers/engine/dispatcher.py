@@ -29,8 +29,6 @@ from workers.telemetry import catalogue
 _GRACE_AFTER_OUTAGE = 2.0
 # After a claim of so many, the next is unlikely to need the places that acks free.
 _LARGE_CLAIM = 100
-# How long the dispatcher waits for a lane to take the GIL and finish a message.
-_LONGEST_YIELD = 0.001
 
 
 @dataclass
@@ -166,11 +164,16 @@ class Dispatcher:
             # Sent any sooner, it would be read with the claim, and hold back the claim's reply.
             self._settlements = InFlight(self._store.connection, self._settling())
             self._catch_up()
-            # The claim's reply may be here already, and the lanes get the GIL only if we wait.
-            self._wakeup.is_pending = False
-            self._wakeup.sleep(monotonic() + _LONGEST_YIELD)
+            self._let_lanes_run()
         finally:
             claiming.finish()
+
+    def _let_lanes_run(self) -> None:
+        """They need the GIL, and to take it back before they run low would make batches small."""
+        held = self._held
+        held.refill_at, self._wakeup.is_pending = self._sizer.ahead // 8, False
+        if len(held.prefetched) > held.refill_at:
+            self._wakeup.sleep(monotonic() + HORIZON / 2)
 
     def _settling(self) -> Exchange[None]:
         self._schedule.poll_by((yield from self._completer.flush()))
