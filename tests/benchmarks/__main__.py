@@ -65,7 +65,7 @@ def parse_arguments():
         help="run these trials, groups (drain.sync) or patterns ('feature.*.ours'), "
         "and keep the saved results of the others",
     )
-    add("--rounds", type=int, metavar="N", help="default: 1 to 5 by trial, or 1 with --quick")
+    add("--rounds", type=int, metavar="N", help="default: 1 to 15 by trial, or 1 with --quick")
     add("--quick", action="store_true", help="tiny sizes, to see that all works")
     add("--results", type=Path, metavar="FILE", help="default: build/benchmark.json")
     add("--resume", action="store_true", help="run only the rounds that the saved results lack")

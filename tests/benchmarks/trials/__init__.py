@@ -13,14 +13,17 @@ TRIALS = {
 # The time goes to close races, and to trials that one busy neighbour can spoil. The rest run once:
 # they are counts, or bound by a clock, or far from their targets.
 ROUNDS = {
-    5: [
+    15: [
         "drain.*sync.ours",
         "drain.tasks.ours",
         "drain.results.ours",
         "drain.*.cauli",
-        "feature.retry",
+        "feature.follow_up",
         "aenqueue.single.ours",
         "aenqueue.single.cauli",
+    ],
+    5: [
+        "feature.retry",
         "aenqueue.single.taskiq",
         "partitions.few",
         "partitions.many",
