@@ -1,6 +1,6 @@
 """Turns a worker's state and its settlements into metrics."""
 
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Sequence
 from time import monotonic
 from typing import NamedTuple
@@ -47,8 +47,11 @@ def record_settled(
 ) -> None:
     """`clock_offset` is Redis's clock minus ours, in seconds."""
     metrics.count(catalogue.MESSAGES, len(leases), outcome)
-    times = [each.returned_at - each.started_at for each in leases if each.returned_at]
-    metrics.observe(catalogue.PROCESSING, times, outcome)
+    if leases[0].claim.context.consumer.tasks:
+        _record_by_task(metrics, outcome, leases)
+    else:
+        times = [each.returned_at - each.started_at for each in leases if each.returned_at]
+        metrics.observe(catalogue.PROCESSING, times, outcome)
     waits = [
         each.started_at + clock_offset - (int(each.arrival) / 1e6 if each.arrival else added / 1e3)
         for each, added in zip(leases, _times_added(leases), strict=True)
@@ -57,8 +60,6 @@ def record_settled(
     if waits and min(waits) < 0:
         waits = [max(wait, 0.0) for wait in waits]
     metrics.observe(catalogue.WAIT, waits)
-    if leases[0].claim.context.consumer.tasks:
-        _record_by_task(metrics, outcome, leases)
 
 
 def _times_added(leases: Sequence[Delivery]) -> list[int]:
@@ -69,13 +70,10 @@ def _times_added(leases: Sequence[Delivery]) -> list[int]:
 
 def _record_by_task(metrics: MetricBuffer, outcome: str, leases: Sequence[Delivery]) -> None:
     """Only a declared task has a name here, so a name from the wire creates no series."""
-    times: defaultdict[str | None, list[float]] = defaultdict(list)
-    not_run: Counter[str | None] = Counter()
+    times: defaultdict[str, list[float]] = defaultdict(list)
     for each in leases:
         if each.returned_at:
-            times[each.task].append(each.returned_at - each.started_at)
-        else:
-            not_run[each.task] += 1
-    for task in filter(None, {*times, *not_run}):
-        metrics.count(catalogue.TASK_MESSAGES, len(times[task]) + not_run[task], outcome, task)
-        metrics.observe(catalogue.TASK_PROCESSING, times[task], task=task)
+            times[each.task or ""].append(each.returned_at - each.started_at)
+        elif each.task:
+            metrics.count(catalogue.TASK_MESSAGES, 1, outcome, each.task)
+    metrics.observe_runs(outcome, times)

@@ -5,11 +5,12 @@ The OpenTelemetry SDK costs more for each measurement than all the rest of a mes
 
 import threading
 from bisect import bisect_right
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from functools import cache
 from typing import NamedTuple, TypeAlias
 
+from workers.telemetry import catalogue
 from workers.telemetry.catalogue import INSTRUMENTS, STARTING_AT_ZERO
 
 # Upper bounds, in seconds, of every histogram's buckets. One more bucket holds the rest.
@@ -115,13 +116,15 @@ class MetricBuffer:
             self._totals.count(Series(name, self._queue, label, task), amount)
         self._on_count()
 
-    def observe(self, name: str, values: list[float], label: str = "", task: str = "") -> None:
-        """Sorting values into buckets has a cost for each call, so they are gathered first."""
+    def observe(self, name: str, values: list[float], label: str = "") -> None:
         with self._lock:
-            gathered = self._unsorted.setdefault((name, label, task), [])
-            gathered += values
-            if len(gathered) > _MOST_UNSORTED:
-                self._sort(name, label, task)
+            self._gather((name, label, ""), values)
+
+    def observe_runs(self, outcome: str, times_by_task: Mapping[str, list[float]]) -> None:
+        """Each time counts for the queue, and for its task if it has one, but is sorted once."""
+        with self._lock:
+            for task, times in times_by_task.items():
+                self._gather((catalogue.PROCESSING, outcome, task), times)
 
     def take(self) -> Totals:
         with self._lock:
@@ -129,6 +132,18 @@ class MetricBuffer:
                 self._sort(*series)
             return self._totals.take()
 
+    def _gather(self, series: tuple[str, str, str], values: list[float]) -> None:
+        """Sorting values into buckets has a cost for each call, so they are gathered first."""
+        gathered = self._unsorted.setdefault(series, [])
+        gathered += values
+        if len(gathered) > _MOST_UNSORTED:
+            self._sort(*series)
+
     def _sort(self, name: str, label: str, task: str) -> None:
-        if values := self._unsorted.pop((name, label, task)):
-            self._totals.observe(Series(name, self._queue, label, task), Histogram.of(values))
+        if not (values := self._unsorted.pop((name, label, task))):
+            return
+        queue, totals, histogram = self._queue, self._totals, Histogram.of(values)
+        totals.observe(Series(name, queue, label), histogram)
+        if task:
+            totals.observe(Series(catalogue.TASK_PROCESSING, queue, task=task), histogram)
+            totals.count(Series(catalogue.TASK_MESSAGES, queue, label, task), len(values))
