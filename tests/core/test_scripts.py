@@ -1,10 +1,12 @@
-"""How Lua files are linked into scripts."""
+"""How Lua files are linked into scripts, and loaded."""
 
 import re
+from itertools import compress
 
 import pytest
 
 from tests.support import ROOT
+from workers import Queue, Worker
 from workers.store.keys import keys_of
 from workers.store.linker import link
 from workers.store.scripts import SOURCES, script
@@ -18,6 +20,30 @@ def test_redis_compiles_the_script(name, client):
     digest = script(name, keys_of("q"))[1]
 
     assert client.script_load(SOURCES[digest]) == digest
+
+
+def held_by_redis(client, *names):
+    digests = [script(name, keys_of("q"))[1] for name in names]
+    return list(compress(names, client.script_exists(*digests)))
+
+
+def test_a_worker_loads_all_its_scripts_when_it_misses_the_first(client):
+    queue = Queue("q", int)
+    queue.consumer()(lambda message: None)
+    client.script_flush()
+
+    with Worker(queue):
+        held = held_by_redis(client, "ack", "ack_stored", "settle", "dead_read")
+
+    assert held == ["ack", "ack_stored", "settle"]
+
+
+def test_a_producer_loads_only_the_script_that_it_needs(client):
+    client.script_flush()
+
+    Queue("q", int).enqueue(1, delay=60)
+
+    assert held_by_redis(client, "enqueue_delayed", "enqueue", "poll") == ["enqueue_delayed"]
 
 
 def test_a_script_keeps_the_definitions_that_it_reaches_and_no_others():

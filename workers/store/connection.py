@@ -14,7 +14,7 @@ from workers.core.errors import ReplyLostError, WorkqueueError
 from workers.store.address import Address, Node
 from workers.store.discovery import ClusterDiscovery, discovery_for
 from workers.store.refusals import explain
-from workers.store.scripts import SOURCES, Command
+from workers.store.scripts import Command, loading
 from workers.store.transport import Overflow, Refusal, RoundTrip, Transport
 
 TIMEOUT = 5.0
@@ -194,8 +194,7 @@ class Connection:
         discovery, source = self._discovery, self.node
         if refusal.code == "NOSCRIPT":
             transport = self._live()
-            for digest in {command[1] for command in commands if command[0] == "EVALSHA"}:
-                transport.ask("SCRIPT", "LOAD", SOURCES[digest])
+            transport.ask_all(loading(each[1] for each in commands if each[0] == "EVALSHA"))
             return transport
         if refusal.code in ("ASK", "TRYAGAIN"):
             time.sleep(_PAUSE_WHILE_SLOT_MOVES)

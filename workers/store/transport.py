@@ -91,11 +91,15 @@ class Transport:
         return RoundTrip(self, self._socket, packed)
 
     def ask(self, *command: Any) -> Any:
-        self.send([command])
-        (reply,) = self.receive(1)
-        if isinstance(reply, Refusal):
-            raise reply
-        return reply
+        return self.ask_all([command])[0]
+
+    def ask_all(self, commands: Sequence[Command]) -> list[Any]:
+        """One round trip, which raises the first refusal."""
+        self.send(commands)
+        for reply in (replies := self.receive(len(commands))):
+            if isinstance(reply, Refusal):
+                raise reply
+        return replies
 
     def is_usable(self) -> bool:
         """False once the server has hung up, or has sent what nobody asked for."""
