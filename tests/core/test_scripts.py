@@ -6,7 +6,8 @@ from itertools import compress
 import pytest
 
 from tests.support import ROOT
-from workers import Queue, Worker
+from workers import Queue, RedisUnavailableError, Worker
+from workers.store import connection
 from workers.store.keys import keys_of
 from workers.store.linker import link
 from workers.store.scripts import SOURCES, script
@@ -44,6 +45,14 @@ def test_a_producer_loads_only_the_script_that_it_needs(client):
     Queue("q", int).enqueue(1, delay=60)
 
     assert held_by_redis(client, "enqueue_delayed", "enqueue", "poll") == ["enqueue_delayed"]
+
+
+def test_scripts_that_never_stay_loaded_are_named_as_the_cause(client, monkeypatch):
+    client.script_flush()
+    monkeypatch.setattr(connection, "loading", lambda _: [("SCRIPT", "FLUSH")])
+
+    with pytest.raises(RedisUnavailableError, match="SCRIPT FLUSH"):
+        Queue("q", int).enqueue(1, delay=60)
 
 
 def test_a_script_keeps_the_definitions_that_it_reaches_and_no_others():

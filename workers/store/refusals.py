@@ -30,6 +30,8 @@ def explain(address: Address, error: Exception) -> WorkqueueError:
         )
     if fix := _fix_for(address, text):
         return ConfigurationError(f"{where} {fix} ({text})")
+    if text.startswith("NOSCRIPT"):
+        text = "it loses scripts as soon as they are loaded. Stop whatever runs SCRIPT FLUSH"
     return RedisUnavailableError(f"{where} is not available: {text}")
 
 
@@ -44,6 +46,8 @@ def _fix_for(address: Address, text: str) -> str | None:
             "does not allow this user a key: for a queue named KEY, add ~KEY and ~{KEY}:wq1:* to "
             "the user's ACL, or ~KEY and ~KEY::wq1:* if the name has a hash tag"
         )
+    if _DENIED.search(text) and re.search(r"'(script|evalsha)\b", text):  # `doctor` needs them too
+        return "does not allow this user to run scripts: add +evalsha and +script|load to its ACL"
     if _DENIED.search(text):
         return (
             f"does not allow this user {_denied_in_script(text) or 'a command or key'}: "
