@@ -126,7 +126,8 @@ class WorkerHandle:
     def log_unfinished(self) -> None:
         leased, oldest = (self.stats.leased, self.stats.oldest) if self.stats else (0, ())
         self.log(logging.WARNING, f"is killed at the drain deadline, holding {leased} lease(s)")
-        for message_id, subject, since in oldest:
-            text = f"{subject} is still running" if subject else "still running"
+        for message_id, subject, since, has_ended in oldest:
+            state = "not running, but still unsettled in Redis" if has_ended else "still running"
+            text = f"{subject} is {state}" if subject else state
             fields = {"queue": self.slot.queue, "message_id": message_id}
             log.warning("%s after %s", text, format_duration(monotonic() - since), extra=fields)

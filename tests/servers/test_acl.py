@@ -135,6 +135,33 @@ def test_doctor_names_the_rule_to_add(fleet, user, rule, level):
     ]
 
 
+@pytest.mark.parametrize("rule", ["-script", "-evalsha"])
+def test_doctor_names_the_rules_that_it_needs_itself(fleet, user, rule):
+    consume(fleet)
+
+    ended = fleet.run("doctor", redis_url=user(rule))
+
+    assert ended.returncode == 1
+    assert "add +evalsha and +script|load" in " ".join(ended.stdout.split())
+
+
+def test_an_expired_drain_tells_a_refused_ack_from_a_running_handler(fleet, user):
+    fleet.redis_url = user()
+    consume(fleet, 'if message == "hung": time.sleep(60)', "concurrency=2")
+    hung, held = Queue("q", str, url=fleet.redis_url).enqueue_many(["hung", "held"])
+    replica = fleet.start(drain_timeout="3s")
+    fleet.wait_for("start", 2)
+
+    user("-evalsha")
+    fleet.release()
+    fleet.wait_for("done")
+    replica.stop()
+
+    lines = replica.log.partition("drain deadline")[2].splitlines()
+    assert [hung in line for line in lines if "still running" in line] == [True]
+    assert [held in line for line in lines if "still unsettled" in line] == [True]
+
+
 @pytest.mark.usefixtures("can_say")
 def test_an_acl_written_for_fewer_features_boots_with_a_warning(fleet, user):
     consume(fleet)

@@ -167,11 +167,14 @@ class Engine:
         self._held.count_expired()
 
     def stats(self) -> WorkerStats:
-        oldest = self._held.snapshot(_LEASES_REPORTED)
+        oldest = [
+            HeldLease(lease.id, lease.subject, lease.claim.arrived_at, bool(lease.settlement))
+            for lease in self._held.snapshot(_LEASES_REPORTED)
+        ]
         return WorkerStats(
             leased=len(self._held.all),
             settled=self._completer.settled,
-            oldest=[HeldLease(lease.id, lease.subject, lease.claim.arrived_at) for lease in oldest],
+            oldest=oldest,
             renewed_at=self._context.renewed_at,
             utilization=self._slots.utilization(),
             outage=self._outage.cause,

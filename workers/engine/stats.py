@@ -18,6 +18,7 @@ class HeldLease(NamedTuple):
     id: str
     subject: str
     since: float
+    has_ended: bool  # only Redis has yet to be told
 
 
 class WorkerStats(NamedTuple):
