@@ -27,6 +27,7 @@ _FILTERS = {
     "cause": ("TEXT", "only those with this cause, as `causes` shows it"),
 }
 _SEARCHING = "searched: {:,}"
+_WHY_DROPPED = "a newer message with the same debounce key runs instead"
 _LEFT_ALONE: dict[Outcome, str] = {
     "running": "running",
     "changed": "failed again meanwhile",
@@ -124,9 +125,13 @@ def report_order(
     counts = carry_out(_naming_exceptions(args, lister, steps), verb)
     skipped = {outcome: counts[outcome] for outcome in _LEFT_ALONE}
     if args.json:
-        show_json({"queue": args.key, verb.replace(" ", "_"): counts["done"], "skipped": skipped})
+        dropped = {"dropped": counts["dropped"]} if args.action == "retry" else {}
+        done = {verb.replace(" ", "_"): counts["done"]}
+        show_json({"queue": args.key, **done, **dropped, "skipped": skipped})
     else:
         show(f"{verb} {counted(counts['done'], lister.NOUN)} of {args.key}")
+        if counts["dropped"]:
+            show(f"dropped {counts['dropped']:,}: {_WHY_DROPPED}")
     if args.ids:
         return 2 if counts["gone"] else 1 if counts["done"] < counts.total() else 0
     if getattr(args, "cause", None) and not counts.total():
@@ -143,6 +148,8 @@ def _naming_exceptions(
     for message_id, outcome in steps:
         if args.ids and outcome == "gone":
             say(f"error: {unknown(args, lister, message_id)}")
+        elif args.ids and outcome == "dropped":
+            say(f"dropped {message_id}: {_WHY_DROPPED}")
         elif args.ids and outcome != "done":
             say(f"skipped {message_id}: it is {_LEFT_ALONE[outcome]}")
         yield message_id, outcome

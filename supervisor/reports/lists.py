@@ -61,6 +61,7 @@ class Lister(ABC):
 
     NOUN: ClassVar[str]
     VERBS: ClassVar[Mapping[str, str]]
+    IS_NEWEST_FIRST: ClassVar[bool] = False
 
     def __init__(self, admin: Admin) -> None:
         self.admin = admin
@@ -95,6 +96,11 @@ class Messages(Lister):
 class Letters(Lister):
     NOUN = "dead letter"
     VERBS: ClassVar = {"retry": "retried", "purge": "purged"}
+    IS_NEWEST_FIRST = True
+
+    def __init__(self, admin: Admin) -> None:
+        super().__init__(admin)
+        self._sent_back: set[bytes] = set()
 
     def step(self, cursor: Any, wanted: Filter, *, whole: bool) -> Step[DeadLetter]:
         return self.admin.scan_dead(cursor, whole=whole or bool(wanted.match))
@@ -103,7 +109,7 @@ class Letters(Lister):
         return self.admin.dead_letters(ids, whole=whole)
 
     def act(self, action: Any, selection: Selection) -> Iterator[tuple[str, Outcome]]:
-        return self.admin.act_on_dead(action, selection)
+        return self.admin.act_on_dead(action, selection, self._sent_back)
 
 
 def payload_text(item: Item) -> str:

@@ -100,5 +100,9 @@ class Search:
         return dict(self._found.execute(query, (start, stop)))
 
     def act(self, action: str, start: int, stop: int) -> Iterator[tuple[str, Outcome]]:
+        """An order counts from the oldest, however the list is shown, to keep partitions' order."""
         for at in range(start, stop, _PER_ORDER):
-            yield from self.lister.act(action, self.selection(at, min(stop, at + _PER_ORDER)))
+            first, last = at, min(stop, at + _PER_ORDER)
+            if self.lister.IS_NEWEST_FIRST:
+                first, last = self.total - last, self.total - first
+            yield from self.lister.act(action, self.selection(first, last))

@@ -15,7 +15,7 @@ from workers.core import registry
 from workers.core.errors import ConfigurationError
 from workers.store.admin import Admin, QueueStats
 from workers.store.job_wire import manager_of
-from workers.store.jobs import find_stores
+from workers.store.jobs import find_stores, holds_jobs
 
 _JOINS_SHOWN = 5
 
@@ -79,7 +79,7 @@ def _queue(admin: Admin, before: QueueStats, stats: QueueStats) -> Fields:
         each._asdict() | {"state": worker_state(each)} for each in roster.workers
     ]
     lag = max((each["silent_for"] for each in workers if each["state"] == "up"), default=0)
-    manager: Mapping[str, Any] | None = manager_of(admin.keys.stream)
+    manager: Mapping[str, Any] | None = manager_of(admin.keys.stream) if holds_jobs(admin) else None
     queue: Fields = {
         "ready": stats.ready,
         "running": stats.running,

@@ -107,7 +107,7 @@ class TestPacer:
     def test_a_start_that_the_one_before_may_be_using_is_not_returned(self):
         self.take(oversleep=5)
 
-        returned = [self.pacer.unused_start() for _ in range(4)]
+        returned = [self.pacer.unused_start(None) for _ in range(4)]
 
         assert returned == [b"94", b"kept", b"kept", None]
 
@@ -166,9 +166,3 @@ def test_a_start_that_redis_has_forgotten_holds_up_nothing(redis_url, client):
         wait_until(lambda: runs == [1])
         client.delete("{calls}:wq1:starts")
         wait_until(lambda: runs == [1, 2])
-
-
-def test_a_partitions_rate_shortens_how_far_ahead_starts_are_reserved():
-    pacer = pacing.Pacer(Rate(2, 1), partition_rate=Rate(1, 0.1))
-
-    assert pacer.reservation(clock_at(0), []).latest == pytest.approx(0.0025)

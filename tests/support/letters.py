@@ -4,4 +4,4 @@
 def clear_dead(admin, action, ids):
     """Retry or purge these letters, whenever they were parked. Returns the ids that it found."""
     outcomes = admin.act_on_dead(action, dict.fromkeys(ids))
-    return [message_id for message_id, outcome in outcomes if outcome == "done"]
+    return [message_id for message_id, outcome in outcomes if outcome != "gone"]

@@ -6,7 +6,8 @@ from contextlib import contextmanager, suppress
 
 
 class Proxy:
-    def __init__(self, target_port, edit_reply=bytes):
+    def __init__(self, target_port, edit_reply=bytes, delay=None):
+        self._delay = delay
         self._edit_reply = edit_reply
         self._target_port = target_port
         self._transports = set()
@@ -100,6 +101,8 @@ class Proxy:
         with suppress(OSError):
             while True:
                 data = await source.read(256 * 1024)
+                if self._delay:
+                    await asyncio.sleep(self._delay())
                 await self._flowing.wait()
                 if not data or sink.is_closing() or (are_replies and self._is_doomed(data)):
                     break

@@ -14,6 +14,7 @@ from workers.engine.context import WorkerContext
 from workers.engine.delivery import Delivery
 from workers.engine.held import HeldLeases
 from workers.engine.stats import record_settled
+from workers.engine.waiting_acks import WaitingAcks
 from workers.store.connection import ReplyTooLargeError
 from workers.store.leases import LeaseStore
 from workers.store.pipelining import Exchange
@@ -34,6 +35,7 @@ class Completer:
     def __post_init__(self) -> None:
         self.settled = 0
         self.is_giving_back = False
+        self.without_room = WaitingAcks()
         self._unsent: list[Delivery] = []
         self._in_flight = 0
         self._maybe_applied: set[Delivery] = set()
@@ -47,6 +49,11 @@ class Completer:
     def waiting(self) -> int:
         return len(self._unsent) + self._in_flight + len(self._held.finished)
 
+    @property
+    def unsettled(self) -> int:
+        """How many leases have finished, whether or not they can be settled yet."""
+        return self.waiting + len(self.without_room)
+
     def collect(self) -> list[float]:
         """Take what has finished, to be flushed. Returns how long each run held its slot."""
         finished = self._held.finished
@@ -54,7 +61,7 @@ class Completer:
         if self._rewrite:
             for lease in new:
                 lease.settlement = lease.settlement and self._rewrite(lease, lease.settlement)
-        self._unsent += new
+        self._unsent += self.without_room.take_due() + new
         ran = [lease.ended_at - lease.started_at for lease in new if lease.started_at]
         self.is_giving_back |= len(ran) < len(new)
         return ran
@@ -123,6 +130,10 @@ class Completer:
         """Returns when one is due again, and any refusal that is the whole queue's fault."""
         delay, fault = math.inf, None
         for (lease, how), result in zip(sent, results, strict=True):
+            if result == b"no_room":
+                self._held.all[lease.entry] = lease
+                self.without_room.add(lease, lease.settle_request(how).growth)
+                continue
             if isinstance(result, list) and how.action not in ("ack", "park", "invalid"):
                 # Redis refuses it even as a retry.
                 self._held.all[lease.entry], fault = lease, result[0].decode(errors="replace")

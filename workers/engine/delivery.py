@@ -2,7 +2,7 @@
 
 import math
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from time import monotonic
 from typing import Any
@@ -64,7 +64,7 @@ class Claim:
     start_by: float  # or 0, if the queue is paused
     clock_offset: float  # Redis's clock minus ours
     refusals: int  # see `HeldLeases.refuse`
-    counted_at: int | None  # by Redis's clock, if they count toward a partition's rate
+    counted_at: Mapping[bytes, bytes]  # when each entry's start counts toward a partition's rate
     is_admitted: bool  # the gate's answer to the claim stands for the start too
 
 
@@ -224,6 +224,11 @@ class Delivery(_SeldomSet, Lease[Any]):
         return headers_in(self.fields)
 
     @property
+    def resumes(self) -> bool:
+        """Whether its last run was only interrupted, so that it goes on even past its expiry."""
+        return self.count - 1 > count_in(self.note, "ended")
+
+    @property
     def is_running(self) -> bool:
         return bool(self.started_at) and not self.returned_at and self.settlement is None
 
@@ -278,10 +283,13 @@ class Delivery(_SeldomSet, Lease[Any]):
             self.acks_in_bulk = False
 
     def settle_request(self, how: Settlement) -> SettleRequest:
-        if how.action in ("wait", "invalid") and self.expires_at < math.inf:
+        facts: dict[str, str | int] = {}
+        # This is how a long handler makes way for a deploy, so it is an interruption.
+        is_yielding = self.stopping and how == settlement.retry(0)
+        if how.action in ("wait", "invalid") and self.expires_at < math.inf and not is_yielding:
+            facts["can_expire"] = True
             # It would only be dropped then, and may hold up its partition until it is.
             how = how._replace(delay=max(0, min(how.delay, self.expires_at - monotonic())))
-        facts: dict[str, str | int] = {}
         for at in range(len(self.fields) - 2, -1, -2):
             if fact := _FACTS.get(self.fields[at]):
                 facts[fact] = self.fields[at + 1].decode("utf-8", "replace")
@@ -291,12 +299,12 @@ class Delivery(_SeldomSet, Lease[Any]):
             facts["progress"] = self.last_progress.decode()
         if self.start:
             facts["start"] = self.start.decode()
-        if self.claim.counted_at:
-            facts["counted_at"] = self.claim.counted_at
+        if counted_at := self.claim.counted_at.get(self.entry):
+            facts["counted_at"] = counted_at.decode()
         on_ack = (
             self._on_ack.build(self.result) if self._on_ack else self.result and OnAck(self.result)
         )
-        return SettleRequest(self.entry, self.count, how, facts, on_ack or None)
+        return SettleRequest(self.entry, self.count, how, facts, on_ack or None, self.size)
 
     def _field(self, name: bytes) -> bytes:
         return field_of(self.fields, name) or b""

@@ -204,11 +204,13 @@ class Dispatcher:
             self._wakeup.sleep(wake_at)
 
     def _in_hand(self) -> int:
-        return len(self._held.all) - self._completer.waiting + self._fetcher.arrived
+        return len(self._held.all) - self._completer.unsettled + self._fetcher.arrived
 
     def _wanted(self) -> int:
         held, arrived = self._held, self._fetcher.arrived
         if (held.all or arrived) and self._fetcher.last_poll.state == b"alone":
+            return 0
+        if self._completer.without_room.are_too_many:
             return 0
         if self._runner.is_opening_lane and not held.prefetched:
             return 0  # the last claim was given back unstarted: the event loop is blocked
@@ -225,7 +227,7 @@ class Dispatcher:
         if held.prefetched:  # the stop came in the middle of this round
             return False
         self.withdrawn.set()
-        if len(held.all) == self._completer.waiting:
+        if len(held.all) == self._completer.unsettled:
             self.idle.set()
         if not held.all:
             self.flushed.set()

@@ -12,6 +12,7 @@ from workers.core.settings import FleetSettings
 from workers.core.settlement import Settlement
 from workers.core.units import format_duration
 from workers.engine.activity import Activity
+from workers.engine.cancels import Cancels
 from workers.engine.completer import Completer
 from workers.engine.context import WorkerContext
 from workers.engine.delivery import Delivery
@@ -103,14 +104,15 @@ class Engine:
         gate = Gate(context, held, threads, loop, self._lifespan) if consumer.ready else None
         router = Router(context, loop, publish_timeout)
         executor = Executor(context, held, on_failure, may_start)
-        self._runner = runner = Runner(context, held, slots, router, executor, threads, loop, gate)
+        cancels = Cancels(context)
+        runner = Runner(context, held, slots, router, executor, threads, loop, gate, cancels)
+        self._runner = runner
         self._completer = Completer(context, held, store, rewrite)
         self._dispatcher = Dispatcher(context, held, store, outage, self._completer, runner, gate)
         # A dead connection must be noticed in time to renew on a new one.
         renewals = Connection(address, name, min(TIMEOUT, max(options.renewal_period, 0.5)))
-        self._heartbeat = Heartbeat(
-            context, held, LeaseStore(renewals, key, options, name), outage, runner.interrupt
-        )
+        renewing = LeaseStore(renewals, key, options, name)
+        self._heartbeat = Heartbeat(context, held, renewing, outage, cancels, runner.interrupt)
         self._watchdog = Watchdog(context, held, runner, gate, self._heartbeat)
 
         self.withdrawn = self._dispatcher.withdrawn  # it has given back what it had not started

@@ -101,7 +101,7 @@ class Executor:
         ):
             held.refuse(lease)
             return _NOT_STARTED
-        if now > lease.expires_at:
+        if now > lease.expires_at and not lease.resumes:
             held.finish(lease, settlement.EXPIRE, now)
             log.warning(EXPIRED, extra=lease.log_fields)
             return _NOT_STARTED

@@ -151,7 +151,7 @@ class Fetcher:
             # Leases now look older than their owners know them to be.
             self.schedule.postpone_sweep(self._context.options.visibility_timeout)
         if pacer:
-            pacer.add(poll.starts, self.clock)
+            pacer.add(poll.starts, self.clock, [row[0] for row in poll.claimed])
         self._accept(poll.claimed, asked_at, is_admitted=is_admitted)
         for message_id, task, outcome in poll.ended:
             self._report_ending(text_of(message_id), text_of(task or b""), outcome.decode())
@@ -185,15 +185,18 @@ class Fetcher:
             return
         held, options, now = self._held, self._context.options, monotonic()
         self.schedule.claimed()
-        start_by, counted_at = asked_at + options.visibility_timeout if may_start else 0, None
-        if options.partition_rate:
+        rows = {row[0]: row for row in claimed}
+        start_by = asked_at + options.visibility_timeout if may_start else 0
+        counted_at: dict[bytes, bytes] = {}
+        if options.partition_rate and options.rate:
+            counted_at = dict(zip(rows, self.last_poll.starts, strict=True))
+        elif options.partition_rate:
             start_by = min(start_by, now + partition_slack(options.partition_rate))
-            counted_at = self.last_poll.now // 1000
+            counted_at = dict.fromkeys(rows, b"%d" % (self.last_poll.now // 1000))
         times = asked_at, now, start_by, self.clock.offset
         claim = Claim(
             self._context, held.finish_deferred, *times, self.refusals_seen, counted_at, is_admitted
         )
-        rows = {row[0]: row for row in claimed}
         # A lease that was lost can come round again while its first run still goes on here.
         running = [Delivery(claim, *rows.pop(entry)) for entry in held.all.keys() & rows.keys()]
         self._arrived = claim, rows

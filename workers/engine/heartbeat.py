@@ -6,6 +6,7 @@ from contextlib import suppress
 from time import monotonic
 
 from workers.core.errors import WorkqueueError
+from workers.engine.cancels import Cancels
 from workers.engine.context import WorkerContext
 from workers.engine.delivery import Delivery
 from workers.engine.held import HeldLeases
@@ -24,12 +25,14 @@ class Heartbeat:
         held: HeldLeases,
         store: LeaseStore,
         outage: Outage,
+        cancels: Cancels,
         interrupt: Callable[[Delivery], None],
     ) -> None:
         self._context = context
         self._store = store
         self._outage = outage
         self._held = held
+        self._cancels = cancels
         self._interrupt = interrupt
         self._wants_check_in = False
         self._checked_in_at = 0.0
@@ -65,9 +68,8 @@ class Heartbeat:
             if self._hurried or monotonic() >= next_tick:
                 self._hurried = False
                 next_tick = self._tick()
-            if self._wants_check_in:
-                with suppress(WorkqueueError):  # the next renewal reports an outage
-                    self._check_in()
+            if self._wants_check_in or self._cancels.is_asked:
+                self._check_in()
             if wakeup.take_interrupt():
                 with suppress(WorkqueueError):  # the read then ends by itself, within a second
                     self._store.wake()
@@ -75,7 +77,8 @@ class Heartbeat:
         self._store.connection.close()
 
     def _check_in(self) -> None:
-        self._checked_in_at, self._wants_check_in = monotonic(), False
+        self._checked_in_at = monotonic()
+        self._wants_check_in = self._cancels.is_asked = False
         leases = {lease.entry: lease for lease in self._held.snapshot() if lease.is_at_work}
         news = {
             lease: value
@@ -83,7 +86,13 @@ class Heartbeat:
             if (value := lease.last_progress) and value is not lease.sent_progress
         }
         progress = [(lease.entry, lease.count, value) for lease, value in news.items()]
-        for entry in self._store.check_in(progress) & leases.keys():
+        try:
+            cancelled = self._store.check_in(progress)
+        except WorkqueueError:  # the next renewal reports an outage
+            self._cancels.answer(None, self._checked_in_at)
+            return
+        self._cancels.answer(cancelled, self._checked_in_at)
+        for entry in cancelled & leases.keys():
             if not leases[entry].cancelled:
                 leases[entry].cancelled = True
                 self._interrupt(leases[entry])

@@ -11,7 +11,7 @@ from workers.core.settlement import GIVE_BACK, Settlement
 from workers.core.units import to_millis
 from workers.engine.context import WorkerContext
 from workers.engine.delivery import LOCK, Delivery
-from workers.engine.pacer import Pacer
+from workers.engine.pacer import pacer_for
 from workers.engine.slots import Slots
 from workers.store.scripts import without_none
 from workers.store.settling import SettleRequest
@@ -39,7 +39,7 @@ class HeldLeases:
         # How to settle those past their timeout. The watchdog writes; others read a copy.
         self.overdue: dict[Delivery, SettleRequest | None] = {}
         options = context.options
-        self.pacer = Pacer(options.rate, options.partition_rate) if options.rate else None
+        self.pacer = pacer_for(options)
         self._context = context
         self._slots = slots
         self._wakeup = context.wakeup
@@ -133,7 +133,7 @@ class HeldLeases:
 
     def _give_back(self, lease: Delivery) -> None:
         if self.pacer and not lease.start:
-            lease.start = self.pacer.unused_start()
+            lease.start = self.pacer.unused_start(lease)
         self.finish(lease, GIVE_BACK, 0)
 
 

@@ -35,8 +35,7 @@ class OnAckBuilder:
                 f"the joins of one ack take at most {_MOST_MEMBERS:,} members: call the join's "
                 "own enqueue() in a step"
             )
-        messages = [*join.members, join.then, *filter(None, [join.otherwise])]
-        self._count_bytes(sum(len(each.envelope.payload) for each in messages))
+        self._count_bytes(sum(len(each.envelope.payload) for each in join.messages))
         self._members = members
         self._joins.append(join)
 

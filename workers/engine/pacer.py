@@ -15,6 +15,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from time import monotonic
 
+from workers.core.settings import QueueOptions
 from workers.core.units import Rate
 from workers.engine.batching import MOST_AHEAD
 from workers.engine.clock import RedisClock
@@ -35,16 +36,22 @@ class _Start:
     closes_at: float
 
 
-class Pacer:
-    """The dispatcher adds starts, and lanes take them."""
+def pacer_for(options: QueueOptions) -> "Pacer | None":
+    if options.rate and options.partition_rate:
+        return PartitionPacer(options.rate, partition_slack(options.partition_rate))
+    return Pacer(options.rate) if options.rate else None
 
-    def __init__(self, rate: Rate, partition_rate: Rate | None = None) -> None:
+
+class Pacer:
+    """The dispatcher adds starts, and lanes take them. None is ever `most_late` seconds late."""
+
+    def __init__(self, rate: Rate, most_late: float = math.inf) -> None:
         self._rate = rate
-        # A partition's rate counts a start at the claim, so the message cannot wait long.
-        self._longest_lead = partition_slack(partition_rate) / 2 if partition_rate else LONGEST_LEAD
+        slack = min(start_slack(rate), most_late)
         # A third of the slack is for the way from here into the handler.
-        self._margin = start_slack(rate) / 3
-        self._window = start_slack(rate) - self._margin
+        self._margin = slack / 3
+        self._window = slack - self._margin
+        self._longest_window = most_late - self._margin
         self._has_short_interval = rate.seconds < LONGEST_LEAD
         self._reserved: deque[_Start] = deque()
         self._missed: deque[_Start] = deque(maxlen=MOST_AHEAD)
@@ -61,20 +68,11 @@ class Pacer:
             unstarted = sum(not (lease.start or lease.settlement) for lease in held)
             if not (spare := max(0, unstarted - len(self._reserved))):
                 self._missed.clear()
-        return Reservation(
-            min(earliest, self._longest_lead), min(latest, self._longest_lead), spare
-        )
+        return Reservation(min(earliest, LONGEST_LEAD), min(latest, LONGEST_LEAD), spare)
 
-    def add(self, times: Sequence[bytes], clock: RedisClock) -> None:
-        is_spaced = self._has_short_interval and self._rate.starts == 1
-        for time in times:
-            opens_at = float(time) / 1000 - clock.offset
-            start = _Start(time, opens_at, opens_at + self._window)
-            # No other worker's start fits between these two.
-            if is_spaced and opens_at < self._last.opens_at + 1.5 * self._rate.seconds:
-                self._last.closes_at, start.time = start.closes_at, _KEPT
-            self._reserved.append(start)
-            self._last = start
+    def add(self, times: Sequence[bytes], clock: RedisClock, entries: Sequence[bytes] = ()) -> None:
+        """Take the starts that a poll reserved, as it claimed these `entries`."""
+        self._reserved.extend(self._starts_at(times, clock))
         if times and self._has_short_interval:
             self._gives_up_at = (
                 monotonic() + self._rate.seconds + 2 * clock.round_trip + _POLL_DELAY
@@ -99,11 +97,22 @@ class Pacer:
         """The next start counts from here, however long it took to get to the handler."""
         self._recent[-1] = monotonic()
 
-    def unused_start(self) -> bytes | None:
+    def unused_start(self, lease: Delivery) -> bytes | None:
         """One to return to Redis, with a message that is given back without its own."""
         with suppress(IndexError):
             return (self._reserved.pop() if self._reserved else self._missed.popleft()).time
         return None
+
+    def _starts_at(self, times: Sequence[bytes], clock: RedisClock) -> Iterator[_Start]:
+        is_spaced = self._has_short_interval and self._rate.starts == 1
+        for time in times:
+            opens_at, last = float(time) / 1000 - clock.offset, self._last
+            start = self._last = _Start(time, opens_at, opens_at + self._window)
+            # No other worker's start fits between these two.
+            if is_spaced and opens_at < last.opens_at + 1.5 * self._rate.seconds:
+                last.closes_at = min(start.closes_at, last.opens_at + self._longest_window)
+                start.time = _KEPT
+            yield start
 
     def _try(self, start: _Start, lease: Delivery) -> float:
         """Give the lease this start or count it as missed, or else return how long to wait."""
@@ -114,11 +123,39 @@ class Pacer:
                 if spaced < due + LONGEST_LEAD:  # or else Redis no longer counts that one
                     due = max(due, spaced)
             if max(now, due) > start.closes_at:
-                self._missed.append(start)
-                lease.start = None
+                self._miss(start, lease)
             elif now < due:
                 return due - now
             else:
                 recent.append(now)
                 lease.start_by = max(now, start.opens_at + self._window) + self._margin
         return 0
+
+    def _miss(self, start: _Start, lease: Delivery) -> None:
+        self._missed.append(start)
+        lease.start = None
+
+
+class PartitionPacer(Pacer):
+    """Redis also counts each start toward a partition's rate, so it is good for one message."""
+
+    def __init__(self, rate: Rate, most_late: float) -> None:
+        super().__init__(rate, most_late)
+        self._own: dict[bytes, _Start] = {}
+
+    def add(self, times: Sequence[bytes], clock: RedisClock, entries: Sequence[bytes] = ()) -> None:
+        self._own.update(zip(entries, self._starts_at(times, clock), strict=True))
+
+    def waits(self, lease: Delivery) -> Iterator[float]:
+        lease.start_by = 0
+        if start := self._own.pop(lease.entry, None):
+            lease.start = start.time
+            while (seconds := self._try(start, lease)) > 0:
+                yield seconds
+
+    def unused_start(self, lease: Delivery) -> bytes | None:
+        start = self._own.pop(lease.entry, None)
+        return start.time if start else None
+
+    def _miss(self, start: _Start, lease: Delivery) -> None:
+        """The lease keeps it, and returns it to Redis as it is given back."""

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from functools import partial
 from time import monotonic, sleep
 
+from workers.engine.cancels import Cancels, is_stale
 from workers.engine.context import WorkerContext
 from workers.engine.delivery import Delivery
 from workers.engine.executor import Executor
@@ -41,6 +42,7 @@ class Runner:
     _threads: HandlerThreads
     _event_loop: EventLoop
     _gate: Gate | None
+    _cancels: Cancels
 
     def __post_init__(self) -> None:
         self.is_opening_lane = False  # set under the lock; cleared by the lane
@@ -114,8 +116,8 @@ class Runner:
                     return
                 lease.thread = thread
                 if gate is None or lease.claim.is_admitted or gate.admits(lease):
-                    if pacer:
-                        for seconds in pacer.waits(lease):
+                    if pacer or is_stale(lease):
+                        for seconds in self._cancels.waits(lease, pacer):
                             sleep(seconds)
                     self._variables.copy().run(run, lease, route)
                 lease = self._next(lease)
@@ -162,8 +164,8 @@ class Runner:
     async def _run_task(self, lease: Delivery, route: Route) -> None:
         gate, pacer = self._gate, self._held.pacer
         if gate is None or lease.claim.is_admitted or await gate.aadmits(lease):
-            if pacer:
-                for seconds in pacer.waits(lease):
+            if pacer or is_stale(lease):
+                for seconds in self._cancels.waits(lease, pacer):
                     await asyncio.sleep(seconds)
             await self._executor.arun(lease, route)
         if self._starting is lease:  # it never waited, so `_start_tasks` is still at work

@@ -29,7 +29,7 @@ from workers.jobs.cycle import Cycle
 from workers.jobs.policy import Policy, own_max_duration
 from workers.queue import Queue
 from workers.store import job_wire
-from workers.store.jobs import DEFAULT_KEEP, JobState, JobStore
+from workers.store.jobs import DEFAULT_KEEP, JobState, JobStore, declared_managers
 from workers.store.locate import located_property
 from workers.telemetry import tracing
 
@@ -87,6 +87,7 @@ class JobManager(Generic[Spec, Result]):
         )
         self._pending: Queue[Spec] = Queue(pending_key, spec, group=group, url=url)
         self._processing: Queue[Spec] = Queue(processing_key, spec, group=group, url=url)
+        declared_managers.add(pending_key)
         self._results: Codec[Any] | None = None if result is None else Codec(result, as_json=True)
         if backend is not None:
             self._declare_consumers(

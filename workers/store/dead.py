@@ -1,9 +1,10 @@
 """A queue's dead letters."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, Literal, NamedTuple, TypeAlias
 
 from workers.core import tracebacks
+from workers.store.connection import unless_refused
 from workers.store.listing import Listing, Outcome, Selection, Step, text_of
 
 Action: TypeAlias = Literal["retry", "purge"]
@@ -54,13 +55,44 @@ class DeadLetters(Listing):
         rows, examined, after = self.run("dead_scan", after=cursor, whole=whole)
         return Step(list(map(_letter, rows)), examined, after and list(map(text_of, after)))
 
-    def act_on_dead(self, action: Action, selection: Selection) -> Iterator[tuple[str, Outcome]]:
-        """Send letters back or delete them, each in one atomic step."""
-        return self._order("dead_clear", selection, action=action)
+    def act_on_dead(
+        self, action: Action, selection: Selection, sent_back: set[bytes] | None = None
+    ) -> Iterator[tuple[str, Outcome]]:
+        """Send letters back or delete them, each in one atomic step, in the order of parking.
+
+        The calls that make up one order share a set, `sent_back`, for `_outcomes`.
+        """
+        ids = self._oldest_first(list(selection)) if action == "retry" else list(selection)
+        rows = self._in_steps("dead_clear", ids, selection, action=action)
+        return _outcomes(rows, set() if sent_back is None else sent_back)
 
     def clear_dead_until(self, action: Action, cutoff: str) -> Iterator[tuple[str, Outcome]]:
-        while outcomes := self.run("dead_clear", action=action, cutoff=cutoff)[1]:
-            yield from ((text_of(each), outcome.decode()) for each, outcome in outcomes)
+        sent_back: set[bytes] = set()
+        while rows := self.run("dead_clear", action=action, cutoff=cutoff)[1]:
+            yield from _outcomes(rows, sent_back)
+
+    def _oldest_first(self, ids: list[str]) -> list[str]:
+        if len(ids) < 2:
+            return ids
+        commands = [
+            ("ZSCORE", self.keys.prefix + "dead", each.encode(errors="replace")) for each in ids
+        ]
+        parked_at = dict(zip(ids, unless_refused(self.attempt(commands)), strict=True))
+        return sorted(ids, key=lambda each: float(parked_at[each] or 0))
+
+
+def _outcomes(rows: Iterable[list[Any]], sent_back: set[bytes]) -> Iterator[tuple[str, Outcome]]:
+    """If a debounced letter replaces one that this order sent back, only one of the two is back.
+
+    That one has been counted already, so the other is now reported as dropped.
+    """
+    for message_id, outcome, *debounced in rows:
+        if debounced:
+            sent_back.add(message_id)
+            if replaced := sent_back.intersection(debounced[0]):
+                sent_back -= replaced
+                message_id, outcome = replaced.pop(), b"dropped"
+        yield text_of(message_id), outcome.decode()
 
 
 def _letter(row: list[Any]) -> DeadLetter:

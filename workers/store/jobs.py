@@ -14,8 +14,8 @@ from workers.core.units import to_millis
 from workers.store.address import Address
 from workers.store.admin import Admin
 from workers.store.connection import unless_refused
-from workers.store.job_wire import JobEntry, Role, processing_key
-from workers.store.keys import keys_of
+from workers.store.job_wire import UNNAMED_PENDING, JobEntry, Role, manager_of, processing_key
+from workers.store.keys import QueueKeys, keys_of
 from workers.store.listing import pairs, text_of
 from workers.store.pool import Pooled
 from workers.store.scripts import Command, script
@@ -26,6 +26,9 @@ STATUSES: tuple[Status, ...] = get_args(Status)
 DEFAULT_KEEP = 7 * 86400.0
 
 _ENTRIES_PER_CALL = 200
+
+# The pending queues of the managers that this process has declared.
+declared_managers: set[str] = set()
 
 
 @dataclass(frozen=True)
@@ -177,8 +180,20 @@ def find_stores(admins: Mapping[str, Admin]) -> dict[str, JobStore]:
     return {
         key: JobStore(admin.address, key, processing, admin.group)
         for key, admin in admins.items()
-        if (processing := processing_key(key))
+        if (processing := processing_key(key)) and holds_jobs(admin)
     }
+
+
+def holds_jobs(queue: Pooled) -> bool:
+    """A plain queue may have a key like a manager's, so it takes a declaration or a job to tell."""
+    manager: Mapping[str, Any] | None = manager_of(queue.keys.stream)
+    if not manager:
+        return False
+    pending = QueueKeys(**manager["pending"])
+    if pending.stream in declared_managers or pending.stream == UNNAMED_PENDING:
+        return True
+    indexes = (f"{pending.prefix}jobs:{status}" for status in STATUSES)
+    return queue.attempt([("EXISTS", *indexes)]) != [0]
 
 
 def _turn(job_id: str, now: int, flat: Sequence[bytes]) -> Turn:

@@ -12,6 +12,7 @@ from workers.core.errors import RedisUnavailableError, ReplyLostError, Workqueue
 from workers.core.join_state import JoinState
 from workers.core.task_state import UnknownMessageError
 from workers.store.address import Address
+from workers.store.cancelling import outwait_start
 from workers.store.keys import QueueKeys
 from workers.store.listing import text_of
 from workers.store.packing import Outgoing, Packer
@@ -31,6 +32,10 @@ class JoinPlan(NamedTuple):
     def home(self) -> QueueKeys:
         """The queue whose workers watch over it, and beside which its keys lie."""
         return (self.members[0] if self.members else self.then).keys
+
+    @property
+    def messages(self) -> list[Outgoing]:
+        return [*self.members, self.then, *filter(None, [self.otherwise])]
 
     def packed(
         self, packer: Packer, join_id: str, first: int = 0, last: int | None = None
@@ -114,10 +119,12 @@ class JoinStore(Pooled):
             yield from map(json.loads, page)
 
     def cancel(self, join_id: str) -> bool:
-        if not (cursor := self.run("join_cancel", id=join_id)):
+        if not (reply := self.run("join_cancel", id=join_id)):
             return False
-        while cursor != b"0":
-            cursor = self.run("join_cancel", id=join_id, cursor=cursor.decode())
+        cursor, has_more = reply
+        while has_more:
+            cursor, has_more = self.run("join_cancel", id=join_id, cursor=cursor.decode())
+        outwait_start()
         return True
 
     def _store(self, plan: JoinPlan, join_id: str, first: int, last: int) -> bool:

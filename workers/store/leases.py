@@ -66,7 +66,7 @@ class Read(NamedTuple):
     is_paused: bool = False
 
 
-def count_in(note: bytes | None, what: Literal["failures", "interruptions"]) -> int:
+def count_in(note: bytes | None, what: Literal["failures", "interruptions", "ended"]) -> int:
     return int(json.loads(note).get(what, 0)) if note else 0
 
 

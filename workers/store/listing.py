@@ -8,7 +8,8 @@ from workers.store.pool import Pooled
 T = TypeVar("T")
 # What became of one message in an order. It has `changed` if it failed anew since it was read,
 # and is a `successor` if it cannot start before a running message with its debounce key has ended.
-Outcome: TypeAlias = Literal["done", "running", "changed", "successor", "gone"]
+# A dead letter is `dropped` if a newer message with its debounce key runs in its place.
+Outcome: TypeAlias = Literal["done", "running", "changed", "successor", "dropped", "gone"]
 # Ids, each with the stamp that it was read with, or None to take it as it is now.
 Selection: TypeAlias = Mapping[str, str | None]
 
@@ -24,12 +25,6 @@ class Step(NamedTuple, Generic[T]):
 
 
 class Listing(Pooled):
-    def _order(
-        self, script: str, selection: Selection, **named: object
-    ) -> Iterator[tuple[str, Outcome]]:
-        for message_id, outcome in self._in_steps(script, list(selection), selection, **named):
-            yield text_of(message_id), outcome.decode()
-
     def _in_steps(
         self, script: str, ids: Sequence[str], stamps: Selection | None = None, **named: object
     ) -> Iterator[Any]:

@@ -117,7 +117,9 @@ class LiveMessages(Listing):
         self, action: Action, selection: Selection
     ) -> Iterator[tuple[str, Outcome]]:
         """Each in one atomic step."""
-        return self._order("message_act", selection, action=action, group=self.group)
+        order = {"action": action, "group": self.group}
+        for message_id, outcome in self._in_steps("message_act", [*selection], selection, **order):
+            yield text_of(message_id), outcome.decode()
 
     def commonest_cause(self) -> CommonCause | None:
         if not (reply := self.run("failing_sample")):

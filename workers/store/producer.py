@@ -3,6 +3,7 @@
 from workers.core.envelope import Envelope
 from workers.core.errors import ReplyLostError
 from workers.core.units import to_millis
+from workers.store.cancelling import WAS_CLAIMED, outwait_start
 from workers.store.connection import unless_refused
 from workers.store.enqueueing import adding, id_in, with_id
 from workers.store.pool import Pooled
@@ -46,7 +47,10 @@ class Producer(Pooled):
     ) -> bool:
         """`keep` is how long its final state is kept, if the message does not say."""
         terms = {"running": running, "task": task, "keep": keep and to_millis(keep)}
-        return bool(self.run("cancel", group=group, id=str(message_id), **terms))
+        outcome = self.run("cancel", group=group, id=str(message_id), **terms)
+        if outcome == WAS_CLAIMED:
+            outwait_start()
+        return bool(outcome)
 
     def read_schedule(self, name: str, rule: str) -> tuple[int, int, int]:
         """Redis's time, the last tick, and since when `rule` has held: epoch millis, or 0."""

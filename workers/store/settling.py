@@ -13,11 +13,14 @@ from workers.store.joins import JoinPlan, new_join_id
 from workers.store.packing import Outgoing, Packer
 
 # A list holds the text of what Redis would not do.
-Result: TypeAlias = Literal[b"done", b"parked", b"cancelled", b"refused"] | list[bytes]
+Result: TypeAlias = Literal[b"done", b"parked", b"cancelled", b"refused", b"no_room"] | list[bytes]
 
 # Sized to keep each script to about a millisecond or two.
 _REQUESTS_PER_SCRIPT = 100
 _BYTES_PER_REQUEST = 10_000
+# About what Redis needs for a kept result, or for a message that waits outside the stream, beyond
+# their own bytes.
+_BYTES_PER_RECORD = 100
 
 
 @dataclass(slots=True)
@@ -27,6 +30,14 @@ class OnAck:
     result: bytes = b""
     follow_ups: Sequence[Outgoing] = ()
     joins: Sequence[JoinPlan] = ()
+
+    @property
+    def size(self) -> int:
+        """About how much memory it takes in Redis."""
+        messages = [*self.follow_ups, *(each for join in self.joins for each in join.messages)]
+        records = sum(bool(each.envelope.terms) for each in messages)
+        sizes = (len(field) for each in messages for field in each.envelope.fields)
+        return len(self.result) + sum(sizes) + records * _BYTES_PER_RECORD
 
 
 @dataclass(slots=True)
@@ -38,6 +49,13 @@ class SettleRequest:
     settlement: Settlement
     facts: Mapping[str, str | int] = field(default_factory=dict)
     on_ack: OnAck | None = None
+    size: int = 0  # of the message's fields
+
+    @property
+    def growth(self) -> int:
+        """By how many bytes an ack would store more than it frees."""
+        record = _BYTES_PER_RECORD if self.facts.get("keep") else 0
+        return max(0, record + (self.on_ack.size if self.on_ack else 0) - self.size)
 
 
 class Settled(NamedTuple):
@@ -53,10 +71,11 @@ def in_scripts(requests: Sequence[SettleRequest]) -> Iterator[tuple[bytes, bytes
     """The data, requests and error parts of as many scripts as it takes to keep each short."""
     remaining = iter(requests)
     while True:
-        packer, error_parts, described = Packer(), dict[str, str](), []
+        packer, error_parts, described, read = Packer(), dict[str, str](), [], 0
         for request in remaining:
             described.append(_described(request, packer, error_parts))
-            weight = len(described) + packer.messages + packer.size // _BYTES_PER_REQUEST
+            read += request.size  # the script may have to read the message, as to park it
+            weight = len(described) + packer.messages + (packer.size + read) // _BYTES_PER_REQUEST
             if weight >= _REQUESTS_PER_SCRIPT:
                 break
         if not described:
@@ -80,7 +99,10 @@ def _described(request: SettleRequest, packer: Packer, error_parts: dict[str, st
             details["reason"] = how.reason
         if how.error:
             details |= {"error": tracebacks.share(how.error, error_parts), "cause": how.cause or ""}
-    elif on_ack:
+        return details
+    if growth := request.growth:
+        details["growth"] = growth
+    if on_ack:
         if on_ack.result:
             details["result"] = packer.data(on_ack.result)
         if on_ack.follow_ups:

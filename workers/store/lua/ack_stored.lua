@@ -1,8 +1,9 @@
 -- Acknowledge a batch of messages that have something stored beside them, of the common kinds.
 -- ARGV[2] has the columns of `in_columns` in store/acking.py. Then come the results, if any message
 -- keeps one, and then the follow-ups' fields. It returns what `ack` does, and also leaves for
--- `settle` all that Redis refuses, since that script finds out whose refusal it is.
--- uses: ending
+-- `settle` all that Redis refuses, since that script finds out whose refusal it is, and all that
+-- may need room on a full server.
+-- uses: ending memory
 
 local batch = cjson.decode(ARGV[2])
 local entries, ids = batch.entries, batch.ids or {}
@@ -87,7 +88,9 @@ local function end_all()
   count_outcome('processed', #ended)
 end
 
-allow_when_full()
+if begin_and_ask_if_full() and (batch.keeps or #batch.follow_ups > 0) then
+  return { {}, entries, 0 }
+end
 local owned, refused = split_by_ownership(args.worker, entries, batch.counts)
 for _, entry in ipairs(refused) do
   stays[entry] = true

@@ -3,7 +3,7 @@
 -- uses: ending
 
 require_keys(queue, 'moved', 'delayed', 'debounce', 'places', 'places:taken', unpack(BACKLOG_KEYS))
-local moved, bytes = 0, 0
+local moved = 0
 
 local skipped = call('GET', key('skipped'))
 if skipped and describe_group() then
@@ -29,13 +29,14 @@ for _, id in ipairs(successors) do
 end
 
 for _, id in ipairs(call('ZRANGE', key('backlog'), 0, MAX_ENTRIES - 1)) do
+  if has_read_enough() then break end
   local message = find_message(id)
-  if not message then
-    call('ZREM', key('backlog'), id)
-  elseif bytes < MAX_BYTES then
+  if message then
     append_as(id, message.fields)
     remove_from_backlog(id, message.map)
-    moved, bytes = moved + 1, bytes + size_of(message.fields)
+    moved = moved + 1
+  else
+    call('ZREM', key('backlog'), id)
   end
 end
 

@@ -35,7 +35,7 @@ end
 job:update({ keep = args.keep, unanswered = (job.unanswered or 0) + 1 })
 
 if IS_FINAL[job.status] then
-  call('PERSIST', job.record)
+  within(args.jobs.pending, persist, job.record)
   job:index_until('inf')
 elseif role == 'pending' and job.status == 'pending' then
   job:fail_if_overdue()

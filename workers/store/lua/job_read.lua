@@ -1,3 +1,5 @@
 -- The record of the job with this `id`, as fields and values.
+-- uses: lifetimes
 
-return call('HGETALL', key_for('job', args.id))
+local record = key_for('job', args.id)
+return has_lapsed(record) and {} or call('HGETALL', record)

@@ -1,6 +1,9 @@
 -- Record what came of a call to the backend. The first final state wins.
 -- `event` names a function below, whose own arguments follow.
--- uses: jobs
+-- uses: jobs memory
+
+-- On a full server a job with such a result still ends, since that frees its message.
+local SMALL_RESULT = 256
 
 local job = load_job(args.id)
 local events = {}
@@ -55,8 +58,10 @@ function events.closed()
 end
 
 if not job.status then return false end
-allow_when_full()
-local event = args.event
+local event, is_full = args.event, begin_and_ask_if_full()
+if is_full and event == 'succeeded' and #ARGV[2] > SMALL_RESULT and not overdraw(#ARGV[2]) then
+  return refuse_for_memory()
+end
 if not IS_FINAL[job.status] or event == 'raised' or event == 'closed' then
   events[event](unpack(ARGV, 2))
 end

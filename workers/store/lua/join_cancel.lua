@@ -1,5 +1,6 @@
 -- Cancel the join `id`, and its members from a `cursor` on.
--- Returns the next cursor, or nothing if the join had ended or was cancelled before.
+-- Returns the next cursor and whether any members are left, or nothing if the join had ended or was
+-- cancelled before.
 -- uses: joins
 
 local join = { id = args.id, home = queue }
@@ -7,7 +8,7 @@ local status, cancelled = unpack(call('HMGET', join_key(join), 'status', 'cancel
 allow_when_full()
 if status == 'storing' then
   remove_join(join)
-  return '0'
+  return { '0', 0 }
 end
 if not args.cursor then
   if status ~= 'open' or cancelled then return false end
@@ -17,8 +18,8 @@ if not args.cursor then
   call('UNLINK', join_key(join, 'staged'))
 end
 
-local cursor, members =
-  unpack(call('HSCAN', join_key(join, 'members'), args.cursor or 0, 'COUNT', 100))
-check_members(join, members)
+local from = args.cursor or '0'
+local cursor, members = unpack(call('HSCAN', join_key(join, 'members'), from, 'COUNT', 100))
+local _, has_stopped = check_members(join, members)
 close_if_done(join)
-return cursor
+return has_stopped and { from, 1 } or { cursor, cursor == '0' and 0 or 1 }

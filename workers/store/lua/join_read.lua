@@ -3,9 +3,9 @@
 -- uses: joins
 
 local function state_of(id)
-  local message = find_message(id)
-  if not message then return whereabouts(id) and 'parked' or 'gone' end
-  return is_leased(message) and 'running' or message.delayed and 'delayed' or 'waiting'
+  local place, entry = place_of(id)
+  if not place then return is_parked(id) and 'parked' or 'gone' end
+  return is_leased({ entry = entry }) and 'running' or place == 'delayed' and 'delayed' or 'waiting'
 end
 
 local joins = {}

@@ -15,6 +15,8 @@ end
 function actions.park(message)
   local entry, note = message.entry, message.note
   note.parked_by = note.invalid or (message.is_failing and note.cause) or nil
+  local _, due = state_of(message, message.holder)
+  if not message.is_failing then message.due = tonumber(due) end -- a back-off goes with the failures
   local pending = entry and pending_between(entry, entry, 1)[1]
   park_message(message, pending and pending[4] or 0, note, 'an operator parked it')
 end
@@ -23,12 +25,10 @@ function actions.delete(message)
   end_message(message, 'cancelled')
 end
 
-local bytes = 0
-
 local function act_on(id)
   local message, failed_at = find_message(id)
   if not message then return 'gone' end
-  bytes, message.note = bytes + #(message.map.data or ''), {}
+  message.note = {}
   if message.entry then
     message.holder, message.group = owner_of(message.entry)
     message.note, failed_at, message.is_failing = failure_of(message.entry)
@@ -48,6 +48,6 @@ for at, id in ipairs(args.ids) do
   if refusal and at == 1 then error(refusal, 0) end
   if refusal then break end
   outcomes[at] = { id, outcome }
-  if bytes > MAX_BYTES then break end
+  if has_read_enough() then break end
 end
 return { #outcomes, outcomes }

@@ -6,7 +6,7 @@
 local counts, pending
 local room_for_new = room
 local next_poll = math.huge
-local starts, rate_reopens_in = {}, nil
+local rate_reopens_in
 
 local function poll_by(moment)
   next_poll = math.min(next_poll, moment or math.huge)
@@ -17,7 +17,7 @@ local function register()
   local stream = wake_stream(worker)
   call('DEL', stream)
   call('XGROUP', 'CREATE', stream, group, 0, 'MKSTREAM')
-  call('PEXPIRE', stream, 60000)
+  if not may_evict() then call('PEXPIRE', stream, 60000) end -- a sweep removes it all the same
 end
 
 local function enqueue_delayed(due)
@@ -128,7 +128,7 @@ return {
   details,
   state,
   all_fields,
-  clock[1] * 1000000 + clock[2],
+  micros,
   next_poll < math.huge and math.max(0, next_poll - now),
   counts[worker],
   args.peeks and describe_group()['last-delivered-id'] or false,

@@ -1,5 +1,6 @@
 -- Note `since` when the schedule `name` has had its `rule`, so that no earlier tick is caught up.
 -- With `rewind` the clock has stepped back, and ticks that now lie in the future are forgotten.
+-- uses: lifetimes
 
 local record = key_for('schedule', args.name)
 for _, field in ipairs(args.rewind and { 'tick', 'since' } or {}) do
@@ -7,4 +8,4 @@ for _, field in ipairs(args.rewind and { 'tick', 'since' } or {}) do
 end
 if call('HGET', record, 'rule') == args.rule then return end
 call('HSET', record, 'rule', args.rule, 'since', args.since)
-call('PEXPIRE', record, args.keep)
+expire_at(record, now + args.keep)

@@ -1,10 +1,11 @@
 -- Settle leases in any way, each only if the worker still owns that delivery.
 -- ARGV[3] lists each `SettleRequest`, as JSON. ARGV[2] has their follow-ups' fields and results.
--- Returns for each 'done', 'parked', 'cancelled', 'refused' if it is not the worker's, or else
--- {what Redis refused}.
+-- Returns for each 'done', 'parked', 'cancelled', 'refused' if it is not the worker's, 'no_room' for
+-- an ack that must wait for memory, or else {what Redis refused}.
 -- With them it returns whether the worker should poll next.
--- uses: joins
+-- uses: joins memory
 
+local is_full = begin_and_ask_if_full()
 local any_put_back, any_waiting = false, false
 
 local function wait(lease, note, earlier_error)
@@ -37,6 +38,7 @@ end
 local actions = {}
 
 function actions.ack(lease)
+  if is_full and lease.growth and not overdraw(lease.growth) then return 'no_room' end
   lease.result = lease.result and sent_data(unpack(lease.result))
   if not (lease.follow_ups or lease.joins) then return end_message(lease, 'acked') end
   local follow_ups, joins = lease.follow_ups or {}, lease.joins or {}
@@ -111,7 +113,6 @@ local function settle(lease)
   return actions[lease.action](lease)
 end
 
-allow_when_full()
 local results, outcomes = {}, {}
 local requests = cjson.decode(ARGV[3])
 local held = counts_held_by(args.worker, pending_of(args.worker, #requests, requests[1].entry))

@@ -57,7 +57,7 @@ if parked then
   return reply(task, 'failed', note, note.reason, nil, args.whole and details_of_parked(note))
 end
 
-local record = call('GET', key_for('result', args.id))
+local record = get_unless_lapsed(key_for('result', args.id))
 if not record then return end
 local line_end = string.find(record, '\n', 1, true)
 local status, task, failures, progress = unpack(cjson.decode(string.sub(record, 1, line_end)))

@@ -1,9 +1,9 @@
 -- The periodic search for expired leases, and for records of messages that are gone.
 -- It is given the sweeper's `visibility` timeout and `max_crashes`, and the least `pause` between
 -- sweeps, since one serves the whole fleet. Returns the fields of `Recovery`, in order.
--- uses: recovery joins
+-- uses: recovery joins tidy memory
 
-local TIDY_SAMPLE, LONGEST_PAUSE, MOST_DISAGREEMENT = 20, 500, 2000
+local LONGEST_PAUSE, MOST_DISAGREEMENT = 500, 2000
 
 -- For how long the sweeper has `watched` since its last sweep, and has seen Redis's clock `steady`.
 local watched, steady = args.watched, args.steady
@@ -25,51 +25,6 @@ local function owners()
     end
   end
   return found
-end
-
--- A plain consumer that finishes a message leaves our records of it behind.
-local function tidy()
-  for _, entry in ipairs(call('HRANDFIELD', key('notes'), TIDY_SAMPLE)) do
-    if #call('XPENDING', queue.stream, group, entry, entry, 1) == 0 then remove_note(entry) end
-  end
-  for _, entry in
-    ipairs(is_in_use('cancelled') and call('HRANDFIELD', key('cancelled'), TIDY_SAMPLE) or {})
-  do
-    if not fields_at(entry) then end_if_cancelled(entry) end
-  end
-  for _, entry in ipairs(call('ZRANGE', key('failing'), 0, TIDY_SAMPLE)) do
-    if call('HEXISTS', key('notes'), entry) == 0 then call('ZREM', key('failing'), entry) end
-  end
-  for _, debounce in ipairs(call('HRANDFIELD', key('debounce'), TIDY_SAMPLE)) do
-    local holder = load(key('debounce'), debounce).id
-    if not is_alive(holder) then release_debounce(debounce, holder) end
-  end
-  for _, entry in ipairs(call('HRANDFIELD', key('places'), MAX_ENTRIES)) do
-    local row = call('XPENDING', queue.stream, group, entry, entry, 1)[1]
-    if not row then
-      release_places({ entry })
-    elseif IS_HOLDING[row[2]] and #call('XRANGE', queue.stream, entry, entry) == 0 then
-      end_message({ entry = entry }, 'vanished')
-    elseif IS_HOLDING[row[2]] then
-      suspend_place(entry)
-    end
-  end
-  if call('EXISTS', key('places')) == 0 then call('DEL', key('places:taken')) end
-  for _, id in ipairs(call('HRANDFIELD', key('steps'), TIDY_SAMPLE)) do
-    if not whereabouts(id) then remove_steps(id) end
-  end
-  for _, dedup in ipairs(call('HRANDFIELD', key('dedup'), TIDY_SAMPLE)) do
-    local _, claim = holder_of(dedup)
-    if claim and claim.keep > 0 then
-      claim.seen = now
-      save(key('dedup'), dedup, claim)
-    end
-  end
-  for _, id in ipairs(call('HRANDFIELD', key('moved'), TIDY_SAMPLE)) do
-    if not is_alive(id) then end_message({ id = id }, 'vanished') end
-  end
-  -- An older release removes notes and dead letters without counting their errors' uses down.
-  if call('EXISTS', key('notes'), key('dead')) == 0 then call('DEL', key('errors')) end
 end
 
 local function renewal_period(record)
@@ -145,10 +100,12 @@ local function recover_expired(owner, is_ours, limit)
   return moved, id
 end
 
-allow_when_full()
+local is_full = begin_and_ask_if_full()
 if is_locked('swept', LONGEST_PAUSE) then return { 0, {} } end
 local pause = math.min(args.pause, LONGEST_PAUSE)
 call('SET', key('swept'), 1, 'PX', pause)
+if not is_full then call('DEL', key('overdraft')) end
+read_no_payloads()
 local recovered, parked, again_in = 0, {}, math.huge
 
 -- Owner by owner: that honours each one's own timeout, and never walks past waiting retries.
@@ -167,7 +124,8 @@ end
 tidy()
 
 again_in = math.max(again_in, pause + 1)
-if sweep_joins() or recovered == MAX_ENTRIES then
+local has_more_lapsed = delete_lapsed()
+if sweep_joins() or has_more_lapsed or recovered == MAX_ENTRIES then
   again_in = 0
   call('DEL', key('swept'))
 end

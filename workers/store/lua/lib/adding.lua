@@ -9,7 +9,7 @@ end
 local function expire_from(fields, terms, due)
   local expires_at = terms.expires_at
     or terms.expires_in and math.max(due or now, now) + terms.expires_in
-  if expires_at then add_field(fields, EXPIRES, string.format('%.0f', expires_at)) end
+  if expires_at then add_field(fields, EXPIRES, whole(expires_at)) end
   return expires_at
 end
 
@@ -17,46 +17,62 @@ end
 local function original_of(dedup)
   local id, claim = holder_of(dedup)
   -- An expired message is dropped only when its turn comes, and must not stand for a new one.
-  local expired = claim and claim.expires and now > claim.expires and find_message(id)
-  if not expired or is_leased(expired) then return id end
+  local late = claim and claim.expires and now > claim.expires and find_message(id)
+  if not late or is_leased(late) or not has_expired(late.fields, late.entry, late.count) then
+    return id
+  end
 end
 
--- Cancel whatever waits under the key. Returns when the burst began, the arrival of a message
--- that was ready, and the id of one that is leased and so cannot be replaced.
+-- Cancel whatever waits under the key. Returns the ids that it `cancelled`, `since` when the burst
+-- has lasted, the `arrival` of a message that was ready, and the claim of one that is `running`.
 local function replace_debounced(debounce)
-  local record = load(key('debounce'), debounce) or {}
-  local since, arrival
-  local successor = record.successor and find_message(record.successor.id)
+  local record, found = load(key('debounce'), debounce) or {}, { cancelled = {} }
+  local function cancel(message)
+    end_message(message, 'cancelled')
+    table.insert(found.cancelled, message.id)
+  end
+  local successor = record.successor and message_with(record.successor)
   if successor then
-    since = record.successor.since
-    end_message(successor, 'cancelled')
+    found.since = record.successor.since
+    cancel(successor)
   end
-  local holder = record.id and find_message(record.id)
-  if not holder then return since end
+  local holder = record.id and message_with(record)
+  if not holder then return found end
   if not holder.entry then
-    since, arrival = record.since, holder.backlog and call('ZSCORE', key('backlog'), holder.id)
+    found.since = record.since
+    found.arrival = holder.backlog and call('ZSCORE', key('backlog'), holder.id)
   elseif is_leased(holder) then
-    return since, nil, holder.id
+    found.running = record
+    return found
   end
-  end_message(holder, 'cancelled')
-  return since, arrival
+  cancel(holder)
+  return found
 end
 
+-- Returns the ids of the messages that it replaced.
 local function add_debounced(fields, terms)
-  local since, arrival, running = replace_debounced(terms.debounce)
-  since = math.min(since or now, now)
-  local due = terms.delay and math.min(now + terms.delay, since + terms.debounce_max) + 1 or now
-  local own = { id = terms.id, since = since, due = due }
-  -- As text, since JSON here keeps only 14 digits.
-  own.arrival = running and due <= now and string.format('%.0f', next_arrival()) or nil
-  expire_from(fields, terms, due)
-  save(key('debounce'), terms.debounce, running and { id = running, successor = own } or own)
-  if running or due > now then
-    return store_delayed(terms.id, fields, running and math.huge or due)
+  local before = replace_debounced(terms.debounce)
+  local running, since = before.running, math.min(before.since or now, now)
+  local due = terms.delay and math.min(now + terms.delay, since + terms.debounce_max) + 1
+    or terms.at
+    or now
+  -- Microseconds are kept as text, since JSON here keeps only 14 digits.
+  local own =
+    { id = terms.id, since = since, due = due, enqueued = whole(terms.enqueued or micros) }
+  if running then
+    running.successor, own.arrival = own, due <= now and whole(next_arrival()) or nil
   end
-  -- It keeps the place of the one that it replaces, or steady writes could starve it. A partition's
-  -- order is that of enqueueing, though.
-  store_ready(terms.id, fields, not as_map(fields)[PARTITION] and tonumber(arrival) or nil)
+  expire_from(fields, terms, due)
+  own.outline = outline_of(fields)
+  save(key('debounce'), terms.debounce, running or own)
+  if running or due > now then
+    store_delayed(terms.id, fields, running and math.huge or due)
+  else
+    -- It keeps the place of the one that it replaces, or steady writes could starve it. A
+    -- partition's order is that of enqueueing, though.
+    store_ready(terms.id, fields, not as_map(fields)[PARTITION] and tonumber(before.arrival) or nil)
+  end
+  return before.cancelled
 end
 
 -- Fail now if `add` would be refused partway.
@@ -85,7 +101,7 @@ local function add_new(fields, terms)
   elseif terms.backlog then
     store_ready(id, fields)
   else
-    id = call('XADD', queue.stream, '*', unpack(fields))
+    id = append(fields)
   end
   if terms.dedup then
     save(key('dedup'), terms.dedup, { id = id, keep = terms.keep, seen = now, expires = expires })

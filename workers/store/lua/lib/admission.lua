@@ -79,7 +79,7 @@ local function take_turns(limit, last_delivered, skipped)
   require_keys(queue, 'moved', 'places', 'places:taken', unpack(BACKLOG_KEYS))
   require_writable(key('skipped'), 'string')
   call('XGROUP', 'SETID', queue.stream, group, last_delivered) -- to be refused now, if at all
-  local entries = {}
+  local entries, appended_before = {}, last_appended[queue.prefix]
   local unread = unread_entries(last_delivered, skipped)
   if not (unread.is_at_end or call('ZSCORE', key('turns'), STREAM_TURN)) then
     give_turn(STREAM_TURN, DEFAULT_RANK)
@@ -104,7 +104,9 @@ local function take_turns(limit, last_delivered, skipped)
   local newest = last_admitted
     or is_before(last_delivered, unread.after) and unread.after
     or last_delivered
-  if not unread.is_at_end and is_before(unread.after, newest) then
+  -- An expiry may have added an entry that the reader has not seen, such as a join's callback.
+  local any_unread = not unread.is_at_end or last_appended[queue.prefix] ~= appended_before
+  if any_unread and is_before(unread.after, newest) then
     call('SET', key('skipped'), unread.after)
   elseif skipped then
     call('DEL', key('skipped'))

@@ -131,7 +131,7 @@ end
 
 local function next_arrival()
   local newest = tonumber(call('ZRANGE', key('backlog'), -1, -1, 'WITHSCORES')[2]) or 0
-  return math.max(clock[1] * 1000000 + clock[2], newest + 1)
+  return math.max(micros, newest + 1)
 end
 
 local function add_to_backlog(id, fields, map, arrival)

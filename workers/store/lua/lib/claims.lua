@@ -36,11 +36,6 @@ local function add_claim(entry, fields, count, note, item)
   claimed, claimed_bytes = claimed + 1, bytes
 end
 
-local function has_expired(fields)
-  local expires_at = field_of(fields, EXPIRES)
-  return expires_at and now > (tonumber(expires_at) or math.huge)
-end
-
 local function note_ending(message, outcome)
   ended[#ended + 1] = { message.id, task_in(message.map.data) or false, outcome }
 end
@@ -56,7 +51,15 @@ local function is_limited(partition)
   return limits and partition ~= NO_PARTITION
 end
 
+-- The times that the queue's `rate` has for this poll's starts.
+local starts = {}
 local starts_left_in = {}
+
+-- When the next claim would start, and the least time for which a start is reserved ahead.
+local function next_claims_start()
+  if not args.rate then return now, 0 end
+  return starts[args.rate.spare + claimed + 1], args.rate.earliest
+end
 
 -- If the partition's limits hold back a start while so many places are `taken`, when to look again.
 local function held_until(partition, taken)
@@ -67,14 +70,16 @@ local function held_until(partition, taken)
   if limits.rate then
     local list = key('starts:' .. partition)
     starts_left_in[partition] = starts_left_in[partition] or starts_left(list, limits.rate)
-    if starts_left_in[partition] <= 0 then
-      return math.min(next_start(list, limits.rate), now + RECHECK_BLOCKED)
-    end
+    if starts_left_in[partition] > 0 then return end
+    local full_until, start, lead = next_start(list, limits.rate), next_claims_start()
+    if tonumber(start) > full_until then return end
+    return math.min(math.floor(full_until - lead) + 1, now + RECHECK_BLOCKED)
   end
 end
 
+-- This comes before the claim itself.
 local function count_start(partition)
-  record_starts(key('starts:' .. partition), limits.rate, { now })
+  record_starts(key('starts:' .. partition), limits.rate, { (next_claims_start()) })
   starts_left_in[partition] = starts_left_in[partition] - 1
 end
 
@@ -113,7 +118,7 @@ local function take(entry, count)
   call('ZREM', key('retries'), entry)
   local fields = found and found[2]
   if not fields then return end_message({ entry = entry }, 'vanished') end
-  if has_expired(fields) then return expire(message_of(fields, entry)) end
+  if has_expired(fields, entry, count) then return expire(message_of(fields, entry)) end
   if not may_restart(entry, fields, count) then return end
   local note = is_in_use('notes') and call('HGET', key('notes'), entry)
   add_claim(entry, fields, count + 1, note)

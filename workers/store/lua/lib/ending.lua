@@ -1,6 +1,6 @@
 -- How a message ends. Every ending goes through `end_message`, except acks in bulk. `ack_stored`
 -- takes its steps for a whole batch, and `ack` is for messages that need none of them.
--- uses: messages leases errors jobs results debounce join_members
+-- uses: messages leases errors jobs results dedup debounce join_members
 
 local PREVIEW_BYTES = 1024
 local FINAL_STATUS = { acked = 'succeeded', cancelled = 'cancelled', expired = 'expired' }
@@ -24,6 +24,7 @@ local function note_after_run(entry, run)
   local earlier_error = note.error
   note.suspected, note.isolate, note.invalid = nil, nil, nil
   note.progress = run.progress or note.progress
+  if run.error or run.can_expire then note.ended = run.count end -- for `was_interrupted`
   if run.error then
     note.failures, note.error, note.cause = (note.failures or 0) + 1, run.error, run.cause
   end
@@ -94,15 +95,8 @@ local function end_message(message, ending, enqueue_follow_ups)
 
   local job = message.map and job_carried_by(id, message.map)
   if job then job:lose_message(message.parked_for) end
-  local claim = message.dedup and load(key('dedup'), message.dedup)
-  if claim and claim.id == id then
-    -- `dedup_for` counts from a run's end, so a message that never ran frees its key at once.
-    end_dedup(
-      message.dedup,
-      claim,
-      (ending == 'cancelled' or ending == 'expired') and -math.huge or now
-    )
-  end
+  -- `dedup_for` counts from a run's end, so a message that never ran frees its key at once.
+  release_dedup(message, (ending == 'cancelled' or ending == 'expired') and -math.huge or now)
   if message.debounce then release_debounce(message.debounce, id) end
   release_id(id, ending)
   if enqueue_follow_ups then enqueue_follow_ups() end
@@ -130,8 +124,10 @@ local function cancel_message(message, running)
   if not is_leased(message) then
     end_message(message, 'cancelled')
   elseif running then
+    if message.dedup then require_keys(queue, 'dedup') end
     call('HSET', key('cancelled'), message.entry, message.keep or 0)
     note_use('cancelled')
+    release_dedup(message, -math.huge) -- its work is dropped, so it cannot stand for new work
     notify_waiters(message.id)
   else
     return false
@@ -156,12 +152,14 @@ local function next_dead_score()
   return math.max(exact_now, newest + 0.001)
 end
 
--- Move a message, whole, into the dead letters, from wherever it is. Returns its id.
+-- Move a message, whole, into the dead letters, from wherever it is. Any `due` time that it has
+-- applies again when it is sent back. Returns its id.
 local function park_message(message, count, note, reason, keep)
   require_keys(queue, 'dead', 'dead:fields', 'dead:notes', 'dedup')
   require_keys_of_endings(message)
   local id, map, data = message.id, message.map, message.map.data or ''
   message.keep, message.parked_for = keep, reason
+  local claim = debounce_claim_of(message) or {}
   retain_error(note.error or '', args.error_parts or {})
   call('HSET', key('dead:fields'), id, cmsgpack.pack(message.fields))
   call(
@@ -179,6 +177,8 @@ local function park_message(message, count, note, reason, keep)
       keep = keep_of(message),
       progress = note.progress,
       parked_at = now,
+      due = message.due == math.huge and claim.due or message.due,
+      enqueued = claim.enqueued,
       size = #data,
       preview = string.sub(data, 1, PREVIEW_BYTES),
     })

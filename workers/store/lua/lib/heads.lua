@@ -50,13 +50,13 @@ local function admit(admitted, partition, item, fields, taken)
   local at, order = admitted.count + 1, order_of(partition)
   admitted.count, admitted.ids[at], admitted.entries[at] = at, fields[2], entry
   admitted.partitions[at], admitted.orders[at], admitted.taken[at] = partition, order, taken
+  if is_limited(partition) and limits.rate then count_start(partition) end
   add_claim(entry, fields, 1, nil, item)
   if admitted.by_arrival then
     call('ZREM', order, item)
   else
     call('ZREMRANGEBYRANK', order, '0', '0') -- quicker than by name
   end
-  if is_limited(partition) and limits.rate then count_start(partition) end
 end
 
 -- Record where they are, take their places, and give a turn to each partition that may go on.

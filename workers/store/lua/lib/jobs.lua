@@ -1,6 +1,6 @@
 -- A job's record, which is kept beside its manager's pending queue.
 -- On a manager's queues every script gets `args.jobs`: both queues, and which `role` this one has.
--- uses: messages
+-- uses: presence lifetimes
 
 local JOB = 'wq1.job'
 local IS_FINAL = { succeeded = true, failed = true, cancelled = true }
@@ -13,6 +13,7 @@ end
 -- The record's fields, with the methods below. It has no `status` if there is no record.
 local function load_job(id)
   local record = key_for('job', id, args.jobs.pending)
+  within(args.jobs.pending, delete_if_lapsed, record)
   local job = as_map(call('HGETALL', record))
   job.id, job.record = id, record
   return setmetatable(job, { __index = Job })
@@ -22,7 +23,7 @@ end
 function Job:update(changes)
   for name, value in pairs(changes) do
     if value and value ~= self[name] then
-      call('HSET', self.record, name, value)
+      call('HSET', self.record, name, type(value) == 'number' and whole(value) or value)
     elseif not value and self[name] then
       call('HDEL', self.record, name)
     end
@@ -38,9 +39,9 @@ function Job:index_until(expiry)
   if expired > 0 then call('ZREMRANGEBYRANK', index, 0, expired - 1) end
   local last = call('ZRANGE', index, -1, -1, 'WITHSCORES')[2]
   if last == 'inf' then
-    call('PERSIST', index)
+    within(args.jobs.pending, persist, index)
   else
-    call('PEXPIREAT', index, last)
+    within(args.jobs.pending, expire_at, index, last)
   end
 end
 
@@ -49,7 +50,7 @@ function Job:set_status(status)
   if self.status then call('ZREM', job_index(self.status), self.id) end
   self:update({ status = status, updated_at = now })
   if IS_FINAL[status] then return self:index_until('inf') end
-  call('ZADD', job_index(status), clock[1] * 1000000 + clock[2], self.id)
+  call('ZADD', job_index(status), micros, self.id)
 end
 
 -- `stop` says that the work may still be running, so the backend must be told to end it.
@@ -59,7 +60,7 @@ function Job:finish(status, error, stop)
 end
 
 function Job:start_expiry()
-  call('PEXPIREAT', self.record, now + self.keep)
+  within(args.jobs.pending, expire_at, self.record, now + self.keep)
   self:index_until(now + self.keep)
 end
 
@@ -97,9 +98,10 @@ end
 -- The recorded job that a message of this queue carries. `JobEntry.read` finds its id the same way.
 local function job_carried_by(id, map)
   if not args.jobs then return end
-  local role, is_json, spec = args.jobs.role, pcall(cjson.decode, map.data)
-  local own = is_json and type(spec) == 'table' and spec.id
-  own = type(own) == 'number' and string.format('%.0f', own) or type(own) == 'string' and own
+  -- Lua's numbers would round a long id, so a whole one is put in quotes before it is read.
+  local quoted = string.gsub(map.data or '', '("id"%s*:%s*)(%-?%d+)(%s*[,}])', '%1"%2"%3')
+  local role, is_json, spec = args.jobs.role, pcall(cjson.decode, quoted)
+  local own = is_json and type(spec) == 'table' and type(spec.id) == 'string' and spec.id
   local job_id = map[JOB] or own ~= '' and own or role == 'pending' and id or role .. '-' .. id
   -- Fails on Cluster for a plain queue that merely has the key of a manager's.
   if redis.pcall('EXISTS', key_for('job', job_id, args.jobs.pending)) ~= 1 then return end

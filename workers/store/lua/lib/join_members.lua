@@ -6,7 +6,7 @@
 --   join:ID:staged    members that are stored, and not yet in their queues
 --   join:ID:members   index -> queue and id of each member that has not ended
 --   join:ID:results   index -> what that member returned
--- uses: messages
+-- uses: messages lifetimes
 
 local JOIN, JOINED = 'wq1.join', 'wq1.joined'
 -- A join that ended with no callback is kept this long, so that its handle can tell.
@@ -34,7 +34,11 @@ end
 
 local function remove_join(join, keep)
   call('UNLINK', join_key(join, 'staged'), join_key(join, 'members'), join_key(join, 'results'))
-  call('PEXPIRE', join_key(join), keep or 0)
+  if keep then
+    within(join.home, expire_at, join_key(join), now + keep)
+  else
+    call('UNLINK', join_key(join))
+  end
   call('ZREM', key('joins', join.home), join.id)
 end
 

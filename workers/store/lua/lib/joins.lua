@@ -75,20 +75,22 @@ end
 
 -- 'dead', 'alive', or nothing if the message is gone.
 local function whereabouts(id)
-  return call('HEXISTS', key('dead:fields'), id) == 1 and 'dead' or is_alive(id) and 'alive'
+  return is_parked(id) and 'dead' or is_alive(id) and 'alive'
 end
 
 local function cancel_member(id)
-  local message = find_message(id)
+  local entry = entry_of(id)
+  local message = not (entry and is_cancelled(entry)) and find_message(id)
   if message then cancel_message(message, true) end
 end
 
 -- Count those of these members that ended without telling the join, and cancel the rest if it is.
--- Returns whether any had ended.
+-- Returns whether any had ended, and whether it stopped early.
 local function check_members(join, members)
   local is_cancelled_join, has_found = join_field(join, 'cancelled'), false
   for at = 1, #members, 2 do
     local member = cmsgpack.unpack(members[at + 1])
+    if is_cancelled_join and has_read_enough() then return true, true end
     if is_cancelled_join then within(member.queue, cancel_member, member.id) end
     local found = within(member.queue, whereabouts, member.id)
     if not found or (found == 'dead' and not waits_for_parked(join)) then

@@ -130,25 +130,26 @@ local function describe_group()
   end
 end
 
--- Who holds an entry, and in which group. A producer may not know the consumer's group.
+-- Who holds an entry, in which group, and after how many deliveries. A producer may not know the
+-- consumer's group.
 local function owner_of(entry)
-  local holder, holders_group
+  local holder, holders_group, count
   for _, fields in ipairs(call('XINFO', 'GROUPS', queue.stream)) do
     local name = as_map(fields).name
     local row = call('XPENDING', queue.stream, name, entry, entry, 1)[1]
-    if row and not IS_HOLDING[row[2]] then return row[2], name end
+    if row and not IS_HOLDING[row[2]] then return row[2], name, row[4] end
     if row then
-      holder, holders_group = row[2], name
+      holder, holders_group, count = row[2], name, row[4]
     end
   end
-  return holder, holders_group
+  return holder, holders_group, count
 end
 
--- It also notes the group of a message's entry, for `end_message`.
+-- It also notes the `group` of a message's entry, for `end_message`, and its delivery `count`.
 local function is_leased(message)
   if not message.entry then return false end
-  local owner, owners_group = owner_of(message.entry)
-  message.group = owners_group
+  local owner
+  owner, message.group, message.count = owner_of(message.entry)
   return owner and not IS_HOLDING[owner]
 end
 

@@ -2,13 +2,13 @@
 -- uses: errors results
 
 -- The fields of `DeadLetter` and how many bytes they take, or nothing if the letter is gone.
--- Its payload is `whole`, or else only its beginning.
-local function read_letter(id, whole)
+-- Its payload is only its beginning, unless it is wanted `in_full`.
+local function read_letter(id, in_full)
   local packed = call('HGET', key('dead:notes'), id)
   if not packed then return nil, 0 end
   local note = cmsgpack.unpack(packed)
   local data, error = note.preview, whole_error(note.error)
-  if whole and note.size > #data then
+  if in_full and note.size > #data then
     data = as_map(cmsgpack.unpack(call('HGET', key('dead:fields'), id))).data
   end
   return {

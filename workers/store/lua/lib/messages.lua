@@ -1,4 +1,4 @@
--- Where a message is stored, and what stays with it: its lasting id and its dedup key.
+-- Where a message is stored, and the id that stays with it.
 -- uses: bulk
 
 local ID, DELIVERED, DEDUP = 'wq1.id', 'wq1.delivered', 'wq1.dedup'
@@ -7,9 +7,26 @@ local EXPIRES = 'wq1.expires'
 -- An ending may add messages, and adding one may end another. lib/adding.lua defines these.
 local require_room, add
 
+local function size_of(fields)
+  local size = 0
+  for at = 1, #fields do
+    size = size + #fields[at]
+  end
+  return size
+end
+
+-- Reading a megabyte into Lua takes milliseconds, so a loop over messages keeps count.
+local bytes_read = 0
+
+local function has_read_enough()
+  return bytes_read > MAX_BYTES
+end
+
 local function fields_at(entry)
   local found = call('XRANGE', queue.stream, entry, entry)[1]
-  return found and found[2]
+  if not found then return end
+  bytes_read = bytes_read + size_of(found[2])
+  return found[2]
 end
 
 local function field_of(fields, name)
@@ -51,26 +68,11 @@ local function sent_fields(message)
   return fields
 end
 
-local function size_of(fields)
-  local size = 0
-  for at = 1, #fields do
-    size = size + #fields[at]
-  end
-  return size
-end
-
 -- The entry that holds a message now: its id itself, unless the message has been moved.
 local function entry_of(id)
   local entry = call('HGET', key('moved'), id) or id
   local time, sequence = string.match(entry, '^(%d+)%-(%d+)$')
   if time and #time < 20 and #sequence < 20 then return entry end -- more could overflow 64 bits
-end
-
-local function is_alive(id)
-  if call('HEXISTS', key('delayed:fields'), id) == 1 then return true end
-  if call('HEXISTS', key('backlog:fields'), id) == 1 then return true end
-  local entry = entry_of(id)
-  return entry and fields_at(entry) ~= nil
 end
 
 -- These three give a message in the form that `end_message` takes, or nothing if it is gone.
@@ -99,7 +101,7 @@ local function find_message(id)
     if packed then
       local fields = place == 'backlog' and { cmsgpack.unpack(packed) } or cmsgpack.unpack(packed)
       local message = message_of(fields)
-      message.id, message[place] = id, true
+      message.id, message[place], bytes_read = id, true, bytes_read + #packed
       return message
     end
   end
@@ -108,25 +110,18 @@ local function find_message(id)
   return message and message.id == id and message or nil
 end
 
+-- For each queue, the last entry that this call has added for any reader to take.
+local last_appended = {}
+
+local function append(fields)
+  last_appended[queue.prefix] = call('XADD', queue.stream, '*', unpack(fields))
+  return last_appended[queue.prefix]
+end
+
 -- Add an entry for a message that already has an id. The caller has required the key `moved`.
 local function append_as(id, fields)
   add_field(fields, ID, id)
-  write('HSET', 'moved', id, call('XADD', queue.stream, '*', unpack(fields)))
-end
-
-local function end_dedup(dedup, claim, ended_at)
-  local left = ended_at + claim.keep - now
-  if left > 0 then call('SET', key_for('dedup', dedup), claim.id, 'PX', left) end
-  write('HDEL', 'dedup', dedup)
-end
-
--- The id of the message that holds a dedup key. A plain consumer's ack tells us nothing, so a
--- message found to be gone counts as having ended when it was last seen.
-local function holder_of(dedup)
-  local claim = load(key('dedup'), dedup)
-  if claim and is_alive(claim.id) then return claim.id, claim end
-  if claim then end_dedup(dedup, claim, claim.seen) end
-  return call('GET', key_for('dedup', dedup))
+  write('HSET', 'moved', id, append(fields))
 end
 
 local function remove_delayed(id)

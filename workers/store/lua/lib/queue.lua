@@ -7,6 +7,7 @@ local queue = { stream = KEYS[1], prefix = KEYS[2] }
 
 local clock = call('TIME')
 local now = clock[1] * 1000 + math.floor(clock[2] / 1000)
+local micros = clock[1] * 1000000 + clock[2]
 local exact_now = clock[1] * 1000 + clock[2] / 1000
 
 -- Bounds on the work of one call, which keep every script to a few milliseconds.
@@ -28,6 +29,11 @@ local function within(other, action, ...)
   queue, args.jobs, in_use = own, own_jobs, in_use_by_queue[own.prefix]
   if not succeeded then error(type(result) == 'table' and result.err or result, 0) end
   return result
+end
+
+-- A whole number as text. Redis 7.2.0 to 7.2.4 would hand a command 100000000 as 1e+8.
+local function whole(number)
+  return string.format('%.0f', number)
 end
 
 local function key(name, of)

@@ -1,5 +1,6 @@
 -- A rate limit is a list of the times of recent and reserved starts, the oldest first.
 -- `rate` has the most `starts` in any `interval`.
+-- uses: lifetimes
 
 -- No start is reserved further ahead, so a later one is from before the clock stepped back.
 local FURTHEST_START = 250
@@ -20,12 +21,12 @@ end
 local function record_starts(list, rate, starts)
   if #starts == 0 then return end
   call('RPUSH', list, unpack(starts))
-  call('PEXPIRE', list, math.ceil(starts[#starts] - now + rate.interval) + 1)
+  expire_at(list, math.ceil(starts[#starts] + rate.interval) + 1)
 end
 
--- When a full list has room again.
+-- The moment after which a full list has room again.
 local function next_start(list, rate)
-  return call('LINDEX', list, 0) + rate.interval + 1
+  return call('LINDEX', list, -rate.starts) + rate.interval
 end
 
 -- The times of up to `most` further starts, between `rate.earliest` and `rate.latest` from now.

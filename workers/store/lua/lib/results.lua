@@ -1,5 +1,5 @@
 -- What outlives a message, and who waits for it.
--- uses: messages
+-- uses: messages lifetimes
 
 local KEEP = 'wq1.keep'
 local WAITER_MILLIS = 15000
@@ -51,8 +51,8 @@ local function final_state_writer(keep, status, task, note, progress)
   local failures = note and note.failures or 0
   local summary =
     cjson.encode({ status, task or false, failures, progress or note and note.progress })
-  local line, lasts = summary .. '\n', string.format('%.0f', math.min(keep, LONGEST_KEEP))
+  local line, set = summary .. '\n', setter_for(math.min(keep, LONGEST_KEEP))
   return function(name, result)
-    call('SET', name, line .. result, 'PX', lasts)
+    set(name, line .. result)
   end
 end

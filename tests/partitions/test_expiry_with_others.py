@@ -1,0 +1,105 @@
+"""Where an expiry meets joins, deploys, debounce and dedup keys."""
+
+import pytest
+
+from tests.partitions.scene import GROUP, KEY, fail, retry_in
+from tests.support import wait_until
+from workers import Join, Worker
+from workers.core.settings import FleetSettings
+from workers.store.connection import Connection
+from workers.store.leases import LeaseStore
+
+LIFE = 0.6
+
+
+@pytest.mark.parametrize("follower", [{"partition": "b"}, {"priority": -1}, {"debounce": "row"}])
+@pytest.mark.parametrize("member", [{}, {"partition": "a"}])
+def test_the_callback_of_an_expired_member_is_not_passed_over(declare, member, follower):
+    scene = declare(concurrency=4)
+    members = [scene.prepare("member", expires="1ms", **member)]
+    Join(members, then=scene.prepare("then"), otherwise=scene.prepare("otherwise")).enqueue()
+    if not member:
+        follower |= {"priority": -1}  # or it would go first
+    scene.put("follower", **follower)
+    scene.outwait(0.005)
+
+    assert sorted(scene.drain()) == ["follower", "otherwise"]
+    scene.expect_nothing_left()
+
+
+def between_steps(lease):
+    lease.step("second", lambda: None)
+
+
+def interrupt(scene, how, **options):
+    """Start a message, and stop its worker once it has expired."""
+    with scene.holding() as worker:
+        message_id = scene.put("long", expires=LIFE, **options)
+        scene.lease("long").step("first", lambda: None)
+        scene.outwait(LIFE)
+        worker.await_quiescent(0)
+        scene.end("long", how)
+    return message_id
+
+
+@pytest.mark.parametrize("how", [between_steps, fail, retry_in(0)])
+@pytest.mark.parametrize("ordered", [False, True])
+def test_a_run_that_a_deploy_interrupted_goes_on_past_its_expiry(declare_queue, how, ordered):
+    scene = declare_queue(ordered=ordered)
+
+    interrupt(scene, how, partition="tenant")
+
+    assert scene.drain() == ["long", "long"]
+    scene.expect_nothing_left()
+
+
+@pytest.mark.parametrize("crashed", [False, True])
+def test_so_does_one_whose_worker_was_killed(declare_queue, client, crashed):
+    scene = declare_queue()
+    options = FleetSettings().for_queue(KEY)
+    killed = LeaseStore(Connection(scene.admin.address, "test"), KEY, options, "wq:killed")
+    killed.create_group()
+    scene.put("long", expires="1ms")
+    client.xreadgroup(GROUP, "wq:killed", {KEY: ">"})
+    scene.outwait(0.005)
+
+    killed.release(crashed=crashed)
+
+    assert scene.drain() == ["long"]
+
+
+@pytest.mark.parametrize("how", [fail, retry_in(0)])
+def test_once_it_has_come_to_its_own_end_it_expires(declare, how):
+    scene = declare()
+    message_id = interrupt(scene, between_steps)
+
+    scene._handler = lambda name, lease: how(lease)
+    with Worker(scene.queue):
+        scene.expect_nothing_left()
+
+    assert scene.started == ["long", "long"]
+    scene.expect_status(message_id, "expired")
+
+
+def test_an_interrupted_run_keeps_its_dedup_key(declare_queue):
+    scene = declare_queue()
+
+    message_id = interrupt(scene, between_steps, dedup="row")
+
+    assert scene.put("again", dedup="row") == message_id
+
+
+def test_a_failed_run_does_not_give_way_to_a_successor_that_has_expired(declare):
+    scene = declare()
+    scene.put("v1", debounce="row")
+    with scene.holding():
+        scene.lease("v1")
+        successor = scene.put("v2", debounce="row", expires="1ms")
+        scene.outwait(0.005)
+        scene.end("v1", fail)
+        wait_until(lambda: scene.started == ["v1", "v1"])
+        scene.end("v1")
+        scene.expect_status(successor, "expired")
+        scene.expect_nothing_left()
+
+    assert scene.started == ["v1", "v1"]
