@@ -2,11 +2,13 @@
 
 import random
 import time
+from contextlib import closing
 from types import SimpleNamespace
 
 import pytest
 
 from tests.support import stays, wait_until
+from tests.support.proxy import Proxy
 from workers import Queue, Worker
 from workers.core.settings import FleetSettings, QueueOverrides
 from workers.core.settlement import GIVE_BACK
@@ -23,8 +25,8 @@ from workers.store.settling import SettleRequest
 RECORD = {"visibility": 20_000}
 
 
-def open_store(url, rate):
-    options = FleetSettings().for_queue("calls", QueueOverrides(rate=rate))
+def open_store(url, rate, **more):
+    options = FleetSettings().for_queue("calls", QueueOverrides(rate=rate, **more))
     store = LeaseStore(Connection(parse_address(url), "test"), "calls", options, "wq:test")
     store.create_group()
     return store
@@ -155,6 +157,40 @@ def test_a_quick_gate_stops_the_rest_of_a_batch_and_their_starts_are_returned(re
     with Worker(queue):
         wait_until(lambda: len(runs) >= 100 and client.llen("{calls}:wq1:starts") == len(runs))
         stays(lambda: runs == list(range(100)), 0.1)
+
+
+def test_under_both_rates_a_partitions_start_is_the_reserved_one(redis_url, client):
+    queue = Queue("calls", int)
+    for partition in "ab":
+        queue.enqueue_many(range(9), partition=partition)
+    store = open_store(redis_url, "1/10ms", partition_rate="1/40ms")
+
+    found = poll(store, 20, Reservation(0.008, 0.1))
+
+    assert [round(float(each) - found.now / 1000, 1) for each in found.starts] == [8, 18.5]
+    counted = [client.lrange(f"{{calls}}:wq1:starts:{partition}", 0, -1) for partition in "ab"]
+    assert counted == [[start] for start in found.starts]
+
+
+def test_under_equal_rates_one_partition_has_every_start(redis_url):
+    Queue("calls", int).enqueue_many(range(9), partition="a")
+
+    found = poll(open_store(redis_url, "1/10ms", partition_rate="1/10ms"), 4, Reservation(0, 0.1))
+
+    assert [round(float(each) - found.now / 1000) for each in found.starts] == [0, 12, 24, 36]
+
+
+def test_both_rates_go_on_through_a_network_that_jitters(start_redis):
+    """A partition's margin is 2 ms, so starts have to be reserved beyond it."""
+    chance, runs = random.Random(1), []
+    with closing(Proxy(start_redis().port, delay=lambda: chance.uniform(0.001, 0.006))) as proxy:
+        queue = Queue("calls", int, url=proxy.url)
+        queue.consumer(rate="1/100ms", partition_rate="1/10ms")(runs.append)
+        queue.enqueue_many(range(15), partition="a")
+        with Worker(queue):
+            wait_until(lambda: len(runs) == 15)
+
+    assert runs == list(range(15))
 
 
 def test_a_start_that_redis_has_forgotten_holds_up_nothing(redis_url, client):

@@ -129,7 +129,7 @@ def test_one_ack_takes_ten_thousand_members(scene, client):
     def split() -> None:
         lease = current_lease()
         lease.enqueue_on_ack(scene.join(*[pages.prepare(1)] * 10_000))
-        with pytest.raises(InvalidMessageError, match="10,000 members"):
+        with pytest.raises(InvalidMessageError, match="member counts as 4"):
             lease.enqueue_on_ack(scene.join(1))
 
     split.enqueue()

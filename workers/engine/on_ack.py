@@ -1,51 +1,53 @@
 """Collects what a handler wants enqueued with its ack, within limits."""
 
+from collections.abc import Sequence
+
 from workers.core.errors import InvalidMessageError
 from workers.store import acking
 from workers.store.joins import JoinPlan
 from workers.store.packing import Outgoing
 from workers.store.settling import OnAck
 
-# It is all stored in one step, during which Redis serves nobody else.
-_MOST_FOLLOW_UPS, _MOST_MEMBERS, _MOST_BYTES = 100_000, 10_000, 256 << 20
+# It is all stored in one step, during which Redis serves nobody else. These keep that step well
+# under a second, with a message counted by how much work it is.
+_MOST_WORK, _MOST_BYTES = 40_000, 16 << 20
+_AS_A_MEMBER, _WITH_OPTIONS = 4, 10
 
 
 class OnAckBuilder:
     def __init__(self) -> None:
         self.follow_ups: list[Outgoing] = []
         self._joins: list[JoinPlan] = []
-        self._members = self._bytes = self._fields = 0
+        self._work = self._bytes = self._fields = 0
 
     def add(self, message: Outgoing) -> bool:
         """Returns whether an ack in bulk can still take it all."""
-        if len(self.follow_ups) == _MOST_FOLLOW_UPS:
-            raise InvalidMessageError(
-                f"one ack takes at most {_MOST_FOLLOW_UPS:,} follow-ups: use enqueue_many"
-            )
-        fields, terms = message.envelope.fields, message.envelope.terms
-        self._count_bytes(len(fields[1]))
-        self._fields += len(fields)
+        envelope = message.envelope
+        self._count([message], _WITH_OPTIONS if envelope.terms else 1)
+        self._fields += len(envelope.fields)
         self.follow_ups.append(message)
-        return not terms and self._fields <= acking.MOST_FIELDS and self._bytes <= acking.MOST_BYTES
+        is_small = self._fields <= acking.MOST_FIELDS and self._bytes <= acking.MOST_BYTES
+        return is_small and not envelope.terms
 
     def add_join(self, join: JoinPlan) -> None:
-        members = self._members + max(1, len(join.members))
-        if members > _MOST_MEMBERS:
-            raise InvalidMessageError(
-                f"the joins of one ack take at most {_MOST_MEMBERS:,} members: call the join's "
-                "own enqueue() in a step"
-            )
-        self._count_bytes(sum(len(each.envelope.payload) for each in join.messages))
-        self._members = members
+        work = sum(_WITH_OPTIONS if each.envelope.terms else _AS_A_MEMBER for each in join.members)
+        self._count(join.messages, max(work, _WITH_OPTIONS))
         self._joins.append(join)
 
     def build(self, result: bytes) -> OnAck:
         return OnAck(result, self.follow_ups, self._joins)
 
-    def _count_bytes(self, more: int) -> None:
-        size = self._bytes + more
-        if size > _MOST_BYTES:
+    def _count(self, messages: Sequence[Outgoing], work: int) -> None:
+        if self._work + work > _MOST_WORK:
+            raise InvalidMessageError(
+                f"one ack takes at most {_MOST_WORK:,} follow-ups, where a join's member counts as "
+                f"{_AS_A_MEMBER} and a message with options as {_WITH_OPTIONS}: call enqueue_many, "
+                "or the join's own enqueue, in a step"
+            )
+        size = self._bytes + sum(len(field) for each in messages for field in each.envelope.fields)
+        is_alone = not self._work and len(messages) == 1  # its queue's own limit has let it pass
+        if size > _MOST_BYTES and not is_alone:
             raise InvalidMessageError(
                 f"one ack takes at most {_MOST_BYTES >> 20} MiB of messages: send references"
             )
-        self._bytes = size
+        self._work, self._bytes = self._work + work, size

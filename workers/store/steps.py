@@ -6,7 +6,7 @@ from contextlib import suppress
 from typing import NamedTuple
 
 from workers.core.backoff import Backoff
-from workers.core.errors import RedisUnavailableError
+from workers.core.errors import RedisFullError, RedisUnavailableError
 from workers.core.steps import MOST_STEPS, LeaseLostError
 from workers.store.pool import Pooled
 
@@ -29,11 +29,11 @@ class StepStore(Pooled):
     ) -> bytes | None:
         """The step's stored value. If it has none, `value` is stored.
 
-        It is safe to repeat, so an outage is waited out until the run `is_over`.
+        It is safe to repeat, so an outage or a full server is waited out until the run `is_over`.
         """
         binary, outcome, tries = () if value is None else (value,), b"lost", 0
         while not is_over():
-            with suppress(RedisUnavailableError):
+            with suppress(RedisUnavailableError, RedisFullError):
                 outcome, *stored = self.run(
                     "step", *binary, name=name, most=MOST_STEPS, **owner._asdict()
                 )

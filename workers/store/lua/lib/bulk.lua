@@ -4,7 +4,8 @@
 -- turns it into a real hash table, for as long as the key lasts.
 local LONG_FIELD, MANY_FIELDS = string.rep('-', 65), 64
 
-local MOST_READ_AT_ONCE = 16
+-- Each may be a payload of megabytes.
+local MOST_READ_AT_ONCE = 8
 
 local batch
 

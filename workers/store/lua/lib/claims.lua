@@ -61,6 +61,16 @@ local function next_claims_start()
   return starts[args.rate.spare + claimed + 1], args.rate.earliest
 end
 
+-- A partition's margin is up to this much wider than the queue's. Under equal rates it would miss
+-- every other start by that, so the starts are put off instead.
+local MOST_PUT_OFF = 2
+
+local function put_off_starts(by)
+  for at = args.rate.spare + claimed + 1, #starts do
+    starts[at] = string.format('%.3f', starts[at] + by)
+  end
+end
+
 -- If the partition's limits hold back a start while so many places are `taken`, when to look again.
 local function held_until(partition, taken)
   if not is_limited(partition) then return end
@@ -72,7 +82,9 @@ local function held_until(partition, taken)
     starts_left_in[partition] = starts_left_in[partition] or starts_left(list, limits.rate)
     if starts_left_in[partition] > 0 then return end
     local full_until, start, lead = next_start(list, limits.rate), next_claims_start()
-    if tonumber(start) > full_until then return end
+    local early_by = full_until - start
+    if early_by < 0 then return end
+    if args.rate and early_by < MOST_PUT_OFF then return put_off_starts(early_by + 0.001) end
     return math.min(math.floor(full_until - lead) + 1, now + RECHECK_BLOCKED)
   end
 end
