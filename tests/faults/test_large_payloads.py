@@ -74,7 +74,7 @@ def test_it_still_finds_what_was_deleted(server, db):
     sweep(server, db)
     sweep(server, db)
 
-    left = {key.decode().removeprefix("{q}:wq1:") for key in db.keys()}
+    left = {key.decode().removeprefix("{q}:wq1:") for key in db.keys("*")}
     assert not left & {"places", "dedup", "debounce", "moved", "joins"}
     assert not db.xpending("q", GROUP)["pending"]
 

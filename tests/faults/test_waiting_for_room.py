@@ -17,7 +17,7 @@ def tasks(server):
 
 
 def stored(db):
-    return sum(db.memory_usage(key, samples=0) or 0 for key in db.keys())
+    return sum(db.memory_usage(key, samples=0) or 0 for key in db.keys("*"))
 
 
 @pytest.mark.parametrize("kind", ["result", "follow-up", "delayed", "join", "step"])
@@ -54,9 +54,7 @@ def test_the_messages_behind_it_still_free_memory(queue, db):
 
     @queue.consumer()
     def handle(message, lease):
-        if message == "grows":
-            lease.enqueue_on_ack(queue, LARGE)
-        elif message == LARGE + "shrinks":
+        if message in ("grows", LARGE + "shrinks"):
             lease.enqueue_on_ack(queue, LARGE)
         done.append(message[:5])
 

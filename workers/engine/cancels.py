@@ -1,5 +1,6 @@
 """Keeps a message from starting if it was cancelled while it waited in this worker."""
 
+import math
 from collections.abc import Iterator, Set
 from time import monotonic
 from typing import NamedTuple
@@ -17,7 +18,6 @@ _HAND_OFFS = 0.003
 class _Answer(NamedTuple):
     entries: Set[bytes] | None  # None if Redis could not be asked
     at: float
-    took: float
 
 
 class Cancels:
@@ -26,27 +26,28 @@ class Cancels:
     def __init__(self, context: WorkerContext) -> None:
         self.is_asked = False
         self._context = context
-        self._last = _Answer(None, 0, 0)
+        self._last = _Answer(None, 0)
+        self._round_trip: float | None = None  # the quickest
 
     def answer(self, entries: Set[bytes] | None, asked_at: float) -> None:
-        self._last = _Answer(entries, monotonic(), monotonic() - asked_at)
+        now = monotonic()
+        if entries is not None:
+            self._round_trip = min(self._round_trip or math.inf, now - asked_at)
+        self._last = _Answer(entries, now)
 
     def waits(self, lease: Delivery, pacer: Pacer | None) -> Iterator[float]:
         """The lane sleeps for each of these. The lease may then start, unless `start_by` is 0."""
-        if is_stale(lease) and not self._is_recent():
+        if not self._has_news_of(lease):
             yield from self._until_answered()
-            if not self._is_recent():
-                lease.start_by = 0
-                return
         if pacer:
             yield from self._asking_near_the_end(pacer.waits(lease))
-        last = self._last
-        if last.entries and lease.entry in last.entries:
+        if not self._has_news_of(lease) or lease.entry in (self._last.entries or ()):
             lease.start_by = 0
 
-    def _is_recent(self) -> bool:
+    def _has_news_of(self, lease: Delivery) -> bool:
         last = self._last
-        return last.entries is not None and monotonic() < last.at + NOTICE
+        heard_at = max(lease.claim.arrived_at, 0 if last.entries is None else last.at)
+        return monotonic() < heard_at + NOTICE + (self._round_trip or 0)
 
     def _ask(self) -> None:
         self.is_asked = True
@@ -60,13 +61,14 @@ class Cancels:
 
     def _asking_near_the_end(self, pacing: Iterator[float]) -> Iterator[float]:
         """A reserved start cannot wait for the answer, so the question goes a little ahead."""
-        lead = min(self._last.took + _HAND_OFFS, NOTICE / 2)
+        lead = (self._round_trip or 0) + _HAND_OFFS
         for seconds in pacing:
-            if seconds > 2 * lead:
-                yield seconds - lead
+            if seconds > _HAND_OFFS:
+                yield max(0, seconds - lead)
                 self._ask()
-            else:
-                yield seconds
+                break
+            yield seconds
+        yield from pacing
 
 
 def is_stale(lease: Delivery) -> bool:

@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from functools import partial
 from itertools import count
+from time import monotonic
 from typing import Any, NamedTuple
 
 from workers.core.errors import RedisUnavailableError, ReplyLostError, WorkqueueError
@@ -119,12 +120,13 @@ class JoinStore(Pooled):
             yield from map(json.loads, page)
 
     def cancel(self, join_id: str) -> bool:
+        asked_at = monotonic()
         if not (reply := self.run("join_cancel", id=join_id)):
             return False
         cursor, has_more = reply
         while has_more:
             cursor, has_more = self.run("join_cancel", id=join_id, cursor=cursor.decode())
-        outwait_start()
+        outwait_start(asked_at)
         return True
 
     def _store(self, plan: JoinPlan, join_id: str, first: int, last: int) -> bool:

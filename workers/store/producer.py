@@ -1,5 +1,7 @@
 """Puts messages on a queue, and takes waiting ones off."""
 
+from time import monotonic
+
 from workers.core.envelope import Envelope
 from workers.core.errors import ReplyLostError
 from workers.core.units import to_millis
@@ -47,9 +49,10 @@ class Producer(Pooled):
     ) -> bool:
         """`keep` is how long its final state is kept, if the message does not say."""
         terms = {"running": running, "task": task, "keep": keep and to_millis(keep)}
+        asked_at = monotonic()
         outcome = self.run("cancel", group=group, id=str(message_id), **terms)
         if outcome == WAS_CLAIMED:
-            outwait_start()
+            outwait_start(asked_at)
         return bool(outcome)
 
     def read_schedule(self, name: str, rule: str) -> tuple[int, int, int]:

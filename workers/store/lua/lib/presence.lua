@@ -8,7 +8,8 @@ local function probe(entry)
   local owner, name = owner_of(entry)
   if owner and not IS_HOLDING[owner] then return true end
   name = name or (describe_group() or as_map(call('XINFO', 'GROUPS', queue.stream)[1] or {})).name
-  if not name then return true end -- nothing has read the stream yet
+  -- A claim takes a group, so a stream that has never had a worker is read, within the bound.
+  if not name then return has_read_enough() or fields_at(entry) ~= nil end
   if not owner then
     call('XCLAIM', queue.stream, name, RETURNED, 0, entry, 'FORCE', 'JUSTID')
     return call('XACK', queue.stream, name, entry) == 1
