@@ -103,3 +103,30 @@ def test_a_failed_run_does_not_give_way_to_a_successor_that_has_expired(declare)
         scene.expect_nothing_left()
 
     assert scene.started == ["v1", "v1"]
+
+
+def test_a_callback_does_not_replace_a_message_that_the_same_poll_has_claimed(declare):
+    scene = declare(concurrency=4)
+    scene.put("v1", debounce="row")
+    members = [scene.prepare("member", expires="1ms", partition="a")]
+    otherwise = scene.prepare("v2", debounce="row")
+    Join(members, then=scene.prepare("then"), otherwise=otherwise).enqueue()
+    scene.outwait(0.005)
+
+    with scene.holding():
+        scene.expect("v1")
+        scene.end("v1")
+        scene.end("v2")
+        scene.expect_nothing_left()
+
+
+def test_a_letter_is_not_dropped_for_a_newer_message_that_has_expired(declare):
+    scene = declare()
+    letter = scene.put("v1", debounce="row")
+    assert [*scene.admin.act_on_messages("park", {letter: None})] == [(letter, "done")]
+    scene.put("v2", debounce="row", expires="1ms")
+    scene.outwait(0.005)
+
+    scene.send_back(letter)
+
+    assert scene.drain() == ["v1"]

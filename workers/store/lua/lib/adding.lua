@@ -16,11 +16,8 @@ end
 -- The id of the message that a new one with this key would duplicate, if any.
 local function original_of(dedup)
   local id, claim = holder_of(dedup)
-  -- An expired message is dropped only when its turn comes, and must not stand for a new one.
   local late = claim and claim.expires and now > claim.expires and find_message(id)
-  if not late or is_leased(late) or not has_expired(late.fields, late.entry, late.count) then
-    return id
-  end
+  if not late or is_bound_to_run(late) then return id end
 end
 
 -- Cancel whatever waits under the key. Returns the ids that it `cancelled`, `since` when the burst

@@ -95,12 +95,7 @@ local function take_turns(limit, last_delivered, skipped)
     if not unread.is_at_end then give_turn(STREAM_TURN, DEFAULT_RANK) end
   end)
 
-  if #entries > 0 then
-    for _, word in ipairs({ 'FORCE', 'RETRYCOUNT', 1, 'JUSTID' }) do
-      entries[#entries + 1] = word
-    end
-    call('XCLAIM', queue.stream, group, worker, 0, unpack(entries))
-  end
+  lease_all(entries)
   local newest = last_admitted
     or is_before(last_delivered, unread.after) and unread.after
     or last_delivered

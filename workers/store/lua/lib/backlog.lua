@@ -168,6 +168,10 @@ local function remove_from_backlog(id, map)
   if not remove_item(partition, item) then
     call('ZREM', key('turns'), partition)
     call('ZREM', key('blocked'), partition)
+  elseif is_in_use('backlog:ranked') then
+    -- An ordered partition competes at the rank of its head, which this may have been.
+    local turn, best = call('ZSCORE', key('turns'), partition), rank_in(first_item(partition))
+    if turn and best < rank_of_turn(turn) then give_turn(partition, best) end
   end
 end
 

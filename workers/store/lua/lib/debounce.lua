@@ -55,20 +55,21 @@ local function debounce_claim_of(message)
   end
 end
 
--- Whether a live message with this key was enqueued after that microsecond.
+local function will_run(claim)
+  local message = message_with(claim)
+  return message and is_bound_to_run(message)
+end
+
+-- Whether a message with this key, enqueued after that microsecond, runs or will.
 local function has_newer(debounce, enqueued)
   local record = load(key('debounce'), debounce)
   for _, claim in ipairs({ record, record and record.successor }) do
-    if (tonumber(claim.enqueued) or math.huge) > enqueued and is_alive(claim.id) then
-      return true
-    end
+    if (tonumber(claim.enqueued) or math.huge) > enqueued and will_run(claim) then return true end
   end
 end
 
 -- Whether a newer message would run in this one's place.
 local function has_successor(debounce, id)
   local record = debounce and load(key('debounce'), debounce)
-  local successor = record and record.id == id and record.successor
-  local message = successor and message_with(successor)
-  return message and not has_expired(message.fields)
+  return record and record.id == id and record.successor and will_run(record.successor)
 end

@@ -1,6 +1,6 @@
 -- Expiry bars a message's first start, and its retries. A run that was only interrupted, as by a
 -- deploy or a crash, goes on.
--- uses: messages
+-- uses: leases
 
 local function is_past_expiry(fields)
   local expires_at = field_of(fields, EXPIRES)
@@ -17,4 +17,11 @@ end
 -- Only a message that has been delivered has an `entry` and a `count` to give.
 local function has_expired(fields, entry, count)
   return is_past_expiry(fields) and not (count and was_interrupted(entry, count))
+end
+
+-- Whether a live message runs or will. One that is cancelled or has expired is only yet to be
+-- dropped, and must not stand for another.
+local function is_bound_to_run(message)
+  if message.entry and is_cancelled(message.entry) then return false end
+  return is_leased(message) or not has_expired(message.fields, message.entry, message.count)
 end

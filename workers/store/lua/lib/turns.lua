@@ -122,14 +122,29 @@ local function serve_round(size, entries, serve_stream)
   return { served, afterwards }
 end
 
--- Serve turns until the poll has claimed `limit`, and list the `entries` that are admitted.
+-- Lease the listed entries to the worker, and empty the list.
+local function lease_all(entries)
+  if #entries == 0 then return end
+  for _, word in ipairs({ 'FORCE', 'RETRYCOUNT', 1, 'JUSTID' }) do
+    entries[#entries + 1] = word
+  end
+  call('XCLAIM', queue.stream, group, worker, 0, unpack(entries))
+  for at = #entries, 1, -1 do
+    entries[at] = nil
+  end
+end
+
+-- Serve turns until the poll has claimed `limit`, and list the `entries` that are yet to be leased.
 local function serve_turns(limit, entries, serve_stream)
   local size = limit
   while claimed < limit and room_left() > 0 do
     local served, afterwards =
       unpack(in_bulk(serve_round, math.min(size, limit - claimed), entries, serve_stream))
     if served == 0 then return end
-    if afterwards then afterwards() end
+    if afterwards then
+      lease_all(entries) -- an ending may add a message that would replace one which is not leased
+      afterwards()
+    end
     size = 2 * served -- or rounds that keep ending early would each read every turn
   end
 end
