@@ -37,38 +37,42 @@ class Client(Generic[M]):
     def producer(self) -> Producer:
         return Producer(locate(config.current(), self.spec.url), keys_of(self.spec.key))
 
-    def encode(self, message: M) -> bytes:
-        payload = self.spec.codec.encode(message)
-        check_size(payload, self.options.max_payload_size)
-        return payload
+    def envelope(self, message: M, metadata: Metadata) -> Envelope:
+        return metadata.around(*self.spec.codec.split(self._encode(message)))
 
     def enqueue(self, message: M, metadata: Metadata) -> str:
         with tracing.sending(self.spec.key):
-            return self.producer.add(traced(metadata.around(self.encode(message))))
+            return self.producer.add(traced(self.envelope(message, metadata)))
 
     async def aenqueue(self, message: M, metadata: Metadata) -> str:
         with tracing.sending(self.spec.key):
             if self.spec.codec.may_block_on(message):
-                payload = await self.producer.offload(lambda: self.encode(message))
+                envelope = await self.producer.offload(lambda: self.envelope(message, metadata))
             else:
-                payload = self.encode(message)
-            return await self.producer.aadd(traced(metadata.around(payload)))
+                envelope = self.envelope(message, metadata)
+            return await self.producer.aadd(traced(envelope))
 
     def enqueue_many(self, messages: Iterable[M], metadata: Metadata) -> list[str]:
         producer, ids = self.producer, list[str | None]()
         with (
             tracing.sending(self.spec.key) as span,
-            spooled(map(self.encode, messages)) as (total, batches),
+            spooled(map(self._encode, messages)) as (total, batches),
         ):
             tracing.set_batch_size(span, total)
             wrap = Metadata(metadata.fields + propagation.inject(), metadata.terms).around
+            split = self.spec.codec.split
             try:
                 for batch in batches:
-                    ids.extend(add_batch([(producer, wrap(each)) for each in batch]))
+                    ids.extend(add_batch([(producer, wrap(*split(each))) for each in batch]))
             except WorkqueueError as error:
                 error.add_note(describe_stored(ids, total))
                 raise
         return list(filter(None, ids))
+
+    def _encode(self, message: M) -> bytes:
+        encoded = self.spec.codec.encode(message)
+        check_size(encoded, self.options.max_payload_size)
+        return encoded
 
 
 class BaseQueue(Generic[M]):

@@ -172,7 +172,7 @@ class Lease(ABC, Generic[Resources_co]):
                 return
             queue, envelope = parts_of(queue)
         elif isinstance(queue, BaseQueue):
-            envelope = to_metadata(options).around(client_of(queue).encode(message))
+            envelope = client_of(queue).envelope(message, to_metadata(options))
         else:
             raise TypeError("give a queue and a message, or a prepared message and nothing else")
         self._follow_with(queue, traced(envelope))

@@ -80,7 +80,8 @@ class AnyQueue(BaseQueue[M]):
 
     def _to_schedule(self, message: M | Prepared) -> Envelope:
         if not isinstance(message, Prepared):
-            return NO_METADATA.around(self._client.spec.codec.encode(message))
+            codec = self._client.spec.codec
+            return NO_METADATA.around(*codec.split(codec.encode(message)))
         queue, envelope = parts_of(message)
         if client_of(queue).spec.identity != self._client.spec.identity:
             raise ValueError(f"the message is prepared for {queue.key!r}: schedule it there")
@@ -119,7 +120,7 @@ class Queue(AnyQueue[M]):
 
     def prepare(self, message: M, **options: Unpack[EnqueueOptions]) -> Prepared:
         """Check a message now, to be enqueued later."""
-        return Prepared(self, to_metadata(options).around(self._client.encode(message)))
+        return Prepared(self, self._client.envelope(message, to_metadata(options)))
 
     def enqueue(self, message: M, **options: Unpack[EnqueueOptions]) -> str:
         """Store a message and return its id, or that of the one which holds the `dedup` key."""

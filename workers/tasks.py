@@ -75,8 +75,8 @@ class Task(Generic[P, Result, Returned]):
         return task
 
     def prepare(self, /, *args: P.args, **kwargs: P.kwargs) -> Prepared:
-        payload = client_of(self._queue).encode(self._spec.message(args, kwargs))
-        return Prepared(self._queue, self._metadata.around(payload))
+        message = self._spec.message(args, kwargs)
+        return Prepared(self._queue, client_of(self._queue).envelope(message, self._metadata))
 
     def enqueue(self, /, *args: P.args, **kwargs: P.kwargs) -> TaskHandle[Result]:
         message = self._spec.message(args, kwargs)

@@ -1,11 +1,10 @@
 """A message arrives as it was sent, or `enqueue` refuses it."""
 
-import logging
 from dataclasses import dataclass, make_dataclass
 from datetime import UTC, date, datetime, timedelta
 from decimal import Decimal
 from enum import Enum
-from typing import Annotated, Any, Literal
+from typing import Annotated, Literal
 from uuid import UUID, uuid4
 
 import pytest
@@ -128,33 +127,6 @@ def test_the_same_types_are_accepted_where_nothing_changes(redis_url):
         queue = Queue(f"q{number}", kind)
         queue.enqueue(value)
         assert arrivals(queue) == [value]
-
-
-def a_uuid_in_a_dict():
-    event = create_model("Event", details=(dict, ...))
-    return event, event(details={"user": uuid4()})
-
-
-def a_tuple_as_anything():
-    event = create_model("Event", details=(Any, ...))
-    return event, event(details=(1, NOW))
-
-
-def a_subclass():
-    event = create_model("Event", id=(int, ...))
-    return event, create_model("Signup", __base__=event, plan=(str, ...))(id=1, plan="free")
-
-
-@pytest.mark.parametrize("make", [a_uuid_in_a_dict, a_tuple_as_anything, a_subclass])
-def test_an_ordinary_loss_is_accepted_with_one_warning(redis_url, caplog, make):
-    kind, value = make()
-    queue = Queue("q", kind)
-
-    queue.enqueue(value)
-    queue.enqueue_many([value, value])
-
-    assert queue.length() == 3
-    assert [record.levelno for record in caplog.records] == [logging.WARNING]
 
 
 class Colour(Enum):

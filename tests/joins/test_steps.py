@@ -62,7 +62,7 @@ def test_a_retry_skips_the_steps_that_are_done_and_sees_the_same_values(tasks, c
     drain(tasks, raise_errors=False)
 
     assert ran == ["plain", "nothing", "typed"]
-    assert seen == [(receipt(1), ["2026-01-02", " a b"], None)] * 2
+    assert seen == [(receipt(1), [date(2026, 1, 2), " a b"], None)] * 2
     assert not leftovers(client)
 
 

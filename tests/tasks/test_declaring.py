@@ -175,7 +175,7 @@ def test_data_holds_the_name_and_only_what_was_passed(declare, client):
         ((7,), {"delay": "1m"}, "delay"),
         ((7, "ops", "note"), {}, "positional"),
         ((7,), {"note": object()}, "note"),
-        ((7,), {"note": datetime.now(UTC)}, "note"),
+        ((7,), {"note": Parcel(uuid4(), ())}, "note"),
         ((7,), {"note": float("nan")}, "(?i)note|nan"),
     ],
 )

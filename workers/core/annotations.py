@@ -3,13 +3,12 @@
 import inspect
 import typing
 from collections import abc
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from types import SimpleNamespace
 from typing import Any
 
-from workers.core.codec import Codec
+from workers.core.codec import Codec, UndeclaredCodec
 from workers.core.errors import ConfigurationError
-from workers.core.round_trip import classes_in
 
 _ONLY_IN_ONE_PROCESS = {
     type,
@@ -39,9 +38,11 @@ def resolve(
 
 
 def json_codec(what: str, hint: Any) -> Codec[Any]:
+    if hint is inspect.Signature.empty:
+        return UndeclaredCodec(what.removeprefix("the "))
     advice = "use a type that pydantic validates, or an id in the place of the object"
     try:
-        if _ONLY_IN_ONE_PROCESS.isdisjoint(classes_in(hint)):
+        if _ONLY_IN_ONE_PROCESS.isdisjoint(_classes_in(hint)):
             return Codec(hint, as_json=True, label=what.removeprefix("the "))
     except ConfigurationError as error:
         if getattr(error.__cause__, "code", None) == "typed-dict-version":
@@ -49,3 +50,16 @@ def json_codec(what: str, hint: Any) -> Codec[Any]:
     if getattr(hint, "__name__", None) == "Lease":
         advice = "call current_lease() instead"
     raise ConfigurationError(f"{what} cannot travel as JSON, being a {hint!r}: {advice}")
+
+
+def _classes_in(annotation: Any) -> Iterator[Any]:
+    """The classes that an annotation names, at any depth."""
+    origin, arguments = typing.get_origin(annotation), typing.get_args(annotation)
+    if origin is typing.Annotated:
+        yield from _classes_in(arguments[0])
+    elif origin not in (None, typing.Literal) and arguments:
+        yield origin
+        for argument in arguments:
+            yield from _classes_in(argument)
+    elif isinstance(annotation, type):
+        yield annotation

@@ -1,20 +1,25 @@
-"""Turns messages into payloads and back."""
+"""Turns values into bytes and back."""
 
-import math
 import re
-from functools import cached_property
+from contextlib import suppress
+from functools import cached_property, partial
 from typing import Any, Generic, TypeVar, cast
 
-from pydantic import Secret, SecretBytes, SecretStr, TypeAdapter, ValidationError
+from pydantic import TypeAdapter, ValidationError
 from pydantic.errors import PydanticUserError
-from pydantic_core import ErrorDetails, to_json
+from pydantic_core import from_json, to_json
 
-from workers.core import round_trip
+from workers.core import tracebacks
 from workers.core.errors import ConfigurationError, InvalidMessageError
+from workers.core.values import conversions, hints, problems, round_trip
+from workers.core.values.carried import simplified
+from workers.core.values.places import Place
+from workers.core.values.restoring import restore
 
 M = TypeVar("M")
 
-_MASK = b"**********"
+# No JSON has this byte. `split_hints` in store/lua/lib/messages.lua looks for it too.
+BEFORE_HINTS = b"\0"
 # Keys of pydantic's core schemas.
 _INERT = ("metadata", "default")
 _HOOKS = ("post_init", "custom_init", "computed_fields")
@@ -30,7 +35,13 @@ class UnreadableError(InvalidMessageError):
 
 
 class Codec(Generic[M]):
-    """`str` and `bytes` travel as they are, unless `as_json`. Other types travel as JSON."""
+    """`str` and `bytes` travel as they are, unless `as_json`. Other types travel as JSON.
+
+    An encoded value is that data and, only if it loses something, `BEFORE_HINTS` and the hints.
+    Redis holds the two apart, so that whoever knows nothing of hints can read the data.
+    """
+
+    _is_call = False
 
     def __init__(self, message_type: Any, *, as_json: bool = False, label: str = "") -> None:
         self.type = message_type
@@ -45,33 +56,86 @@ class Codec(Generic[M]):
             ) from error
 
     def encode(self, message: M) -> bytes:
+        """Raises `InvalidMessageError` unless it would arrive as it is."""
         try:
             if not self.is_json:
                 raw = self._adapter.validator.validate_python(message, strict=True)
                 return raw.encode() if isinstance(raw, str) else cast(bytes, raw)
             valid: M = self._adapter.validator.validate_python(message)
             is_simple = valid is message and type(valid) in _SIMPLE and not self._runs_python
-            payload = self._adapter.serializer.to_json(valid) if is_simple else self._dump(valid)
+            data = self._adapter.serializer.to_json(valid) if is_simple else self._dump(valid)
+            if is_simple and len(data) < 20:
+                return data
+            self._check_conversion(message, valid)
+            noted = hints.write(self._hint_for(valid))
+            # Reading it back catches what only a worker would: deep nesting, one-way aliases.
+            round_trip.check(valid, partial(self._read, data, noted, []), self._place)
+        except InvalidMessageError:
+            raise
         except (ValueError, RecursionError) as error:
             raise InvalidMessageError(self._explain(error)) from None
-        if is_simple and len(payload) < 20:
-            return payload
-        # Reading it back catches what only a worker would: deep nesting, one-way aliases.
-        arrived = self.decode(payload)
-        if round_trip.is_plainly_same(valid, arrived):
-            return payload
-        if b"null" in payload or _MASK in payload:
-            _refuse_what_json_loses(self._adapter.dump_python(valid), _MASK in payload)
-        # A class may compare only some of its fields, so what it would write is compared too.
-        if not (round_trip.is_equal(valid, arrived) and self._dump(arrived) == payload):
-            round_trip.check(valid, arrived, self.type)
-        return payload
+        return data + BEFORE_HINTS + noted if noted else data
 
-    def decode(self, payload: bytes) -> M:
+    def split(self, encoded: bytes) -> tuple[bytes, bytes]:
+        """The data and the hints."""
+        data, _, noted = encoded.partition(BEFORE_HINTS) if self.is_json else (encoded, b"", b"")
+        return data, noted
+
+    def decode(self, encoded: bytes) -> M:
+        return self._read(*self.split(encoded), [])
+
+    def receive(self, data: bytes, noted: bytes) -> M:
+        """Decode a message for its handler, which must not run without a field that was sent."""
+        dropped: list[str] = []
         try:
-            if self.is_json:
-                return self._adapter.validator.validate_json(payload)  # type: ignore[no-any-return]
-            return payload.decode() if self.type is str else payload  # type: ignore[return-value]
+            message = self._read(data, noted, dropped)
+        except InvalidMessageError:
+            raise
+        except Exception as error:  # pydantic lets all but a validator's ValueError through
+            kind, _, text = tracebacks.summary(tracebacks.describe(error)).partition(":")
+            text = problems.masked(text, from_json(data), self._place)
+            raise InvalidMessageError(f"{kind}:{text}" if text else kind) from None
+        if dropped:
+            raise InvalidMessageError(
+                f"not a valid {self._label}: it has the field {dropped[0][1:]!r:.200}, which this "
+                'release does not know: deploy one that does, or give its type extra="ignore"'
+            )
+        return message
+
+    def may_block_on(self, message: M) -> bool:
+        """Whether encoding it runs Python code, such as a validator that asks a database."""
+        return self._runs_python
+
+    @cached_property
+    def _runs_python(self) -> bool:
+        schema = self._adapter.core_schema  # not yet a dict if it refers to a later class
+        return not isinstance(schema, dict) or _has_functions(schema)
+
+    @cached_property
+    def _place(self) -> Place:
+        """Only once a value has been validated, when the schema is sure to be complete."""
+        return Place([dict(self._adapter.core_schema)], {})
+
+    def _check_conversion(self, message: M, valid: M) -> None:
+        conversions.check(message, valid, self._place)
+
+    def _hint_for(self, message: M) -> dict[str, Any]:
+        return hints.hint_for(message, self._place)
+
+    def _dump(self, message: M) -> bytes:
+        write = self._adapter.serializer.to_json
+        try:  # its warnings quote the value, and the round trip finds all that they do
+            return write(message, by_alias=True, round_trip=True, warnings=False)
+        except (ValueError, TypeError) as error:
+            if not _TOO_DEEP.search(str(error)):
+                round_trip.refuse_unwritable(message, self._place)
+            raise
+
+    def _read(self, data: bytes, noted: bytes, dropped: list[str]) -> M:
+        try:
+            if not self.is_json:
+                return cast(M, data.decode() if self.type is str else data)
+            message: M = self._adapter.validator.validate_json(data)
         except UnicodeDecodeError:
             raise UnreadableError("the payload is not UTF-8 text") from None
         except ValidationError as error:
@@ -83,30 +147,47 @@ class Codec(Generic[M]):
                 )
                 raise UnreadableError(f"the payload is not readable JSON: {cause}") from None
             raise InvalidMessageError(self._explain(error)) from None
-
-    def may_block_on(self, message: M) -> bool:
-        """Whether encoding it runs Python code, such as a validator that asks a database."""
-        return self._runs_python
-
-    @cached_property
-    def _runs_python(self) -> bool:
-        schema = self._adapter.core_schema  # not yet a dict if it refers to a later class
-        return not isinstance(schema, dict) or _has_functions(schema)
-
-    def _dump(self, message: M) -> bytes:
-        return self._adapter.serializer.to_json(message, by_alias=True, round_trip=True)
+        return restore(message, hints.read(noted), self._place, dropped) if noted else message
 
     def _explain(self, error: Exception) -> str:
-        """Say what is wrong without quoting the message, since this ends up in logs."""
-        cause = _TOO_DEEP.sub("nesting is circular or too deep", str(error))
         if isinstance(error, ValidationError):
-            cause = "; ".join(map(_describe, error.errors(include_input=False)[:5]))
+            cause = problems.describe(error, self._place, is_call=self._is_call)
+        else:
+            cause = _TOO_DEEP.sub("nesting is circular or too deep", str(error))
         return f"not a valid {self._label}: {cause}"
 
 
-def _describe(problem: ErrorDetails) -> str:
-    field = ".".join(map(str, problem["loc"][:8]))
-    return f"{field}: {problem['msg']}" if field else problem["msg"]
+class CallCodec(Codec[Any]):
+    """For `{"task": name, "args": {...}}`. As with arguments, any field of a model may be new."""
+
+    _is_call = True
+
+    @cached_property
+    def _arguments(self) -> Place:
+        return self._place.records[0].fields["args"].place
+
+    def _check_conversion(self, message: Any, valid: Any) -> None:
+        conversions.check(message.get("args"), valid.get("args"), self._arguments, "args")
+
+    def _hint_for(self, message: Any) -> dict[str, Any]:
+        hint = hints.hint_for(message.get("args"), self._arguments, names_all=True)
+        return {"parts": {"args": hint}} if hint else {}
+
+
+class UndeclaredCodec(Codec[Any]):
+    """For what a function with no return annotation gives, such as a lambda.
+
+    Its work is done by then, and to refuse the value would only have it done again and again. So
+    what is not carried, such as a model, is given back as its JSON.
+    """
+
+    def __init__(self, label: str) -> None:
+        super().__init__(Any, label=label)
+
+    def encode(self, message: Any) -> bytes:
+        with suppress(RecursionError):  # which is explained below
+            message = simplified(message)
+        return super().encode(message)
 
 
 def _has_functions(schema: object) -> bool:
@@ -117,20 +198,6 @@ def _has_functions(schema: object) -> bool:
     if isinstance(schema, list | tuple):
         return any(map(_has_functions, schema))
     return callable(schema) and not isinstance(schema, type)
-
-
-def _refuse_what_json_loses(value: object, is_masked: bool) -> None:
-    """pydantic writes these as null and as asterisks, which may well read back without error."""
-    if isinstance(value, float) and not math.isfinite(value):
-        raise InvalidMessageError(f"JSON cannot hold {value}: send None, or text")
-    if is_masked and isinstance(value, Secret | SecretStr | SecretBytes):
-        raise InvalidMessageError(
-            "a secret field would be stored as asterisks: send a reference to the secret, "
-            "or give the field a serializer that reveals it"
-        )
-    if isinstance(value, dict | list | tuple | set | frozenset):
-        for item in value.values() if isinstance(value, dict) else value:
-            _refuse_what_json_loses(item, is_masked)
 
 
 def check_size(payload: bytes, limit: int, what: str = "payload") -> None:

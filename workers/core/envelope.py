@@ -11,6 +11,7 @@ from workers.core.callables import known
 from workers.core.units import Duration, to_millis, to_seconds
 
 DATA_FIELD = b"data"
+HINTS_FIELD = b"wq1.hints"
 ID_FIELD = b"wq1.id"
 DELIVERED_FIELD = b"wq1.delivered"
 DEDUP_FIELD = b"wq1.dedup"
@@ -72,6 +73,10 @@ class Envelope:
     def payload(self) -> bytes:
         return self.fields[1]
 
+    @property
+    def hints(self) -> bytes:
+        return field_of(self.fields, HINTS_FIELD) or b""
+
     def with_fields(self, fields: tuple[bytes, ...]) -> "Envelope":
         return Envelope(self.fields + fields, self.terms) if fields else self
 
@@ -82,7 +87,9 @@ class Metadata(NamedTuple):
     fields: tuple[bytes, ...]
     terms: Terms
 
-    def around(self, payload: bytes) -> Envelope:
+    def around(self, payload: bytes, hints: bytes = b"") -> Envelope:
+        if hints:
+            return Envelope((DATA_FIELD, payload, HINTS_FIELD, hints, *self.fields), self.terms)
         return Envelope((DATA_FIELD, payload, *self.fields), self.terms)
 
     def keeping(self, keep_result: float | None) -> "Metadata":

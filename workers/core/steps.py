@@ -83,12 +83,12 @@ def refuse_follow_ups_in_a_step() -> None:
 
 
 def codec_for(function: Callable[..., Any]) -> Codec[Any]:
-    """By the function's return annotation, or else for plain JSON."""
+    """By the function's return annotation, if it has one."""
     while isinstance(function, functools.partial):
         function = function.func
     if not inspect.isroutine(function := inspect.unwrap(function)):
         function = type(function).__call__
-    hint = getattr(function, "__annotations__", {}).get("return", Any)
+    hint = getattr(function, "__annotations__", {}).get("return", inspect.Signature.empty)
     # An annotation may be text that names a class local to the function's surroundings.
     is_closure = isinstance(hint, str) and inspect.isfunction(function)
     hint = resolve(

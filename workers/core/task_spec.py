@@ -6,14 +6,14 @@ from collections.abc import Callable, Mapping
 from functools import cached_property
 from typing import Annotated, Any, Literal, NotRequired, cast
 
-from pydantic import GetPydanticSchema, JsonValue
+from pydantic import GetPydanticSchema
 from pydantic.fields import FieldInfo
 from pydantic_core import from_json, to_json
 from typing_extensions import TypedDict
 
 from workers.core.annotations import json_codec, resolve
 from workers.core.callables import is_async
-from workers.core.codec import Codec
+from workers.core.codec import CallCodec, Codec
 from workers.core.errors import ConfigurationError, InvalidMessageError
 
 _PREFIX = b'{"task":"'
@@ -67,7 +67,7 @@ class TaskSpec:
     def result_codec(self) -> Codec[Any]:
         """Made only when it is needed, so a task whose result is not kept may return anything."""
         what = f"the result of {self.name}"
-        return json_codec(what, self._resolved(what, self._signature.return_annotation, Any))
+        return json_codec(what, self._resolved(what, self._signature.return_annotation))
 
     def message(self, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> dict[str, Any]:
         try:
@@ -75,8 +75,8 @@ class TaskSpec:
         except TypeError as error:
             raise WrongArgumentsError(f"not a valid call of {self.name}: {error}") from None
 
-    def decode_arguments(self, payload: bytes) -> dict[str, Any]:
-        return self.codec.decode(payload).get("args") or {}
+    def decode_arguments(self, payload: bytes, hints: bytes) -> dict[str, Any]:
+        return self.codec.receive(payload, hints).get("args") or {}
 
     def _call_by_position(self, /, **arguments: Any) -> Any:
         bound = inspect.BoundArguments(self._signature, cast(Any, arguments))
@@ -88,7 +88,7 @@ class TaskSpec:
         for each in parameters:
             _check_parameter(each)
             what = f"the argument {each.name}"
-            annotation = json_codec(what, self._resolved(what, each.annotation, JsonValue)).type
+            annotation = json_codec(what, self._resolved(what, each.annotation)).type
             fields[each.name] = (
                 annotation if each.default is each.empty else NotRequired[annotation]
             )
@@ -97,11 +97,9 @@ class TaskSpec:
         if all(each.default is not each.empty for each in parameters):
             arguments = NotRequired[arguments]
         message = typed_dict("Call", {"task": cast(Any, Literal)[self.name], "args": arguments})
-        return Codec(message, label=f"call of {self.name}")
+        return CallCodec(message, label=f"call of {self.name}")
 
-    def _resolved(self, what: str, annotation: Any, default: Any) -> Any:
-        if annotation is inspect.Parameter.empty:
-            return default
+    def _resolved(self, what: str, annotation: Any) -> Any:
         return resolve(what, annotation, self.function, self._local_names)
 
 
@@ -136,10 +134,10 @@ class TaskCodec(Codec[Any]):
         task = self.tasks.get(message.get("task", "")) if isinstance(message, dict) else None
         return bool(task and task.codec.may_block_on(message))
 
-    def decode(self, payload: bytes) -> Any:
-        if task := self.tasks.get(name := task_named_in(payload) or ""):
-            return task.codec.decode(payload)
-        super().decode(payload)  # what is not even JSON says so
+    def _read(self, data: bytes, noted: bytes, dropped: list[str]) -> Any:
+        if task := self.tasks.get(name := task_named_in(data) or ""):
+            return task.codec.receive(data, noted)
+        super()._read(data, b"", dropped)  # what is not even JSON says so
         raise InvalidMessageError(
             f"no task is named {name!r:.80}"
             if name

@@ -16,6 +16,7 @@ from workers.core.envelope import (
     DEDUP_FIELD,
     DELIVERED_FIELD,
     EXPIRES_FIELD,
+    HINTS_FIELD,
     ID_FIELD,
     JOIN_FIELD,
     JOINED_FIELD,
@@ -71,6 +72,7 @@ class Claim:
 class _SeldomSet:
     """Fields that few deliveries ever change. As slots, each would cost every message time."""
 
+    hints = b""  # read from its fields
     # Written by the lane that runs it.
     start: bytes | None = None  # the one that it was given under the queue's rate: see `Pacer`
     has_timed_out = False
@@ -158,7 +160,9 @@ class Delivery(_SeldomSet, Lease[Any]):
         self.size = size
 
     def _read_rarer_field(self, name: bytes, value: bytes) -> None:
-        if name == DEDUP_FIELD:
+        if name == HINTS_FIELD:
+            self.hints = value
+        elif name == DEDUP_FIELD:
             self.dedup = value.decode("utf-8", "replace")
             self.is_plain, self.is_urgent = False, True
         elif name in (DEBOUNCE_FIELD, JOIN_FIELD, JOINED_FIELD):

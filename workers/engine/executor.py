@@ -113,7 +113,9 @@ class Executor:
                 raise UnreadableError("the entry has no data field")
             if len(payload) > self._options.max_payload_size:
                 check_size(payload, self._options.max_payload_size)
-            message = route.decode(payload)
+            if len(lease.hints) > self._options.max_payload_size:
+                check_size(lease.hints, self._options.max_payload_size, "field of hints")
+            message = route.decode(payload, lease.hints)
             if held.pacer:
                 held.pacer.note_call()
             return message

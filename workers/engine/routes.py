@@ -26,7 +26,7 @@ class Route:
     task: str | None
     is_async: bool
     options: QueueOptions
-    decode: Callable[[bytes], Any]
+    decode: Callable[[bytes, bytes], Any]  # from the payload and its hints
     call: Callable[[Any, Delivery], Any]
     keep_for: int = 0  # the task's `keep_result`, in milliseconds
 
@@ -49,7 +49,7 @@ class Router:
         # On a queue of tasks this is for those that name none, and its `decode` refuses them.
         call = self._limited(consumer.handler or (lambda message: None), self._context.options)
         self.default = Route(
-            None, consumer.is_async, self._context.options, consumer.queue.codec.decode, call
+            None, consumer.is_async, self._context.options, consumer.queue.codec.receive, call
         )
         if consumer.handler:
             self._publish_timeout(self._context.options.timeout or 0)

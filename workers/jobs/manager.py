@@ -6,7 +6,6 @@ import time
 import uuid
 from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import replace
 from functools import partial
 from typing import Any, Generic
 
@@ -14,7 +13,7 @@ from typing_extensions import TypeForm, TypeVar
 
 from workers.client import client_of, traced
 from workers.core import registry
-from workers.core.codec import Codec, as_json
+from workers.core.codec import Codec
 from workers.core.consumer import Consumer
 from workers.core.envelope import NO_METADATA
 from workers.core.errors import (
@@ -112,7 +111,7 @@ class JobManager(Generic[Spec, Result]):
         """Queue a job and return its id. If a job with that id is known, nothing is queued."""
         limit = None if max_duration is None else _positive("max_duration", max_duration)
         with tracing.sending(self._pending.key):
-            fields = traced(NO_METADATA.around(client_of(self._pending).encode(spec))).fields
+            fields = traced(client_of(self._pending).envelope(spec, NO_METADATA)).fields
             members = job_wire.members_of(fields[1])
             try:
                 own_max_duration(spec, members)
@@ -137,7 +136,7 @@ class JobManager(Generic[Spec, Result]):
                 "before it had a record, or it ended "
                 f"more than {format_duration(self._policy.keep_for)} ago"
             )
-        return self._typed(state)
+        return state
 
     def wait(self, job_id: str, timeout: Duration | None = None) -> JobState[Result]:
         """The job's final state. Raises `TimeoutError` if it has none in time."""
@@ -165,11 +164,6 @@ class JobManager(Generic[Spec, Result]):
     async def acancel(self, job_id: str) -> bool:
         return await self._store.offload(lambda: self.cancel(job_id))
 
-    def _typed(self, state: JobState[Any]) -> JobState[Result]:
-        if self._results is None or state.status != "succeeded":
-            return state
-        return replace(state, result=self._results.decode(as_json(state.result)))
-
     def _watch(self, job_id: str) -> Callable[[], JobState[Result]]:
         """Reads a job again and again. One without a record needs a search, so that is rationed."""
         state: JobState[Result] | None = None
@@ -182,7 +176,7 @@ class JobManager(Generic[Spec, Result]):
                 and not state.updated_at
                 and time.monotonic() < searched_at + _BETWEEN_SEARCHES
             ):
-                return self._typed(self._store.recorded(state.id) or state)
+                return self._store.recorded(state.id) or state
             state, searched_at = self.get(job_id), time.monotonic()
             return state
 
@@ -192,7 +186,9 @@ class JobManager(Generic[Spec, Result]):
     def _store(self) -> JobStore:
         client = client_of(self._pending)
         keys = self._pending.key, self._processing.key
-        store = JobStore(client.producer.address, *keys, client.options.consumer_group)
+        store = JobStore(
+            client.producer.address, *keys, client.options.consumer_group, self._results
+        )
         store.require_one_slot()
         return store
 

@@ -3,12 +3,13 @@
 import json
 import time
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from typing import Any, Generic, Literal, NamedTuple, TypeAlias, get_args
 
 from typing_extensions import TypeVar
 
+from workers.core.codec import BEFORE_HINTS, Codec
 from workers.core.errors import ConfigurationError, RedisUnavailableError
 from workers.core.units import to_millis
 from workers.store.address import Address
@@ -67,10 +68,18 @@ class Turn(NamedTuple):
 
 
 class JobStore(Pooled):
-    def __init__(self, address: Address, pending: str, processing: str, group: str) -> None:
+    def __init__(
+        self,
+        address: Address,
+        pending: str,
+        processing: str,
+        group: str,
+        results: Codec[Any] | None = None,
+    ) -> None:
         super().__init__(address, keys_of(pending))
         self._processing = keys_of(processing)
         self._group = group
+        self._results = results
 
     def counts(self) -> dict[str, int]:
         counts, _, unread = self._index(STATUSES, 0, 0)
@@ -100,8 +109,15 @@ class JobStore(Pooled):
         return self.recorded(job_id)  # it may have run while we searched
 
     def recorded(self, job_id: str) -> JobState | None:
-        flat = self.call(self._read(job_id))
-        return _state(job_id, _decoded(flat)) if flat else None
+        """With its result as the declared type, if there is one."""
+        if not (record := _decoded(self.call(self._read(job_id)) or ())):
+            return None
+        state = _state(job_id, record)
+        if self._results is None or state.status != "succeeded":
+            return state
+        parts = record.get("result", "null"), record.get("result_hints", "")
+        result = self._results.decode(BEFORE_HINTS.join(map(str.encode, parts)))
+        return replace(state, result=result)
 
     def cancel(self, job_id: str, keep: float = DEFAULT_KEEP) -> bool:
         """False if the job has ended already, or is unknown."""

@@ -9,6 +9,7 @@ from itertools import count
 from time import monotonic
 from typing import Any, NamedTuple
 
+from workers.core.codec import Codec
 from workers.core.errors import RedisUnavailableError, ReplyLostError, WorkqueueError
 from workers.core.join_state import JoinState
 from workers.core.task_state import UnknownMessageError
@@ -22,6 +23,7 @@ from workers.store.spool import batched
 
 _MEMBERS_PER_CALL = 200
 _JOINS_PER_CALL = 20
+_RESULTS = Codec[Any](Any)
 
 
 class JoinPlan(NamedTuple):
@@ -117,7 +119,7 @@ class JoinStore(Pooled):
                     f"the results of join {join_id} are gone: they last until its callback ends"
                 )
             done += len(page)
-            yield from map(json.loads, page)
+            yield from map(_RESULTS.decode, page)
 
     def cancel(self, join_id: str) -> bool:
         asked_at = monotonic()

@@ -12,7 +12,7 @@ from workers.store.pool import Pooled
 class Record(NamedTuple):
     task: str
     state: TaskState
-    result: bytes | None
+    result: bytes | None  # this and the payload are as `Codec.decode` takes them
     # These are read only with `whole`, and only while the message is in its queue or parked.
     payload: bytes | None = None
     deliveries: int = 0

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from typing import Any, Literal, Self, TypeAlias
 
 from workers.client import BaseQueue, client_of
+from workers.core.codec import UndeclaredCodec
 from workers.core.current import running_lease
 from workers.core.envelope import Envelope
 from workers.core.join_state import JoinState
@@ -16,6 +17,7 @@ from workers.core.steps import LeaseLostError
 from workers.join import Join
 from workers.lease import Lease
 
+_STEPS = UndeclaredCodec("step's value")
 _Verb: TypeAlias = Literal["ack", "retry", "reject"]
 _VERBS: dict[str, _Verb] = {"ack": "ack", "wait": "retry", "release": "retry", "park": "reject"}
 
@@ -37,7 +39,7 @@ class RecordingLease(Lease[Any]):
     cancelled: bool = False
     join: JoinState | None = None
     steps: dict[str, Any] = field(default_factory=dict)
-    """The steps that are done, with their values as plain JSON. Those given are not run again."""
+    """The steps that are done, with their values as if untyped. Those given are not run again."""
 
     settled: _Verb | None = field(default=None, init=False)
     """The first settlement. What the handler returns is the caller's to check."""
@@ -87,8 +89,9 @@ class RecordingLease(Lease[Any]):
         if self.lost:
             raise LeaseLostError(f"the lease is lost, so step {name!r} is not stored")
         if value is not None:
-            self.steps.setdefault(name, json.loads(value))
-        return json.dumps(self.steps[name]).encode() if name in self.steps else None
+            self.steps[name] = _STEPS.decode(value)
+            return value
+        return _STEPS.encode(self.steps[name]) if name in self.steps else None
 
     def _settle(self, make: Callable[[], Settlement]) -> None:
         with self._change:
@@ -106,7 +109,8 @@ class RecordingLease(Lease[Any]):
         self._change.notify_all()
 
     def _follow_with(self, queue: BaseQueue[Any], envelope: Envelope) -> None:
-        self._add(self.follow_ups, (queue, client_of(queue).spec.codec.decode(envelope.payload)))
+        message = client_of(queue).spec.codec.receive(envelope.payload, envelope.hints)
+        self._add(self.follow_ups, (queue, message))
 
     def _follow_with_join(self, join: Join) -> None:
         self._add(self.joins, join)

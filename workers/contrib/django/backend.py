@@ -1,6 +1,5 @@
 """The side that a Django project talks to: enqueueing, results and system checks."""
 
-import json
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from datetime import UTC, datetime
@@ -33,12 +32,14 @@ from workers.contrib.django.records import (
     task_as_called,
     task_result,
 )
+from workers.core.codec import Codec
 from workers.core.envelope import to_metadata
 from workers.core.errors import ConfigurationError
 from workers.store.results import Record
 
 _STATUSES = {"pending": READY, "processing": RUNNING, "succeeded": SUCCESSFUL}
 _LONGEST_RESULT_ID, _LONGEST_MESSAGE_ID = 64, 32
+_OUTCOMES, _CALLS = Codec[Outcome](Outcome), Codec[Any](Any)
 
 
 class TaskBackend(BaseTaskBackend):
@@ -74,7 +75,10 @@ class TaskBackend(BaseTaskBackend):
             run_after=run_after,
             enqueued_at=datetime.now(UTC),
         )
-        arguments = {"call": call.model_dump(mode="json", exclude_defaults=True)}
+        # As JSON, the arguments' integer keys would be text before the codec has seen them.
+        fields = call.model_dump(mode="json", exclude_defaults=True, exclude={"args", "kwargs"})
+        given = {"args": call.args, "kwargs": call.kwargs}
+        arguments = {"call": {name: each for name, each in given.items() if each} | fields}
         metadata = to_metadata({"at": run_after, "priority": call.priority})
         message_id = queue.client.enqueue(
             {"task": task.module_path, "args": arguments}, metadata.keeping(queue.keep_result)
@@ -145,6 +149,6 @@ def _outcome_in(record: Record) -> Outcome:
     """A message that was cancelled or is malformed has no call to show."""
     with suppress(ValueError, KeyError):
         if record.result:
-            return Outcome.model_validate_json(record.result)
-        return Outcome(call=json.loads(record.payload or b"{}")["args"]["call"])
+            return _OUTCOMES.decode(record.result)
+        return Outcome(call=_CALLS.decode(record.payload or b"{}")["args"]["call"])
     return Outcome(call=Call())

@@ -22,6 +22,7 @@ from workers.contrib.django.compat import (
 )
 from workers.contrib.django.declared import AnyTask
 from workers.core.task_state import TaskFailedError, TaskState
+from workers.core.values.carried import simplified
 
 # Together well within the size that a progress may have.
 _MOST_WORKER_IDS, _MOST_ERROR_BYTES = 100, 32_000
@@ -87,8 +88,8 @@ class History(BaseModel):
 
 
 def as_json(value: object) -> Any:
-    """As it will be read back: tuples are lists, and keys are text."""
-    return json.loads(json.dumps(normalize_json(value), allow_nan=False))
+    """As Django has it, and as it will be read back: tuples are lists, and Enums their values."""
+    return simplified(normalize_json(value))
 
 
 def result_id(queue_name: str, message_id: str) -> str:

@@ -34,7 +34,8 @@ end
 
 function events.succeeded(result)
   answered()
-  job:update({ result = result })
+  local data, hints = split_hints(result)
+  job:update({ result = data, result_hints = hints or false })
   job:finish('succeeded')
 end
 

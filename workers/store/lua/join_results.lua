@@ -5,7 +5,8 @@
 local join, results, bytes = { id = args.id, home = queue }, {}, 0
 if not call('ZSCORE', key('joins'), args.id) then return false end
 for index = args.first, math.min(args.total, args.first + 1000) - 1 do
-  results[#results + 1] = call('HGET', join_key(join, 'results'), index) or 'null'
+  local stored = call('HMGET', join_key(join, 'results'), index, 'hints:' .. index)
+  results[#results + 1] = with_hints(stored[1] or 'null', stored[2])
   bytes = bytes + #results[#results]
   if bytes > MAX_BYTES then break end
 end

@@ -18,16 +18,21 @@ local function reply(task, status, note, reason, result, details)
   }
 end
 
+local function payload_in(map)
+  return with_hints(map.data or '', map['wq1.hints'])
+end
+
 -- `is_leased` has found the group in which it is pending, if there is one.
 local function details_of_live(message)
   local entry = message.entry
   local row = message.group and call('XPENDING', queue.stream, message.group, entry, entry, 1)[1]
-  return { message.map.data or '', (row and row[4] or 0) + (tonumber(message.map[DELIVERED]) or 0) }
+  local deliveries = (row and row[4] or 0) + (tonumber(message.map[DELIVERED]) or 0)
+  return { payload_in(message.map), deliveries }
 end
 
 local function details_of_parked(note)
   local map = as_map(cmsgpack.unpack(call('HGET', key('dead:fields'), args.id)))
-  return { map.data or '', note.delivery, note.parked_at }
+  return { payload_in(map), note.delivery, note.parked_at }
 end
 
 local message = find_message(args.id)
@@ -60,8 +65,9 @@ end
 local record = get_unless_lapsed(key_for('result', args.id))
 if not record then return end
 local line_end = string.find(record, '\n', 1, true)
-local status, task, failures, progress = unpack(cjson.decode(string.sub(record, 1, line_end)))
+local summary = cjson.decode(string.sub(record, 1, line_end))
+local status, task, failures, progress, hints = unpack(summary)
 local result = (args.waiter or args.whole)
   and line_end < #record
-  and string.sub(record, line_end + 1)
+  and with_hints(string.sub(record, line_end + 1), hints)
 return reply(task, status, { failures = failures, progress = progress }, nil, result)

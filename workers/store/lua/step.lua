@@ -11,12 +11,16 @@ local steps = key_for('steps', args.id)
 require_keys(queue, 'steps')
 require_writable(steps, 'hash')
 
-local stored, done = call('HGET', steps, args.name), call('HLEN', steps)
-if stored then return { 'ok', stored } end
+local hints_field = '\255' .. args.name -- no name has that byte, since it is not UTF-8
+local stored = call('HMGET', steps, args.name, hints_field)
+if stored[1] then return { 'ok', with_hints(stored[1], stored[2]) } end
+local done = tonumber(call('HGET', key('steps'), args.id)) or 0
 if done >= args.most then return { 'full' } end
 if ARGV[2] then
   if is_full and not overdraw(#args.name + #ARGV[2]) then return refuse_for_memory() end
+  local data, hints = split_hints(ARGV[2])
   call('HSET', key('steps'), args.id, done + 1)
-  call('HSET', steps, args.name, ARGV[2])
+  if hints then call('HSET', steps, hints_field, hints) end
+  call('HSET', steps, args.name, data)
 end
 return { 'ok', ARGV[2] }

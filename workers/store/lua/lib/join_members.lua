@@ -5,7 +5,7 @@
 --   join:ID           its status, counts and callbacks
 --   join:ID:staged    members that are stored, and not yet in their queues
 --   join:ID:members   index -> queue and id of each member that has not ended
---   join:ID:results   index -> what that member returned
+--   join:ID:results   index -> what that member returned, and hints:INDEX -> its hints
 -- uses: messages lifetimes
 
 local JOIN, JOINED = 'wq1.join', 'wq1.joined'
@@ -86,7 +86,11 @@ end
 -- A member counts only in the step that takes it out of `members`, so never twice.
 local function count_member(join, index, has_succeeded, result)
   if call('HDEL', join_key(join, 'members'), index) == 0 then return end
-  if has_succeeded and result then call('HSET', join_key(join, 'results'), index, result) end
+  if has_succeeded and result then
+    local data, hints = split_hints(result)
+    call('HSET', join_key(join, 'results'), index, data)
+    if hints then call('HSET', join_key(join, 'results'), 'hints:' .. index, hints) end
+  end
   call('HINCRBY', join_key(join), has_succeeded and 'succeeded' or 'failed', 1)
   close_if_done(join)
 end

@@ -68,6 +68,18 @@ local function sent_fields(message)
   return fields
 end
 
+-- A result or a step's value comes and goes as its JSON, with any hints after a zero byte. The two
+-- are stored apart, so that whoever knows nothing of hints can read the JSON.
+local function split_hints(encoded)
+  local at = string.find(encoded, '\0', 1, true)
+  if not at then return encoded end
+  return string.sub(encoded, 1, at - 1), string.sub(encoded, at + 1)
+end
+
+local function with_hints(data, hints)
+  return hints and data .. '\0' .. hints or data
+end
+
 -- The entry that holds a message now: its id itself, unless the message has been moved.
 local function entry_of(id)
   local entry = call('HGET', key('moved'), id) or id

@@ -49,10 +49,14 @@ end
 -- reads, and then the result. Messages that have ended alike can share it.
 local function final_state_writer(keep, status, task, note, progress)
   local failures = note and note.failures or 0
-  local summary =
-    cjson.encode({ status, task or false, failures, progress or note and note.progress })
-  local line, set = summary .. '\n', setter_for(math.min(keep, LONGEST_KEEP))
+  progress = progress or note and note.progress
+  local function line_with(hints)
+    return cjson.encode({ status, task or false, failures, progress or hints and false, hints })
+      .. '\n'
+  end
+  local line, set = line_with(nil), setter_for(math.min(keep, LONGEST_KEEP))
   return function(name, result)
-    set(name, line .. result)
+    local data, hints = split_hints(result)
+    set(name, (hints and line_with(hints) or line) .. data)
   end
 end
