@@ -21,6 +21,7 @@ from workers.core.errors import InvalidMessageError
 from workers.core.join_state import JoinState
 from workers.core.settlement import Settlement
 from workers.core.steps import StepsOfRun
+from workers.core.text import plain
 from workers.core.units import Duration, to_seconds
 from workers.join import Join
 from workers.prepared import Prepared, parts_of
@@ -109,6 +110,7 @@ class Lease(ABC, Generic[Resources_co]):
 
     def step(self, name: str, function: Callable[[], T]) -> T:
         """Run the function and store its value, unless an earlier delivery has stored this name."""
+        name = steps.checked_name(name)
         if is_async(function):
             raise TypeError(f"the step {name!r} is async: write `await lease.astep(...)`")
         with self._stepping(name, function) as codec:
@@ -119,6 +121,7 @@ class Lease(ABC, Generic[Resources_co]):
             return cast(T, codec.decode(stored or b""))
 
     async def astep(self, name: str, function: Callable[[], Awaitable[T]]) -> T:
+        name = steps.checked_name(name)
         with self._stepping(name, function) as codec:
             if (stored := await asyncio.to_thread(self._exchange_step, name, None)) is None:
                 try:
@@ -150,7 +153,7 @@ class Lease(ABC, Generic[Resources_co]):
 
     def reject(self, reason: str) -> None:
         """Park the message among the queue's dead letters."""
-        self._settle(lambda: settlement.park(str(reason)))
+        self._settle(lambda: settlement.park(plain(reason)))
 
     @abstractmethod
     def bind_liveness(self, probe: Callable[[], bool]) -> None:

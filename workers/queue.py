@@ -16,6 +16,7 @@ from workers.core.errors import ConfigurationError, InvalidMessageError
 from workers.core.recurrence import Schedule, to_rule
 from workers.core.settings import ConsumerOptions
 from workers.core.spec import QueueSpec
+from workers.core.text import plain
 from workers.core.units import Duration
 from workers.lease import Decision, Lease
 from workers.prepared import Prepared, parts_of
@@ -57,7 +58,9 @@ class AnyQueue(BaseQueue[M]):
             if not (isinstance(name, str) and name):
                 raise ValueError("its name must be text such as 'nightly'")
             rule, envelope = to_rule(cron, every, tz), self._to_schedule(message)
-            registry.add_schedule(Schedule(self._client.spec, name, envelope, rule, catch_up))
+            registry.add_schedule(
+                Schedule(self._client.spec, plain(name), envelope, rule, catch_up)
+            )
         except ValueError as error:
             raise ConfigurationError(
                 f"schedule {name!r:.80} of queue {self.key!r}: {error}"
@@ -70,7 +73,7 @@ class AnyQueue(BaseQueue[M]):
     def cancel(self, message_id: str, *, running: bool = False) -> bool:
         """Cancel a delayed or waiting message, or with `running` any that has not ended."""
         group = self._client.options.consumer_group
-        return self._client.producer.cancel(group, message_id, running=running)
+        return self._client.producer.cancel(group, plain(message_id), running=running)
 
     async def alength(self) -> int:
         return await self._client.producer.offload(self.length)

@@ -18,6 +18,7 @@ from workers.core.errors import ConfigurationError
 from workers.core.settings import ConsumerOptions
 from workers.core.spec import QueueSpec
 from workers.core.task_spec import TaskCodec, TaskSpec
+from workers.core.text import plain
 from workers.core.units import Duration, to_seconds
 from workers.handle import TaskHandle
 from workers.prepared import Prepared
@@ -88,7 +89,7 @@ class Task(Generic[P, Result, Returned]):
 
     def handle(self, id: str) -> TaskHandle[Result]:
         """A handle for a message of this task, in any process."""
-        return TaskHandle(client_of(self._queue), self._spec, id)
+        return TaskHandle(client_of(self._queue), self._spec, plain(id))
 
     def _metadata_for(self, options: Mapping[str, Any]) -> Metadata:
         keep = self._spec.overrides.get("keep_result")
@@ -127,6 +128,13 @@ class TaskQueue(AnyQueue[Any]):
         self._consumer = Consumer(spec, None, overrides, ready, lifespan, around, codec.tasks)
         self._defaults = _checked(spec, {"keep_result": keep_result, "retry_on": retry_on})
         super().__init__(spec)
+        earlier = registry.before_reload(self._consumer)
+        if earlier and earlier.tasks:
+            # Other modules do not run again to declare theirs.
+            origin = self._consumer.origin
+            for task in earlier.tasks.values():
+                if not origin.is_reload_of(task.origin):
+                    self._add(task)
 
     @overload
     def task(
@@ -164,7 +172,8 @@ class TaskQueue(AnyQueue[Any]):
         return declare if function is None else declare(function)
 
     def _add(self, task: TaskSpec) -> None:
-        if first := self._tasks.get(task.name):
+        first = self._tasks.get(task.name)
+        if first and not task.origin.is_reload_of(first.origin):
             raise ConfigurationError(
                 f"queue {self.key!r} already has a task named {task.name!r}, in "
                 f"{first.function.__module__}: give one of them another name="

@@ -109,3 +109,8 @@ def test_any_text_is_a_rule_that_ticks_or_a_clear_error(fields):
 @pytest.mark.parametrize(("every", "text"), [("15m", "15m"), ("1h30m", "90m"), (1.5, "1500ms")])
 def test_a_period_is_shown_exactly_in_its_largest_unit(every, text):
     assert str(to_rule(None, every, "UTC")) == f"every {text}"
+
+
+@pytest.mark.parametrize(("nickname", "same"), [("@midnight", "@daily"), ("@Annually", "@yearly")])
+def test_crons_other_nicknames_are_the_same_rules(nickname, same):
+    assert to_rule(nickname, None, "UTC") == to_rule(same, None, "UTC")

@@ -7,6 +7,7 @@ from typing import Any
 
 from workers.core.callables import accepts, is_async
 from workers.core.errors import ConfigurationError
+from workers.core.modules import Origin
 from workers.core.settings import FleetSettings, QueueOptions, QueueOverrides
 from workers.core.spec import QueueSpec
 from workers.core.task_spec import TaskSpec
@@ -25,6 +26,7 @@ class Consumer:
     tasks: Mapping[str, TaskSpec] = field(default_factory=dict)
     # The keys, in order, of queues that one piece of work passes through under one `max_running`.
     limit_group: tuple[str, ...] = ()
+    origin: Origin = field(default_factory=Origin.here, compare=False)
 
     def __post_init__(self) -> None:
         where = f"queue {self.key!r}"

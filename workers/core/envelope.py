@@ -8,6 +8,7 @@ from typing import Any, NamedTuple, TypedDict
 from urllib.parse import quote
 
 from workers.core.callables import known
+from workers.core.text import plain
 from workers.core.units import Duration, to_millis, to_seconds
 
 DATA_FIELD = b"data"
@@ -127,7 +128,7 @@ def to_metadata(
     elif expires is not None:
         terms["expires_in"] = to_millis(to_seconds(expires))
     if backlog_fields := _backlog_fields(given):
-        terms["backlog"] = given.get("partition", "")
+        terms["backlog"] = plain(given.get("partition", ""))
     header_fields = _header_fields(given["headers"]) if "headers" in given else ()
     return Metadata(header_fields + backlog_fields, terms)
 
@@ -190,7 +191,7 @@ def _moment(option: str, moment: object) -> int:
 def _key(option: str, key: object) -> str:
     if not (isinstance(key, str) and 0 < len(key.encode()) <= _LONGEST_KEY):
         raise ValueError(f"a {option} key must be text of 1 to {_LONGEST_KEY} bytes")
-    return key
+    return plain(key)
 
 
 def _header_fields(headers: object) -> tuple[bytes, ...]:

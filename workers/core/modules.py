@@ -1,10 +1,31 @@
-"""Explains a second declaration that comes from one file running twice."""
+"""Second declarations that come from one file running twice: a reload, or a mistake."""
 
 import inspect
 import sys
+from dataclasses import dataclass
 from os.path import abspath
+from typing import Self
 
 from workers.core.errors import ConfigurationError
+
+
+@dataclass(frozen=True, eq=False)
+class Origin:
+    """The run of a module in which something was declared."""
+
+    module: object = None
+    spec: object = None  # each import and each reload gives the module a new one
+
+    @classmethod
+    def here(cls) -> Self:
+        frame = inspect.currentframe()
+        while frame := frame and frame.f_back:
+            if frame.f_code.co_name == "<module>":
+                return cls(frame.f_globals.get("__name__"), frame.f_globals.get("__spec__"))
+        return cls()
+
+    def is_reload_of(self, earlier: "Origin") -> bool:
+        return self.module == earlier.module and self.spec is not earlier.spec
 
 
 def refuse_a_second_import() -> None:

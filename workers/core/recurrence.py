@@ -1,12 +1,14 @@
 """When a schedule ticks. Times are milliseconds since the epoch."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Any, TypeAlias
 from zoneinfo import ZoneInfo, available_timezones
 
 from workers.core.envelope import Envelope
+from workers.core.modules import Origin
 from workers.core.spec import QueueSpec
+from workers.core.text import plain
 from workers.core.units import Duration, to_millis, to_seconds
 
 _SHORTEST_PERIOD = 10
@@ -14,9 +16,11 @@ _LONGEST_TEXT = 500
 _NICKNAMES = {
     "@hourly": "0 * * * *",
     "@daily": "0 0 * * *",
+    "@midnight": "0 0 * * *",
     "@weekly": "0 0 * * 0",
     "@monthly": "0 0 1 * *",
     "@yearly": "0 0 1 1 *",
+    "@annually": "0 0 1 1 *",
 }
 
 _MILLIS_IN = {"d": 86_400_000, "h": 3_600_000, "m": 60_000, "s": 1000, "ms": 1}
@@ -64,6 +68,7 @@ class Schedule:
     envelope: Envelope
     rule: Rule
     catch_up: bool
+    origin: Origin = field(default_factory=Origin.here, compare=False)
 
     def __str__(self) -> str:
         return f"schedule {self.name!r} of queue {self.queue.key!r}"
@@ -85,7 +90,7 @@ def to_rule(cron: str | None, every: Duration | None, tz: str) -> Rule:
 def _to_cron(text: str, zone: ZoneInfo) -> Cron:
     from cronsim import CronSimError  # most apps have no cron rule, and are spared its memory
 
-    expression = " ".join(str(text).lower().split())
+    expression = " ".join(plain(text).lower().split())
     rule = Cron(_NICKNAMES.get(expression, expression), zone)
     try:
         if len(expression) > _LONGEST_TEXT:
@@ -100,7 +105,7 @@ def _to_cron(text: str, zone: ZoneInfo) -> Cron:
 
 
 def _to_zone(name: str) -> ZoneInfo:
-    text = str(name).strip()[:_LONGEST_TEXT]
+    text = plain(name).strip()[:_LONGEST_TEXT]
     try:
         return ZoneInfo(text)
     except (KeyError, ValueError, OSError):

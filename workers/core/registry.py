@@ -19,22 +19,30 @@ def add_queue(queue: QueueSpec[Any]) -> None:
     _queues.setdefault(queue.key, queue)
 
 
+def before_reload(consumer: Consumer) -> Consumer | None:
+    """The queue's consumer, if an earlier run of the same module declared it."""
+    first = _consumers.get(consumer.queue.identity)
+    return first if first and consumer.origin.is_reload_of(first.origin) else None
+
+
 def add_consumer(consumer: Consumer) -> None:
-    first = _consumers.setdefault(consumer.queue.identity, consumer)
-    if first is not consumer:
+    if (first := _consumers.get(consumer.queue.identity)) and not before_reload(consumer):
         refuse_a_second_import()
         name = getattr(first.handler, "__qualname__", first.handler or "a TaskQueue")
         raise ConfigurationError(
             f"queue {consumer.key!r} already has a consumer, {name}: "
             "a queue has one handler, so give the second a queue of its own"
         )
+    _consumers[consumer.queue.identity] = consumer
     _queues[consumer.key] = consumer.queue
 
 
 def add_schedule(schedule: Schedule) -> None:
-    if _schedules.setdefault((schedule.queue.identity, schedule.name), schedule) is not schedule:
+    first = _schedules.get(identity := (schedule.queue.identity, schedule.name))
+    if first and not schedule.origin.is_reload_of(first.origin):
         refuse_a_second_import()
         raise ValueError("it is declared twice: give each schedule a name of its own")
+    _schedules[identity] = schedule
 
 
 def queues() -> dict[str, QueueSpec[Any]]:

@@ -8,6 +8,7 @@ from pydantic import ValidationError
 from workers.core.codec import Codec
 from workers.core.errors import ConfigurationError
 from workers.core.settings import QueueOverrides, check_order, explain
+from workers.core.text import plain
 
 M = TypeVar("M")
 
@@ -24,6 +25,9 @@ class QueueSpec(Generic[M]):
             raise ConfigurationError(
                 f"a queue's key must be text such as 'orders', not {self.key!r}"
             )
+        for name in "key", "group", "url":
+            if isinstance(text := getattr(self, name), str):
+                object.__setattr__(self, name, plain(text))
         self.overrides()
 
     @property

@@ -13,6 +13,7 @@ from typing import Any
 from workers.core.annotations import json_codec, resolve
 from workers.core.codec import Codec
 from workers.core.errors import WorkqueueError
+from workers.core.text import plain
 
 MOST_STEPS = 10_000
 _LONGEST_NAME = 200
@@ -43,8 +44,6 @@ class StepsOfRun:
     _in_progress: dict[str, Future[None]] = field(default_factory=dict)
 
     def use(self, name: str) -> None:
-        if not (isinstance(name, str) and 0 < len(name) <= _LONGEST_NAME):
-            raise ValueError(f"a step's name must be text of 1 to {_LONGEST_NAME} characters")
         if name in self.used:
             raise ValueError(
                 f"the step {name!r} has already run in this delivery, and would only give its "
@@ -72,6 +71,12 @@ class StepsOfRun:
     def _stop_waiting_for(self, name: str) -> None:
         if ended := self._in_progress.pop(name, None):
             ended.set_result(None)
+
+
+def checked_name(name: str) -> str:
+    if not (isinstance(name, str) and 0 < len(name) <= _LONGEST_NAME):
+        raise ValueError(f"a step's name must be text of 1 to {_LONGEST_NAME} characters")
+    return plain(name)
 
 
 def refuse_follow_ups_in_a_step() -> None:

@@ -3,6 +3,7 @@
 import inspect
 from collections import abc
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from functools import cached_property
 from typing import Annotated, Any, Literal, NotRequired, cast
 
@@ -11,10 +12,13 @@ from pydantic.fields import FieldInfo
 from pydantic_core import from_json, to_json
 from typing_extensions import TypedDict
 
+from workers.core import signatures
 from workers.core.annotations import json_codec, resolve
 from workers.core.callables import is_async
 from workers.core.codec import CallCodec, Codec
 from workers.core.errors import ConfigurationError, InvalidMessageError
+from workers.core.modules import Origin
+from workers.core.text import plain
 
 _PREFIX = b'{"task":"'
 _NAME_AT = len(_PREFIX)
@@ -46,7 +50,8 @@ class TaskSpec:
             raise ConfigurationError(f"its name must be 1 to {_LONGEST_NAME} printable characters")
         if inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
             raise ConfigurationError("a task must return its result, not yield")
-        self.name = name
+        self.name = name = plain(name)
+        self.origin = Origin.here()
         self.function = function
         # How its messages begin as we write them, up to the quote that ends the name.
         self.opening = _PREFIX + to_json(name)[1:-1]
@@ -54,7 +59,7 @@ class TaskSpec:
         # Fields of `QueueOptions`, where None turns off what the queue has.
         self.overrides = overrides
         self._local_names = local_names
-        self._signature = inspect.signature(function)
+        self._signature = self._without_what_is_supplied(signatures.as_called(function))
         parameters = self._signature.parameters.values()
         is_positional = any(each.kind is each.POSITIONAL_ONLY for each in parameters)
         # The function, in a form that takes every argument by its name.
@@ -81,7 +86,19 @@ class TaskSpec:
     def _call_by_position(self, /, **arguments: Any) -> Any:
         bound = inspect.BoundArguments(self._signature, cast(Any, arguments))
         bound.apply_defaults()
+        for name in [name for name, each in bound.arguments.items() if each is signatures.SUPPLIED]:
+            del bound.arguments[name]
         return self.function(*bound.args, **bound.kwargs)
+
+    def _without_what_is_supplied(self, signature: inspect.Signature) -> inspect.Signature:
+        """What a decorator may supply and no message can, such as a session, is no argument."""
+        kept = []
+        for each in signature.parameters.values():
+            with suppress(ConfigurationError):
+                if each.default is signatures.SUPPLIED:
+                    json_codec(each.name, self._resolved(each.name, each.annotation))
+                kept.append(each)
+        return signature.replace(parameters=kept)
 
     def _message_codec(self, parameters: abc.Collection[inspect.Parameter]) -> Codec[Any]:
         fields: dict[str, Any] = {}

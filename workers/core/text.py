@@ -11,6 +11,11 @@ def open_text(file: io.BufferedReader, errors: str = "strict") -> io.TextIOWrapp
     return io.TextIOWrapper(file, json.detect_encoding(file.peek(4)[:4]), errors)
 
 
+def plain(value: object) -> str:
+    """As `str`, but a subclass gives its characters. An Enum's member would give its name."""
+    return str.__str__(value) if isinstance(value, str) else str(value)
+
+
 def shorten(text: str, limit: int, mark: str = "...") -> str:
     return text if len(text) <= limit else text[: limit - len(mark)] + mark
 

@@ -22,6 +22,7 @@ from workers.contrib.django.compat import (
 )
 from workers.contrib.django.declared import AnyTask
 from workers.core.task_state import TaskFailedError, TaskState
+from workers.core.text import plain
 from workers.core.values.carried import simplified
 
 # Together well within the size that a progress may have.
@@ -94,7 +95,7 @@ def as_json(value: object) -> Any:
 
 def result_id(queue_name: str, message_id: str) -> str:
     """`get_result` is given nothing else to find the queue by."""
-    return f"{queue_name}:{message_id}"
+    return f"{plain(queue_name)}:{message_id}"
 
 
 def task_as_called(declared: AnyTask, call: Call, backend: str, queue_name: str) -> AnyTask:
