@@ -92,9 +92,9 @@ class Codec(Generic[M]):
         except InvalidMessageError:
             raise
         except Exception as error:  # pydantic lets all but a validator's ValueError through
-            kind, _, text = tracebacks.summary(tracebacks.describe(error)).partition(":")
+            kind, _, text = tracebacks.last_exception(tracebacks.describe(error)).partition(":")
             text = problems.masked(text, from_json(data), self._place)
-            raise InvalidMessageError(f"{kind}:{text}" if text else kind) from None
+            raise InvalidMessageError(tracebacks.summary(f"{kind}:{text}".rstrip(":"))) from None
         if dropped:
             raise InvalidMessageError(
                 f"not a valid {self._label}: it has the field {dropped[0][1:]!r:.200}, which this "

@@ -81,8 +81,8 @@ def _check_number(given: Any, valid: Any, path: str) -> None:
     # NumPy's numbers are rounded even as they are compared, and Python's are not.
     if (given.item() if hasattr(given, "item") else given) != valid:
         raise ValueError(
-            f"{subject(path)} would be rounded on its way from {type(given).__name__} to "
-            f"{type(valid).__name__}: convert it before you send it"
+            f"{subject(path)} would not stay the same number on its way from "
+            f"{type(given).__name__} to {type(valid).__name__}: convert it before you send it"
         )
 
 

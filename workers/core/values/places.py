@@ -1,5 +1,6 @@
 """What a declared type says about each place in a value, as read from pydantic's core schema."""
 
+import sys
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
@@ -65,9 +66,9 @@ class Place:
         self.is_open = any(node["type"] == "any" for node in self._nodes)
 
     def declares(self, kind: type) -> bool:
-        return any(
-            node.get("cls") is kind or node["type"] == kind.__name__.lower() for node in self._nodes
-        )
+        # The schemas of Python's own types have those types' names.
+        name = kind.__name__.lower() if kind.__module__ in sys.stdlib_module_names else None
+        return any(node.get("cls") is kind or node["type"] == name for node in self._nodes)
 
     def item(self, index: int) -> "Place":
         return self._items[min(index, len(self._items) - 1)]

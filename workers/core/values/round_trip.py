@@ -12,18 +12,18 @@ from pydantic_core import to_json, to_jsonable_python
 
 from workers.core.values.carried import is_foreign, zone_of
 from workers.core.values.parts import (
-    HIDDEN_KEY,
     ONLY_TEXT,
     SCALARS,
     SEQUENCES,
     SETS,
+    Part,
     fields_set_of,
     is_equal,
     is_plain,
     parts_of,
     subject,
 )
-from workers.core.values.places import Place
+from workers.core.values.places import Place, Record
 
 _CONTAINERS: tuple[Any, ...] = (Mapping, SEQUENCES, SETS)
 _WHOLE = SCALARS | {bytes, date, timedelta, UUID}
@@ -79,7 +79,8 @@ def _compare(sent: Any, arrived: Any, place: Place, path: str) -> set[str]:
     _refuse_what_json_blanks(sent, arrived, path)
     if not _is_same_type(sent, arrived):
         _check_change_of_type(sent, arrived, place, path)
-    if not (place.record(type(sent)) or isinstance(sent, _CONTAINERS)):
+    record = place.record(type(sent))
+    if not (record or isinstance(sent, _CONTAINERS)):
         _compare_whole(sent, arrived, path)
         return set()
 
@@ -93,7 +94,9 @@ def _compare(sent: Any, arrived: Any, place: Place, path: str) -> set[str]:
         if (other := others.get(part.step)) is None:
             raise _changed(path + part.label)
         if isinstance(sent, Mapping):
-            _compare(part.key, other.key, place.keys, path + HIDDEN_KEY)
+            _compare(part.key, other.key, place.keys, f"{path}[a key]")
+        elif record and _is_a_loose_default(part, other.value, record):
+            continue
         private |= _compare(part.value, other.value, part.place, path + part.label)
     if isinstance(sent, BaseModel):
         for name in (sent.model_fields_set ^ arrived.model_fields_set) & sent.__dict__.keys():
@@ -130,6 +133,14 @@ def _is_plainly_same(sent: Any, arrived: Any) -> bool:
     return all(map(_is_plainly_same, sent, arrived))
 
 
+def _is_a_loose_default(part: Part, arrived: Any, record: Record) -> bool:
+    """As in `path: Path = "out"`. Nobody has sent it, and it arrives as the type that it means."""
+    field = record.fields.get(part.key)
+    is_default = field is not None and part.value is field.default and type(part.value) is str
+    is_parsed = part.place.has_validators or not part.place.declares(str)
+    return is_default and is_parsed and not isinstance(arrived, str)
+
+
 def _is_same_type(sent: Any, arrived: Any) -> bool:
     """`Box[int]` counts as `Box`, and freezegun passes its datetimes off as the real ones."""
     kind, other = _without_parameters(type(sent)), _without_parameters(type(arrived))
@@ -156,9 +167,7 @@ def _check_change_of_type(sent: Any, arrived: Any, place: Place, path: str) -> N
     kind, other = type(sent), type(arrived)
     change = f"{subject(path)} is {_a(kind)} and would arrive as {_a(other)}"
     refuse_a_subclass(sent, arrived, path)
-    if place.declares(kind) and {kind, other} != {int, float}:
-        if not place.declares(other):
-            raise _changed(path)
+    if place.declares(kind) and place.declares(other) and {kind, other} != {int, float}:
         raise ValueError(
             f"{change}, since their JSON looks alike: declare only one of the types, or if they "
             "are models, give each a Literal field of its own"

@@ -1,0 +1,1 @@
+from tests.tasks.conftest import app, ask, declare, go, work  # noqa: F401
