@@ -26,17 +26,20 @@ def test_a_result_follows_its_task_from_ready_to_successful(project, fleet):
         assert backend.supports_get_result and backend.supports_defer
         before = timezone.now()
         result = finished(echo.enqueue((1, 2), {3: None}, upset_receivers=True))
-        assert result.return_value == [[[1, 2], {"3": None}], {"upset_receivers": True}]
+        assert result.return_value == [[[1, 2], {3: None}], {"upset_receivers": True}]
         assert (result.attempts, result.errors, len(result.id) <= 64) == (1, [], True)
         assert before <= result.enqueued_at <= result.started_at == result.last_attempted_at
         assert result.started_at <= result.finished_at <= timezone.now()
         again = backend.get_result(result.id)
-        assert (again.task, again.args) == (echo, [[1, 2], {"3": None}])
+        assert (again.task, again.args) == (echo, [[1, 2], {3: None}])
         assert isinstance(raised(held.get_result, result.id), exceptions.TaskResultMismatch)
 
         other = finished(asyncio.run(aecho.aenqueue(["as given"])))
         assert other.return_value == [other.id, "RUNNING", 1]
         assert asyncio.run(aecho.aget_result(other.id)).args == [["as given"]]
+
+        waiting = echo.using(run_after=before.replace(year=2200)).enqueue({3: None})
+        assert backend.get_result(waiting.id).args == [{3: None}]
 
         running = until(held.enqueue(), lambda result: result.started_at)
         assert (running.status, running.attempts, running.finished_at) == ("RUNNING", 1, None)

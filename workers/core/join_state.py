@@ -13,7 +13,7 @@ _RESULTS_AT_ONCE = 20  # few, since each may be megabytes
 
 @dataclass(frozen=True)
 class JoinState:
-    """`results()` gives the members' return values in their order, as plain JSON.
+    """`results()` gives the members' return values in their order, read as if untyped.
 
     It gives None for those that failed, have not ended, or are no tasks.
     """

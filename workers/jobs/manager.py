@@ -22,6 +22,7 @@ from workers.core.errors import (
     ReplyLostError,
     WorkqueueError,
 )
+from workers.core.text import plain
 from workers.core.units import Duration, format_duration, to_seconds
 from workers.jobs.backend import Backend
 from workers.jobs.cycle import Cycle
@@ -72,7 +73,7 @@ class JobManager(Generic[Spec, Result]):
         group: str | None = None,
         url: str | None = None,
     ) -> None:
-        pending_key = job_wire.pending_key(name)
+        pending_key = job_wire.pending_key(None if name is None else plain(name))
         processing_key = job_wire.processing_key(pending_key)
         if processing_key is None or not isinstance(name, str | None):
             raise ConfigurationError(f"a name must be text without braces, not {name!r}")
@@ -129,7 +130,7 @@ class JobManager(Generic[Spec, Result]):
         return job_id
 
     def get(self, job_id: str) -> JobState[Result]:
-        state = self._store.get(str(job_id))
+        state = self._store.get(plain(job_id))
         if state is None:
             raise UnknownJobError(
                 f"{self._pending.key} has no job {job_id!r}: it was never submitted, it was parked "
@@ -147,7 +148,7 @@ class JobManager(Generic[Spec, Result]):
 
     def cancel(self, job_id: str) -> bool:
         """Stop a job from launching, or have the backend end it. False if it is over or unknown."""
-        return self._store.cancel(str(job_id), self._policy.keep_for)
+        return self._store.cancel(plain(job_id), self._policy.keep_for)
 
     async def asubmit(self, spec: Spec, *, max_duration: Duration | None = None) -> str:
         return await self._store.offload(lambda: self.submit(spec, max_duration=max_duration))
@@ -218,7 +219,7 @@ class JobManager(Generic[Spec, Result]):
 
 def _id_under_an_alias(spec: object) -> str | None:
     found = getattr(spec, "id", None)
-    return str(found) if isinstance(found, uuid.UUID) else job_wire.own_id({"id": found})
+    return job_wire.own_id({"id": plain(found) if isinstance(found, uuid.UUID | str) else found})
 
 
 def _pauses(job_id: str, timeout: Duration | None) -> Iterator[float]:
