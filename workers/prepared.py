@@ -50,7 +50,7 @@ def enqueue_all(messages: Iterable[Prepared]) -> list[str]:
     """Store messages of any queues, and return their ids in order. It is pipelined, not atomic."""
     ids: list[str | None] = []
     try:
-        for batch in batched(map(parts_of, messages), lambda parts: sum(map(len, parts[1].fields))):
+        for batch in batched(map(parts_of, messages), lambda parts: parts[1].size):
             _send(batch, ids)
     except Exception as error:
         if isinstance(error, WorkqueueError) or ids:

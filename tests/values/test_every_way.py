@@ -14,6 +14,8 @@ from tests.tasks.scenes import leftovers
 from tests.values.samples import MIXED, NOON, PATCH, Patch, exact
 from workers import Join, Queue, current_lease, enqueue_all
 from workers.jobs import JobManager, Report
+from workers.store.address import parse_address
+from workers.store.admin import Admin
 from workers.testing import RecordingLease, drain
 
 BEFORE_HINTS = "c623107"
@@ -107,6 +109,23 @@ def test_a_step_with_hints_counts_once_toward_the_limit(declare, monkeypatch):
     drain(tasks, raise_errors=False)
 
     assert [each.state().status for each in handles] == ["succeeded", "failed"]
+
+
+def test_an_operator_is_shown_a_steps_name_and_not_its_hints(redis_url):
+    queue = Queue("jobs", int)
+
+    @queue.consumer()
+    def handle(number, lease):
+        lease.step("when", lambda: NOON)
+        lease.retry_after("1h")
+
+    message_id = queue.enqueue(1)
+    drain(queue, leave_delayed=True)
+
+    (message,) = Admin(parse_address(redis_url), "jobs", "workqueue").messages(
+        [message_id], whole=True
+    )
+    assert message.steps == ["when"]
 
 
 def test_a_function_without_a_return_type_gives_the_json_of_what_is_not_carried():

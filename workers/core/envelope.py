@@ -78,6 +78,10 @@ class Envelope:
     def hints(self) -> bytes:
         return field_of(self.fields, HINTS_FIELD) or b""
 
+    @property
+    def size(self) -> int:
+        return sum(map(len, self.fields))
+
     def with_fields(self, fields: tuple[bytes, ...]) -> "Envelope":
         return Envelope(self.fields + fields, self.terms) if fields else self
 

@@ -44,7 +44,7 @@ class OnAckBuilder:
                 f"{_AS_A_MEMBER} and a message with options as {_WITH_OPTIONS}: call enqueue_many, "
                 "or the join's own enqueue, in a step"
             )
-        size = self._bytes + sum(len(field) for each in messages for field in each.envelope.fields)
+        size = self._bytes + sum(each.envelope.size for each in messages)
         is_alone = not self._work and len(messages) == 1  # its queue's own limit has let it pass
         if size > _MOST_BYTES and not is_alone:
             raise InvalidMessageError(

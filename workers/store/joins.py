@@ -75,7 +75,7 @@ class JoinStore(Pooled):
 
     def add(self, plan: JoinPlan) -> str:
         join_id, first = new_join_id(), 0
-        chunks = batched(plan.members, lambda each: len(each.envelope.payload), _MEMBERS_PER_CALL)
+        chunks = batched(plan.members, lambda each: each.envelope.size, _MEMBERS_PER_CALL)
         for size in list(map(len, chunks)) or [0]:
             has_more = self._store(plan, join_id, first, first + size)
             first += size

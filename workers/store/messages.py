@@ -15,6 +15,7 @@ State: TypeAlias = Literal["ready", "running", "delayed", "failing"]
 STATES: tuple[State, ...] = get_args(State)
 
 _PREVIEW_BYTES = 1024
+_STEP_HINTS = b"\xff"  # how lua/step.lua begins the field of a step's hints
 # The sources of lua/message_scan.lua that can hold each state. Messages move from the later ones to
 # the earlier, so a scan meets none twice.
 _SOURCES: dict[State | None, tuple[str, ...]] = {
@@ -76,8 +77,9 @@ class LiveMessages(Listing):
     group: str
 
     def messages(self, ids: Sequence[str], *, whole: bool) -> Iterator[Message]:
-        for row, steps in self._in_steps("message_read", ids, **self._reading(whole)):
-            yield _message(row)._replace(steps=sorted(map(text_of, steps), key=_by_number))
+        for row, fields in self._in_steps("message_read", ids, **self._reading(whole)):
+            steps = [text_of(name) for name in fields if not name.startswith(_STEP_HINTS)]
+            yield _message(row)._replace(steps=sorted(steps, key=_by_number))
 
     def scan_messages(
         self,

@@ -36,7 +36,7 @@ class OnAck:
         """About how much memory it takes in Redis."""
         messages = [*self.follow_ups, *(each for join in self.joins for each in join.messages)]
         records = sum(bool(each.envelope.terms) for each in messages)
-        sizes = (len(field) for each in messages for field in each.envelope.fields)
+        sizes = (each.envelope.size for each in messages)
         return len(self.result) + sum(sizes) + records * _BYTES_PER_RECORD
 
 
