@@ -183,14 +183,14 @@ def test_under_equal_rates_one_partition_has_every_start(redis_url):
 def test_both_rates_go_on_through_a_network_that_jitters(start_redis):
     """A partition's margin is 2 ms, so starts have to be reserved beyond it."""
     chance, runs = random.Random(1), []
-    with closing(Proxy(start_redis().port, delay=lambda: chance.uniform(0.001, 0.006))) as proxy:
+    with closing(Proxy(start_redis().port, delay=lambda: chance.uniform(0, 0.006))) as proxy:
         queue = Queue("calls", int, url=proxy.url)
-        queue.consumer(rate="1/100ms", partition_rate="1/10ms")(runs.append)
-        queue.enqueue_many(range(15), partition="a")
+        queue.consumer(rate="1/10ms", partition_rate="1/10ms")(runs.append)
+        queue.enqueue_many(range(80), partition="a")
         with Worker(queue):
-            wait_until(lambda: len(runs) == 15)
+            wait_until(lambda: len(runs) == 80)
 
-    assert runs == list(range(15))
+    assert runs == list(range(80))
 
 
 def test_a_start_that_redis_has_forgotten_holds_up_nothing(redis_url, client):
