@@ -21,10 +21,11 @@ def written(*nodes):
 
 
 @given(
-    st.sampled_from(["redis://host", "redis://me:secret@host/3", "unix://:secret@/run/redis"]),
+    st.sampled_from(["redis://host", "redis://host/", "unix:///run/redis"]),
     st.lists(
         st.tuples(st.sampled_from(["username", "password", "client_name"]), st.text("a4%+ &=é"))
-        | st.tuples(st.sampled_from(["db", "socket_connect_timeout"]), st.integers(1, 15))
+        | st.tuples(st.sampled_from(["db", "socket_connect_timeout"]), st.integers(1, 15)),
+        unique_by=lambda pair: pair[0],
     ),
 )
 def test_a_query_means_what_it_means_to_redis_py(base, pairs):
@@ -81,7 +82,7 @@ def test_a_url_reads_the_same_when_redis_py_parses_it(scheme, credentials, path)
 
     url = f"{scheme}://{credentials}@localhost{path}"
 
-    assert options(url) == options(f"{url}?unknown=1")
+    assert options(url) == options(f"{url}?client_name=%25")
 
 
 @pytest.mark.parametrize(
@@ -152,8 +153,34 @@ def test_the_spellings_of_other_clients(url, topology, tls):
         ("rediss://localhost?ssl_cert_reqs=never", "none, optional, required"),
         ("rediss://localhost?ssl_cacerts=ca.pem", "ssl_ca_certs"),
         ("redis://localhost?socket_connect_timeout=-1", "positive"),
+        ("redis://localhost?virtual_host=3", "Write db in its place"),
+        ("unix:///socket?virtual_host=3", "Write db in its place"),
+        ("redis://localhost?DB=3", "'DB' that is not known"),
+        ("redis://localhost?port=6380", "'port' that is not known"),
+        ("redis://localhost?path=/socket", "'path' that is not known"),
+        ("redis://localhost?master_name=main", "'master_name' that is not known"),
+        ("redis://localhost?sentinel_password=x", "no Sentinel"),
+        ("redis://localhost?db=", "'db' with no value"),
+        ("rediss://localhost?ssl_ca_certs=", "'ssl_ca_certs' with no value"),
+        ("redis://localhost/3?db=4", "'db' two values"),
+        ("redis://localhost?db=3&db=4", "'db' two values"),
+        ("redis://me@localhost?username=you", "'username' two values"),
+        ("redis://:secret@:6379", "a host or a port is empty"),
+        ("redis://localhost:/0", "a host or a port is empty"),
+        ("redis+cluster://localhost:1,", "a host or a port is empty"),
     ],
 )
 def test_an_option_that_cannot_work_is_refused_with_the_fix(url, fix):
     with pytest.raises(ConfigurationError, match=fix):
         parse_address(url)
+
+
+def test_the_rest_of_a_password_is_not_quoted_as_an_unknown_option():
+    with pytest.raises(ConfigurationError, match="not known") as caught:
+        parse_address("redis://localhost?password=top&secret")
+
+    assert "secret" not in str(caught.value)
+
+
+def test_an_option_may_repeat_what_the_url_says():
+    assert parse_address("redis://me@localhost/3?db=3&username=me").options["db"] == 3

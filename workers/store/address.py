@@ -8,7 +8,7 @@ import re
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal
-from urllib.parse import parse_qs, unquote, urlsplit
+from urllib.parse import parse_qs, parse_qsl, unquote, urlsplit
 
 from workers.core.errors import ConfigurationError
 
@@ -20,8 +20,15 @@ _FORMS = (
     "with any / ? # or @ in a password percent-encoded"
 )
 _SCHEME = re.compile(r"(?P<unix>unix)|(?:redis|valkey)(?P<tls>s)?(?:\+(?P<kind>sentinel|cluster))?")
-# Others that redis-py reads from a URL would change reply shapes or resend commands.
-_HONOURED = re.compile(r"db|username|password|path|ssl_\w+|socket_connect_timeout")
+_HONOURED = re.compile(r"db|username|password|ssl_\w+|socket_connect_timeout")
+_OF_SENTINELS = ("sentinel_username", "sentinel_password")
+# These tune the app's own client, which may share the URL. None chooses a server or a login.
+_IGNORED = re.compile(
+    r"client_name|decode_responses|encoding(_errors)?|health_check_interval|lib_(name|version)"
+    r"|max_connections|protocol|retry_on_(error|timeout)|socket_(keepalive|read_size|timeout)"
+    r"|timeout"
+)
+_OTHER_NAMES = {"virtual_host": "db", "database": "db", "user": "username"}
 # What a password with a bare # or ? looks like. It would be cut short, or be taken for the port.
 _CUT_PASSWORD = re.compile(
     r"(?s)#.*@|password=[^&]*#|\?(?:.*&)?(?!\w*(?:password|name)=|ssl_)[^&]*@"
@@ -87,8 +94,15 @@ def _parse(url: str, tls_verify: bool | Path) -> Address:
         or not re.fullmatch(r"/.+" if base == "unix" else r"(/\d*)?", path)
     ):
         raise ValueError
+    if base != "unix" and any(not host or ":" in (host[0], host[-1]) for host in hosts.split(",")):
+        raise _invalid(f"a host or a port is empty: {_FORMS}")
     found = _read_options(f"{base}://{credentials}{at}{path}?{query}")
-    options = {name: value for name, value in found.items() if _HONOURED.fullmatch(name)}
+    user, _, password = map(unquote, credentials.partition(":"))
+    database = "" if base == "unix" else path.lstrip("/")
+    _check_query(query, topology, {"username": user, "password": password, "db": database})
+    options = {
+        name: value for name, value in found.items() if name == "path" or _HONOURED.fullmatch(name)
+    }
     if not 0 < options.get("socket_connect_timeout", 1) < 86400:
         raise _invalid("socket_connect_timeout must be a positive number of seconds")
     tls = bool(match["tls"]) or _asks_for_tls(found)
@@ -106,6 +120,32 @@ def _parse(url: str, tls_verify: bool | Path) -> Address:
         sentinel_username=found.get("sentinel_username"),
         sentinel_password=found.get("sentinel_password"),
     )
+
+
+def _check_query(query: str, topology: str, outside: dict[str, str]) -> None:
+    """Refuse what would otherwise be dropped, and so connect elsewhere than the writer meant.
+
+    `outside` holds the options that the rest of the URL gives.
+    """
+    given = {name: text for name, text in outside.items() if text}
+    for name, text in parse_qsl(query, keep_blank_values=True):
+        if _IGNORED.fullmatch(name):
+            continue
+        if name in _OF_SENTINELS and topology != "sentinel":
+            raise _invalid(f"it has {name} but no Sentinel. Begin it with redis+sentinel://")
+        if name in _OTHER_NAMES:
+            raise _invalid(f"it has the option {name}. Write {_OTHER_NAMES[name]} in its place")
+        # What follows a bare & in a password looks like an option.
+        option = "an option" if "password=" in query.lower() else f"the option {name!r:.40}"
+        if not (_HONOURED.fullmatch(name) or name in ("ssl", "tls", *_OF_SENTINELS)):
+            raise _invalid(
+                f"it has {option} that is not known. Remove it, or use db, username, password, "
+                f"socket_connect_timeout, ssl, ssl_*, {' or '.join(_OF_SENTINELS)}"
+            )
+        if not text.strip() and not name.endswith(("username", "password")):
+            raise _invalid(f"it has {option} with no value. Give it one, or remove it")
+        if text and given.setdefault(name, text) != text:
+            raise _invalid(f"it gives {option} two values. Remove one")
 
 
 def _read_options(url: str) -> dict[str, Any]:
