@@ -17,6 +17,12 @@ log = logging.getLogger(__name__)
 
 CONFIG_VARIABLE = "WORKQUEUE_CONFIG"
 _FORMER_NAME, _PRESENT_NAME = "claim_timeout", "visibility_timeout"
+_URL_VARIABLES = ("REDIS_URL", ENV_PREFIX + "REDIS_URL")
+# To fall back on the default of one of these would change where work goes, or how safely.
+_NEVER_EMPTY = (
+    CONFIG_VARIABLE,
+    *(ENV_PREFIX + name for name in ("CONSUMER_GROUP", "REDIS_CREDENTIALS", "REDIS_MIN_REPLICAS")),
+)
 _LARGEST_FILE = 1024 * 1024
 
 
@@ -57,9 +63,10 @@ class Loader:
         merged = _Merger()
         if (project := Path("pyproject.toml")).is_file():
             merged.add_file(project, _own_table(_read_toml(project)) or {})
-        if file := self._file or added.get(CONFIG_VARIABLE):
+        if (file := self._file or added.get(CONFIG_VARIABLE)) and file.strip():
             document = _read_toml(Path(file))
             merged.add_file(Path(file), _own_table(document) or document)
+        merged.add_empty({**self._environment, **added}, has_file=bool(file and file.strip()))
         merged.add_environment(added, ", set by the app")
         merged.add_environment(self._environment)
         for name, value in self._flags.items():
@@ -128,10 +135,12 @@ class _Merger:
         self._values: dict[str, Any] = {}
         self._sources: dict[str, str] = {}
         self._warnings: list[str] = []
+        self._empty: dict[str, str] = {}
 
     def put(self, name: str, value: object, source: str) -> None:
         self._values[name] = value.strip() if isinstance(value, str) else value
         self._sources[name] = source
+        self._empty.pop(name, None)
 
     def add_file(self, path: Path, table: dict[str, Any]) -> None:
         values = self._known(table, FleetSettings.model_fields, f"in {path}")
@@ -145,12 +154,27 @@ class _Merger:
         for name, value in values.items():
             self.put(name, value, str(path))
 
+    def add_empty(self, variables: Mapping[str, str], *, has_file: bool) -> None:
+        """An empty variable is mostly one that a template failed to fill in.
+
+        It gives way to any variable or flag that has a value. An empty URL is kept, and is refused
+        only when a queue needs it.
+        """
+        for variable in sorted(name for name, value in variables.items() if not value.strip()):
+            name = variable.upper().removeprefix(ENV_PREFIX).lower()
+            if variable in _URL_VARIABLES:
+                self.put(name, "", variable)
+            elif variable.upper() in _NEVER_EMPTY and not (name == "config" and has_file):
+                self._empty[name] = variable
+            elif variable.upper().startswith(ENV_PREFIX) and name in FleetSettings.model_fields:
+                self._warnings.append(f"{variable} is empty, and is ignored")
+
     def add_environment(self, variables: Mapping[str, str], remark: str = "") -> None:
-        if url := variables.get("REDIS_URL"):
+        if url := variables.get("REDIS_URL", "").strip():
             self.put("redis_url", url, "REDIS_URL" + remark)
         known = {ENV_PREFIX + name.upper(): name for name in FleetSettings.model_fields}
         del known[ENV_PREFIX + "QUEUES"]
-        given = {variable.upper(): value for variable, value in variables.items() if value}
+        given = {variable.upper(): value for variable, value in variables.items() if value.strip()}
         former, present = (ENV_PREFIX + name.upper() for name in (_FORMER_NAME, _PRESENT_NAME))
         if former in given and present not in given:
             self._warn_of_former(former, present)
@@ -162,6 +186,8 @@ class _Merger:
                 self._warn_of_unknown(variable, known, "in the environment")
 
     def finish(self) -> LoadedSettings:
+        if empty := next(iter(self._empty.values()), None):
+            raise ConfigurationError(f"{empty} is set but empty: give it a value, or unset it")
         try:
             settings = FleetSettings(**self._values)
         except ValidationError as error:

@@ -2,8 +2,9 @@ from pathlib import Path
 
 import pytest
 
-from workers import ConfigurationError, config
+from workers import ConfigurationError, Queue, config
 from workers.core.settings import QueueOverrides
+from workers.store.locate import locate
 
 
 def load(text, encoding="utf-8"):
@@ -90,3 +91,59 @@ def test_an_unknown_key_is_a_warning_with_the_nearest_name():
 def test_a_bad_file_is_named_with_the_cause(text, cause):
     with pytest.raises(ConfigurationError, match=cause):
         load(text)
+
+
+@pytest.mark.parametrize("blank", ["", " \n"])
+@pytest.mark.parametrize("variable", ["REDIS_URL", "WORKQUEUE_REDIS_URL"])
+def test_no_other_server_stands_in_for_an_empty_url(monkeypatch, variable, blank):
+    monkeypatch.setenv(variable, blank)
+
+    for settings in config.load().settings, load('redis_url = "unix:///of-a-laptop"').settings:
+        with pytest.raises(ConfigurationError, match=f"{variable}.*set but empty"):
+            locate(settings)
+        assert locate(settings, "unix:///own").url == "unix:///own"
+
+
+def test_the_app_may_fill_in_an_empty_url(monkeypatch):
+    monkeypatch.setenv("REDIS_URL", "")
+    loader = config.Loader()
+    monkeypatch.setenv("REDIS_URL", "unix:///from-dotenv")
+
+    assert locate(loader.load().settings).url == "unix:///from-dotenv"
+
+
+@pytest.mark.parametrize("blank", ["", " "])
+def test_a_queues_empty_url_does_not_mean_the_common_one(client, blank):
+    with pytest.raises(ConfigurationError, match="url= is empty"):
+        Queue("q", int, url=blank).enqueue(1)
+
+    assert client.dbsize() == 0
+
+
+@pytest.mark.parametrize("blank", ["", " "])
+@pytest.mark.parametrize(
+    "name", ["CONFIG", "CONSUMER_GROUP", "REDIS_CREDENTIALS", "REDIS_MIN_REPLICAS"]
+)
+def test_an_empty_variable_that_decides_where_work_goes_is_refused(monkeypatch, name, blank):
+    monkeypatch.setenv(f"WORKQUEUE_{name}", blank)
+
+    with pytest.raises(ConfigurationError, match=f"WORKQUEUE_{name} is set but empty"):
+        config.load()
+
+
+def test_a_flag_takes_the_place_of_an_empty_variable(monkeypatch):
+    monkeypatch.setenv("WORKQUEUE_CONSUMER_GROUP", "")
+    monkeypatch.setenv("WORKQUEUE_CONFIG", "")
+    Path("fleet.toml").touch()
+
+    assert config.load({"consumer_group": "g"}, "fleet.toml").settings.consumer_group == "g"
+
+
+@pytest.mark.parametrize("blank", ["", " "])
+def test_any_other_empty_variable_is_ignored_with_a_warning(monkeypatch, blank):
+    monkeypatch.setenv("WORKQUEUE_DRAIN_TIMEOUT", blank)
+
+    loaded = load("drain_timeout = 7")
+
+    assert loaded.settings.drain_timeout == 7
+    assert loaded.warnings == ("WORKQUEUE_DRAIN_TIMEOUT is empty, and is ignored",)

@@ -7,6 +7,7 @@ from functools import cached_property
 from typing import Any, TypeVar
 from weakref import WeakKeyDictionary
 
+from workers.core.errors import ConfigurationError
 from workers.core.settings import FleetSettings
 from workers.store import embedded
 from workers.store.address import Address, parse_address
@@ -19,12 +20,29 @@ _located: WeakKeyDictionary[Any, set[str]] = WeakKeyDictionary()
 
 def locate(settings: FleetSettings, own_url: str | None = None) -> Address:
     """The queue's own URL, else the configured one, else an embedded server that is running."""
-    configured = settings.redis_url.get_secret_value() if settings.redis_url else None
-    url = _redirect or own_url or configured or embedded.url_of_running_server()
-    address = parse_address(url, settings.redis_tls_verify)
+    configured = None if settings.redis_url is None else settings.redis_url.get_secret_value()
+    address = parse_address(_redirect or _url_of(own_url, configured), settings.redis_tls_verify)
     if settings.redis_credentials and _takes_credentials(address, configured):
         return replace(address, credentials=settings.redis_credentials)
     return address
+
+
+def _url_of(own: str | None, configured: str | None) -> str:
+    """An empty URL is mostly a secret that was not filled in, so no other server stands in."""
+    if own is not None:
+        if not own.strip():
+            raise ConfigurationError(
+                "a queue's url= is empty: give it a Redis URL, or None to use REDIS_URL"
+            )
+        return own
+    if configured is None:
+        return embedded.url_of_running_server()
+    if not configured.strip():
+        raise ConfigurationError(
+            "the Redis URL (REDIS_URL, WORKQUEUE_REDIS_URL, --redis-url or a settings file) is set "
+            "but empty: give it a value, or unset it to use the embedded server"
+        )
+    return configured
 
 
 def _takes_credentials(address: Address, configured: str | None) -> bool:
