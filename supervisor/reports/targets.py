@@ -23,7 +23,7 @@ def server_for(
     """Hold the embedded server if one of these queues, or of the app's, has no other."""
     own_urls = {key: queue.url for key, queue in registry.queues().items()}
     wanted = [own_urls.get(key) for key in keys or own_urls]
-    if loaded.settings.redis_url or (wanted and all(wanted)):
+    if loaded.settings.redis_url is not None or (wanted and all(wanted)):
         yield loaded
         return
     with embedded.serving() as url:

@@ -161,3 +161,12 @@ def test_a_server_that_cannot_start_is_quoted(fleet, ask, refused):
         file.write_text("not an append-only file\n")
 
     assert "the embedded server did not start" in refused("status")
+
+
+@pytest.mark.parametrize("arguments", [["--burst"], ["enqueue", "orders", '{"id": 1}'], ["doctor"]])
+def test_an_empty_url_starts_no_server(shop, arguments):
+    done = shop.run(*arguments, env={"REDIS_URL": ""})
+
+    assert done.returncode == 2
+    assert "set but empty" in done.stderr.splitlines()[-1]
+    assert not (shop.directory / embedded.FOLDER).exists()
