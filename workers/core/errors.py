@@ -21,5 +21,13 @@ class ReplyLostError(RedisUnavailableError):
     """The command was sent and no reply came, so it may or may not have taken effect."""
 
 
+class NotReplicatedError(ReplyLostError):
+    """Redis took the write, but too few of its replicas confirmed it, so a failover may lose it."""
+
+
+class RedisRefusedError(WorkqueueError):
+    """Redis answered with an error that is not known to pass, such as that of a size limit."""
+
+
 class RedisFullError(WorkqueueError):
     """Redis is at `maxmemory` and stored nothing."""

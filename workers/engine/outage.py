@@ -7,7 +7,7 @@ from collections.abc import Callable
 from time import monotonic
 
 from workers.core.backoff import Backoff
-from workers.core.errors import WorkqueueError
+from workers.core.errors import RedisRefusedError, WorkqueueError
 from workers.core.units import format_duration
 
 log = logging.getLogger(__name__)
@@ -39,12 +39,7 @@ class Outage:
             failures = self._failures[party] = self._failures.get(party, 0) + 1
         if is_new:
             self._on_change()
-            log.warning(
-                "%s; reconnecting" if is_first else "%s; still trying",
-                cause,
-                exc_info=None if isinstance(error, WorkqueueError) else error,
-                extra=self._log_fields,
-            )
+            self._log(error, is_first=is_first)
         return _RECONNECT(failures)
 
     def succeeded(self, party: object) -> None:
@@ -55,3 +50,14 @@ class Outage:
             lasted = format_duration(monotonic() - self._began_at)
         self._on_change()
         log.info("Redis is back after %s", lasted, extra=self._log_fields)
+
+    def _log(self, error: Exception, *, is_first: bool) -> None:
+        if isinstance(error, RedisRefusedError):  # someone has to act, so it is not just a warning
+            log.error("%s; work waits until Redis allows it", error, extra=self._log_fields)
+            return
+        log.warning(
+            "%s; reconnecting" if is_first else "%s; still trying",
+            error,
+            exc_info=None if isinstance(error, WorkqueueError) else error,
+            extra=self._log_fields,
+        )

@@ -15,7 +15,7 @@ from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 from urllib.parse import quote
 
-from workers.core.errors import ConfigurationError, RedisUnavailableError
+from workers.core.errors import ConfigurationError, RedisRefusedError, RedisUnavailableError
 from workers.store.address import Address, parse_address
 from workers.store.connection import Connection
 
@@ -256,7 +256,7 @@ class _Server:
         ) as connection:
             try:
                 connection.call((command,))
-            except RedisUnavailableError:
+            except (RedisUnavailableError, RedisRefusedError):
                 return False
         return True
 

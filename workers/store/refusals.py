@@ -5,16 +5,35 @@ import re
 from workers.core.errors import (
     ConfigurationError,
     RedisFullError,
+    RedisRefusedError,
     RedisUnavailableError,
     WorkqueueError,
 )
 from workers.store.address import Address
 from workers.store.scripts import SOURCES
+from workers.store.transport import Refusal
 
+# Inside a script, Redis 6.2 puts the script's name and line before the code.
+_CODE = r"(?:^|^ERR |: -?)"
+# The server is no longer the primary, or may not be. Its state cannot change in the middle of a
+# script, so even one that met this has written nothing.
+_DEPOSED = re.compile(_CODE + r"(READONLY|MASTERDOWN|LOADING|NOREPLICAS) ")
+# The other refusals that pass, by themselves or as a worker reconnects. No more are outages.
+_TRANSIENT = re.compile(
+    _CODE + r"(ASK|BUSY|CLUSTERDOWN|MISCONF|MOVED|NOGROUP|NOSCRIPT|TRYAGAIN|UNBLOCKED) "
+    r"|max number of clients|Script killed by user|while the cluster is down"
+    r"|ERR no such key|requires the key to exist"  # the stream was flushed, along with its group
+)
+_OTHER_SLOT = re.compile(r"CROSSSLOT |non local key|do not hash to the same slot")
 _LOGIN = re.compile(r"^(NOAUTH|WRONGPASS|ERR invalid password|ERR (Client sent )?AUTH)\b")
 # Inside a script, a refusal has other words, and they differ between versions.
 _DENIED = re.compile(r"\bNOPERM |ACL failure in script|The user executing the script can't")
 _UNNAMED_IN_SCRIPT = re.compile(r"(?=.*run this command).*?([0-9a-f]{40}).*?@user_script: ?(\d+)")
+
+
+def is_deposed(reply: object) -> bool:
+    """Whether a command did not run, and should go to whichever server is the primary now."""
+    return isinstance(reply, Refusal) and bool(_DEPOSED.search(str(reply)))
 
 
 def explain(address: Address, error: Exception) -> WorkqueueError:
@@ -30,6 +49,8 @@ def explain(address: Address, error: Exception) -> WorkqueueError:
         )
     if fix := _fix_for(address, text):
         return ConfigurationError(f"{where} {fix} ({text})")
+    if isinstance(error, Refusal) and not (is_deposed(error) or _TRANSIENT.search(text)):
+        return RedisRefusedError(f"{where} refused a command: {text}")
     if text.startswith("NOSCRIPT"):
         text = "it loses scripts as soon as they are loaded. Stop whatever runs SCRIPT FLUSH"
     return RedisUnavailableError(f"{where} is not available: {text}")
@@ -57,6 +78,11 @@ def _fix_for(address: Address, text: str) -> str | None:
         return "does not run Lua scripts, which queues need: allow SCRIPT LOAD and EVALSHA"
     if text.startswith("MOVED") and address.topology != "cluster":
         return f"is a Cluster: begin the URL with {'rediss' if address.tls else 'redis'}+cluster://"
+    if _OTHER_SLOT.search(text):
+        return (
+            "is sharded, and no atomic step can reach queues in different hash slots: "
+            "give their keys one hash tag, as in {shop}:orders"
+        )
     if "WRONGTYPE" in text:
         return (
             "holds a key of the wrong type among the queue's keys: rename that key or the queue. "
