@@ -1,7 +1,8 @@
 """Finds the node to speak to, by the client specifications of Sentinel and of Cluster."""
 
+import math
 from collections.abc import Callable, Iterator
-from contextlib import closing, contextmanager, suppress
+from contextlib import contextmanager, suppress
 from time import monotonic
 from typing import Any
 
@@ -15,9 +16,16 @@ from workers.store.transport import Refusal, Transport
 _FIRST_TRY = 0.5
 # A redirect to a node that failed this recently is not followed.
 _JUST_FAILED = 0.5
+# How long Sentinel's word on the master holds. A master that was replaced goes on taking writes
+# for about 10 s, all of which are lost, so only Sentinel can tell that it is time to leave.
+_TRUSTED_FOR = 0.25
+# Sentinels that do not answer are left alone for so many times as long as it took to ask them.
+_REST_PER_WAIT = 10
 
 # The nodes to ask, best first, shared by a process's connections. Replaced, never changed.
 _candidates: dict[Address, tuple[Node, ...]] = {}
+# The master that Sentinel last named, if it answered, and when to ask again. Shared likewise.
+_named: dict[Address, tuple[Node | None, float]] = {}
 
 
 class Discovery:
@@ -32,6 +40,20 @@ class Discovery:
     def connect(self) -> Transport:
         return self.open(self._address.nodes[0])
 
+    def is_due(self, node: Node, now: float) -> bool:
+        """Whether an open transport needs `is_replaced`, or a new login, before it is used."""
+        return now >= self.login.refresh_at
+
+    def is_replaced(self, node: Node) -> bool:
+        """Whether another is known to be the master. Only Sentinel says so before the node does."""
+        return False
+
+    def distrust(self, node: Node) -> None:
+        """Have the next `connect` start elsewhere, if there is a choice."""
+
+    def close(self) -> None:
+        """Close what it keeps open for itself."""
+
     def open(self, node: Node, timeout: float | None = None) -> Transport:
         transport = Transport(self._address, node, timeout or self._timeout)
         with _closed_on_error(transport):
@@ -44,7 +66,7 @@ class Discovery:
         return transport
 
     def _through_any(self, connect: Callable[[Node, float], Transport]) -> Transport:
-        """Try the candidates in turn. It is a ConfigurationError only if it is so at every one."""
+        """Try the candidates in turn. It is an outage unless every one refuses for good."""
         faults: dict[Node, Exception] = {}
         for node, timeout in self._tries(faults):
             try:
@@ -53,7 +75,7 @@ class Discovery:
                 faults[node] = error
                 self._ask_last(node)
         errors = [explain(self._address, fault) for fault in faults.values()]
-        lasting = [error for error in errors if isinstance(error, ConfigurationError)]
+        lasting = [error for error in errors if not isinstance(error, RedisUnavailableError)]
         if lasting and len(lasting) < len(errors):
             raise RedisUnavailableError(f"{lasting[0]}, and other nodes do not answer")
         raise errors[0]
@@ -75,8 +97,42 @@ class Discovery:
 
 
 class SentinelDiscovery(Discovery):
+    """Asks again before a command, rather than subscribe, which would take a thread."""
+
+    _sentinel: Transport | None = None
+
     def connect(self) -> Transport:
-        return self._through_any(self._master_named_by)
+        master = self._through_any(self._master_named_by)
+        _named[self._address] = master.node, monotonic() + _TRUSTED_FOR
+        return master
+
+    def is_due(self, node: Node, now: float) -> bool:
+        master, until = _named.get(self._address, (None, -math.inf))
+        return now >= until or master not in (node, None) or super().is_due(node, now)
+
+    def is_replaced(self, node: Node) -> bool:
+        master, until = _named.get(self._address, (None, -math.inf))
+        if (began := monotonic()) >= until:
+            master = self._ask_any_sentinel()
+            now = monotonic()
+            rest = 0 if master else (now - began) * _REST_PER_WAIT
+            _named[self._address] = master, now + max(_TRUSTED_FOR, rest)
+        return master not in (node, None)
+
+    def close(self) -> None:
+        sentinel, self._sentinel = self._sentinel, None
+        if sentinel:
+            sentinel.close()
+
+    def _ask_any_sentinel(self) -> Node | None:
+        """Briefly, since a master that works must stay of use while its sentinels are down."""
+        nodes = self._nodes()
+        for node in nodes:
+            try:
+                return self._ask_sentinel(node, min(_FIRST_TRY, self._timeout / 2 / len(nodes)))
+            except (OSError, Refusal, WorkqueueError):
+                self._ask_last(node)
+        return None
 
     def _master_named_by(self, sentinel: Node, timeout: float) -> Transport:
         node = self._ask_sentinel(sentinel, timeout)
@@ -89,24 +145,33 @@ class SentinelDiscovery(Discovery):
 
     def _ask_sentinel(self, node: Node, timeout: float) -> Node:
         address = self._address
-        with closing(Transport(address, node, timeout)) as sentinel:
-            try:
-                if login := credentials_of(address.sentinel_username, address.sentinel_password):
-                    sentinel.ask("AUTH", *login)
-                master = sentinel.ask("SENTINEL", "GET-MASTER-ADDR-BY-NAME", address.service)
-            except Refusal as refusal:
-                if refusal.code not in ("NOAUTH", "WRONGPASS", "NOPERM"):
-                    raise
+        try:
+            sentinel = self._open_sentinel(node, timeout)
+            master = sentinel.ask("SENTINEL", "GET-MASTER-ADDR-BY-NAME", address.service)
+        except BaseException as error:
+            self.close()
+            if isinstance(error, Refusal) and error.code in ("NOAUTH", "WRONGPASS", "NOPERM"):
                 raise ConfigurationError(
-                    f"Sentinel at {address} refused this user ({refusal}): "
+                    f"Sentinel at {address} refused this user ({error}): "
                     "correct sentinel_username and sentinel_password in the Redis URL"
                 ) from None
+            raise
         if not master:
             raise ConfigurationError(
                 f"Sentinel at {address} watches no service named {address.service!r}: "
                 "correct the name in the Redis URL"
             )
         return master[0].decode(), int(master[1])
+
+    def _open_sentinel(self, node: Node, timeout: float) -> Transport:
+        address, sentinel = self._address, self._sentinel
+        if not (sentinel and sentinel.node == node and sentinel.is_usable()):
+            self.close()
+            sentinel = self._sentinel = Transport(address, node, timeout)
+            if login := credentials_of(address.sentinel_username, address.sentinel_password):
+                sentinel.ask("AUTH", *login)
+        sentinel.timeout = timeout
+        return sentinel
 
 
 class ClusterDiscovery(Discovery):
