@@ -11,6 +11,7 @@ from pydantic import (
     BeforeValidator,
     ByteSize,
     Field,
+    NonNegativeInt,
     PlainValidator,
     PositiveInt,
     SecretStr,
@@ -121,6 +122,9 @@ class FleetSettings(BaseModel, frozen=True, extra="forbid"):
         bool | Path, Field(union_mode="left_to_right"), AfterValidator(_existing)
     ] = True
     redis_credentials: Annotated[str, AfterValidator(_importable)] | None = None
+    redis_min_replicas: NonNegativeInt = 0
+    redis_replication_timeout: Period = 2
+    redis_allow_eviction: bool = False
     consumer_group: Name = DEFAULT_GROUP
     visibility_timeout: Period = 20
     renewal_period: Period | None = None

@@ -50,6 +50,10 @@ class Address:
     sentinel_password: str | None = field(repr=False)
     credentials: str = ""
     """The `module:name` of a provider, which takes the place of the URL's user and password."""
+    min_replicas: int = 0
+    """How many of Redis's replicas must confirm an enqueue, within `replication_timeout`."""
+    replication_timeout: float = 0
+    allows_eviction: bool = False
 
     def __str__(self) -> str:
         return hide_passwords(self.url)

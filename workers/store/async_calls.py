@@ -1,4 +1,4 @@
-"""Sends an event loop's commands to one server, with no thread where none is needed.
+"""Sends an event loop's enqueues to one server, with no thread where none is needed.
 
 The loop itself uses a pooled connection that is open and logged in. All that could block, such as
 connecting or following a redirect, is left to the pool's threads. Calls that find every round trip
@@ -14,6 +14,7 @@ from time import monotonic
 from typing import Any, NamedTuple, Protocol, TypeVar
 
 from workers.core.errors import RedisUnavailableError
+from workers.store import replication
 from workers.store.connection import Connection
 from workers.store.scripts import Command
 from workers.store.spool import batched
@@ -29,7 +30,7 @@ class Lender(Protocol):
 
     def lend(self, loop: asyncio.AbstractEventLoop) -> Connection | None: ...
     def take_back(self, connection: Connection, began_at: float, replies: list[Any]) -> None: ...
-    def attempt(self, commands: Sequence[Command]) -> list[Any]: ...
+    def enqueue(self, commands: Sequence[Command]) -> list[Any]: ...
     def offload(self, call: Callable[[], T], queued_at: float) -> asyncio.Future[T]: ...
     def is_overdue(self, queued_at: float) -> bool: ...
     def no_turn(self) -> RedisUnavailableError: ...
@@ -64,7 +65,7 @@ class AsyncCalls:
     def _send(self, calls: list[_Call]) -> None:
         if connection := self._pool.lend(self.loop):
             on_end = partial(self._after_loop, calls, connection, monotonic())
-            _Driver(self.loop, connection, [call.packed for call in calls], on_end).advance()
+            _Driver(self.loop, connection, calls, on_end).advance()
         else:
             self._send_by_thread(calls)
 
@@ -84,7 +85,7 @@ class AsyncCalls:
             self._send_next()
 
     def _send_by_thread(self, calls: list[_Call]) -> None:
-        attempt = partial(self._pool.attempt, [call.command for call in calls])
+        attempt = partial(self._pool.enqueue, [call.command for call in calls])
         try:
             outcome = self._pool.offload(attempt, calls[-1].queued_at)
         except RuntimeError as error:  # no thread can be started
@@ -121,20 +122,23 @@ class _Driver:
         self,
         loop: asyncio.AbstractEventLoop,
         connection: Connection,
-        packed: list[bytes],
+        calls: list[_Call],
         on_end: Callable[[list[Any]], None],
     ) -> None:
         self._loop = loop
         self._connection = connection
-        self._count = len(packed)
+        self._count = len(calls)
         self._on_end = on_end
-        self._round_trip = connection.begin(packed)
+        commands, packed = [call.command for call in calls], [call.packed for call in calls]
+        self._confirmation = replication.confirmation(connection.address, commands)
+        self._timeout = connection.timeout + connection.address.replication_timeout
+        self._round_trip = connection.begin([*packed, *map(pack, self._confirmation)])
 
     def advance(self, is_late: bool = False) -> None:
         """It looks once more when it is late, since the loop may have been the slow one."""
         try:
             if (replies := self._round_trip.advance()) is not None:
-                replies = self._connection.conclude(replies)
+                replies = self._connection.conclude(replies, self._confirmation)
             elif is_late:
                 raise TimeoutError("timed out")
             else:
@@ -151,7 +155,7 @@ class _Driver:
         else:
             watch, self._unwatch = loop.add_reader, loop.remove_reader
         watch(self._round_trip.descriptor, self._wake, False)
-        self._timer = loop.call_later(self._connection.timeout, self._wake, True)
+        self._timer = loop.call_later(self._timeout, self._wake, True)
 
     def _wake(self, is_late: bool) -> None:
         self._unwatch(self._round_trip.descriptor)

@@ -3,17 +3,24 @@
 A command is sent again only where Redis said that it did not run.
 """
 
-import math
 import time
 from collections import deque
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from ssl import SSLEOFError
 from typing import Any
 
-from workers.core.errors import ReplyLostError, WorkqueueError
+from workers.core.errors import (
+    NotReplicatedError,
+    RedisUnavailableError,
+    ReplyLostError,
+    WorkqueueError,
+)
+from workers.store import replication
 from workers.store.address import Address, Node
 from workers.store.discovery import ClusterDiscovery, discovery_for
 from workers.store.refusals import explain
+from workers.store.resending import code_of, is_rejection, resends_for, up_to_a_rejection
 from workers.store.scripts import Command, loading
 from workers.store.transport import Overflow, Refusal, RoundTrip, Transport
 
@@ -21,9 +28,6 @@ TIMEOUT = 5.0
 # Hosts and load balancers drop idle connections, some without a word.
 LONGEST_IDLE = 120.0
 _PAUSE_WHILE_SLOT_MOVES = 0.02
-# How often one call is sent again after each refusal, all of which mean that it did not run.
-_RESENDS = {"NOSCRIPT": 2, "NOAUTH": 1, "ASK": math.inf, "TRYAGAIN": math.inf}
-_RESENDS_ON_CLUSTER = {**_RESENDS, "MOVED": 3, "CLUSTERDOWN": 1}
 
 
 class ReplyTooLargeError(WorkqueueError):
@@ -37,6 +41,7 @@ class Sent:
     commands: Sequence[Command]
     blocks_for: float
     max_reply: int | None
+    confirmation: Sequence[Command] = ()  # goes with the commands, each time that they are sent
     outcome: list[Any] | Exception | None = None
 
 
@@ -52,7 +57,6 @@ class Connection:
         self.address = address
         self.used_at = 0.0
         self.timeout = timeout
-        self._resends = _RESENDS_ON_CLUSTER if address.topology == "cluster" else _RESENDS
         self._node = node
         self._discovery = discovery_for(address, name, timeout)
         self._transport: Transport | None = None
@@ -76,11 +80,17 @@ class Connection:
         """Like `pipeline`, but a refusal is returned in the place of its command's reply."""
         return self.receive(self.send(commands, blocks_for, max_reply))
 
+    def enqueue(self, commands: Sequence[Command]) -> list[Any]:
+        """An `attempt` that also waits for as many replicas as the settings ask for."""
+        confirmation = replication.confirmation(self.address, commands)
+        sent = Sent(commands, self.address.replication_timeout, None, confirmation)
+        return self.receive(self._send(self._live(), sent))
+
     def send(
         self, commands: Sequence[Command], blocks_for: float = 0, max_reply: int | None = None
     ) -> Sent:
         """The first half of an `attempt`. The connection may be used before the second."""
-        if self._unread and time.monotonic() >= self._discovery.login.refresh_at:
+        if self._unread and self._discovery.is_due(self.node, time.monotonic()):
             self._read_through(self._unread[-1])
         transport = self._transport if self._transport and self._unread else self._live()
         return self._send(transport, Sent(commands, blocks_for, max_reply))
@@ -95,9 +105,9 @@ class Connection:
         return list(map(self._explained, replies))
 
     def is_ready(self) -> bool:
-        """Whether `begin` may be called: there is no need to connect or to log in first."""
-        now = time.monotonic()
-        return now < self._discovery.login.refresh_at and self._open_at(now) is not None
+        """Whether `begin` may be called: there is no need to connect, log in or ask first."""
+        transport = self._open_at(now := time.monotonic())
+        return transport is not None and not self._discovery.is_due(transport.node, now)
 
     def begin(self, packed: Sequence[bytes]) -> RoundTrip:
         """An `attempt` that never blocks. It must end in `conclude` or in `give_up`."""
@@ -105,11 +115,13 @@ class Connection:
         self.used_at = time.monotonic()
         return self._transport.begin(packed)
 
-    def conclude(self, replies: list[Any]) -> list[Any]:
+    def conclude(self, replies: list[Any], confirmation: Sequence[Command]) -> list[Any]:
         """A reply stays a Refusal only where `attempt` would send its command again."""
+        replies = self._confirmed(replies, confirmation)
         if Refusal not in map(type, replies):
             return replies
-        return [r if _code_of(r) in self._resends else self._explained(r) for r in replies]
+        resends = resends_for(self.address, replies)
+        return [r if code_of(r) in resends else self._explained(r) for r in replies]
 
     def give_up(self, error: Exception) -> Exception:
         """Abandon what has been sent, and return what those who wait for it should raise."""
@@ -124,6 +136,7 @@ class Connection:
         transport, self._transport = self._transport, None
         if transport:
             transport.close()
+        self._discovery.close()
         if self._unread:
             self.give_up(ConnectionAbortedError("the connection was closed"))
 
@@ -131,7 +144,10 @@ class Connection:
         self._unread.append(sent)
         self.used_at = time.monotonic()
         try:
-            transport.send(sent.commands)
+            transport.send([*sent.commands, *sent.confirmation])
+        except (BrokenPipeError, ConnectionResetError, SSLEOFError):
+            self._read_through(sent)  # the server may have said why it hung up
+            self.close()
         except OSError as error:
             self.give_up(error)
         except BaseException:
@@ -149,35 +165,51 @@ class Connection:
         while last.outcome is None:
             assert self._transport
             sent = self._unread[0]
+            count = len(sent.commands) + len(sent.confirmation)
             try:
-                sent.outcome = self._transport.receive(
-                    len(sent.commands), sent.blocks_for, sent.max_reply
-                )
-                self._unread.popleft()
+                replies = self._transport.receive(count, sent.blocks_for, sent.max_reply)
+                sent.outcome = self._confirmed(replies, self._unread.popleft().confirmation)
             except Overflow:
                 text = f"a reply from Redis at {self.address} passed {sent.max_reply:,} bytes"
                 self.give_up(ReplyTooLargeError(text))
             except OSError as error:
+                if replies := up_to_a_rejection(error, count):
+                    sent.outcome = self._confirmed(replies, self._unread.popleft().confirmation)
                 self.give_up(error)
             except BaseException:
                 self.close()
                 raise
         return last.outcome
 
+    def _confirmed(self, replies: list[Any], confirmation: Sequence[Command]) -> list[Any]:
+        if confirmation:
+            replies = replication.confirmed(self.address, replies, confirmation)
+            if NotReplicatedError in map(type, replies):
+                self._leave()  # its replicas may have gone over to a new primary
+        return replies
+
     def _explained(self, reply: Any) -> Any:
-        if isinstance(reply, Refusal) and "READONLY" in str(reply):
-            self.close()  # after a failover, look for the master again
-        return explain(self.address, reply) if isinstance(reply, Exception) else reply
+        if not isinstance(reply, Refusal):
+            return reply
+        error = explain(self.address, reply)
+        if isinstance(error, RedisUnavailableError) or is_rejection(reply):
+            self._leave()  # another server may have taken its place by the next call
+        return error
+
+    def _leave(self) -> None:
+        if self._transport:
+            self._discovery.distrust(self._transport.node)
+        self.close()
 
     def _resend_what_did_not_run(self, sent: Sent, replies: list[Any]) -> None:
         deadline = time.monotonic() + self.timeout
-        left = dict(self._resends)
+        left = resends_for(self.address, replies)
         while time.monotonic() < deadline:
-            places = [at for at, reply in enumerate(replies) if left.get(_code_of(reply))]
+            places = [at for at, reply in enumerate(replies) if left.get(code_of(reply))]
             if not places:
                 return
             refusal, again = replies[places[0]], [sent.commands[at] for at in places]
-            left[refusal.code] -= 1
+            left[code_of(refusal)] -= 1
             try:
                 transport = self._clear_the_way(refusal, again)
             except (OSError, Refusal, WorkqueueError) as error:
@@ -185,13 +217,12 @@ class Connection:
                 for at in places:
                     replies[at] = explain(self.address, error)
                 return
-            resent = self._send(transport, Sent(again, sent.blocks_for, sent.max_reply))
+            resent = self._send(transport, replace(sent, commands=again, outcome=None))
             for at, answer in zip(places, self._replies_to(resent), strict=True):
                 replies[at] = answer
 
     def _clear_the_way(self, refusal: Refusal, commands: Sequence[Command]) -> Transport:
         """Remove the cause of a refusal, and return the transport on which to try again."""
-        discovery, source = self._discovery, self.node
         if refusal.code == "NOSCRIPT":
             transport = self._live()
             transport.ask_all(loading(each[1] for each in commands if each[0] == "EVALSHA"))
@@ -199,12 +230,12 @@ class Connection:
         if refusal.code in ("ASK", "TRYAGAIN"):
             time.sleep(_PAUSE_WHILE_SLOT_MOVES)
             return self._live()
-        self.close()
-        if isinstance(discovery, ClusterDiscovery):
-            if refusal.code == "MOVED":
-                self._transport = discovery.follow(refusal, source)
-                return self._transport
-            discovery.distrust(source)
+        if refusal.code == "MOVED" and isinstance(self._discovery, ClusterDiscovery):
+            source = self.node
+            self.close()
+            self._transport = self._discovery.follow(refusal, source)
+            return self._transport
+        self._leave()
         return self._live()
 
     def _open_at(self, now: float) -> Transport | None:
@@ -217,11 +248,14 @@ class Connection:
     def _live(self) -> Transport:
         discovery, now = self._discovery, time.monotonic()
         transport, self.used_at = self._open_at(now), now
-        if transport:
-            if now < discovery.login.refresh_at:
-                return transport
+        if transport and not discovery.is_due(transport.node, now):
+            return transport
+        if transport and not self._node and discovery.is_replaced(transport.node):
+            self.close()
+        elif transport:
             try:
-                discovery.login.refresh(transport)
+                if now >= discovery.login.refresh_at:
+                    discovery.login.refresh(transport)
                 return transport
             except BaseException as error:
                 self.close()
@@ -234,11 +268,6 @@ class Connection:
         except (OSError, Refusal) as error:
             raise explain(self.address, error) from None
         return self._transport
-
-
-def _code_of(reply: object) -> str:
-    """The code of a refusal, unless it comes from inside a script, which may have written."""
-    return reply.code if isinstance(reply, Refusal) and "script:" not in str(reply) else ""
 
 
 def unless_refused(replies: list[Any]) -> list[Any]:

@@ -111,7 +111,7 @@ def _script_for(keys: QueueKeys, envelopes: Sequence[Envelope]) -> Command:
 
 def _send(server: Pooled, parts: list[_Part], ids: list[str | None]) -> None:
     """One round trip. It fills in `ids`, and then raises the first refusal."""
-    replies = iter(server.attempt([command for commands, _ in parts for command in commands]))
+    replies = iter(server.enqueue([command for commands, _ in parts for command in commands]))
     refusal = None
     for commands, positions in parts:
         answers: list[Any] = list(itertools.islice(replies, len(commands)))

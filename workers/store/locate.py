@@ -22,8 +22,15 @@ def locate(settings: FleetSettings, own_url: str | None = None) -> Address:
     """The queue's own URL, else the configured one, else an embedded server that is running."""
     configured = None if settings.redis_url is None else settings.redis_url.get_secret_value()
     address = parse_address(_redirect or _url_of(own_url, configured), settings.redis_tls_verify)
+    if settings.redis_allow_eviction:
+        address = replace(address, allows_eviction=True)
+    if _redirect or embedded.is_embedded(address):  # it has neither users nor replicas
+        return address
     if settings.redis_credentials and _takes_credentials(address, configured):
-        return replace(address, credentials=settings.redis_credentials)
+        address = replace(address, credentials=settings.redis_credentials)
+    if replicas := settings.redis_min_replicas:
+        timeout = settings.redis_replication_timeout
+        address = replace(address, min_replicas=replicas, replication_timeout=timeout)
     return address
 
 
@@ -47,8 +54,6 @@ def _url_of(own: str | None, configured: str | None) -> str:
 
 def _takes_credentials(address: Address, configured: str | None) -> bool:
     """A token is for one server, so a queue that lives on another is not given it."""
-    if _redirect or embedded.is_embedded(address):
-        return False
     if configured:
         return address.nodes == parse_address(configured).nodes
     return "password" not in address.options

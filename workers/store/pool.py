@@ -14,11 +14,12 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from time import monotonic
 from typing import Any, TypeAlias, TypeVar
 
-from workers.core.errors import RedisUnavailableError, ReplyLostError
+from workers.core.errors import RedisUnavailableError
 from workers.core.units import format_duration
 from workers.store.address import Address
 from workers.store.async_calls import AsyncCalls
 from workers.store.connection import LONGEST_IDLE, TIMEOUT, Connection, unless_refused
+from workers.store.eviction import EvictionWatch
 from workers.store.keys import QueueKeys
 from workers.store.scripts import Command, script
 
@@ -29,7 +30,6 @@ MAX_CONNECTIONS = 8
 MAX_THREADS = 4
 _LONGEST_WAIT = TIMEOUT
 _LONGEST_SPARE = 10.0
-_OUTAGES = frozenset({RedisUnavailableError, ReplyLostError})
 
 
 class Pooled:
@@ -49,8 +49,16 @@ class Pooled:
     def attempt(self, commands: Sequence[Command]) -> list[Any]:
         return self._pool().attempt(commands)
 
-    def acall(self, command: Command) -> asyncio.Future[Any]:
-        """Like `call`, for async code."""
+    def store(self, script_name: str, /, *binary: bytes | int, **named: object) -> Any:
+        """Like `run`, for a script that enqueues."""
+        return unless_refused(self.enqueue([script(script_name, self.keys, *binary, **named)]))[0]
+
+    def enqueue(self, commands: Sequence[Command]) -> list[Any]:
+        """Like `attempt`, for commands that enqueue, which need a server that will keep it."""
+        return self._pool().enqueue(commands)
+
+    def aenqueue(self, command: Command) -> asyncio.Future[Any]:
+        """Like `enqueue`, for async code and one command. A refusal is raised."""
         return self._pool().async_calls().call(command)
 
     async def offload(self, call: Callable[[], T]) -> T:
@@ -82,6 +90,7 @@ class Pool:
         self._threads = ThreadPoolExecutor(MAX_THREADS, thread_name_prefix="workqueue-call")
         self._of_thread = threading.local()
         self._failing_since: float | None = None
+        self._eviction = EvictionWatch()
         # Reentrant, since a signal handler may enqueue. It guards the fields below.
         self._lock = threading.RLock()
         self._size = 0
@@ -90,15 +99,16 @@ class Pool:
         self._lent: dict[Connection, asyncio.AbstractEventLoop] = {}
 
     def attempt(self, commands: Sequence[Command]) -> list[Any]:
-        connection = self._borrow()
-        began_at, has_failed = monotonic(), True
-        try:
-            replies = connection.attempt(commands)
-            has_failed = _show_outage(replies)
-            return replies
-        finally:
-            self._record(began_at, has_failed)
-            self._give_back(connection)
+        return self._round_trip(lambda connection: connection.attempt(commands))
+
+    def enqueue(self, commands: Sequence[Command]) -> list[Any]:
+        def send(connection: Connection) -> list[Any]:
+            if self._eviction.is_due:
+                first = commands[0]
+                self._eviction.refuse(connection, first[3 if first[0] == "EVALSHA" else 1])
+            return connection.enqueue(commands)
+
+        return self._round_trip(send)
 
     def async_calls(self) -> AsyncCalls:
         """Those of the running event loop."""
@@ -114,7 +124,7 @@ class Pool:
         Loops get only half, since one that is blocked in a sync call cannot give any back.
         """
         with self._lock:
-            if not self._idle or len(self._lent) >= self.limit // 2:
+            if self._eviction.is_due or not self._idle or len(self._lent) >= self.limit // 2:
                 return None
             connection = self._idle.pop()
             self._lent[connection] = loop
@@ -167,6 +177,17 @@ class Pool:
             for connection in self._idle:
                 connection.close()
 
+    def _round_trip(self, send: Callable[[Connection], list[Any]]) -> list[Any]:
+        connection = self._borrow()
+        began_at, has_failed = monotonic(), True
+        try:
+            replies = send(connection)
+            has_failed = _show_outage(replies)
+            return replies
+        finally:
+            self._record(began_at, has_failed)
+            self._give_back(connection)
+
     def _record(self, began_at: float, has_failed: bool) -> None:
         self._failing_since = (self._failing_since or began_at) if has_failed else None
 
@@ -205,7 +226,7 @@ class Pool:
 
 
 def _show_outage(replies: list[Any]) -> bool:
-    return not _OUTAGES.isdisjoint(map(type, replies))
+    return any(issubclass(kind, RedisUnavailableError) for kind in set(map(type, replies)))
 
 
 class _Pools(dict[_Server, Pool]):

@@ -19,14 +19,14 @@ _MAY_BE_ENQUEUED = (
 class Producer(Pooled):
     def add(self, envelope: Envelope) -> str:
         try:
-            return id_in(self.call(adding(self.keys, envelope)))
+            return id_in(unless_refused(self.enqueue([adding(self.keys, envelope)]))[0])
         except ReplyLostError as error:
             error.add_note(_MAY_BE_ENQUEUED)
             raise
 
     async def aadd(self, envelope: Envelope) -> str:
         try:
-            return id_in(await self.acall(adding(self.keys, envelope)))
+            return id_in(await self.aenqueue(adding(self.keys, envelope)))
         except ReplyLostError as error:
             error.add_note(_MAY_BE_ENQUEUED)
             raise
@@ -68,7 +68,7 @@ class Producer(Pooled):
     ) -> None:
         """Enqueue one message for the ticks from `due` to `through`, once for the whole fleet."""
         times = {"due": due, "through": through, "keep": keep}
-        self.run(
+        self.store(
             "schedule_tick",
             *envelope.fields,
             name=name,

@@ -33,6 +33,14 @@ class Refusal(Exception):
         return str(self).partition(" ")[0]
 
 
+class HangUp(ConnectionError):
+    """The server ended the connection, having sent only the first few `replies`."""
+
+    def __init__(self, cause: Exception, replies: list[Any]) -> None:
+        super().__init__(str(cause))
+        self.replies = replies
+
+
 class Overflow(Exception):
     """More bytes came than the caller allowed."""
 
@@ -68,8 +76,12 @@ class Transport:
         received = 0
         while not self.parse(replies, count):
             self._wait(self.timeout + blocks_for)
-            with suppress(*_WOULD_BLOCK):  # only a part of a TLS record has come
+            try:
                 received += self.read()
+            except _WOULD_BLOCK:  # only a part of a TLS record has come
+                pass
+            except OSError as error:
+                raise HangUp(error, replies) from None
             if max_bytes is not None and received > max_bytes:
                 raise Overflow
         return replies

@@ -1,0 +1,100 @@
+"""Keeps messages off a server that may evict them.
+
+Only `allkeys-*` can. `volatile-*` takes keys that expire, and no key that matters does.
+"""
+
+import logging
+import re
+from time import monotonic
+from typing import NamedTuple
+
+from workers.core.errors import ConfigurationError, RedisUnavailableError, WorkqueueError
+from workers.store.connection import Connection
+
+log = logging.getLogger(__name__)
+
+FIX = "set maxmemory-policy to noeviction"
+SETTING = "WORKQUEUE_REDIS_ALLOW_EVICTION"
+# The policy can be changed at any time, and a failover may bring another.
+_CHECK_PERIOD = 60.0
+_INFO_LINE = re.compile(r"(?m)^(\w+):(.*?)\r?$")
+
+
+class Risk(NamedTuple):
+    found: str
+    fix: str
+    is_fatal: bool
+
+
+def risk_of(policy: str | None, max_memory: int | None, *, is_allowed: bool) -> Risk | None:
+    """A limit of 0 is no limit. A host that does not tell its limit still has one."""
+    if not (policy and policy.startswith("allkeys")):
+        return None
+    when = "if a memory limit is set" if max_memory == 0 else "when memory is full"
+    found = f"{when}, the eviction policy {policy} can drop whole queues"
+    if is_allowed or max_memory == 0:
+        return Risk(found, FIX, is_fatal=False)
+    return Risk(found, f"{FIX}, or {SETTING}=true if messages may be lost", is_fatal=True)
+
+
+def read_info(connection: Connection, key: str, *sections: str) -> dict[str, str]:
+    """INFO from the server that holds the key, if one is given. It is empty where forbidden."""
+    if key and connection.address.topology == "cluster":
+        _ask(connection, "XLEN", key)  # it follows the redirect
+    reply = _ask(connection, "INFO", *sections)
+    text = reply.decode(errors="replace") if isinstance(reply, bytes) else ""
+    return dict(_INFO_LINE.findall(text))
+
+
+def number_in(info: dict[str, str], name: str) -> int | None:
+    return int(info[name]) if info.get(name, "").isdecimal() else None
+
+
+class EvictionWatch:
+    """Asks for one server's policy now and then, on a connection that is in use anyway."""
+
+    def __init__(self) -> None:
+        self._checked_at: float | None = None
+        self._logged: str | None = None
+
+    @property
+    def is_due(self) -> bool:
+        return self._checked_at is None or monotonic() - self._checked_at >= _CHECK_PERIOD
+
+    def refuse(self, connection: Connection, key: str) -> None:
+        """For a producer. It stays due while it refuses, so that a fix counts at once."""
+        if fault := _fault(connection, key):
+            raise ConfigurationError(fault)
+        self._checked_at = monotonic()
+
+    def report(self, connection: Connection, key: str) -> None:
+        """For a worker that runs. It goes on, since a message that it ends cannot be evicted."""
+        if not self.is_due:
+            return
+        self._checked_at = monotonic()
+        try:
+            fault = _fault(connection, key)
+        except WorkqueueError:  # the next renewal reports an outage
+            return
+        if fault and fault != self._logged:
+            log.error("%s. Until then, no worker will start", fault, extra={"queue": key})
+        self._logged = fault
+
+
+def describe(connection: Connection, risk: Risk) -> str:
+    return f"Redis at {connection.address} is not safe for messages, since {risk.found}: {risk.fix}"
+
+
+def _ask(connection: Connection, *command: str) -> object:
+    (reply,) = connection.attempt([command])
+    if isinstance(reply, RedisUnavailableError):
+        raise reply
+    return reply
+
+
+def _fault(connection: Connection, key: str) -> str | None:
+    if connection.address.allows_eviction:
+        return None
+    info = read_info(connection, key, "memory")
+    risk = risk_of(info.get("maxmemory_policy"), number_in(info, "maxmemory"), is_allowed=False)
+    return describe(connection, risk) if risk and risk.is_fatal else None
