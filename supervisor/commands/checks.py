@@ -7,6 +7,7 @@ from workers.core.settings import FleetSettings, QueueOptions
 from workers.core.units import format_duration
 from workers.store import budget
 from workers.store.acl import Lacking
+from workers.store.replication import SETTING as MIN_REPLICAS
 from workers.store.server import Facts, eviction_risk, version_fault
 
 # A platform's grace period is 30 s unless raised, and the supervisor may need 3 s past the drain.
@@ -30,13 +31,12 @@ def version(facts: Facts) -> Finding:
     return Finding("ok", "version", f"{facts.product} {facts.version}")
 
 
-def eviction(facts: Facts) -> Finding:
+def eviction(facts: Facts, *, is_allowed: bool = False) -> Finding:
     if facts.eviction_policy is None:
         return _untold("eviction", "maxmemory-policy is noeviction")
-    if risk := eviction_risk(facts):
-        loses_messages = facts.eviction_policy.startswith("allkeys")
-        return Finding("error" if loses_messages else "warning", "eviction", *risk.split(": ", 1))
-    return Finding("ok", "eviction", f"{facts.eviction_policy}, which drops nothing here")
+    if risk := eviction_risk(facts, is_allowed=is_allowed):
+        return Finding("error" if risk.is_fatal else "warning", "eviction", risk.found, risk.fix)
+    return Finding("ok", "eviction", f"{facts.eviction_policy}, which drops no work")
 
 
 def memory(facts: Facts) -> Finding:
@@ -57,6 +57,14 @@ def persistence(facts: Facts) -> Finding:
         return Finding("ok", "persistence", "the append-only file is on")
     found = "the append-only file is off, so a crash loses all since the last snapshot"
     return Finding("warning", "persistence", found, "set appendonly to yes")
+
+
+def replication(confirming: int, wanted: int) -> Finding:
+    found = f"each enqueue waits for {wanted} of Redis's replicas"
+    if confirming >= wanted:
+        return Finding("ok", "replication", found)
+    mend = f"check the replicas, or lower {MIN_REPLICAS}"
+    return Finding("error", "replication", f"{found}, and {confirming} would confirm it", mend)
 
 
 def connections(facts: Facts, per_replica: int, replicas: int) -> Finding:

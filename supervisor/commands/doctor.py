@@ -12,7 +12,7 @@ from supervisor.commands.checks import Finding
 from supervisor.commands.terminal import add_json_flag, show, show_json, table
 from supervisor.reports.targets import address_of, find_queues, options_of
 from workers.core import registry
-from workers.core.errors import ConfigurationError, WorkqueueError
+from workers.core.errors import ConfigurationError, RedisRefusedError, WorkqueueError
 from workers.core.settings import FleetSettings, QueueOptions
 from workers.store import acl, budget, server
 from workers.store.address import Address
@@ -22,9 +22,9 @@ from workers.store.keys import keys_of
 _PINGS = 9
 
 _DESCRIPTION = """\
-Check the server's version, eviction policy, memory, persistence, connection budget and round-trip
-time, the user's ACL, the streams' groups, and settings that contradict each other. It changes
-nothing. The exit status is 1 if any check finds an error."""
+Check the server's version, eviction policy, memory, persistence, replicas, connection budget and
+round-trip time, the user's ACL, the streams' groups, and settings that contradict each other. It
+changes nothing. The exit status is 1 if any check finds an error."""
 
 
 def add_parser(subparsers: Any) -> None:
@@ -73,7 +73,7 @@ def _examine(settings: FleetSettings) -> Iterator[Finding]:
             yield from _examine_server(address, queues, settings)
         except WorkqueueError as error:
             mend = "check the Redis URL, and that the server runs and can be reached from here"
-            is_explained = isinstance(error, ConfigurationError)
+            is_explained = isinstance(error, ConfigurationError | RedisRefusedError)
             yield Finding("error", "server", str(error), "" if is_explained else mend)
 
 
@@ -83,9 +83,14 @@ def _examine_server(
     with closing(Connection(address, "wq-command")) as connection:
         facts = server.read_facts(connection)
         yield Finding("ok", "server", f"{address} answers")
-        for check in (checks.version, checks.eviction, checks.memory, checks.persistence):
+        for check in (checks.version, checks.memory, checks.persistence):
             yield check(facts)
         keys = server.find_queue_keys(address) if "" in queues else list(queues)
+        # A cluster's masters may be set up differently, so each queue's own is asked.
+        of_masters = (keys if address.topology == "cluster" else []) or [""]
+        yield from dict.fromkeys(
+            each for key in of_masters for each in _examine_master(connection, key)
+        )
         permissions = [_examine_acl(connection, key) for key in keys]
         yield from dict.fromkeys(permissions)  # queues mostly share one finding
         if any(finding.level == "error" for finding in permissions):
@@ -105,6 +110,16 @@ def _examine_server(
     yield checks.connections(facts, per_replica, replicas)
     for key in admins:
         yield checks.groups(key, options_of(settings, key), server.groups_of(address, key))
+
+
+def _examine_master(connection: Connection, key: str) -> Iterator[Finding]:
+    facts, address = server.read_facts(connection, key), connection.address
+    yield checks.eviction(facts, is_allowed=address.allows_eviction)
+    if wanted := address.min_replicas:
+        try:
+            yield checks.replication(server.count_replicas(connection), wanted)
+        except (ConfigurationError, RedisRefusedError) as error:
+            yield Finding("error", "replication", str(error), "allow WAIT: add +wait to the ACL")
 
 
 def _examine_acl(connection: Connection, key: str) -> Finding:

@@ -13,6 +13,7 @@ from workers.store.address import parse_address
 from workers.store.connection import Connection
 
 HEALTHY = server.Facts("Redis", "7.0.15", "noeviction", 0, 2**20, True, 10_000, 1)
+EVICTING = HEALTHY._replace(eviction_policy="allkeys-lfu", max_memory=2**30)
 
 
 def examine(fleet, url, *arguments, **settings):
@@ -71,10 +72,13 @@ def test_settings_are_checked_even_when_the_server_is_down(fleet):
         (checks.version(HEALTHY._replace(version="6.2.0")), "ok"),
         (checks.version(HEALTHY._replace(version="10.0.0")), "ok"),
         (checks.eviction(HEALTHY._replace(eviction_policy="volatile-lru")), "ok"),
-        (
-            checks.eviction(HEALTHY._replace(eviction_policy="volatile-lru", max_memory=9)),
-            "warning",
-        ),
+        (checks.eviction(HEALTHY._replace(eviction_policy="volatile-lru", max_memory=9)), "ok"),
+        (checks.eviction(EVICTING._replace(max_memory=0)), "warning"),
+        (checks.eviction(EVICTING, is_allowed=True), "warning"),
+        (checks.eviction(EVICTING), "error"),
+        (checks.eviction(EVICTING._replace(max_memory=None)), "error"),
+        (checks.replication(2, 1), "ok"),
+        (checks.replication(1, 2), "error"),
         (checks.memory(HEALTHY._replace(max_memory=2**20)), "warning"),
         (checks.connections(HEALTHY._replace(max_clients=20, clients=7), 6, 1), "ok"),
         (checks.connections(HEALTHY._replace(max_clients=20, clients=13), 6, 2), "warning"),

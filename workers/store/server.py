@@ -4,10 +4,11 @@ import re
 import time
 from collections.abc import Iterator
 from contextlib import closing
+from functools import partial
 from typing import NamedTuple
 
 from workers.core.errors import ConfigurationError, WorkqueueError
-from workers.store import acl, budget
+from workers.store import acl, budget, eviction, replication
 from workers.store.address import Address, Node
 from workers.store.connection import Connection
 from workers.store.discovery import holders_in
@@ -15,7 +16,7 @@ from workers.store.keys import FORMAT, keys_of
 
 OLDEST_VERSION = (6, 2)
 _SIBLING = re.compile(rf"(?s)(.*:{FORMAT}:)(?:backlog|delayed|dead|joins|paused)")
-_INFO_LINE, _NUMBER = re.compile(r"(?m)^(\w+):(.*?)\r?$"), re.compile(r"\d+")
+_NUMBER = re.compile(r"\d+")
 
 
 class Facts(NamedTuple):
@@ -31,15 +32,10 @@ class Facts(NamedTuple):
     clients: int | None
 
 
-def read_facts(connection: Connection) -> Facts:
+def read_facts(connection: Connection, key: str = "") -> Facts:
     """Asks INFO alone, which managed servers allow where they forbid CONFIG."""
-    (reply,) = connection.attempt([("INFO",)])
-    text = reply.decode(errors="replace") if isinstance(reply, bytes) else ""
-    info = dict(_INFO_LINE.findall(text))
-
-    def number(name: str) -> int | None:
-        return int(info[name]) if info.get(name, "").isdecimal() else None
-
+    info = eviction.read_info(connection, key)
+    number = partial(eviction.number_in, info)
     return Facts(
         product="Valkey" if "valkey_version" in info else "Redis",
         version=info.get("valkey_version") or info.get("redis_version"),
@@ -57,10 +53,14 @@ def check_at_boot(connection: Connection, key: str = "", replica_connections: in
 
     Every worker words a warning alike, so that the replica logs it once.
     """
-    facts = read_facts(connection)
+    facts = read_facts(connection, key)
     if fault := version_fault(facts):
         raise ConfigurationError(f"the server at {connection.address} is {fault}")
-    risks = [eviction_risk(facts), _connection_risk(facts, replica_connections)]
+    risks = [_connection_risk(facts, replica_connections)]
+    if risk := eviction_risk(facts, is_allowed=connection.address.allows_eviction):
+        if risk.is_fatal:
+            raise ConfigurationError(eviction.describe(connection, risk))
+        risks.append(f"{risk.found}: {risk.fix}")
     if key and (lacking := acl.find_lacking(connection, keys_of(key))):
         rules = " ".join(lacking.essential + lacking.for_features)
         if lacking.essential:
@@ -94,18 +94,14 @@ def version_fault(facts: Facts) -> str | None:
     return f"{facts.product} {facts.version}, which is too old: upgrade to {oldest} or later"
 
 
-def eviction_risk(facts: Facts) -> str | None:
-    policy = facts.eviction_policy or ""
-    if policy.startswith("allkeys"):
-        at_risk = "whole queues"
-    elif policy.startswith("volatile") and facts.max_memory:
-        at_risk = "keys that expire, such as those of dedup_for and rate"
-    else:
-        return None
-    return (
-        f"when memory is full, the eviction policy {policy} can drop {at_risk}: "
-        "set maxmemory-policy to noeviction"
-    )
+def eviction_risk(facts: Facts, *, is_allowed: bool) -> eviction.Risk | None:
+    return eviction.risk_of(facts.eviction_policy, facts.max_memory, is_allowed=is_allowed)
+
+
+def count_replicas(connection: Connection) -> int:
+    """How many would confirm an enqueue now, up to the number that the settings ask for."""
+    address = connection.address
+    return int(connection.call(replication.waiting(address), address.replication_timeout))
 
 
 def round_trips(connection: Connection, count: int) -> list[float]:
