@@ -137,7 +137,8 @@ class JobStore(Pooled):
     def submit(
         self, job_id: str, fields: Sequence[bytes], keep: float, max_duration: float | None
     ) -> None:
-        self._run_on(job_id, "job_submit", *fields, **_limits(keep, max_duration))
+        job = {"group": self._group, "id": _encoded(job_id).decode()}
+        self.store("job_submit", *fields, **job, **_limits(keep, max_duration))
 
     def begin(self, entry: JobEntry, keep: float, max_duration: float | None) -> Turn | None:
         """None if the job needs nothing of this entry: it is over, or another entry has it."""

@@ -136,7 +136,7 @@ class JoinStore(Pooled):
         packer = Packer()
         arguments = plan.packed(packer, join_id, first, last)
         try:
-            outcome: int = self.run("join_store", packer.binary, **arguments)
+            outcome: int = self.store("join_store", packer.binary, **arguments)
         except WorkqueueError as error:
             may_run = isinstance(error, ReplyLostError) and last == len(plan.members)
             error.add_note(f"Join {join_id} {'may' if may_run else 'will not'} run.")
