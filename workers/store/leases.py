@@ -7,7 +7,7 @@ from itertools import pairwise
 from typing import Any, Literal, NamedTuple, TypeAlias, TypeVar
 
 from workers.core.envelope import DATA_FIELD, field_of
-from workers.core.errors import ConfigurationError
+from workers.core.errors import ConfigurationError, RedisRefusedError
 from workers.core.settings import QueueOptions
 from workers.core.units import to_millis
 from workers.store import rates
@@ -17,6 +17,7 @@ from workers.store.keys import WORKER_PREFIX, keys_of
 from workers.store.pipelining import Exchange, Request, run
 from workers.store.scripts import Command, script, without_none
 from workers.store.settling import Result, Settled, SettleRequest, in_scripts
+from workers.store.sifting import Sifter
 
 T = TypeVar("T")
 
@@ -213,13 +214,14 @@ class LeaseStore:
         # One argument costs both sides far less than hundreds.
         bulk = [self._script("ack", b'["%s"]' % b'","'.join(some)) for some in _chunks(plain)]
         bulk += [self._script("ack_stored", *in_columns(some)) for some in _chunks(stored)]
-        patience = to_millis(self._options.invalid_timeout)
-        other = [
-            self._script("settle", data, described, invalid_timeout=patience, error_parts=parts)
-            for data, described, parts in in_scripts(requests)
-        ]
+        other = self._settle_scripts(requests)
         waking = [script("wake_all", keys_of(key)) for key in wake]
-        replies = unless_refused((yield Request([*bulk, *other, *waking])))
+        replies = yield Request([*bulk, *other, *waking])
+        if RedisRefusedError in map(type, replies):
+            acks = [*_chunks(plain), *_chunks([each.entry for each in stored])]
+            sifter = Sifter(self.connection, self._settle_scripts, self._script("renew"))
+            replies = sifter.mend(replies, acks, requests)
+        unless_refused(replies)
         of_acks, of_requests = replies[: len(bulk)], replies[len(bulk) : len(bulk) + len(other)]
         return Settled(
             {entry for refused, _, _ in of_acks for entry in refused},
@@ -270,6 +272,13 @@ class LeaseStore:
             recovered += moved
             parked += [message_id] if message_id else []
         return Recovery(recovered, parked)
+
+    def _settle_scripts(self, requests: Sequence[SettleRequest]) -> list[Command]:
+        patience = to_millis(self._options.invalid_timeout)
+        return [
+            self._script("settle", data, described, invalid_timeout=patience, error_parts=parts)
+            for data, described, parts in in_scripts(requests)
+        ]
 
     def _run(self, name: str, **named: object) -> Any:
         return self.connection.call(self._script(name, **named))
