@@ -3,13 +3,15 @@
 import logging
 from collections.abc import Mapping
 
-from workers.core.errors import ConfigurationError, WorkqueueError
+from workers.core.errors import ConfigurationError, RedisRefusedError, WorkqueueError
 from workers.store.admin import Admin, QueueStats, stats_of
 from workers.store.jobs import find_stores
 from workers.telemetry import catalogue
 from workers.telemetry.metrics import Gauges, Series
 
 log = logging.getLogger(__name__)
+
+_LASTING = ConfigurationError, RedisRefusedError
 
 
 class QueueGauges:
@@ -39,7 +41,7 @@ class QueueGauges:
 
     def _log_new(self, refusals: Mapping[str, WorkqueueError]) -> None:
         """The workers log an outage, but they may never touch a key that a gauge is read from."""
-        lasting = {key for key, error in refusals.items() if isinstance(error, ConfigurationError)}
+        lasting = {key for key, error in refusals.items() if isinstance(error, _LASTING)}
         for key in lasting - self._refused:
             log.warning("some gauges cannot be read: %s", refusals[key], extra={"queue": key})
         self._refused = lasting
