@@ -11,6 +11,7 @@ from workers.engine.context import WorkerContext
 from workers.engine.delivery import Delivery
 from workers.engine.held import HeldLeases
 from workers.engine.outage import Outage
+from workers.store.eviction import EvictionWatch
 from workers.store.leases import LeaseStore
 from workers.telemetry import catalogue
 
@@ -34,6 +35,7 @@ class Heartbeat:
         self._held = held
         self._cancels = cancels
         self._interrupt = interrupt
+        self._eviction = EvictionWatch()
         self._wants_check_in = False
         self._checked_in_at = 0.0
         self._stopped = False
@@ -68,6 +70,8 @@ class Heartbeat:
             if self._hurried or monotonic() >= next_tick:
                 self._hurried = False
                 next_tick = self._tick()
+                if not self._outage.cause:
+                    self._eviction.report(self._store.connection, self._context.consumer.key)
             if self._wants_check_in or self._cancels.is_asked:
                 self._check_in()
             if wakeup.take_interrupt():
