@@ -32,6 +32,8 @@ from workers.telemetry.metrics import MetricBuffer
 
 log = logging.getLogger(__name__)
 
+_READ_OVERRUN = 0.25
+
 
 class Fetcher:
     """For the dispatcher's thread alone."""
@@ -84,6 +86,8 @@ class Fetcher:
         checks = [self._checking()] if self.schedule.take_check(now) else []
         # A lease's age counts from the asking, so a short visibility timeout needs short reads.
         block = min(self.schedule.next_routine - now, context.options.visibility_timeout / 2)
+        # Redis 7.2.0 to 7.2.4 restart a read's timeout whenever another worker gets a message.
+        until = min(until, now + max(block, 0) + _READ_OVERRUN)
         block = max(block, 0.001) if context.wakeup.begin_read(until) else 0
         if is_open and not self._peeks:
             read = self._store.reading(want, block)
