@@ -119,6 +119,10 @@ local function require_writable(name, kind)
   if writable[name] then return end
   local found, write = redis.pcall('TYPE', name), TYPICAL_WRITES[kind]
   local check = rawget(redis, 'acl_check_cmd') -- from Redis 7, which has read-only keys
+  if found.err and (found.err:find('non local key') or found.err:find('same slot')) then
+    local fix = 'give the queues one hash tag, as in {shop}:orders'
+    error('CROSSSLOT ' .. name .. ' is not in the hash slot of ' .. KEYS[1] .. ': ' .. fix, 0)
+  end
   if found.err or (check and not check(write[1], name, unpack(write, 2))) then
     error('NOPERM the ACL does not allow ' .. write[1] .. ' on the key ' .. name, 0)
   end
