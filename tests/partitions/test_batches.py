@@ -102,7 +102,7 @@ def test_a_partition_gets_the_first_messages_and_the_caller_their_number(redis_u
             told = int(error.__notes__[0].split()[0])
 
     assert handled(queue) == list(range(told))
-    assert (told == TOTAL) == text.startswith(("NOSCRIPT", "ASK", "TRYAGAIN"))
+    assert (told == TOTAL) == (not text.startswith(("OOM", "MOVED", "BUSY")))
 
 
 def test_the_last_message_of_a_debounce_key_is_the_one_that_stays(redis_url):
@@ -128,7 +128,7 @@ def test_a_lost_reply_ends_the_batch_and_what_came_before_is_counted(redis_url):
 
     def lose(send):
         send()
-        raise ConnectionResetError
+        raise TimeoutError
 
     with replacing(1, lose), pytest.raises(ReplyLostError) as raised:
         WAYS["enqueue_many"](queue, partition="a")
