@@ -16,9 +16,9 @@ from workers.store.connection import Connection
 from workers.store.keys import keys_of
 
 STORE = ROOT / "workers" / "store"
-# Any user may AUTH, READONLY is read as an error's code, and the others go to a Sentinel and to
-# the embedded server.
-NEED_NO_RULE = {"auth", "readonly", "sentinel", "shutdown"}
+# Any user may AUTH, only a setting asks for WAIT, and the others go to a Sentinel and to the
+# embedded server.
+NEED_NO_RULE = {"auth", "wait", "sentinel", "shutdown"}
 
 
 def documented_rules():

@@ -46,6 +46,7 @@ def connected(queue, server):
 
     with server.client() as client:
         wait_until(is_connected)
+    Queue("first", int, url=queue._client.spec.url).enqueue(0)  # it reads the eviction policy
     return queue
 
 

@@ -1,10 +1,15 @@
+from contextlib import closing
+
 import pytest
 
+from tests.faults.scenes import dead_letters
+from tests.servers.front import Front
 from tests.servers.pools import outcomes
-from tests.servers.topologies import tell
+from tests.servers.topologies import catch_up, tell
 from tests.support import wait_until
-from workers import ConfigurationError, Queue, RedisUnavailableError
+from workers import ConfigurationError, Join, Queue, RedisUnavailableError, Worker
 from workers.store.address import parse_address
+from workers.store.connection import Connection
 from workers.store.keys import keys_of
 from workers.store.server import find_queue_keys
 
@@ -19,10 +24,7 @@ def accepted_by(*clients):
 
 def test_a_dead_master_is_an_outage_until_it_is_replaced(fleet, cluster):
     owner, *others = cluster.split("q")
-    standby = cluster.add_node()
-    wait_until(lambda: tell(owner, "MYID") in tell(standby, "NODES"))
-    tell(standby, "REPLICATE", tell(owner, "MYID"))
-    wait_until(lambda: standby.client().info("replication")["master_link_status"] == "up")
+    standby = cluster.add_replica(owner)
     queue = Queue("q", int, url=url_of(others[0]))
     queue.length()
     clients = [server.client() for server in (*others, standby)]
@@ -105,3 +107,50 @@ def test_awaited_enqueues_follow_a_slot_that_has_moved(cluster):
     ids = outcomes(map(queue.aenqueue, range(50)))
 
     assert sorted(entry.decode() for entry, _ in heir.client().xrange("q")) == sorted(ids)
+
+
+def test_behind_one_address_a_queue_on_another_shard_is_blamed_on_its_slot(cluster):
+    url = cluster.split("q")[0].url
+    assert cluster.split("far")[0].url != url
+    queue, far = Queue("q", int, url=url), Queue("far", int, url=url)
+    queue.consumer(max_attempts=1)(lambda number, lease: lease.enqueue_on_ack(far, number))
+    queue.enqueue(1)
+
+    with Worker(queue):
+        (letter,) = wait_until(lambda: dead_letters(url))
+
+    assert "far is not in the hash slot of q: give the queues one hash tag" in letter.error
+    with pytest.raises(ConfigurationError, match="different hash slots: give their keys one hash"):
+        Join([queue.prepare(2)], then=far.prepare(3)).enqueue()
+
+
+def test_the_eviction_policy_is_that_of_the_queues_own_master(fleet, cluster):
+    owner, other, _ = cluster.split("q")
+    owner.client().config_set("maxmemory", "1gb")
+    owner.client().config_set("maxmemory-policy", "allkeys-lru")
+    fleet.write_app('Queue("q", int).consumer()(print)')
+
+    for arguments in ["--burst"], ["enqueue", "q", "1"], ["doctor"]:
+        ended = fleet.run(*arguments, redis_url=url_of(other))
+        assert ended.returncode
+        assert "allkeys-lru can drop whole queues" in ended.stdout + ended.stderr
+
+
+def test_a_master_that_is_loading_is_left_for_its_replacement(cluster):
+    owner, *others = cluster.split("q")
+    standby = cluster.add_replica(owner)
+    queue = Queue("q", int, url=url_of(others[0]))
+    queue.enqueue(1)
+    catch_up(owner)
+    with closing(Front(owner.port)) as front:
+        # Reached through its front, it stays as it was: it never hears of its replacement.
+        connection = Connection(parse_address(f"{url_of(front)},127.0.0.1:{standby.port}"), "test")
+        with closing(connection):
+            connection.call(("XLEN", "q"))
+            front.refuse = lambda _: "LOADING Redis is loading the dataset in memory"
+            tell(standby, "FAILOVER", "TAKEOVER")
+            wait_until(lambda: all(b"%d" % standby.port in ports_of(each) for each in others))
+
+            connection.call(("XADD", "q", "*", "data", 2))
+
+    assert standby.client().xlen("q") == 2

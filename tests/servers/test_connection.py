@@ -6,7 +6,7 @@ from contextlib import closing
 import pytest
 
 from tests.support.proxy import Proxy
-from workers import ConfigurationError, Queue, RedisUnavailableError
+from workers import ConfigurationError, Queue, RedisRefusedError, RedisUnavailableError
 from workers.store.address import parse_address
 from workers.store.connection import Connection, ReplyTooLargeError
 
@@ -58,7 +58,7 @@ def test_an_answer_in_another_protocol_is_named(start_redis):
 def test_a_server_that_echoes_the_password_does_not_get_it_into_the_error(start_redis):
     server = start_redis("--rename-command", "AUTH", "")
 
-    with pytest.raises(RedisUnavailableError, match="unknown command") as caught:
+    with pytest.raises(RedisRefusedError, match="unknown command") as caught:
         Queue("q", int, url=f"redis://:secret@127.0.0.1:{server.port}").enqueue(1)
 
     assert "secret" not in str(caught.value)

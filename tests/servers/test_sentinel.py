@@ -99,6 +99,5 @@ def test_an_awaited_enqueue_that_meets_a_replica_asks_sentinel_again(sentinels, 
     asyncio.run(queue.aenqueue(1))
     master.client().replicaof("127.0.0.1", free_port())
 
-    for cause in "READONLY", "not a master":
-        with pytest.raises(RedisUnavailableError, match=cause):
-            asyncio.run(queue.aenqueue(2))
+    with pytest.raises(RedisUnavailableError, match="not a master"):
+        asyncio.run(queue.aenqueue(2))

@@ -6,6 +6,7 @@ import pytest
 
 from tests.support import free_port, wait_until
 from tests.support.servers import cluster_port, server_binary
+from tests.support.waiting import PATIENCE
 from workers.store.keys import keys_of
 
 
@@ -16,6 +17,24 @@ def start_with_tls(start_redis, *options, **keywords):
         if re.search("Bad directive|Failed finding TLS support", str(failure)):
             pytest.skip("this server was built without TLS")
         raise
+
+
+def start_replica(start_redis, master, *options):
+    """It returns once the replica receives each write at once."""
+    with master.client() as client:
+        client.config_set("repl-diskless-sync-delay", 0)
+        standby = start_redis("--replicaof", "127.0.0.1", master.port, *options)
+        wait_until(lambda: standby.client().info("replication")["master_link_status"] == "up")
+    catch_up(master)
+    return standby
+
+
+def catch_up(master):
+    """Wait until every replica has all that was written so far."""
+    with master.client() as client:
+        replicas = client.info("replication")["connected_slaves"]
+        steps = client.pipeline(transaction=False).set("caught-up", "", px=1)
+        assert steps.wait(replicas, PATIENCE * 500).execute()[-1] == replicas
 
 
 class Sentinels:
@@ -58,6 +77,13 @@ class Cluster:
         self._introduce(server)
         wait_until(lambda: b"state:ok" in tell(server, "INFO"))
         return server
+
+    def add_replica(self, master):
+        standby = self.add_node()
+        wait_until(lambda: tell(master, "MYID") in tell(standby, "NODES"))
+        tell(standby, "REPLICATE", tell(master, "MYID"))
+        wait_until(lambda: standby.client().info("replication")["master_link_status"] == "up")
+        return standby
 
     def _introduce(self, server):
         for master in self.masters:
