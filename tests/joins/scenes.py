@@ -57,7 +57,8 @@ def entry_of(client, number):
 
 def before_script(monkeypatch, script, call, action):
     """Run `action` just before the producer sends that script for the `call`th time."""
-    run, calls = JoinStore.run, []
+    method = "store" if script == "join_store" else "run"
+    run, calls = getattr(JoinStore, method), []
 
     def interrupted(store, name, *binary, **named):
         calls.append(name)
@@ -65,4 +66,4 @@ def before_script(monkeypatch, script, call, action):
             action()
         return run(store, name, *binary, **named)
 
-    monkeypatch.setattr(JoinStore, "run", interrupted)
+    monkeypatch.setattr(JoinStore, method, interrupted)
