@@ -174,6 +174,8 @@ def desert(server, _):
 
 @pytest.mark.parametrize("depose", [demote, cut_off, load, desert])
 def test_what_an_old_primary_refuses_goes_once_to_the_new(start_redis, server, front, depose):
+    if depose in (load, desert) and server.client().info()["redis_version"].startswith("6."):
+        pytest.skip("needs Redis 7")
     new = start_redis()
     ways = [
         lambda queue: queue.enqueue(1),
