@@ -51,7 +51,6 @@ _FOR_FEATURES = (
     "LSET key 0 value",
     "LTRIM key 0 0",
     "PERSIST key",
-    "PEXPIREAT key 1",
     "PTTL key",
     "RPUSH key value",
     "UNLINK key",

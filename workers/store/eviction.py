@@ -1,6 +1,6 @@
 """Keeps messages off a server that may evict them.
 
-Only `allkeys-*` can. `volatile-*` takes keys that expire, and no key that matters does.
+Only `allkeys-*` can. `volatile-*` takes keys that have a TTL, so there ours get none.
 """
 
 import logging
@@ -10,6 +10,8 @@ from typing import NamedTuple
 
 from workers.core.errors import ConfigurationError, RedisUnavailableError, WorkqueueError
 from workers.store.connection import Connection
+from workers.store.keys import keys_of
+from workers.store.scripts import script
 
 log = logging.getLogger(__name__)
 
@@ -50,6 +52,12 @@ def number_in(info: dict[str, str], name: str) -> int | None:
     return int(info[name]) if info.get(name, "").isdecimal() else None
 
 
+def mark(connection: Connection, key: str, policy: str | None, max_memory: int | None) -> None:
+    """Tell the queue's scripts whether a TTL is safe. It is not if the server will not say."""
+    evicts = policy != "noeviction" and max_memory != 0
+    connection.call(script("evicts", keys_of(key), evicts=evicts))
+
+
 class EvictionWatch:
     """Asks for one server's policy now and then, on a connection that is in use anyway."""
 
@@ -63,7 +71,8 @@ class EvictionWatch:
 
     def refuse(self, connection: Connection, key: str) -> None:
         """For a producer. It stays due while it refuses, so that a fix counts at once."""
-        if fault := _fault(connection, key):
+        is_allowed = connection.address.allows_eviction
+        if not is_allowed and (fault := _fault(connection, *_read_policy(connection, key))):
             raise ConfigurationError(fault)
         self._checked_at = monotonic()
 
@@ -73,9 +82,11 @@ class EvictionWatch:
             return
         self._checked_at = monotonic()
         try:
-            fault = _fault(connection, key)
+            policy = _read_policy(connection, key)
+            mark(connection, key, *policy)
         except WorkqueueError:  # the next renewal reports an outage
             return
+        fault = _fault(connection, *policy)
         if fault and fault != self._logged:
             log.error("%s. Until then, no worker will start", fault, extra={"queue": key})
         self._logged = fault
@@ -92,9 +103,11 @@ def _ask(connection: Connection, *command: str) -> object:
     return reply
 
 
-def _fault(connection: Connection, key: str) -> str | None:
-    if connection.address.allows_eviction:
-        return None
+def _read_policy(connection: Connection, key: str) -> tuple[str | None, int | None]:
     info = read_info(connection, key, "memory")
-    risk = risk_of(info.get("maxmemory_policy"), number_in(info, "maxmemory"), is_allowed=False)
+    return info.get("maxmemory_policy"), number_in(info, "maxmemory")
+
+
+def _fault(connection: Connection, policy: str | None, max_memory: int | None) -> str | None:
+    risk = risk_of(policy, max_memory, is_allowed=connection.address.allows_eviction)
     return describe(connection, risk) if risk and risk.is_fatal else None

@@ -17,7 +17,7 @@ SOURCES: dict[str, str] = {}
 _NAMES: dict[str, str] = {}
 
 _OF_EVERY_WORKER = (
-    *("create_group", "poll", "sweep", "idle", "wake", "renew"),
+    *("create_group", "evicts", "poll", "sweep", "idle", "wake", "renew"),
     *("ack", "ack_stored", "settle", "release", "stats"),
 )
 

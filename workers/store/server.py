@@ -70,6 +70,8 @@ def check_at_boot(connection: Connection, key: str = "", replica_connections: in
             )
         if rules:
             risks.append(f"some features will fail until you add {rules} to the user's ACL")
+    if key:
+        eviction.mark(connection, key, facts.eviction_policy, facts.max_memory)
     return [f"Redis at {connection.address}: {risk}" for risk in risks if risk]
 
 
