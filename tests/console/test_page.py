@@ -180,7 +180,7 @@ def test_it_fits_a_phone_in_the_dark_behind_a_password(console, visit, park):
         ("", ".queues"),
         ("view=jobs", "text=No job managers"),
         ("view=messages", ".letters"),
-        ("view=dead", ".letters"),
+        ("view=dead", ".letters .reason >> text=no good"),
         (f"view=dead&queue=orders&id={letter}", "#drawer pre >> nth=0"),
     ):
         page.goto(f"{http.base_url}/#{fragment}")
@@ -188,6 +188,45 @@ def test_it_fits_a_phone_in_the_dark_behind_a_password(console, visit, park):
         assert page.evaluate("document.documentElement.scrollWidth") == 360
         expect(page.locator("#injected")).to_have_count(0)
     expect(page.locator("body")).to_have_css("background-color", "rgb(13, 15, 20)")
+
+
+def test_a_link_that_is_followed_just_as_a_reply_arrives_still_opens(console, visit, park):
+    (letter,) = park(b"wanted")
+    page = visit(console())
+    expect(page.locator(".queues")).to_be_visible()
+
+    # The browser tells of a new fragment only later, so the reply is handled first.
+    page.evaluate(
+        """(link) => {
+            const { json } = Response.prototype;
+            Response.prototype.json = async function () {
+                const body = await json.call(this);
+                if (this.url.endsWith("/fleet?") && location.hash === "#view=dead") {
+                    location.hash = link;
+                }
+                return body;
+            };
+            location.hash = "view=dead";
+        }""",
+        f"view=dead&queue=orders&id={letter}",
+    )
+
+    expect(page.locator("#drawer")).to_contain_text("no good: wanted")
+
+
+def test_an_order_that_ends_late_leaves_another_letter_open(console, visit, park):
+    retried, opened = park(b"retried", b"opened")
+    page, orders = visit(console(), "view=dead"), []
+    page.route("**/order/chosen?", lambda order: orders.append(order))
+    page.get_by_label(f"Select {retried}", exact=True).check()
+    press(page, "Retry 1 selected")
+    page.get_by_role("link", name=opened, exact=True).click()
+    expect(page.locator("#drawer")).to_contain_text("no good: opened")
+
+    orders[0].continue_()
+
+    expect(page.locator(".letters tbody tr")).to_have_count(1)
+    expect(page.locator("#drawer")).to_be_visible()
 
 
 def test_a_page_on_another_port_cannot_purge(console, browser, park, tmp_path):

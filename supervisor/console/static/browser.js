@@ -7,7 +7,7 @@ import { causes, describe, filterBar, filterOf } from "./filters.js";
 import { count, plural } from "./format.js";
 import { orderChosen, orderFound } from "./orders.js";
 import { chooseQueue, missingQueue, queuePicker } from "./picker.js";
-import { draw, linkWith, refresh } from "./route.js";
+import { draw, linkWith, refresh, route } from "./route.js";
 import { Search } from "./search.js";
 import { badge, button, card, empty, listing, note, pager, table } from "./widgets.js";
 
@@ -137,7 +137,7 @@ export class Browser {
     if (verb.tone === "bad" && !(await confirmed(question, verb.consequence, verb.label))) return;
     if (!(await orderChosen(verb, noun, scope, chosen))) return;
     for (const [id] of chosen) this.#ticked.delete(id);
-    closeDrawer();
+    if (chosen.some(([id]) => id === route().id)) closeDrawer();
     this.#again();
   }
 

@@ -28,6 +28,8 @@ async function load() {
   clearTimeout(timer);
   const mine = ++turn;
   const place = route();
+  // "hashchange" comes some time after the change, and a reply may come between the two.
+  const { hash } = location;
   const view = VIEWS.get(place.view) ?? overview;
   for (const other of VIEWS.values()) if (other !== view) other.leave?.();
   // What was loaded for another link must not stand in for this one, even until that has loaded.
@@ -38,6 +40,7 @@ async function load() {
   try {
     const fleet = await get("fleet", view === overview ? place : {});
     if (mine !== turn) return;
+    if (location.hash !== hash) return load();
     if (!view.load) loaded ??= { view, place, fleet };
     trouble = fleet.problem;
     if (!trouble) loaded = { view, place, fleet, own: await view.load?.(fleet, place) };
