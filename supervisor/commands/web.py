@@ -2,6 +2,7 @@
 
 import argparse
 import os
+import secrets
 import signal
 import socket
 from contextlib import suppress
@@ -17,7 +18,8 @@ _PORT = "8080"
 
 _DESCRIPTION = """\
 Serve a live page of the fleet's queues, workers, dead letters and jobs. It shows payloads and
-can purge them, so any address but loopback needs WORKQUEUE_WEB_PASSWORD.
+can purge them, so it asks for WORKQUEUE_WEB_PASSWORD. Without one it serves only loopback, and
+prints a URL with a random token.
 
   python -m supervisor web
   python -m supervisor web --host 0.0.0.0 --allow-host queues.example.com"""
@@ -52,13 +54,15 @@ def run(args: argparse.Namespace, settings: FleetSettings) -> int:
             "set WORKQUEUE_WEB_PASSWORD, or leave out --host to serve this machine only"
         )
     names = [name.strip() for given in args.allow_host for name in given.split(",")]
+    token = None if settings.web_password else secrets.token_hex(24)
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     with (
         suppress(KeyboardInterrupt),
         listen((host, _port(args.port)), fix="choose another --host or --port") as listener,
     ):
-        say(f"the console is at {_url(listener)}")
-        serve(listener, settings, args.keys or args.queues, (host, *names))
+        # Not through `logging`, whose handlers may send it elsewhere.
+        say(f"the console is at {_url(listener)}" + (f"#token={token}" if token else ""))
+        serve(listener, settings, args.keys or args.queues, (host, *names), token)
     return 0
 
 

@@ -3,6 +3,7 @@
 import html
 import socket
 from collections.abc import Collection
+from importlib.resources import files
 
 import uvicorn
 from starlette.applications import Starlette
@@ -15,7 +16,7 @@ from starlette.staticfiles import StaticFiles
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from supervisor.console.api import Api
-from supervisor.console.guard import Guard, Refusal
+from supervisor.console.guard import BASIC, Guard, Refusal
 from supervisor.console.watch import Watch
 from workers.core.errors import WorkqueueError
 from workers.core.settings import FleetSettings
@@ -33,6 +34,7 @@ _HEADERS = {
     "X-Content-Type-Options": "nosniff",
     "X-Frame-Options": "DENY",
 }
+_PAGE_PATHS = {"/", *(f"/{each.name}" for each in (files(__package__) / "static").iterdir())}
 _REFUSAL_PAGE = """\
 <!doctype html>
 <html lang="en">
@@ -50,11 +52,15 @@ def serve(
     settings: FleetSettings,
     keys: Collection[str],
     hosts: tuple[str, ...],
+    token: str | None,
 ) -> None:
-    """Show these queues, or all, to browsers that ask for one of the `hosts`."""
+    """Show these queues, or all, to browsers that ask for one of the `hosts`.
+
+    They must give the settings' password or, if there is none, the `token`.
+    """
     password = settings.web_password.get_secret_value() if settings.web_password else None
     with Watch(settings, keys) as watch:
-        _serve(listener, Guard(password, hosts), watch)
+        _serve(listener, Guard(password, token, hosts), watch)
 
 
 def _serve(listener: socket.socket, guard: Guard, watch: Watch) -> None:
@@ -101,17 +107,19 @@ class _Guarded:
             await send(message)
 
         headers = Headers(scope=scope)
-        refusal = self._guard.refusal(scope["method"], headers, scope["server"][0])
+        refusal = self._guard.refusal(
+            scope["method"], headers, scope["server"][0], is_for_page=scope["path"] in _PAGE_PATHS
+        )
         app = _refusing(refusal, headers.get("accept", "")) if refusal else self._app
         await app(scope, receive, send_with_headers)
 
 
 def _refusing(refusal: Refusal, accept: str) -> Response:
-    status, reason = refusal
-    asking = {"WWW-Authenticate": 'Basic realm="Workqueue", charset="UTF-8"'}
-    headers = asking if status == 401 else None
+    status, reason, challenge = refusal
+    headers = {"WWW-Authenticate": challenge} if challenge else None
     if "text/html" not in accept:
         return JSONResponse({"error": reason}, status, headers)
-    title = "The password is missing or wrong" if status == 401 else "The request was refused"
-    page = _REFUSAL_PAGE.format(title=title, reason=html.escape(reason[0].upper() + reason[1:]))
+    title = "The password is missing or wrong" if challenge == BASIC else "The request was refused"
+    sentence = reason[0].upper() + reason[1:].removesuffix(".")
+    page = _REFUSAL_PAGE.format(title=title, reason=html.escape(sentence))
     return HTMLResponse(page, status, headers)

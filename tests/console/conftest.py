@@ -18,15 +18,17 @@ _OFFLINE = [
 
 @pytest.fixture
 def console(fleet):
-    """`console(*arguments, **settings)` starts `web`, and gives a client with its `replica`."""
+    """`console(*arguments, **settings)` starts `web`, and gives a client that is let in."""
     with ExitStack() as stack:
 
         def start(*arguments, env=None, **settings):
             replica = fleet.start("web", *arguments, env=env or {"PORT": 0}, **settings)
             replica.wait_for_log("the console is at")
-            port = re.search(r"the console is at \S+:(\d+)/", replica.log)[1]
+            port, token = re.search(r"is at \S+:(\d+)/(?:#token=(\w+))?", replica.log).groups()
             http = httpx.Client(base_url=f"http://127.0.0.1:{port}", trust_env=False, timeout=60)
-            http.replica = replica
+            http.replica, http.token = replica, token
+            if token:
+                http.headers["authorization"] = f"Bearer {token}"
             return stack.enter_context(http)
 
         yield start
@@ -74,7 +76,8 @@ def visit(browser):
             page.on("pageerror", faults.append)
             page.on("console", lambda line: "Policy" in line.text and faults.append(line.text))
             page.on("request", lambda sent: sent.url.startswith(home) or faults.append(sent.url))
-            page.goto(f"{home}/#{fragment}")
+            token = f"&token={console.token}" if console.token else ""
+            page.goto(f"{home}/#{fragment}{token}")
             return page
 
         yield visit

@@ -6,9 +6,13 @@ from hypothesis import strategies as st
 
 from supervisor.console.guard import Guard
 
-OPEN = Guard(None, ("Queues.Example:443", "*.apps.example", "https://pasted.example/"))
-LOCKED = Guard("pä:ss")
-ACTION = {"host": "localhost:8080", "content-type": "application/json"}
+OPEN = Guard(None, "t0ken", ("Queues.Example:443", "*.apps.example", "https://pasted.example/"))
+LOCKED = Guard("pä:ss", None)
+ACTION = {
+    "host": "localhost:8080",
+    "content-type": "application/json",
+    "authorization": "Bearer t0ken",
+}
 header_text = st.text(st.characters(max_codepoint=255))
 
 
@@ -72,6 +76,13 @@ def test_the_password_admits_any_user_and_nothing_near_it_does():
     assert status(LOCKED, authorization=basic("anyone:pä:ss")) == 200
     for wrong in (":pä", ":pä:ss ", "pä:ss", ":"):
         assert status(LOCKED, authorization=basic(wrong)) == 401
+
+
+def test_without_a_password_only_the_token_admits():
+    for wrong in ("", "Bearer ", "Bearer t0ke", "Bearer t0ken0", basic(":t0ken"), "Bearer é"):
+        assert status(OPEN, authorization=wrong) == status(OPEN, "POST", authorization=wrong) == 401
+    assert status(Guard(None, None), authorization="Bearer None") == 401
+    assert status(Guard("secret", "t0ken")) == 401
 
 
 @given(host=header_text, authorization=header_text)

@@ -27,6 +27,22 @@ def test_every_path_needs_the_password(console, park):
     assert "hunter2" not in http.replica.log
 
 
+def test_without_a_password_all_but_the_page_needs_this_runs_token(console, park):
+    (letter,) = park(b"secret")
+    http, other = console(), console()
+
+    for headers in ({"authorization": ""}, other.headers):
+        for path in ("/api/fleet", f"/api/payload?queue=orders&id={letter}", "/nowhere"):
+            assert http.get(path, headers=headers).status_code == 401
+        assert http.post("/api/dead/purge", json=PURGE_ALL, headers=headers).status_code == 401
+        for path in ("/", "/main.js"):
+            served = http.get(path, headers=headers)
+            assert served.status_code == 200 and http.token not in served.text
+
+    assert queue(http)["dead"] == 1
+    assert http.replica.log.count(http.token) == 1
+
+
 def test_refused_actions_change_nothing(console, park):
     park(b"kept")
     http = console()

@@ -229,6 +229,50 @@ def test_an_order_that_ends_late_leaves_another_letter_open(console, visit, park
     expect(page.locator("#drawer")).to_be_visible()
 
 
+def test_the_token_is_kept_for_the_console_alone(console, visit, park):
+    payload = b"\xff secret"
+    (letter,) = park(payload)
+    http = console()
+    page = visit(http, f"view=dead&queue=orders&id={letter}")
+    expect(page.locator("#drawer")).to_contain_text("secret")
+    assert http.token not in page.url
+
+    sent, tab = [], page.context.new_page()
+    tab.on("request", lambda request: sent.append(request))
+    tab.goto(page.url)
+    with tab.expect_download() as saving:
+        press(tab, "Download")
+
+    assert saving.value.path().read_bytes() == payload
+    assert saving.value.suggested_filename == f"orders-{letter}.bin"
+    assert not page.context.cookies()  # which every port of the host would be sent
+    assert http.token not in str([(each.url, each.headers.get("referer")) for each in sent])
+
+
+def test_a_page_without_the_token_asks_for_it_and_takes_it(console, browser, park):
+    park(b"secret")
+    http = console()
+    with browser.new_page() as page:
+        page.goto(f"{http.base_url}/#view=dead")
+        expect(page.get_by_role("alert")).to_contain_text("open the URL that the console printed")
+
+        page.goto(f"{http.base_url}/#token={http.token}")
+        expect(cell(page, "Dead")).to_have_text("1")
+
+
+def test_a_token_that_was_kept_gives_way_to_a_password(console, visit, park):
+    park(b"secret")
+    http = console()
+    page = visit(http, http_credentials={"username": "me", "password": "hunter2"})
+    expect(cell(page, "Dead")).to_have_text("1")
+    assert http.replica.stop() == 0
+
+    console(env={"PORT": http.base_url.port}, web_password="hunter2")
+    page.reload()
+
+    expect(cell(page, "Dead")).to_have_text("1")
+
+
 def test_a_page_on_another_port_cannot_purge(console, browser, park, tmp_path):
     park(b"kept")
     http = console()

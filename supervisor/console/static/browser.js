@@ -1,6 +1,6 @@
 // A list that can be searched and acted on: a queue's live messages, or its dead letters.
 
-import { get, url } from "./api.js";
+import { download, get } from "./api.js";
 import { closeDrawer, confirmed, say } from "./dialogs.js";
 import { h } from "./dom.js";
 import { causes, describe, filterBar, filterOf } from "./filters.js";
@@ -86,10 +86,11 @@ export class Browser {
     const { noun, details, verbs, gone } = this.#list;
     const kind = `${noun[0].toUpperCase()}${noun.slice(1)} of ${queue.key}`;
     if (!item) return { kind, id, body: empty("It is gone", gone) };
-    const href = url("payload", { queue: queue.key, kind: search.scope.kind, id });
+    const save = () => download("payload", { queue: queue.key, kind: search.scope.kind, id })
+      .catch((error) => say(error.message, "bad"));
     const size = `${item.is_whole ? "" : "The beginning of "}${plural(item.size, "byte")}`;
     const body = [details(item, at),
-      listing("Payload", item.data, note(size, " · ", h("a.link", { href, download: "" }, "Download")))];
+      listing("Payload", item.data, note(size, " · ", button("Download", save)))];
     const actions = verbs.map((verb) =>
       button(verb.label, () => this.#orderSome(verb, search.scope, [[id, item.stamp]]),
         { key: `${verb.label} ${id}`, class: verb.tone, disabled: item.state === "running" }));

@@ -10,6 +10,7 @@ import { messages } from "./messages.js";
 import * as overview from "./overview.js";
 import * as partitions from "./partitions.js";
 import { link, route } from "./route.js";
+import { adoptToken } from "./token.js";
 import { badge } from "./widgets.js";
 
 const PERIOD = 1000;
@@ -27,6 +28,7 @@ let timer;
 async function load() {
   clearTimeout(timer);
   const mine = ++turn;
+  adoptToken();
   const place = route();
   // "hashchange" comes some time after the change, and a reply may come between the two.
   const { hash } = location;
