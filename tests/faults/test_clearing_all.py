@@ -80,8 +80,9 @@ def test_an_order_that_stops_partway_says_how_far_it_got(db, clear_all, action):
 def test_the_console_clears_only_what_it_counted(fleet, db, park, action):
     park(3)
     port = free_port()
-    fleet.start("web", env={"PORT": port}).wait_for_log("the console is at")
+    fleet.start("web", env={"PORT": port}, web_password="pw").wait_for_log("the console is at")
     with httpx.Client(base_url=f"http://127.0.0.1:{port}/api", trust_env=False, timeout=30) as http:
+        http.auth = "me", "pw"
         shown = http.get("/dead", params={"queue": "q"}).json()
         later = park(2)
 
