@@ -94,3 +94,25 @@ def test_a_loggers_own_handler_neither_doubles_nor_hides_a_record(fleet, handler
 def test_the_level_is_a_setting(fleet):
     _, log = run(fleet, log_level="error")
     assert set(re.findall(r"^\S+ \S+ ([A-Z]+) ", log, re.M)) == {"ERROR"}
+
+
+@pytest.mark.parametrize("set_up", ["logging.basicConfig()", ""], ids=["the app's", "ours"])
+def test_a_failures_line_names_its_task_and_message_once_in_any_format(fleet, set_up):
+    fleet.write_app(f"""
+        import logging
+        from workers import TaskQueue
+        {set_up}
+
+        @TaskQueue("100%", max_attempts=1).task
+        def ship():
+            raise ValueError("no stock")
+    """)
+    ids = Queue("100%", dict).enqueue_many([{"task": "ship", "args": {}}] * 2)
+
+    log = fleet.run("--burst").stderr
+
+    for event in ("the handler failed", "parked"):
+        lines = [line for line in log.splitlines() if event in line]
+        assert [re.findall(r"100% ship ([\d-]+)", line) for line in lines] == [
+            [each] for each in ids
+        ]

@@ -14,7 +14,7 @@ from contextlib import suppress
 from functools import partial
 from typing import TypeAlias
 
-from workers.telemetry.logs import own_loggers
+from workers.telemetry.logs import name_subject, own_loggers
 
 # It is given a function that hands one record to the handlers, and says whether it took it on.
 Writer: TypeAlias = Callable[[Callable[[], None]], bool]
@@ -105,6 +105,7 @@ def _write(record: logging.LogRecord) -> None:
     if _dropped:
         log.warning("%d log record(s) were dropped, since the log was blocked", _dropped)
         _dropped = 0
+    name_subject(record)
     logging.getLogger(record.name).handle(record)
 
 

@@ -64,6 +64,22 @@ def escape(text: str) -> str:
     return _CONTROLS.sub(lambda found: found[0].encode("unicode_escape").decode(), text)
 
 
+def name_subject(record: logging.LogRecord) -> None:
+    """Begin one of our messages with what it is about, since the app's format may not show that."""
+    _add_context(record)
+    if subject := _subject(record):
+        # As an argument, since error trackers group records by their template.
+        template, args = (record.msg, record.args) if record.args else ("%s", (record.msg,))
+        record.msg = f"[%s] {template}"
+        record.args = (subject, *args) if isinstance(args, tuple) else (subject, args)
+
+
+def bare_message(record: logging.LogRecord) -> str:
+    """The message without what `name_subject` put before it."""
+    text = record.getMessage()
+    return text.removeprefix(f"[{_subject(record)}] ") if is_ours(record.name) else text
+
+
 def is_ours(logger: str) -> bool:
     return logger.partition(".")[0] in _OUR_PACKAGES
 
@@ -110,14 +126,18 @@ def _add_context(record: logging.LogRecord) -> bool:
     return True
 
 
+def _subject(record: logging.LogRecord) -> str:
+    about = (vars(record).get(name) for name in ("queue", "task", "message_id"))
+    return escape(" ".join(str(part) for part in about if part))
+
+
 class _Text(logging.Formatter):
     converter = staticmethod(time.gmtime)
     default_msec_format = "%s.%03dZ"
 
     def format(self, record: logging.LogRecord) -> str:
-        about = (record.process, *(vars(record)[name] for name in ("queue", "task", "message_id")))
-        subject = escape(" ".join(str(part) for part in about if part))
-        parts = [record.getMessage()]
+        subject = " ".join(str(part) for part in (record.process, _subject(record)) if part)
+        parts = [bare_message(record)]
         if record.exc_info:
             parts.append(self.formatException(record.exc_info))
         if record.stack_info:
@@ -135,7 +155,7 @@ class _Json(logging.Formatter):
             "level": record.levelname.lower(),
             "logger": record.name,
             "pid": record.process,
-            "message": record.getMessage(),
+            "message": bare_message(record),
         }
         if ids := tracing.current_ids():
             entry["trace_id"], entry["span_id"] = ids
