@@ -2,6 +2,7 @@
 
 import gzip
 import json
+import sys
 import threading
 import time
 from contextlib import suppress
@@ -27,7 +28,7 @@ INIT = SET_UP + "    sentry_sdk.init(**options)\n"
 @pytest.fixture
 def sentry(needs, monkeypatch):
     needs("sentry_sdk")
-    sentry = SimpleNamespace(events=[], delay=0, answering=threading.Event())
+    sentry = SimpleNamespace(events=[], traces=[], delay=0, answering=threading.Event())
     sentry.answering.set()
 
     class Envelopes(BaseHTTPRequestHandler):
@@ -36,6 +37,8 @@ def sentry(needs, monkeypatch):
             _, header, item, *_ = gzip.decompress(body).splitlines()
             if json.loads(header)["type"] == "event":
                 sentry.events.append(json.loads(item))
+            elif json.loads(header)["type"] in ("transaction", "span"):
+                sentry.traces.append(item.decode())
             time.sleep(sentry.delay)
             sentry.answering.wait(PATIENCE)
             with suppress(OSError):
@@ -165,6 +168,71 @@ def test_set_up_in_the_lifespan_and_asked_for_variables(fleet, sentry):
     handler, lifespan = sentry.events
     assert exception_of(handler)["stacktrace"]["frames"][-1]["vars"] == {"word": "'wanted'"}
     assert (exception_of(lifespan)["type"], lifespan["tags"]) == ("OSError", {"queue": "jobs"})
+
+
+def test_variables_that_the_app_has_turned_off_are_not_sent(fleet, sentry):
+    fleet.write_app(f"""{SET_UP}
+    if sentry_sdk.VERSION < "3":
+        options |= dict(send_default_pii=True, include_local_variables=False)
+        options |= dict(include_source_context=False)
+    else:
+        options["data_collection"] = dict(stack_frame_variables=False, frame_context_lines=0)
+    sentry_sdk.init(**options)
+
+    Queue("jobs", str).consumer(max_attempts=1)(lambda card: 1 / 0)
+    """)
+    Queue("jobs", str).enqueue("private")
+
+    assert fleet.run("--burst").returncode == 0
+
+    (event,) = sentry.events
+    assert "private" not in json.dumps(event)
+    assert "context_line" not in json.dumps(event)
+
+
+@pytest.mark.parametrize(("kind", "rate"), [("def", 1.0), ("async def", None)])
+def test_a_trace_goes_on_through_two_queues(fleet, sentry, client, kind, rate):
+    fleet.write_app(f"""{SET_UP}
+    sentry_sdk.init(**options, traces_sample_rate={rate})
+    orders, mail = Queue("orders", int), Queue("mail", int)
+
+    @orders.consumer()
+    {kind} ship(number, lease):
+        lease.enqueue_on_ack(mail, number)
+
+    mail.consumer(max_attempts=1)(lambda number: 1 / 0)
+
+    if __name__ == "__main__":
+        start = getattr(sentry_sdk, "start_transaction", sentry_sdk.start_span)
+        with start(name="checkout"):
+            record("sent", trace=sentry_sdk.get_traceparent()[:32])
+            orders.enqueue(1)
+    """)
+    assert fleet.launch([sys.executable, "app.py"]).wait() == 0
+    client.xadd("orders", {"data": 2, "sentry-trace": b"\xff-", "sentry-baggage": b"\xfe=,="})
+
+    assert fleet.run("--burst").returncode == 0
+
+    (sent,) = fleet.records("sent")
+    first, garbled = (event["contexts"]["trace"]["trace_id"] for event in sentry.events)
+    assert first == sent.trace != garbled
+    spans = "".join(
+        each for each in sentry.traces if sent.trace in each and "queue.process" in each
+    )
+    assert ('"orders"' in spans, '"mail"' in spans) == (bool(rate), bool(rate))
+
+
+def test_a_schedules_ticks_are_traces_of_their_own(fleet, sentry, wait_until):
+    fleet.write_app(f"""{INIT}
+    jobs = Queue("jobs", int)
+    jobs.consumer(max_attempts=1)(lambda number: 1 / 0)
+    jobs.schedule("often", 1, every="1s")
+    """)
+    fleet.start()
+    wait_until(lambda: len(sentry.events) >= 2)
+
+    first, second, *_ = (event["contexts"]["trace"]["trace_id"] for event in sentry.events)
+    assert first != second
 
 
 def test_a_sentry_that_hangs_does_not_get_a_worker_killed(fleet, sentry, wait_until):

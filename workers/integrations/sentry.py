@@ -1,25 +1,29 @@
-"""Gives each message a Sentry scope of its own, and sends one event for each failure."""
+"""Gives each message a Sentry scope of its own and its sender's trace, and reports each failure."""
 
+import inspect
 import logging
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from functools import cache
-from typing import Any
+from typing import Any, cast
 from weakref import WeakKeyDictionary
 
 import sentry_sdk
+from sentry_sdk import tracing_utils
 from sentry_sdk.scope import Scope, add_global_event_processor, use_isolation_scope, use_scope
 from sentry_sdk.utils import event_from_exception
 
 from workers.core import tracebacks
-from workers.lease import Lease
-from workers.telemetry import failure_log, log_writer, logs
+from workers.telemetry import failure_log, log_writer, logs, propagation
 
 _MECHANISM = {"type": "workqueue", "handled": False}
 # Their errors are failures that `_capture` is given too.
 _LOGGERS_OF_FAILURES = (failure_log.__name__, "workers.engine.watchdog")
 _LOGGERS_OF_DJANGO_TASKS = ("django.tasks", "django_tasks")
 _PARKED_AFTER_A_FAILURE = ("parked: it failed", "parked: it raised")
+_OPERATION = "queue.process"
+# Version 2 must be given the client's options, or it disregards them. Version 3 finds them.
+_TAKES_OPTIONS = "client_options" in inspect.signature(event_from_exception).parameters
 
 # A failure is reported after the handler has left its scopes, or from another thread.
 _scopes: WeakKeyDictionary[object, tuple[Scope, Scope]] = WeakKeyDictionary()
@@ -32,15 +36,17 @@ def install() -> None:
 
 
 @contextmanager
-def scope_of_message(message: object, lease: Lease[Any]) -> Iterator[None]:
+def scope_of_message(message: object, lease: Any) -> Iterator[None]:
     with sentry_sdk.isolation_scope() as scope:
         scope.clear_breadcrumbs()
-        scope.set_new_propagation_context()
-        scope.set_tags({"queue": lease.queue, "message_id": lease.id, "delivery": lease.delivery})
-        if lease.task:
-            scope.set_tag("task", lease.task)
-        _scopes[lease] = scope, sentry_sdk.get_current_scope()
-        yield
+        for name, value in (lease.log_fields | {"delivery": lease.delivery}).items():
+            if value:
+                scope.set_tag(name, value)
+        current = Scope.get_current_scope()
+        current.span = None  # that of whoever started the worker
+        _scopes[lease] = scope, current
+        with _trace_of(lease, scope):
+            yield
 
 
 def flush(timeout: float) -> None:
@@ -48,15 +54,42 @@ def flush(timeout: float) -> None:
     sentry_sdk.flush(timeout)
 
 
+def _trace_of(lease: Any, scope: Scope) -> AbstractContextManager[object]:
+    """Continue the sender's trace with a span, or else begin a new trace without one."""
+    sdk: Any = sentry_sdk  # its names depend on its version
+    headers, name = propagation.sentry_headers(lease.fields), lease.task or lease.queue
+    about = {"messaging.destination.name": lease.queue, "messaging.message.id": lease.id}
+    if _streams_spans():
+        sdk.traces.new_trace()
+        if not headers:
+            return nullcontext()
+        sdk.traces.continue_trace(headers)
+        span = sdk.traces.start_span(name, {"sentry.op": _OPERATION, **about}, parent_span=None)
+    else:
+        scope.set_new_propagation_context()
+        if not headers:
+            return nullcontext()
+        span = sdk.start_transaction(sdk.continue_trace(headers, _OPERATION, name, "task"))
+        for key, value in about.items():
+            span.set_data(key, value)
+    return cast(AbstractContextManager[object], span)
+
+
+def _streams_spans() -> bool:
+    """Version 3 has no transactions, and late releases of version 2 may be set to do without."""
+    is_chosen = getattr(tracing_utils, "has_span_streaming_enabled", lambda options: False)
+    return not hasattr(sentry_sdk, "start_transaction") or is_chosen(
+        sentry_sdk.get_client().options
+    )
+
+
 def _capture(error: BaseException, fields: Mapping[str, str], lease: object) -> None:
     scopes = _scopes.get(lease) if lease else None
-    isolation, current = scopes or (
-        sentry_sdk.get_isolation_scope(),
-        sentry_sdk.get_current_scope(),
-    )
+    isolation, current = scopes or (Scope.get_isolation_scope(), Scope.get_current_scope())
     with use_isolation_scope(isolation), use_scope(current):
         exc_info: Any = type(error), error, tracebacks.app_frames(error)
-        event, hint = event_from_exception(exc_info, mechanism=dict(_MECHANISM))
+        options: Any = {"client_options": sentry_sdk.get_client().options} if _TAKES_OPTIONS else {}
+        event, hint = event_from_exception(exc_info, mechanism=dict(_MECHANISM), **options)
         event["tags"] = {name: value for name, value in fields.items() if value}
         sentry_sdk.capture_event(_without_variables(event), hint)
 
@@ -70,7 +103,7 @@ def _filter_own_records(event: Any, hint: Any) -> Any:
         return event
     fields = {name: getattr(record, name, "") for name in ("queue", "message_id", "task")}
     event.setdefault("tags", {}).update({name: value for name, value in fields.items() if value})
-    is_repeat = record.name in _LOGGERS_OF_FAILURES or record.getMessage().startswith(
+    is_repeat = record.name in _LOGGERS_OF_FAILURES or logs.bare_message(record).startswith(
         _PARKED_AFTER_A_FAILURE
     )
     return None if is_repeat else _without_variables(event)

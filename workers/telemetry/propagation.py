@@ -1,12 +1,12 @@
-"""Writes OpenTelemetry's context to an entry's fields and reads it back, by `OTEL_PROPAGATORS`."""
+"""Writes the current trace to an entry's fields and reads it back: OpenTelemetry's and Sentry's."""
 
 import logging
 import sys
 from collections.abc import Callable
 from functools import cache
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
-from workers.core.envelope import DATA_FIELD
+from workers.core.envelope import DATA_FIELD, field_of
 
 if TYPE_CHECKING:
     from opentelemetry.context import Context
@@ -14,9 +14,35 @@ if TYPE_CHECKING:
 
 log = logging.getLogger(__name__)
 
+# Sentry calls the second `baggage`, which OpenTelemetry's field is called too.
+_SENTRY_TRACE, _SENTRY_BAGGAGE = b"sentry-trace", b"sentry-baggage"
+
 
 def inject() -> tuple[bytes, ...]:
     """The names and values of the fields that carry the current span and baggage."""
+    return _otel_fields() + _sentry_fields()
+
+
+def sentry_headers(fields: list[bytes]) -> dict[str, str]:
+    """The sender's trace as Sentry's HTTP headers, if it has one."""
+    if not (trace := field_of(fields, _SENTRY_TRACE)):
+        return {}
+    baggage = field_of(fields, _SENTRY_BAGGAGE) or field_of(fields, b"baggage") or b""
+    return {"sentry-trace": trace.decode("latin-1"), "baggage": baggage.decode("latin-1")}
+
+
+def _sentry_fields() -> tuple[bytes, ...]:
+    sdk: Any = sys.modules.get("sentry_sdk")
+    if not (sdk and hasattr(sdk, "isolation_scope") and sdk.is_initialized()):
+        return ()
+    if not (
+        sdk.get_client().options.get("propagate_traces", True) and (trace := sdk.get_traceparent())
+    ):
+        return ()
+    return _SENTRY_TRACE, trace.encode(), _SENTRY_BAGGAGE, (sdk.get_baggage() or "").encode()
+
+
+def _otel_fields() -> tuple[bytes, ...]:
     # There is no context until something has imported OpenTelemetry.
     current = getattr(sys.modules.get("opentelemetry.context"), "get_current", None)
     if not (current and current()):
