@@ -9,7 +9,7 @@ import threading
 import time
 from collections.abc import Sequence
 
-from workers.client import Client, traced
+from workers.client import Client
 from workers.core.codec import check_size
 from workers.core.errors import WorkqueueError
 from workers.core.recurrence import Schedule
@@ -100,7 +100,7 @@ class _Ticker:
         # One message stands for all the ticks that were missed.
         through = now if missed else due
         if self._schedule.catch_up or not missed:
-            message = traced(self._schedule.envelope)
+            message = self._schedule.envelope
             check_size(message.payload, self._client.options.max_payload_size)
             producer.tick(name, str(rule), due, through, self._keep(now), message)
         self._done_until = through
