@@ -149,3 +149,26 @@ def test_the_parent_stays_safe_to_fork_with_grpc(fleet):
     env = {"OTEL_EXPORTER_OTLP_PROTOCOL": "grpc", "OTEL_METRICS_EXPORTER": "otlp"}
     parent = fleet.launch([sys.executable, "-c", check], env)
     assert (parent.wait(), parent.log) == (0, "1 False\n")
+
+
+def test_send_spans_name_their_message_and_errors_their_module(fleet, client, collector):
+    fleet.write_app("""
+        import json
+        mail = Queue("mail", int)
+
+        @Queue("orders", int).consumer(max_attempts=1)
+        def ship(number):
+            mail.enqueue(1)
+            asyncio.run(mail.aenqueue(2))
+            mail.prepare(3).enqueue()
+            asyncio.run(mail.prepare(4).aenqueue())
+            record("done")
+            json.loads("{")
+    """)
+    Queue("orders", int).enqueue(1)
+    run_until_done(fleet, collector.env | TRACE_ALL)
+
+    *sends, process = collector.spans
+    ids = [entry.decode() for entry, _ in client.xrange("mail")]
+    assert [attributes(span)["messaging.message.id"] for span in sends] == ids
+    assert attributes(process)["error.type"] == "json.decoder.JSONDecodeError"

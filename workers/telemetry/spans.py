@@ -76,7 +76,8 @@ def _span(
 
 
 def _record_failure(span: Span, error: Exception) -> None:
-    kind, text = type(error).__qualname__, tracebacks.bounded(tracebacks.describe(error))
+    kind = f"{type(error).__module__}.{type(error).__qualname__}".removeprefix("builtins.")
+    text = tracebacks.bounded(tracebacks.describe(error))
     cause = tracebacks.summary(text)
     span.set_attribute("error.type", kind)
     span.set_status(StatusCode.ERROR, cause)

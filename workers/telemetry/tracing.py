@@ -41,6 +41,13 @@ def sending(queue: str) -> AbstractContextManager["Span | None"]:
     return spans.send_span(provider, queue) if _starts_traces or spans.in_trace() else _NO_SPAN
 
 
+def sent(span: "Span | None", message_id: str) -> str:
+    """Note the id of the span's one message, and return it."""
+    if span:
+        span.set_attribute("messaging.message.id", message_id)
+    return message_id
+
+
 def set_batch_size(span: "Span | None", count: int) -> None:
     if span:
         span.set_attribute("messaging.batch.message_count", count)
