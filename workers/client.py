@@ -41,16 +41,16 @@ class Client(Generic[M]):
         return metadata.around(*self.spec.codec.split(self._encode(message)))
 
     def enqueue(self, message: M, metadata: Metadata) -> str:
-        with tracing.sending(self.spec.key):
-            return self.producer.add(traced(self.envelope(message, metadata)))
+        with tracing.sending(self.spec.key) as span:
+            return tracing.sent(span, self.producer.add(traced(self.envelope(message, metadata))))
 
     async def aenqueue(self, message: M, metadata: Metadata) -> str:
-        with tracing.sending(self.spec.key):
+        with tracing.sending(self.spec.key) as span:
             if self.spec.codec.may_block_on(message):
                 envelope = await self.producer.offload(lambda: self.envelope(message, metadata))
             else:
                 envelope = self.envelope(message, metadata)
-            return await self.producer.aadd(traced(envelope))
+            return tracing.sent(span, await self.producer.aadd(traced(envelope)))
 
     def enqueue_many(self, messages: Iterable[M], metadata: Metadata) -> list[str]:
         producer, ids = self.producer, list[str | None]()

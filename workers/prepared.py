@@ -29,12 +29,13 @@ class Prepared:
 
     def enqueue(self) -> str:
         """Store the message and return its id."""
-        with tracing.sending(self._queue.key):
-            return client_of(self._queue).producer.add(traced(self._envelope))
+        with tracing.sending(self._queue.key) as span:
+            return tracing.sent(span, client_of(self._queue).producer.add(traced(self._envelope)))
 
     async def aenqueue(self) -> str:
-        with tracing.sending(self._queue.key):
-            return await client_of(self._queue).producer.aadd(traced(self._envelope))
+        with tracing.sending(self._queue.key) as span:
+            producer = client_of(self._queue).producer
+            return tracing.sent(span, await producer.aadd(traced(self._envelope)))
 
 
 def parts_of(prepared: object) -> tuple[BaseQueue[Any], Envelope]:
