@@ -7,7 +7,7 @@ import sys
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
-from supervisor import forking
+from supervisor import forking, shadowing
 from workers import config, integrations
 from workers.config import LoadedSettings
 from workers.core import registry
@@ -58,7 +58,11 @@ class Plan:
                     "metrics and settings go by key, so rename one"
                 )
         scheduled = {schedule.queue.key for schedule in registry.schedules()}
-        if missing := [key for key in self.keys if key not in found and key not in scheduled]:
+        missing = [key for key in self.keys if key not in found and key not in scheduled]
+        if missing or not (found or scheduled):
+            for module in self.settings.app:
+                _refuse_if_shadowed(module)
+        if missing:
             known = ", ".join(consumer.key for consumer in registry.consumers()) or "none"
             raise ConfigurationError(
                 f"the app has no consumer for {', '.join(missing)} (it has: {known})"
@@ -118,6 +122,8 @@ def import_app(settings: FleetSettings) -> None:
             is_missing = isinstance(error, ModuleNotFoundError) and f"{module}.".startswith(
                 f"{error.name}."
             )
+            if is_missing:
+                _refuse_if_shadowed(module)
             if is_missing or module.startswith("."):
                 raise ConfigurationError(
                     f"there is no module {module!r} in {os.getcwd()} or on the import path: "
@@ -126,6 +132,14 @@ def import_app(settings: FleetSettings) -> None:
             raise ConfigurationError(
                 f"cannot load the app {module}:\n{explain_failure(error)}"
             ) from None
+        # Any other module of that name may be an installed copy of the app.
+        if module.partition(".")[0] in sys.stdlib_module_names:
+            _refuse_if_shadowed(module)
+
+
+def _refuse_if_shadowed(module: str) -> None:
+    if cause := shadowing.explain(module):
+        raise ConfigurationError(cause) from None
 
 
 def explain_failure(error: BaseException) -> str:
