@@ -228,3 +228,30 @@ def test_a_setting_of_the_wrong_shape_says_how_to_write_it(project, entry, advic
     project.tasks = {"default": entry}
     ended = project.manage("workqueue")
     assert ended.returncode != 0 and advice in ended.stderr
+
+
+def test_the_command_takes_djangos_standard_options(project):
+    flags = ("--no-color", "--traceback", "--pythonpath=.")
+    quiet = project.manage("workqueue", "--burst", "--verbosity", "0", *flags)
+    loud = project.manage("workqueue", "-v2", "--force-color", "--burst")
+    status = project.manage("workqueue", "status", "--json", "-v", "3", "--no-color")
+
+    assert [each.returncode for each in (quiet, loud, status)] == [0, 0, 0]
+    assert " INFO " not in quiet.stderr and " DEBUG " in loud.stderr
+    assert "default" in json.loads(status.stdout)["queues"]
+
+
+def test_skipped_checks_stop_no_worker_and_hide_no_task(project, fleet):
+    with (fleet.directory / "shop" / "tasks.py").open("a") as tasks:
+        tasks.write("from django.core import checks\n")
+        tasks.write("checks.register(lambda **_: [checks.Error('amiss')])\n")
+    (fleet.directory / "shop" / "models.py").write_text("import shop.tasks")
+    assert "amiss" in project.manage("workqueue").stderr
+
+    project.start("--skip-checks", start_method="spawn")
+
+    project.run("""
+        from shop.urls import beside_views
+
+        assert finished(beside_views.enqueue()).return_value == "views"
+    """)

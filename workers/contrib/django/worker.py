@@ -1,6 +1,7 @@
 """The module to give to `--app`. Importing it sets Django up and declares the project's queues."""
 
 import os
+from importlib import import_module
 
 import django
 from django.apps import apps
@@ -9,6 +10,7 @@ from django.core.management.base import BaseCommand, SystemCheckError
 
 from workers.contrib.django import declared
 from workers.contrib.django.backend import backends
+from workers.contrib.django.management.commands.workqueue import SKIP_CHECKS
 from workers.contrib.django.running import serve
 from workers.core.errors import ConfigurationError
 
@@ -19,9 +21,12 @@ def _set_up_django() -> None:
     if not apps.ready:
         django.setup()
     try:
-        BaseCommand().check()  # this imports the URLconf too, and with it tasks beside views
+        if not os.environ.get(SKIP_CHECKS):
+            BaseCommand().check()
     except SystemCheckError as error:
         raise ConfigurationError(str(error)) from None
+    if urls := getattr(settings, "ROOT_URLCONF", None):
+        import_module(urls)  # for the tasks that lie beside views
 
 
 def _declare_queues() -> None:
