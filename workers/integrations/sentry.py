@@ -90,8 +90,20 @@ def _capture(error: BaseException, fields: Mapping[str, str], lease: object) -> 
         exc_info: Any = type(error), error, tracebacks.app_frames(error)
         options: Any = {"client_options": sentry_sdk.get_client().options} if _TAKES_OPTIONS else {}
         event, hint = event_from_exception(exc_info, mechanism=dict(_MECHANISM), **options)
+        if getattr(lease, "is_overdue", False):
+            _keep_end_of_stack(event["exception"]["values"][-1], str(error))
         event["tags"] = {name: value for name, value in fields.items() if value}
         sentry_sdk.capture_event(_without_variables(event), hint)
+
+
+def _keep_end_of_stack(exception: Any, text: str) -> None:
+    """A timeout's text ends with where the handler is stuck, which Sentry would cut off."""
+    limit = sentry_sdk.get_client().options.get("max_value_length") or len(text)
+    first, _, stack = text.partition("\n")
+    lines = stack.splitlines()
+    while lines and len("\n".join([first, *lines]).encode()) > limit:
+        del lines[0]
+    exception["value"] = "\n".join([first, *lines])
 
 
 def _filter_own_records(event: Any, hint: Any) -> Any:
