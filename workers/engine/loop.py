@@ -11,6 +11,7 @@ from concurrent.futures import Future
 from contextlib import suppress
 from typing import Any
 
+from workers.core.clock import monotonic
 from workers.engine.bridge import resolved
 from workers.engine.failstop import FailStop
 
@@ -34,10 +35,12 @@ class EventLoop:
             self._thread = self._thread or self._failstop.start_thread("loop", self._run)
         return self._started.result()
 
+    def is_own_thread(self) -> bool:
+        return threading.current_thread() is self._thread
+
     def call_soon(self, callback: Callable[[], object]) -> None:
         loop = self.get()
-        is_own_thread = threading.current_thread() is self._thread
-        (loop.call_soon if is_own_thread else loop.call_soon_threadsafe)(callback)
+        (loop.call_soon if self.is_own_thread() else loop.call_soon_threadsafe)(callback)
 
     def submit(self, awaitable: Any) -> Future[Any]:
         return asyncio.run_coroutine_threadsafe(resolved(awaitable), self.get())
@@ -73,11 +76,18 @@ class EventLoop:
 def new_event_loop() -> asyncio.AbstractEventLoop:
     """The kind that the app has installed, such as uvloop's, or else asyncio's made punctual."""
     loop = asyncio.new_event_loop()
-    if sys.platform == "linux" and type(loop) is asyncio.SelectorEventLoop:
+    if type(loop) is asyncio.SelectorEventLoop:
         loop.close()
-        loop = asyncio.SelectorEventLoop(_PunctualSelector())
+        loop = _UnfrozenLoop(_PunctualSelector() if sys.platform == "linux" else None)
     asyncio.set_event_loop(loop)
     return loop
+
+
+class _UnfrozenLoop(asyncio.SelectorEventLoop):
+    """Handlers' sleeps and timeouts end even while an app's test has frozen the time."""
+
+    def time(self) -> float:
+        return monotonic()
 
 
 class _PunctualSelector(selectors.DefaultSelector):
