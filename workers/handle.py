@@ -1,18 +1,19 @@
 """Follows one message of a task: its state, its result, and cancelling it."""
 
-import asyncio
 import math
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future, wait
-from contextlib import contextmanager
-from time import monotonic
+from contextlib import ExitStack, contextmanager
+from functools import partial
 from typing import Any, Generic, TypeVar, cast
 
 from workers.client import Client
+from workers.core.clock import monotonic, pause
 from workers.core.errors import ConfigurationError, InvalidMessageError, RedisUnavailableError
 from workers.core.task_spec import TaskSpec
 from workers.core.task_state import TaskFailedError, TaskState, UnknownMessageError
 from workers.core.units import Duration, to_seconds
+from workers.core.waits import waiting_on
 from workers.store.results import Record, ResultStore
 from workers.store.waiters import listener_for
 
@@ -39,7 +40,7 @@ class TaskHandle(Generic[Result]):
 
     def result(self, timeout: Duration | None = None) -> Result:
         """Wait for it to end. Raises `TaskFailedError` unless it succeeded, or `TimeoutError`."""
-        with self._waiting(timeout) as waiting:
+        with self._waiting(timeout, blocks_thread=True) as waiting:
             while not (record := waiting.read()):
                 wait([waiting.notified], waiting.pause())
         return self._result_in(record)
@@ -55,9 +56,9 @@ class TaskHandle(Generic[Result]):
         return await self._client.producer.offload(self.state)
 
     async def aresult(self, timeout: Duration | None = None) -> Result:
-        with self._waiting(timeout) as waiting:
+        with self._waiting(timeout, blocks_thread=False) as waiting:
             while not (record := await self._client.producer.offload(waiting.read)):
-                await asyncio.wait([asyncio.wrap_future(waiting.notified)], timeout=waiting.pause())
+                await pause(waiting.pause(), until=waiting.notified)
         return self._result_in(record)
 
     async def acancel(self) -> bool:
@@ -74,15 +75,18 @@ class TaskHandle(Generic[Result]):
         return record
 
     @contextmanager
-    def _waiting(self, timeout: Duration | None) -> Iterator["_Waiting"]:
+    def _waiting(self, timeout: Duration | None, *, blocks_thread: bool) -> Iterator["_Waiting"]:
         if not self._task.overrides.get("keep_result"):
             raise ConfigurationError(
                 f"task {self._task.name!r} keeps no result: declare it with keep_result="
             )
         deadline = monotonic() + (math.inf if timeout is None else to_seconds(timeout))
-        listener = listener_for(self._client.producer)
-        with listener.watching(self.id) as next_notice:
-            yield _Waiting(self, lambda: self._read(listener.name), next_notice, deadline)
+        producer = self._client.producer
+        listener, queue = listener_for(producer), (producer.address, producer.keys.stream)
+        slot = waiting_on(queue, f"{self._task.name} {self.id}", blocks_thread=blocks_thread)
+        with listener.watching(self.id) as next_notice, ExitStack() as stack:
+            read = partial(self._read, listener.name)
+            yield _Waiting(self, read, next_notice, deadline, lambda: stack.enter_context(slot))
 
     def _result_in(self, record: Record) -> Result:
         state = record.state
@@ -108,12 +112,14 @@ class _Waiting:
         read: Callable[[], Record],
         next_notice: Callable[[], Future[None]],
         deadline: float,
+        on_first_pause: Callable[[], None],
     ) -> None:
         self._handle = handle
         self._read = read
         self._next_notice = next_notice
         self._deadline = deadline
-        self._has_read = False
+        self._on_first_pause = on_first_pause
+        self._has_read = self._has_paused = False
         self._outage: RedisUnavailableError | None = None
 
     def read(self) -> Record | None:
@@ -134,4 +140,7 @@ class _Waiting:
         if left <= 0:
             text = f"{self._handle!r} has not ended in time, and goes on"
             raise TimeoutError(text) from self._outage
+        if not self._has_paused:
+            self._has_paused = True
+            self._on_first_pause()
         return min(left, _BETWEEN_READS_IN_AN_OUTAGE if self._outage else _BETWEEN_READS)
