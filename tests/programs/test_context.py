@@ -1,6 +1,11 @@
+import contextvars
+import decimal
+import sys
+
 import pytest
 
-from workers import Queue
+from workers import Queue, Worker, current_lease
+from workers.testing import RecordingLease, drain
 
 
 @pytest.mark.parametrize(
@@ -36,9 +41,108 @@ def test_each_message_starts_from_the_lifespans_structlog_fields(fleet, needs, k
     }
 
 
+@pytest.mark.parametrize(
+    ("kind", "start_method"), [("def", "fork"), ("async def", "fork"), ("def", "spawn")]
+)
+def test_the_imports_rounding_reaches_the_apps_code_and_a_messages_ends_with_it(
+    fleet, kind, start_method
+):
+    fleet.write_app(f"""
+        import decimal
+        decimal.getcontext().rounding = decimal.ROUND_HALF_UP
+
+        def note(where):
+            record(where, price=str(round(decimal.Decimal("2.665"), 2)))
+            return contextlib.nullcontext()
+
+        @Queue("jobs", int).consumer(lifespan=lambda: note("lifespan"), ready=lambda: note("gate"))
+        {kind} handle(number):
+            note("handler")
+            decimal.getcontext().rounding = decimal.ROUND_DOWN
+    """)
+    Queue("jobs", int).enqueue_many(range(3))
+
+    assert fleet.run("--burst", start_method=start_method).returncode == 0
+
+    seen = {(each.event, each.price) for each in fleet.records()}
+    assert seen == {("lifespan", "2.67"), ("gate", "2.67"), ("handler", "2.67")}
+
+
+@pytest.mark.parametrize("how", ["Worker", "drain"])
+def test_in_process_handlers_start_from_the_callers_variables(redis_url, wait_until, how):
+    tenant, seen, jobs = contextvars.ContextVar("tenant"), [], Queue("jobs", int)
+
+    def ready():
+        with pytest.raises(LookupError):
+            current_lease()
+        return True
+
+    @jobs.consumer(ready=ready)
+    def handle(number):
+        seen.append((tenant.get(), decimal.getcontext().prec))
+        tenant.set("another")
+        decimal.getcontext().prec = 3
+
+    jobs.enqueue_many([1, 2])
+    tenant.set("acme")
+    with decimal.localcontext(prec=7) as callers, RecordingLease():
+        if how == "drain":
+            drain(jobs)
+        else:
+            with Worker(jobs):
+                wait_until(lambda: len(seen) == 2)
+
+    assert seen == [("acme", 7)] * 2
+    assert callers.prec == 7
+
+
+@pytest.mark.parametrize("kind", ["def", "async def"])
+def test_each_message_has_a_flask_context_like_the_imports(fleet, needs, kind):
+    needs("flask")
+    fleet.write_app(f"""
+        from flask import Flask, current_app, g
+
+        shop = Flask("shop")
+        shop.teardown_appcontext(lambda error: record("torn down", names=sorted(g)))
+        shop.app_context().push()
+        g.region = "eu"
+
+        @Queue("jobs", int).consumer()
+        {kind} handle(number):
+            record("ran", found=[current_app.name, g.region, g.get("user")])
+            g.user = number
+    """)
+    Queue("jobs", int).enqueue_many([1, 2])
+
+    assert fleet.run("--burst").returncode == 0
+
+    assert [each.found for each in fleet.records("ran")] == [["shop", "eu", None]] * 2
+    assert [each.names for each in fleet.records("torn down")] == [["user"]] * 2
+
+
+def test_handlers_of_a_drain_under_sync_to_async_do_not_wait_for_its_thread(fleet, needs):
+    needs("asgiref")
+    fleet.write_app("""
+        from asgiref.sync import async_to_sync, sync_to_async
+        from workers.testing import drain
+
+        jobs = Queue("jobs", int)
+
+        @jobs.consumer()
+        async def handle(number):
+            await sync_to_async(record)("done")
+
+        jobs.enqueue(1)
+        async_to_sync(sync_to_async(drain))(jobs)
+    """)
+
+    assert fleet.launch([sys.executable, "app.py"]).wait() == 0
+    assert len(fleet.records("done")) == 1
+
+
 def test_an_app_without_these_libraries_loads_none_of_them(fleet):
     fleet.write_app("""
-        NAMES = ("workers.integrations.", "asgiref", "django", "gevent", "numpy", "sentry_sdk")
+        NAMES = ("workers.integrations.", "asgiref", "django", "flask", "gevent", "numpy", "sentry")
 
         @Queue("jobs", int).consumer()
         def handle(number):

@@ -10,17 +10,22 @@ from typing import NoReturn
 
 from workers import integrations
 from workers.core.tracebacks import describe
+from workers.engine.variables import Variables
 
 log = logging.getLogger(__name__)
 
 
 class FailStop:
-    """A worker that lost a thread would go on renewing leases that nothing works on."""
+    """A worker that lost a thread would go on renewing leases that nothing works on.
+
+    Each thread starts with the context variables of whoever made the worker.
+    """
 
     def __init__(self, queue: str, on_failure: Callable[[], None]) -> None:
         self.has_failed = False
         self._queue = queue
         self._on_failure = on_failure
+        self._variables = Variables.of_caller()
 
     def start_thread(self, role: str, target: Callable[[], object]) -> threading.Thread:
         def run() -> None:
@@ -30,7 +35,8 @@ class FailStop:
             except BaseException as error:
                 self.fail(role, error)
 
-        thread = threading.Thread(target=run, name=f"workqueue-{role}", daemon=True)
+        name, in_context = f"workqueue-{role}", self._variables.copy().run
+        thread = threading.Thread(target=in_context, args=[run], name=name, daemon=True)
         thread.start()
         return thread
 

@@ -10,9 +10,11 @@ from typing import Any
 
 from workers import integrations
 from workers.core.errors import ConfigurationError
+from workers.core.waits import OwnWaits, own_waits
 from workers.engine.context import WorkerContext
 from workers.engine.loop import EventLoop
 from workers.engine.threads import HandlerThreads
+from workers.engine.variables import Variables
 
 
 @dataclass
@@ -29,7 +31,7 @@ class Lifespan:
 
     def __post_init__(self) -> None:
         # Gives the context variables as the lifespan has set them.
-        self.entered: Future[contextvars.Context] = Future()
+        self.entered: Future[Variables] = Future()
         self.left: Future[None] = Future()
         # Held on the event loop by whatever uses the resources without a lease.
         self.in_use = asyncio.Lock()
@@ -47,12 +49,20 @@ class Lifespan:
             with ExitStack() as stack:
                 stack.callback(integrations.close_connections)
                 stack.callback(self._loop.close)
-                self.entered.set_result(self._enter(stack))
+                own_waits.set(self._waits())
+                self.entered.set_result(Variables(self._enter(stack)))
                 self._threads.serve()
         except BaseException as error:
             (self.left if self.entered.done() else self.entered).set_exception(error)
         if not self.left.done():
             self.left.set_result(None)
+
+    def _waits(self) -> OwnWaits:
+        context, options = self._context, self._context.options
+        slots = options.concurrency
+        if options.max_running:  # the waiters of all the replica's workers must leave one place
+            slots = min(slots, (options.max_running - 1) // options.processes + 1)
+        return OwnWaits((context.address, context.consumer.key), slots, self._loop.is_own_thread)
 
     def _enter(self, stack: ExitStack) -> contextvars.Context:
         manager = None if self._context.consumer.is_async else self._manager()

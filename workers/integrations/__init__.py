@@ -24,6 +24,10 @@ def install() -> list[Callable[[Any, Lease[Any]], Any]]:
         from workers.integrations import django
 
         hooks.append(django.Request)
+    if _has_flask_context():
+        from workers.integrations import flask
+
+        hooks.append(flask.context_of_message)
     return hooks
 
 
@@ -44,7 +48,7 @@ async def aclose_connections() -> None:
 
 
 def start_flush(timeout: float) -> threading.Thread | None:
-    """A thread that sends the error reports still waiting. A forked child has no `atexit`."""
+    """A thread that sends the error reports still waiting, also if no exit hook will run."""
     if not _uses_sentry():
         return None
     from workers.integrations import sentry
@@ -61,3 +65,7 @@ def _uses_sentry() -> bool:
 
 def _uses_django() -> bool:
     return "django.db" in sys.modules and sys.modules["django.conf"].settings.configured
+
+
+def _has_flask_context() -> bool:
+    return bool(getattr(sys.modules.get("flask"), "has_app_context", bool)())
