@@ -1,7 +1,6 @@
 """Schedules the executor on threads or on the event loop."""
 
 import asyncio
-import contextvars
 import sys
 import threading
 from dataclasses import dataclass
@@ -18,6 +17,7 @@ from workers.engine.loop import EventLoop
 from workers.engine.routes import Route, Router
 from workers.engine.slots import Slots
 from workers.engine.threads import HandlerThreads
+from workers.engine.variables import Variables
 
 # How long handlers that never wait may keep the event loop from its other work.
 _TIME_SLICE = 0.001
@@ -52,9 +52,9 @@ class Runner:
         self._tasks: dict[Delivery, asyncio.Task[None]] = {}  # the loop holds them only weakly
         self._starting: Delivery | None = None  # its task has yet to wait, and holds the loop
 
-    def start(self, variables: contextvars.Context) -> None:
+    def start(self, variables: Variables) -> None:
         self._variables = variables
-        self._executor.find_hooks()
+        variables.copy().run(self._executor.find_hooks)
         if self._is_async or self._router.is_mixed:
             self._loop = self._event_loop.get()
 
