@@ -3,6 +3,7 @@
 import atexit
 import dataclasses
 import math
+import os
 import sys
 from time import monotonic, sleep
 from typing import Any, Self
@@ -51,7 +52,8 @@ class Supervisor:
         if self._child or self._is_closing:
             raise RuntimeError("a Supervisor starts only once: make a new one")
         self._child = Child(self._plan.start_method(), "supervisor", _supervise, self._plan)
-        atexit.register(self.close)
+        self._owner = os.getpid()
+        atexit.register(self._close_at_exit)
         if not self._await(messages.Ready, math.inf):
             self.close()
             failure = self._heard.get(messages.BootFailed)
@@ -74,7 +76,7 @@ class Supervisor:
         if self._child is None:
             return True
         if not was_closing:
-            atexit.unregister(self.close)
+            atexit.unregister(self._close_at_exit)
             self._child.channel.send(messages.Close(deadline))
             if not self._await(messages.Closed, deadline + _LATEST_EXIT):
                 self._child.kill()
@@ -89,6 +91,10 @@ class Supervisor:
 
     def __exit__(self, *_: object) -> None:
         self.close()
+
+    def _close_at_exit(self) -> None:
+        if os.getpid() == self._owner:  # forked children, such as a later fleet, inherit the hook
+            self.close()
 
     def _await(self, kind: type, deadline: float) -> bool:
         assert self._child

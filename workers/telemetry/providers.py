@@ -67,7 +67,7 @@ def install(instance: str) -> None:
 
 
 def flush(timeout: float) -> None:
-    """Export what the providers still hold, the app's own too: a forked child has no `atexit`."""
+    """Export what the providers still hold, the app's own too: they may have no exit hook."""
     providers = {
         getattr(sys.modules[module], getter)()
         for module, getter in _PROVIDER_GETTERS.items()
