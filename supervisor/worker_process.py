@@ -12,7 +12,7 @@ from time import monotonic
 
 import psutil
 
-from supervisor.ipc import messages
+from supervisor.ipc import exit_hooks, messages
 from supervisor.ipc.channel import Channel, wait_for_any
 from supervisor.ipc.descendants import kill_tree, mark
 from supervisor.ipc.signals import STOPS, Signals
@@ -37,6 +37,7 @@ _LAST_EXPORT = 0.5
 _LAST_EVENTS, _LAST_EVENTS_IF_STUCK = 5.0, 1.0
 _BETWEEN_MEMORY_READINGS = 0.001
 _TIME_FOR_LAST_RENEWAL = 0.5
+_TIME_TO_EXIT = 0.3
 _FAILED = 70
 
 
@@ -62,11 +63,13 @@ def main(
     shared: messages.SharedWithWorker,
 ) -> None:
     mark(name)
+    exit_hooks.disown_finalizers()
     signals = Signals(*STOPS, signal.SIGUSR1)
     faulthandler.enable(2)
     faulthandler.register(DUMP_STACKS, 2)
     try:
         plan.adopt()
+        hooks = exit_hooks.ExitHooks()
         logs.set_queue(key)
         log_writer.install()
         providers.install(f"{plan.replica}/{key}/{number}")
@@ -76,6 +79,7 @@ def main(
     else:
         process.run()
         providers.flush(_LAST_EXPORT)
+        process.run_exit_hooks(hooks)
     channel.flush(monotonic() + 1)
 
 
@@ -119,6 +123,7 @@ class _WorkerProcess:
         self._neighbours_deadline = math.inf
         self._last_renewal_asked_at: float | None = None
         self._drain_deadline = math.inf
+        self._quiescent_deadline = math.inf  # the supervisor's, for one that is being replaced
 
     def run(self) -> None:
         engine = self._engine
@@ -139,6 +144,19 @@ class _WorkerProcess:
         if engine.has_failed:  # without `Closed` it has crashed, and its messages run again
             raise SystemExit(_FAILED)
         self._channel.send(messages.Closed(cleanly=engine.closed.result()))
+
+    def run_exit_hooks(self, hooks: exit_hooks.ExitHooks) -> None:
+        """It reports meanwhile, lest it be taken for stalled, and leaves before it is killed."""
+
+        def has_time() -> bool:
+            self._handle_orders()
+            self._report()
+            deadline = min(self._drain_deadline, self._orphaned_deadline)
+            if deadline == math.inf:
+                deadline = self._quiescent_deadline
+            return monotonic() < deadline - _TIME_TO_EXIT
+
+        hooks.run(has_time, min(self._report_interval, _TIME_TO_EXIT / 6))
 
     def _wait(self) -> None:
         timeout = self._next_report - monotonic()
@@ -200,6 +218,7 @@ class _WorkerProcess:
             self._say_once(messages.Withdrawn())
         if engine.quiescent.is_set():
             self._say_once(messages.Quiescent())
+            self._quiescent_deadline = min(self._quiescent_deadline, monotonic() + self._budget)
 
     def _ask_to_be_killed_if_stuck(self) -> None:
         """A thread ends only with its process, so that goes once the neighbours have finished."""
