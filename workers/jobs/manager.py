@@ -1,6 +1,5 @@
 """Declares a kind of job, and submits, reads and cancels jobs from any process."""
 
-import asyncio
 import math
 import time
 import uuid
@@ -12,7 +11,7 @@ from typing import Any, Generic
 from typing_extensions import TypeForm, TypeVar
 
 from workers.client import client_of, traced
-from workers.core import registry
+from workers.core import clock, registry
 from workers.core.codec import Codec
 from workers.core.consumer import Consumer
 from workers.core.envelope import NO_METADATA
@@ -159,7 +158,7 @@ class JobManager(Generic[Spec, Result]):
     async def await_(self, job_id: str, timeout: Duration | None = None) -> JobState[Result]:
         pauses, read = _pauses(job_id, timeout), self._watch(job_id)
         while not (state := await self._store.offload(read)).final:
-            await asyncio.sleep(next(pauses))
+            await clock.pause(next(pauses))
         return state
 
     async def acancel(self, job_id: str) -> bool:
