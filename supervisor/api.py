@@ -5,7 +5,7 @@ import dataclasses
 import math
 import os
 import sys
-from time import monotonic, sleep
+from time import sleep
 from typing import Any, Self
 
 from supervisor.ipc import messages
@@ -15,6 +15,7 @@ from supervisor.parent.loop import SupervisorLoop
 from supervisor.plan import Plan, explain_failure, import_app
 from workers import config
 from workers.client import BaseQueue, client_of
+from workers.core.clock import monotonic
 from workers.core.errors import ConfigurationError
 from workers.core.registry import consumer_of
 from workers.core.units import Duration, to_seconds

@@ -10,6 +10,7 @@ from workers import config
 from workers.client import BaseQueue, client_of
 from workers.core import registry
 from workers.core.callables import is_async
+from workers.core.clock import monotonic
 from workers.core.errors import ConfigurationError, RedisUnavailableError
 from workers.core.units import Duration, to_seconds
 from workers.engine.engine import Engine
@@ -78,16 +79,16 @@ class Worker:
 
         After False, leases are still renewed and the lifespan stays open until the handlers end.
         """
-        deadline = time.monotonic() + to_seconds(timeout)
+        deadline = monotonic() + to_seconds(timeout)
         self._used.acquire(blocking=False)
         if self._engine is None:
             return True
         if self._closed.acquire(blocking=False):
             self._scheduler.stop()
             self._engine.close()
-            wait([self._engine.closed], deadline - time.monotonic())
+            wait([self._engine.closed], deadline - monotonic())
             if self._exporter:
-                self._exporter.close(min(_LAST_EXPORT, max(0, deadline - time.monotonic())))
+                self._exporter.close(min(_LAST_EXPORT, max(0, deadline - monotonic())))
         return self._engine.closed.done()
 
     def __enter__(self) -> Self:

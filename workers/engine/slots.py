@@ -2,7 +2,8 @@
 
 import threading
 from collections.abc import Callable
-from time import monotonic
+
+from workers.core.clock import monotonic
 
 
 class Slots:

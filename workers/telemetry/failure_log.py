@@ -3,9 +3,9 @@
 import logging
 from collections.abc import Callable, Mapping
 from functools import partial
-from time import monotonic
 
 from workers.core import tracebacks
+from workers.core.clock import monotonic
 from workers.core.current import running_lease
 from workers.telemetry import log_writer
 

@@ -6,6 +6,7 @@ import threading
 import time
 from collections.abc import Callable, Iterable
 
+from workers.core.clock import monotonic
 from workers.telemetry import otel_env
 from workers.telemetry.metrics import Histogram, Snapshot, Totals
 
@@ -35,12 +36,12 @@ def report_no_handler_telemetry(error: Exception) -> None:
 
 def wait_briefly_for(exports: Iterable[Callable[[], object]], timeout: float) -> None:
     """Run last exports side by side, and abandon those that are late."""
-    deadline = time.monotonic() + min(timeout, _PATIENCE)
+    deadline = monotonic() + min(timeout, _PATIENCE)
     threads = [threading.Thread(target=each, name="last export", daemon=True) for each in exports]
     for thread in threads:
         thread.start()
     for thread in threads:
-        thread.join(max(0, deadline - time.monotonic()))
+        thread.join(max(0, deadline - monotonic()))
     if any(thread.is_alive() for thread in threads):
         log.warning("the collector has not confirmed the last telemetry: leaving without waiting")
 

@@ -10,6 +10,7 @@ from typing import Any
 from workers import config
 from workers.client import BaseQueue, client_of
 from workers.core import registry
+from workers.core.clock import monotonic
 from workers.core.consumer import Consumer
 from workers.core.errors import ConfigurationError
 from workers.core.settlement import RELEASE, Settlement
@@ -62,7 +63,7 @@ class _Run:
     ) -> None:
         self.errors: list[BaseException] = []
         self._timeout = timeout
-        self._deadline = time.monotonic() + timeout
+        self._deadline = monotonic() + timeout
         self._repeated: set[tuple[str, str]] = set()
         self._engines = [
             Engine(
@@ -78,7 +79,7 @@ class _Run:
 
     def until_empty(self, leave_delayed: bool, skip_delays: bool) -> None:
         for engine in self._engines:
-            if not wait([engine.booted], self._deadline - time.monotonic()).done:
+            if not wait([engine.booted], self._deadline - monotonic()).done:
                 cause = engine.stats().outage or "its lifespan has not been entered"
                 raise self._timed_out(f"{engine.key!r} has not started: {cause}")
             engine.booted.result()
@@ -103,7 +104,7 @@ class _Run:
                 and not any(count.ready > count.blocked or count.running for count in counts)
             ):
                 self._skip_to_next_due()
-            if left and time.monotonic() > self._deadline:
+            if left and monotonic() > self._deadline:
                 raise self._timed_out(
                     f"{'; '.join(left)}. Raise timeout=, or pass skip_delays=True or "
                     "leave_delayed=True not to wait for delayed messages and retries"
