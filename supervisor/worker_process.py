@@ -8,7 +8,6 @@ import signal
 import threading
 from concurrent.futures import wait
 from functools import partial
-from time import monotonic
 
 import psutil
 
@@ -18,6 +17,7 @@ from supervisor.ipc.descendants import kill_tree, mark
 from supervisor.ipc.signals import STOPS, Signals
 from supervisor.plan import Plan, explain_failure
 from workers import integrations
+from workers.core.clock import monotonic
 from workers.core.consumer import Consumer
 from workers.core.settings import QueueOptions
 from workers.engine.engine import Engine

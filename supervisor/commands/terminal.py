@@ -3,11 +3,11 @@
 import argparse
 import json
 import sys
-import time
 from collections.abc import Iterable, Mapping, Sequence
 from datetime import UTC, datetime
 from typing import Any, Self
 
+from workers.core.clock import monotonic
 from workers.telemetry.logs import escape
 
 ROWS = 50
@@ -82,7 +82,7 @@ class Progress:
         self._template = template
         self._on_terminal = sys.stderr.isatty()
         self._period = 0.1 if self._on_terminal else 1.0
-        self._due = time.monotonic() + (0 if self._on_terminal else self._period)
+        self._due = monotonic() + (0 if self._on_terminal else self._period)
 
     def __enter__(self) -> Self:
         return self
@@ -91,7 +91,7 @@ class Progress:
         self.clear()
 
     def update(self, count: int) -> None:
-        if (now := time.monotonic()) >= self._due:
+        if (now := monotonic()) >= self._due:
             self._due = now + self._period
             end = "\r" if self._on_terminal else "\n"
             print(self._template.format(count), end=end, file=sys.stderr, flush=True)

@@ -4,7 +4,6 @@ import re
 from collections import Counter
 from collections.abc import Iterable
 from functools import partial
-from time import monotonic
 from typing import Annotated, Literal
 
 from pydantic import BaseModel, Field, NonNegativeInt, PositiveInt
@@ -36,6 +35,7 @@ from supervisor.reports.partitions import Survey
 from supervisor.reports.progress import carry_out
 from supervisor.reports.search import Search
 from supervisor.reports.states import Fields
+from workers.core.clock import monotonic
 from workers.core.text import shorten
 from workers.store.admin import Admin
 from workers.store.dead import Action

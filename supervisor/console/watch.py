@@ -2,13 +2,13 @@
 
 import math
 import threading
-import time
 from collections.abc import Callable, Collection
 from typing import Any, Self
 
 from supervisor.console.history import SPANS, History
 from supervisor.reports.status import Monitor
 from supervisor.reports.targets import find_queues
+from workers.core.clock import monotonic
 from workers.core.errors import WorkqueueError
 from workers.core.settings import FleetSettings
 from workers.store.admin import Admin
@@ -49,7 +49,7 @@ class Watch:
     def fleet(self, key: str | None, span: str) -> dict[str, Any]:
         """The last good reading, what is wrong if anything, and the past of one queue or all."""
         with self._lock:
-            self._refresh(search=time.monotonic() - self._searched_at > _BETWEEN_SEARCHES)
+            self._refresh(search=monotonic() - self._searched_at > _BETWEEN_SEARCHES)
             until = self._fleet["at"] or 0
             points = self._history.points(key if key in self._admins else None, span, until)
             history = {"points": points, "span": SPANS[span], "until": until}
@@ -79,18 +79,18 @@ class Watch:
                 return
 
     def _refresh(self, *, search: bool) -> None:
-        if time.monotonic() - self._read_at < _FRESH_FOR:
+        if monotonic() - self._read_at < _FRESH_FOR:
             return
         try:
             if search:
                 self._admins = find_queues(self._settings, self._keys)
-                self._searched_at = time.monotonic()
+                self._searched_at = monotonic()
             self._fleet = self._read()
         except WorkqueueError as error:
             self._fleet = self._fleet | {"problem": str(error)}
             self._monitor.interrupt()
             self._history.interrupt()
-        self._read_at = time.monotonic()
+        self._read_at = monotonic()
 
     def _read(self) -> dict[str, Any]:
         has_rates = self._monitor.has_rates

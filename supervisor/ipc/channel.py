@@ -8,7 +8,8 @@ import select
 import socket
 import struct
 from collections.abc import Iterable
-from time import monotonic
+
+from workers.core.clock import monotonic
 
 _LENGTH = struct.Struct("!I")
 

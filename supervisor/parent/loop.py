@@ -6,7 +6,6 @@ import math
 import signal
 import time
 from collections.abc import Callable
-from time import monotonic
 
 from setproctitle import setproctitle
 
@@ -22,6 +21,7 @@ from supervisor.parent.sidecar_handle import SidecarHandle
 from supervisor.parent.worker_handle import State
 from supervisor.plan import Plan
 from supervisor.worker_process import DUMP_STACKS
+from workers.core.clock import monotonic
 from workers.core.errors import ConfigurationError
 from workers.core.units import format_duration
 from workers.store import scripts

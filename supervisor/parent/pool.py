@@ -4,7 +4,6 @@ import logging
 import math
 from collections import defaultdict
 from collections.abc import Callable, Collection
-from time import monotonic
 
 from supervisor.ipc import messages
 from supervisor.ipc.channel import Channel, wait_for_any
@@ -13,6 +12,7 @@ from supervisor.ipc.descendants import kill_marked
 from supervisor.parent.worker_handle import Kill, State, WorkerHandle, WorkerSlot
 from supervisor.plan import Plan
 from supervisor.worker_process import idle_report_interval, report_interval
+from workers.core.clock import monotonic
 from workers.core.units import format_duration
 from workers.telemetry import catalogue
 from workers.telemetry.metrics import Histogram, Series, Totals

@@ -3,13 +3,13 @@
 import logging
 import socket
 from dataclasses import replace
-from time import monotonic
 
 from supervisor.ipc import messages
 from supervisor.ipc.children import Child, explain_exit
 from supervisor.parent.restarts import RestartPolicy
 from supervisor.plan import Plan
 from supervisor.sidecar import process
+from workers.core.clock import monotonic
 from workers.telemetry.metrics import Totals
 
 log = logging.getLogger(__name__)

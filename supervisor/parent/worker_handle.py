@@ -5,7 +5,6 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from enum import IntEnum, auto
-from time import monotonic
 from typing import NamedTuple
 
 from supervisor import worker_process
@@ -15,6 +14,7 @@ from supervisor.ipc.messages import Cause
 from supervisor.ipc.start_methods import shared_memory
 from supervisor.parent.restarts import RestartPolicy
 from supervisor.plan import Plan
+from workers.core.clock import monotonic
 from workers.core.settings import QueueOptions
 from workers.core.units import format_duration
 from workers.engine.identity import new_worker_name

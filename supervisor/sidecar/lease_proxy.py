@@ -4,10 +4,10 @@ import logging
 import threading
 from collections.abc import Callable, Mapping
 from functools import partial
-from time import monotonic
 
 from supervisor.ipc import messages
 from workers.core import settlement
+from workers.core.clock import monotonic
 from workers.core.consumer import Consumer
 from workers.core.settings import QueueOptions
 from workers.core.task_spec import task_named_in

@@ -8,7 +8,7 @@ import socket
 import threading
 from contextlib import suppress
 from dataclasses import replace
-from time import monotonic, sleep
+from time import sleep
 
 import psutil
 
@@ -19,6 +19,7 @@ from supervisor.ipc.signals import STOPS, Signals
 from supervisor.plan import Plan
 from supervisor.sidecar.lease_proxy import LeaseProxy
 from workers.core import registry
+from workers.core.clock import monotonic
 from workers.core.errors import WorkqueueError
 from workers.engine.queue_gauges import QueueGauges
 from workers.engine.scheduler import Scheduler

@@ -3,7 +3,8 @@
 import math
 import threading
 from collections.abc import Callable
-from time import monotonic
+
+from workers.core.clock import monotonic
 
 
 class Activity:

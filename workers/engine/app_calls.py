@@ -3,10 +3,10 @@
 import threading
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from time import monotonic
 from typing import Any
 
 from workers import integrations
+from workers.core.clock import monotonic
 from workers.engine.bridge import resolved
 from workers.engine.failstop import Forks, exit_forked_child
 from workers.telemetry.failure_log import FailureLog

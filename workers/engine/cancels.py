@@ -2,9 +2,9 @@
 
 import math
 from collections.abc import Iterator, Set
-from time import monotonic
 from typing import NamedTuple
 
+from workers.core.clock import monotonic
 from workers.engine.context import WorkerContext
 from workers.engine.delivery import Delivery
 from workers.engine.pacer import Pacer

@@ -2,8 +2,8 @@
 
 import math
 from collections import deque
-from time import monotonic
 
+from workers.core.clock import monotonic
 from workers.store.leases import SteadyClock
 
 _SAMPLES = 16

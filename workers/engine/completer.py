@@ -5,9 +5,9 @@ import math
 from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass
-from time import monotonic
 
 from workers.core import settlement
+from workers.core.clock import monotonic
 from workers.core.errors import ConfigurationError, WorkqueueError
 from workers.core.settlement import ACK, Outcome, Settlement
 from workers.engine.context import WorkerContext

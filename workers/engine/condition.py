@@ -3,9 +3,9 @@
 import math
 from collections import defaultdict, deque
 from collections.abc import Callable
-from time import monotonic
 from typing import NamedTuple
 
+from workers.core.clock import monotonic
 from workers.core.settings import QueueOptions
 from workers.core.units import to_millis
 

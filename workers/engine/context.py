@@ -2,9 +2,9 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from time import monotonic
 from typing import Any
 
+from workers.core.clock import monotonic
 from workers.core.consumer import Consumer
 from workers.core.settings import QueueOptions
 from workers.engine.activity import Activity

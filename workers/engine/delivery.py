@@ -4,11 +4,11 @@ import math
 import threading
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from time import monotonic
 from typing import Any
 
 from workers.client import BaseQueue, require_one_step
 from workers.core import settlement
+from workers.core.clock import monotonic
 from workers.core.codec import check_size
 from workers.core.envelope import (
     DATA_FIELD,

@@ -9,8 +9,9 @@ import math
 import threading
 from contextlib import suppress
 from dataclasses import dataclass
-from time import monotonic, sleep
+from time import sleep
 
+from workers.core.clock import monotonic
 from workers.core.errors import WorkqueueError
 from workers.engine.batching import HORIZON, PATIENCE, BatchSizer, horizon_for, time_to_start
 from workers.engine.completer import Completer

@@ -4,12 +4,12 @@ import asyncio
 import logging
 from collections.abc import Callable
 from dataclasses import dataclass
-from time import monotonic
 from types import CoroutineType
 from typing import Any
 
 from workers import integrations
 from workers.core import settlement, tracebacks
+from workers.core.clock import monotonic
 from workers.core.codec import UnreadableError, check_size
 from workers.core.current import running_lease
 from workers.core.errors import InvalidMessageError

@@ -10,8 +10,8 @@ import logging
 from collections.abc import Iterator
 from functools import partial
 from itertools import starmap
-from time import monotonic
 
+from workers.core.clock import monotonic
 from workers.core.settlement import GIVE_BACK, Settlement
 from workers.engine.batching import BatchSizer
 from workers.engine.clock import RedisClock

@@ -5,10 +5,10 @@ from collections.abc import Iterator
 from concurrent.futures import Future
 from contextlib import contextmanager
 from dataclasses import dataclass
-from time import monotonic
 from typing import Any
 
 from workers.core.callables import accepts
+from workers.core.clock import monotonic
 from workers.engine.app_calls import Call
 from workers.engine.context import WorkerContext
 from workers.engine.delivery import Delivery

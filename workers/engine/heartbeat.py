@@ -3,8 +3,8 @@
 import threading
 from collections.abc import Callable
 from contextlib import suppress
-from time import monotonic
 
+from workers.core.clock import monotonic
 from workers.core.errors import WorkqueueError
 from workers.engine.cancels import Cancels
 from workers.engine.context import WorkerContext

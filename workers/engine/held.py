@@ -5,8 +5,9 @@ import os
 from collections import deque
 from contextlib import suppress
 from itertools import islice
-from time import monotonic, time
+from time import time
 
+from workers.core.clock import monotonic
 from workers.core.settlement import GIVE_BACK, Settlement
 from workers.core.units import to_millis
 from workers.engine.context import WorkerContext

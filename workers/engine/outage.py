@@ -4,9 +4,9 @@ import logging
 import threading
 from collections import deque
 from collections.abc import Callable
-from time import monotonic
 
 from workers.core.backoff import Backoff
+from workers.core.clock import monotonic
 from workers.core.errors import RedisRefusedError, WorkqueueError
 from workers.core.units import format_duration
 

@@ -13,8 +13,8 @@ from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from time import monotonic
 
+from workers.core.clock import monotonic
 from workers.core.settings import QueueOptions
 from workers.core.units import Rate
 from workers.engine.batching import MOST_AHEAD

@@ -1,8 +1,8 @@
 """When a worker next polls and sweeps. Pure policy."""
 
 import math
-from time import monotonic
 
+from workers.core.clock import monotonic
 from workers.core.settings import QueueOptions
 from workers.store.leases import Poll, Recovery
 

@@ -5,8 +5,9 @@ import sys
 import threading
 from dataclasses import dataclass
 from functools import partial
-from time import monotonic, sleep
+from time import sleep
 
+from workers.core.clock import monotonic
 from workers.engine.cancels import Cancels, is_stale
 from workers.engine.context import WorkerContext
 from workers.engine.delivery import Delivery

@@ -6,10 +6,10 @@ elect or to lose, and a schedule that no replica declares simply stops.
 
 import logging
 import threading
-import time
 from collections.abc import Sequence
 
 from workers.client import Client
+from workers.core.clock import monotonic
 from workers.core.codec import check_size
 from workers.core.errors import WorkqueueError
 from workers.core.recurrence import Schedule
@@ -38,13 +38,13 @@ class Scheduler:
         self._stopped.set()
 
     def _run(self) -> None:
-        wake_at = dict.fromkeys(self._tickers, time.monotonic())
+        wake_at = dict.fromkeys(self._tickers, monotonic())
         while True:
             ticker = min(wake_at, key=wake_at.__getitem__)
-            if self._stopped.wait(wake_at[ticker] - time.monotonic()):
+            if self._stopped.wait(wake_at[ticker] - monotonic()):
                 return
             pause = min(ticker.tick_if_due(), _LONGEST_SLEEP)
-            wake_at[ticker] = time.monotonic() + pause / 1000
+            wake_at[ticker] = monotonic() + pause / 1000
 
 
 class _Ticker:

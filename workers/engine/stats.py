@@ -2,11 +2,11 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
-from time import monotonic
 from typing import NamedTuple
 
 from pydantic_core import from_json
 
+from workers.core.clock import monotonic
 from workers.engine.delivery import Delivery
 from workers.telemetry import catalogue
 from workers.telemetry.metrics import Gauges, MetricBuffer, Series

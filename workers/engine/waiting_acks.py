@@ -2,8 +2,8 @@
 
 import logging
 import math
-from time import monotonic
 
+from workers.core.clock import monotonic
 from workers.engine.delivery import Delivery
 
 log = logging.getLogger(__name__)

@@ -2,7 +2,8 @@
 
 import math
 import threading
-from time import monotonic
+
+from workers.core.clock import monotonic
 
 
 class Wakeup:

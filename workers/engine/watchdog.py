@@ -6,10 +6,10 @@ import threading
 import traceback
 from collections.abc import Callable
 from dataclasses import dataclass
-from time import monotonic
 from typing import Literal, NamedTuple
 
 from workers.core import settlement
+from workers.core.clock import monotonic
 from workers.core.units import format_duration
 from workers.engine.app_calls import Call
 from workers.engine.condition import SlowRun

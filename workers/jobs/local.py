@@ -14,6 +14,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
+from workers.core.clock import monotonic
 from workers.core.codec import as_json
 from workers.core.errors import ConfigurationError
 from workers.core.units import Duration, to_seconds
@@ -92,8 +93,8 @@ class LocalProcesses:
                 return
             with suppress(FileNotFoundError, ValueError):  # it is only just starting
                 keeper.signal_group(int((folder / keeper.STARTED).read_text()), number)
-            deadline = time.monotonic() + patience
-            while _is_running(folder) and time.monotonic() < deadline:
+            deadline = monotonic() + patience
+            while _is_running(folder) and monotonic() < deadline:
                 time.sleep(0.02)
         if _is_running(folder):
             raise TimeoutError(f"the process in {folder} is still there after SIGKILL")
@@ -102,8 +103,8 @@ class LocalProcesses:
         """Start the folder's `keep_for`, and remove the folders that are past theirs."""
         with suppress(FileNotFoundError):
             (self.folder_of(job.id) / _COLLECTED).touch()
-        if time.monotonic() >= self._next_prune:
-            self._next_prune = time.monotonic() + min(_PRUNE_PERIOD, self._keep_for)
+        if monotonic() >= self._next_prune:
+            self._next_prune = monotonic() + min(_PRUNE_PERIOD, self._keep_for)
             for folder in self._root.glob("*"):
                 self._remove_if_expired(folder)
 

@@ -12,6 +12,7 @@ from typing_extensions import TypeForm, TypeVar
 
 from workers.client import client_of, traced
 from workers.core import clock, registry
+from workers.core.clock import monotonic
 from workers.core.codec import Codec
 from workers.core.consumer import Consumer
 from workers.core.envelope import NO_METADATA
@@ -171,13 +172,9 @@ class JobManager(Generic[Spec, Result]):
 
         def read() -> JobState[Result]:
             nonlocal state, searched_at
-            if (
-                state
-                and not state.updated_at
-                and time.monotonic() < searched_at + _BETWEEN_SEARCHES
-            ):
+            if state and not state.updated_at and monotonic() < searched_at + _BETWEEN_SEARCHES:
                 return self._store.recorded(state.id) or state
-            state, searched_at = self.get(job_id), time.monotonic()
+            state, searched_at = self.get(job_id), monotonic()
             return state
 
         return read
@@ -222,11 +219,11 @@ def _id_under_an_alias(spec: object) -> str | None:
 
 
 def _pauses(job_id: str, timeout: Duration | None) -> Iterator[float]:
-    deadline = time.monotonic() + (math.inf if timeout is None else to_seconds(timeout))
+    deadline = monotonic() + (math.inf if timeout is None else to_seconds(timeout))
 
     def until_the_deadline() -> Iterator[float]:
         pause = _FIRST_POLL
-        while (left := deadline - time.monotonic()) > 0:
+        while (left := deadline - monotonic()) > 0:
             yield min(pause, left)
             pause = min(pause * 1.5, _SLOWEST_POLL)
         raise TimeoutError(f"job {job_id!r} has not ended in time, and goes on")

@@ -10,9 +10,9 @@ import copy
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
-from time import monotonic
 from typing import Any, NamedTuple, Protocol, TypeVar
 
+from workers.core.clock import monotonic
 from workers.core.errors import RedisUnavailableError
 from workers.store import replication
 from workers.store.connection import Connection

@@ -10,6 +10,7 @@ from dataclasses import dataclass, replace
 from ssl import SSLEOFError
 from typing import Any
 
+from workers.core.clock import monotonic
 from workers.core.errors import (
     NotReplicatedError,
     RedisUnavailableError,
@@ -90,7 +91,7 @@ class Connection:
         self, commands: Sequence[Command], blocks_for: float = 0, max_reply: int | None = None
     ) -> Sent:
         """The first half of an `attempt`. The connection may be used before the second."""
-        if self._unread and self._discovery.is_due(self.node, time.monotonic()):
+        if self._unread and self._discovery.is_due(self.node, monotonic()):
             self._read_through(self._unread[-1])
         transport = self._transport if self._transport and self._unread else self._live()
         return self._send(transport, Sent(commands, blocks_for, max_reply))
@@ -106,13 +107,13 @@ class Connection:
 
     def is_ready(self) -> bool:
         """Whether `begin` may be called: there is no need to connect, log in or ask first."""
-        transport = self._open_at(now := time.monotonic())
+        transport = self._open_at(now := monotonic())
         return transport is not None and not self._discovery.is_due(transport.node, now)
 
     def begin(self, packed: Sequence[bytes]) -> RoundTrip:
         """An `attempt` that never blocks. It must end in `conclude` or in `give_up`."""
         assert self._transport
-        self.used_at = time.monotonic()
+        self.used_at = monotonic()
         return self._transport.begin(packed)
 
     def conclude(self, replies: list[Any], confirmation: Sequence[Command]) -> list[Any]:
@@ -142,7 +143,7 @@ class Connection:
 
     def _send(self, transport: Transport, sent: Sent) -> Sent:
         self._unread.append(sent)
-        self.used_at = time.monotonic()
+        self.used_at = monotonic()
         try:
             transport.send([*sent.commands, *sent.confirmation])
         except (BrokenPipeError, ConnectionResetError, SSLEOFError):
@@ -202,9 +203,9 @@ class Connection:
         self.close()
 
     def _resend_what_did_not_run(self, sent: Sent, replies: list[Any]) -> None:
-        deadline = time.monotonic() + self.timeout
+        deadline = monotonic() + self.timeout
         left = resends_for(self.address, replies)
-        while time.monotonic() < deadline:
+        while monotonic() < deadline:
             places = [at for at, reply in enumerate(replies) if left.get(code_of(reply))]
             if not places:
                 return
@@ -246,7 +247,7 @@ class Connection:
         return self._transport
 
     def _live(self) -> Transport:
-        discovery, now = self._discovery, time.monotonic()
+        discovery, now = self._discovery, monotonic()
         transport, self.used_at = self._open_at(now), now
         if transport and not discovery.is_due(transport.node, now):
             return transport

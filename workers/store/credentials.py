@@ -8,9 +8,9 @@ import threading
 import traceback
 from collections.abc import Callable
 from concurrent.futures import Future, wait
-from time import monotonic
 from typing import Any, NamedTuple, TypeAlias
 
+from workers.core.clock import monotonic
 from workers.core.errors import ConfigurationError, RedisUnavailableError, WorkqueueError
 from workers.core.units import format_duration
 from workers.store.address import Address

@@ -3,9 +3,9 @@
 import math
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from time import monotonic
 from typing import Any
 
+from workers.core.clock import monotonic
 from workers.core.errors import ConfigurationError, RedisUnavailableError, WorkqueueError
 from workers.store.address import Address, Node
 from workers.store.credentials import Login, credentials_of

@@ -15,6 +15,7 @@ from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 from urllib.parse import quote
 
+from workers.core.clock import monotonic
 from workers.core.errors import ConfigurationError, RedisRefusedError, RedisUnavailableError
 from workers.store.address import Address, parse_address
 from workers.store.connection import Connection
@@ -181,12 +182,12 @@ class _Server:
         return f"unix://{quote(os.fsencode(self._socket.resolve()))}"
 
     def start_unless_running(self) -> None:
-        deadline = time.monotonic() + _START_TIMEOUT
+        deadline = monotonic() + _START_TIMEOUT
         if not self._is_listening():
             self._start()
         while not self._obeys("PING"):
             has_ended = self._process is not None and self._process.poll() is not None
-            if has_ended or time.monotonic() > deadline:
+            if has_ended or monotonic() > deadline:
                 last_lines = self._log.read_text(errors="replace").splitlines()[-3:]
                 raise ConfigurationError(
                     f"the embedded server did not start: fix what {self._log} says, "
@@ -195,15 +196,15 @@ class _Server:
             time.sleep(_PAUSE)
 
     def stop(self) -> None:
-        deadline = time.monotonic() + _STOP_TIMEOUT
+        deadline = monotonic() + _STOP_TIMEOUT
         self._obeys("SHUTDOWN")
         if self._process:
             with suppress(subprocess.TimeoutExpired):
-                self._process.wait(max(0, deadline - time.monotonic()))
+                self._process.wait(max(0, deadline - monotonic()))
             self._process.kill()  # whatever it acknowledged is in its append-only file
             self._process.wait()
         while self._is_listening():
-            if time.monotonic() > deadline:
+            if monotonic() > deadline:
                 return
             time.sleep(_PAUSE)
         self._remove_socket()

@@ -5,9 +5,9 @@ Only `allkeys-*` can. `volatile-*` takes keys that have a TTL, so there ours get
 
 import logging
 import re
-from time import monotonic
 from typing import NamedTuple
 
+from workers.core.clock import monotonic
 from workers.core.errors import ConfigurationError, RedisUnavailableError, WorkqueueError
 from workers.store.connection import Connection
 from workers.store.keys import keys_of

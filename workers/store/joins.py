@@ -6,9 +6,9 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from functools import partial
 from itertools import count
-from time import monotonic
 from typing import Any, NamedTuple
 
+from workers.core.clock import monotonic
 from workers.core.codec import Codec
 from workers.core.errors import RedisUnavailableError, ReplyLostError, WorkqueueError
 from workers.core.join_state import JoinState

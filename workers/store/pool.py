@@ -11,9 +11,9 @@ import threading
 from collections import deque
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from time import monotonic
 from typing import Any, TypeAlias, TypeVar
 
+from workers.core.clock import monotonic
 from workers.core.errors import RedisUnavailableError
 from workers.core.units import format_duration
 from workers.store.address import Address

@@ -1,7 +1,6 @@
 """Puts messages on a queue, and takes waiting ones off."""
 
-from time import monotonic
-
+from workers.core.clock import monotonic
 from workers.core.envelope import Envelope
 from workers.core.errors import ReplyLostError
 from workers.core.units import to_millis
