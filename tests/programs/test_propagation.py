@@ -80,4 +80,5 @@ def test_a_send_span_has_its_error_and_its_count(fleet, collector):
 
     sends = [attributes(span) for span in collector.spans if span.name == "send mail"]
     assert [each.get("messaging.batch.message_count") for each in sends] == [3, 2, None]
-    assert [each.get("error.type") for each in sends] == [None, None, "InvalidMessageError"]
+    refused = "workers.core.errors.InvalidMessageError"
+    assert [each.get("error.type") for each in sends] == [None, None, refused]
