@@ -90,7 +90,7 @@ export class Browser {
       .catch((error) => say(error.message, "bad"));
     const size = `${item.is_whole ? "" : "The beginning of "}${plural(item.size, "byte")}`;
     const body = [details(item, at),
-      listing("Payload", item.data, note(size, " · ", button("Download", save)))];
+      listing("Payload", item.data, h(".actions", note(size), button("Download", save)))];
     const actions = verbs.map((verb) =>
       button(verb.label, () => this.#orderSome(verb, search.scope, [[id, item.stamp]]),
         { key: `${verb.label} ${id}`, class: verb.tone, disabled: item.state === "running" }));
