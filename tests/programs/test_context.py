@@ -123,7 +123,7 @@ def test_each_message_has_a_flask_context_like_the_imports(fleet, needs, kind):
 def test_handlers_of_a_drain_under_sync_to_async_do_not_wait_for_its_thread(fleet, needs):
     needs("asgiref")
     fleet.write_app("""
-        from asgiref.sync import async_to_sync, sync_to_async
+        from asgiref.sync import ThreadSensitiveContext, sync_to_async
         from workers.testing import drain
 
         jobs = Queue("jobs", int)
@@ -132,8 +132,12 @@ def test_handlers_of_a_drain_under_sync_to_async_do_not_wait_for_its_thread(flee
         async def handle(number):
             await sync_to_async(record)("done")
 
+        async def request():
+            async with ThreadSensitiveContext():
+                await sync_to_async(drain)(jobs)
+
         jobs.enqueue(1)
-        async_to_sync(sync_to_async(drain))(jobs)
+        asyncio.run(request())
     """)
 
     assert fleet.launch([sys.executable, "app.py"]).wait() == 0
