@@ -39,7 +39,7 @@ def _exit(status: int) -> None:
     if sum(not thread.daemon for thread in threading.enumerate()) > 1:
         # The last hook to be registered runs first, as soon as the threads have ended.
         atexit.register(_after(_PATIENCE_WITH_THREADS, exit_without_threads).cancel)
-    with suppress(WorkqueueError):
+    with suppress(WorkqueueError, RuntimeError):  # bad settings, or no thread to spare
         _after(max(config.current().drain_timeout, _LEAST_TIME_FOR_HOOKS), lambda: os._exit(status))
     sys.exit(status)
 
