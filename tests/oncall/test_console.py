@@ -6,6 +6,7 @@ from playwright.sync_api import expect
 
 from tests.support.letters import clear_dead
 from workers import Join, Queue
+from workers.testing import drain
 
 PHONE = {"viewport": {"width": 360, "height": 740}}
 
@@ -112,3 +113,20 @@ def test_an_open_drawer_follows_its_message_and_shows_an_outage(console, visit, 
     expect(drawer).to_contain_text("It is gone")
     server.stop()
     expect(drawer.get_by_role("alert")).to_contain_text("Redis at")
+
+
+def test_letters_go_back_oldest_first_and_those_that_are_dropped_are_counted(console, visit, admin):
+    orders, seen = Queue("orders", str), []
+    for name, options in [("v1", {"debounce": "row"}), ("v2", {"debounce": "row"})] + [
+        (str(number), {"partition": "a"}) for number in range(5)
+    ]:
+        list(admin.act_on_messages("park", {orders.enqueue(name, **options): None}))
+    page = visit(console(), "view=dead&queue=orders")
+
+    press(page, "Retry all")
+    press(page.locator("#question"), "Retry")
+
+    expect(page.locator("#toast")).to_contain_text("Sent back 6 dead letters. Dropped 1: a newer")
+    orders.consumer(ordered=True)(lambda name: seen.append(name))
+    drain(orders)
+    assert [name for name in seen if name != "v2"] == [*"01234"] and "v2" in seen

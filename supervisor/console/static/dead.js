@@ -14,7 +14,7 @@ export const dead = new Browser({
   gone: "It has been retried or purged.",
   size: (queue) => queue.dead,
   verbs: [
-    { action: "retry", label: "Retry", done: "Sent back", consequence: "They go to the back of the queue." },
+    { action: "retry", label: "Retry", done: "Sent back", consequence: "They go to the back of the queue, oldest first." },
     { action: "purge", label: "Purge", done: "Purged", tone: "bad",
       consequence: "What is purged cannot be brought back." },
   ],

@@ -20,8 +20,10 @@ export function orderFound(verb, noun, { search, total }) {
     post("order/found", { search, action: verb.action, start, stop }));
 }
 
-/** `chosen` are pairs of an id and the stamp that it was shown with. */
-export function orderChosen(verb, noun, { queue, kind }, chosen) {
+/** `ticked` are pairs of an id and the stamp that it was shown with. */
+export function orderChosen(verb, noun, { queue, kind }, ticked) {
+  // A letter's stamp is when it was parked, and the oldest must go back first.
+  const chosen = kind === "dead" ? [...ticked].sort(([, one], [, other]) => one - other) : ticked;
   return carryOut(verb, noun, chosen.length, CHOSEN_PER_STEP, (start, stop) => post("order/chosen",
     { queue, kind, action: verb.action, stamps: Object.fromEntries(chosen.slice(start, stop)) }));
 }
@@ -50,5 +52,7 @@ function carryOut(verb, noun, total, size, step) {
 function summary(verb, noun, counts) {
   const skipped = Object.entries(LEFT_ALONE).filter(([name]) => counts[name])
     .map(([name, why]) => ` Skipped ${count(counts[name])}: ${why}.`);
-  return `${verb.done} ${plural(counts.done, noun)}.${skipped.join("")}`;
+  const dropped = counts.dropped
+    ? ` Dropped ${count(counts.dropped)}: a newer message with the same debounce key runs instead.` : "";
+  return `${verb.done} ${plural(counts.done, noun)}.${dropped}${skipped.join("")}`;
 }
