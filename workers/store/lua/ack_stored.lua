@@ -46,11 +46,16 @@ end
 -- All that may be refused comes before the follow-ups, and does no harm if `settle` repeats it.
 local function prepare()
   require_keys_of_endings({})
+  if is_in_use('steps') then require_keys(queue, 'steps') end
   for at = 2, #batch.follow_ups, 3 do
     require_writable(batch.follow_ups[at], 'stream')
   end
   if batch.keeps then store_results() end
   if batch.dedups then in_bulk(end_dedups) end
+end
+
+-- After the follow-ups, since a message whose follow-up is refused keeps its failures and steps.
+local function release_records()
   -- A first delivery has a note only if it reported progress, and is then not sent here.
   if not (batch.counts or is_in_use('steps') or is_in_use('waiters')) then return end
   for at, entry in ipairs(entries) do
@@ -97,5 +102,6 @@ for at = 1, is_in_use('cancelled') and #owned or 0 do
 end
 if refusal_of(prepare) then return { {}, entries, 0 } end
 add_follow_ups()
+release_records()
 end_all()
 return { refused, left, needs_poll() and 1 or 0 }

@@ -84,6 +84,7 @@ local function end_message(message, ending, enqueue_follow_ups)
   local id, entry = message.id or message.entry, message.entry
   store_retries()
   require_keys_of_endings(message)
+  if enqueue_follow_ups and is_in_use('steps') then require_keys(queue, 'steps') end
   local keep = FINAL_STATUS[ending] and keep_of(message)
   if keep then -- the first write, so it needs no check
     local task = message.task or task_in(message.map and message.map.data)
@@ -104,8 +105,8 @@ local function end_message(message, ending, enqueue_follow_ups)
     )
   end
   if message.debounce then release_debounce(message.debounce, id) end
-  release_id(id, ending)
   if enqueue_follow_ups then enqueue_follow_ups() end
+  release_id(id, ending) -- only now, since a message whose follow-up is refused keeps its steps
   if message.join or message.joined then end_in_joins(message, ending) end
 
   if entry then
