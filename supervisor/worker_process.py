@@ -16,6 +16,7 @@ from supervisor.ipc import messages
 from supervisor.ipc.channel import Channel, wait_for_any
 from supervisor.ipc.descendants import kill_tree, mark
 from supervisor.ipc.signals import STOPS, Signals
+from supervisor.ipc.stop_signal import StopSignal
 from supervisor.plan import Plan, explain_failure
 from workers import integrations
 from workers.core.consumer import Consumer
@@ -101,7 +102,9 @@ class _WorkerProcess:
             replica=plan.replica,
             name=name,
             renewed_for=lambda: (shared.renewed_for_at, shared.renewed_for_since),
-            publish_timeout=partial(setattr, shared, "timeout"),
+            seat=shared.seat,
+            runs=shared.runs,
+            stop_signal=StopSignal(self._is_stopping),
             publish_idle_until=partial(setattr, shared, "idle_until"),
             request_report=signals.wake,
             replica_connections=budget.of_replica(address, consumers.values(), plan.settings),
@@ -112,6 +115,7 @@ class _WorkerProcess:
         self._is_out_of_memory = False
         self._channel = channel
         self._signals = signals
+        self._taking_signals = threading.Lock()
         self._budget = plan.settings.drain_timeout
         self._said: set[type] = set()
         self._next_report = 0.0
@@ -150,15 +154,26 @@ class _WorkerProcess:
         if wait_for_any([self._channel], [self._signals.socket], timeout):
             self._next_report = 0
 
+    def _is_stopping(self) -> bool:
+        """For a handler's thread, which may get here before the main thread has seen a signal."""
+        with self._taking_signals:
+            self._close_if_among(self._signals.pending())
+        return self._engine.is_stopping
+
+    def _close_if_among(self, numbers: list[int]) -> bool:
+        """Heroku signals every process. The deadline is the supervisor's to keep."""
+        if is_told_to_stop := any(number in STOPS for number in numbers):
+            self._engine.close()
+        return is_told_to_stop
+
     def _handle_orders(self) -> None:
         engine = self._engine
-        for number in self._signals.received():
-            if number == signal.SIGUSR1:
-                _log_stacks()
-            else:
-                # Heroku signals every process. The deadline is the supervisor's to keep.
-                engine.close()
+        with self._taking_signals:
+            numbers = self._signals.received()
+            if self._close_if_among(numbers):
                 self._say_once(messages.Retiring("signal"))
+        if signal.SIGUSR1 in numbers:
+            _log_stacks()
         for order in self._channel.receive():
             match order:
                 case messages.Begin():

@@ -5,7 +5,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal, TypeAlias
 
+from workers.engine.seat import Seat
 from workers.engine.stats import WorkerStats
+from workers.engine.timed_runs import RunsInProgress
 from workers.store.settling import SettleRequest
 from workers.telemetry.metrics import Totals
 
@@ -18,8 +20,9 @@ class SharedWithWorker(ctypes.Structure):
     _fields_ = (
         ("renewed_for_at", ctypes.c_double),  # the supervisor writes
         ("renewed_for_since", ctypes.c_double),  # written before that one, and read after it
-        ("timeout", ctypes.c_double),  # the worker writes the shortest that applies now, or 0
         ("idle_until", ctypes.c_double),  # the worker writes when it last woke, or infinity
+        ("runs", RunsInProgress),
+        ("seat", Seat),
     )
 
 
@@ -120,12 +123,15 @@ class ReplicaState:
 
 @dataclass
 class Release:
-    """The worker has been reaped. `timed_out` means that it held the GIL past its timeout."""
+    """The worker has been reaped. `crashed`, `is_own` and `had_claims` are as for `release`."""
 
     worker: str
     queue: str
     crashed: bool = False
-    timed_out: bool = False
+    is_own: bool = True
+    had_claims: bool = True
+    # The entry and delivery count of a run that held the GIL past its timeout.
+    timed_out: tuple[bytes, int] | None = None
     requests: Sequence[SettleRequest] = ()
 
 

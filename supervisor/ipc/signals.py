@@ -37,14 +37,21 @@ class Signals:
         )
 
     def received(self) -> list[int]:
-        with suppress(BlockingIOError):
-            return [number for number in self.socket.recv(4096) if number]
-        return []
+        return self._read(0)
+
+    def pending(self) -> list[int]:
+        """Those that `received` will give next. For any thread."""
+        return self._read(socket.MSG_PEEK)
 
     def wake(self) -> None:
         """End a wait for signals without one. For any thread."""
         with suppress(BlockingIOError):
             self._writer.send(b"\0")
+
+    def _read(self, flags: int) -> list[int]:
+        with suppress(BlockingIOError):
+            return [number for number in self.socket.recv(4096, flags) if number]
+        return []
 
     def _block(self) -> None:
         if self._numbers:

@@ -10,10 +10,12 @@ from supervisor.ipc import messages
 from supervisor.ipc.channel import Channel, wait_for_any
 from supervisor.ipc.children import explain_exit
 from supervisor.ipc.descendants import kill_marked
+from supervisor.parent.deaths import Deaths
 from supervisor.parent.worker_handle import Kill, State, WorkerHandle, WorkerSlot
 from supervisor.plan import Plan
 from supervisor.worker_process import idle_report_interval, report_interval
 from workers.core.units import format_duration
+from workers.engine.seat import Referee
 from workers.telemetry import catalogue
 from workers.telemetry.metrics import Histogram, Series, Totals
 
@@ -57,6 +59,8 @@ class WorkerPool:
         self._totals = totals
         self._release = release
         self._warned: set[str] = set()
+        self._deaths = Deaths()
+        self._referee = Referee()
 
     @property
     def is_quiescent(self) -> bool:
@@ -97,6 +101,9 @@ class WorkerPool:
                 present[worker.slot].append(worker)
             for slot in self.slots:
                 self._fill(slot, present[slot])
+        for worker in self.workers:
+            worker.seat.has_neighbours = max(len(self.workers), len(self.slots)) > 1
+        self._referee.turn([worker.seat for worker in self.workers])
 
     def why_not_ready(self) -> str | None:
         for worker in self.workers:
@@ -167,19 +174,25 @@ class WorkerPool:
                     f"(WORKQUEUE_BOOT_TIMEOUT): {outage or 'its lifespan is still starting'}"
                 )
                 worker.kill(Kill("boot"), after_stacks=not outage)
-        elif (
-            timeout := worker.shared.timeout
-        ) and worker.silent_for > timeout + _SILENCE_PAST_TIMEOUT:
+        elif worker.is_silent_past_a_timeout(by=_SILENCE_PAST_TIMEOUT):
             self._kill_silent(worker, "timeout", "its handler's timeout")
         elif worker.silent_for > options.stall_timeout:
             self._kill_silent(worker, "stall", "the stall timeout")
+        elif (
+            worker.state is State.SERVING
+            and not worker.seat.has_claims  # so no work is lost, and its last read may hold some
+            and worker.silent_for > (options.timeout or math.inf) + _SILENCE_PAST_TIMEOUT
+        ):
+            self._kill_silent(worker, "stall", "its handler's timeout")
 
     def _kill_silent(self, worker: WorkerHandle, cause: messages.Cause, limit: str) -> None:
-        worker.kill(Kill(cause), after_stacks=True)
+        is_frozen = worker.is_frozen
+        worker.kill(Kill(cause, was_frozen=is_frozen), after_stacks=not is_frozen)
+        why = "most likely a handler holds the GIL. Its stacks are dumped."
         worker.log(
             logging.ERROR,
             f"has been silent for {format_duration(worker.silent_for)}, past {limit}, and is "
-            "killed; most likely a handler holds the GIL. Its stacks are dumped.",
+            f"killed; {'a signal or a debugger had stopped it.' if is_frozen else why}",
         )
 
     def _on_exit(self, worker: WorkerHandle, status: int) -> None:
@@ -187,14 +200,14 @@ class WorkerPool:
         self.workers.remove(worker)
         worker.child.channel.close()
         slot, had_booted = worker.slot, worker.state > State.BOOTING
-        killed, requests = worker.killed or (None, ())
+        killed = worker.killed and worker.killed.cause
         died = not (killed or worker.outcome)
         if died or killed:
             kill_marked(worker.name)
         if worker.state >= State.SERVING and worker.outcome != messages.Closed(cleanly=True):
-            crashed = not self.is_stopping and (died or killed == "stall")
-            timed_out = killed == "timeout" and not requests
-            self._release(messages.Release(worker.name, slot.queue, crashed, timed_out, requests))
+            self._release(
+                self._deaths.release_for(worker, status, self.workers, is_drain=self.is_stopping)
+            )
         if died and had_booted:
             worker.log(logging.ERROR, explain_exit(status))
         if self.is_stopping:

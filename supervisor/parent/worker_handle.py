@@ -3,10 +3,13 @@
 import logging
 import math
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from enum import IntEnum, auto
 from time import monotonic
 from typing import NamedTuple
+
+import psutil
 
 from supervisor import worker_process
 from supervisor.ipc import messages
@@ -18,6 +21,7 @@ from supervisor.plan import Plan
 from workers.core.settings import QueueOptions
 from workers.core.units import format_duration
 from workers.engine.identity import new_worker_name
+from workers.engine.seat import Seat
 from workers.engine.stats import WorkerStats
 from workers.store.settling import SettleRequest
 
@@ -39,6 +43,8 @@ class Kill(NamedTuple):
 
     cause: Cause
     requests: Sequence[SettleRequest] = ()
+    was_frozen: bool = False  # it had been stopped from outside
+    sole_run: tuple[bytes, int] | None = None  # the entry and count of its only run, if timed
 
 
 @dataclass(eq=False)
@@ -60,6 +66,7 @@ class WorkerHandle:
         self.slot = slot
         self.name = new_worker_name(plan.replica)
         self.shared = shared_memory(method, messages.SharedWithWorker)
+        self.seat: Seat = self.shared.seat
         arguments = plan, slot.queue, slot.number, self.name, self.shared
         self.child = Child(method, f"worker: {slot.queue}", worker_process.main, *arguments)
 
@@ -95,6 +102,18 @@ class WorkerHandle:
         is_serving = self.state is State.SERVING and self.child.channel.is_open
         return is_serving and not (is_leaving or self.is_silent)
 
+    @property
+    def is_frozen(self) -> bool:
+        with suppress(psutil.Error):
+            status = psutil.Process(self.child.pid).status()
+            return status in (psutil.STATUS_STOPPED, psutil.STATUS_TRACING_STOP)
+        return False
+
+    def is_silent_past_a_timeout(self, by: float) -> bool:
+        """Both its silence and one of its runs have outlasted that run's timeout `by` so much."""
+        timeout, due_at = self.shared.runs.timeout, self.shared.runs.due_at
+        return bool(timeout) and min(self.silent_for - timeout, monotonic() - due_at) > by
+
     def begin(self) -> None:
         self.state = State.SERVING
         self.child.channel.send(messages.Begin())
@@ -112,7 +131,9 @@ class WorkerHandle:
         self.kill_at = min(self.kill_at, deadline)
 
     def kill(self, why: Kill, *, after_stacks: bool = False) -> None:
-        self.killed = self.killed or why
+        runs = self.shared.runs  # read now, since another may begin before it dies
+        sole_run = (runs.entry, runs.count) if runs.timeout and runs.entry else None
+        self.killed = self.killed or why._replace(sole_run=sole_run)
         if after_stacks:
             self.child.signal(worker_process.DUMP_STACKS)
             self.kill_at = monotonic() + 0.1

@@ -11,7 +11,7 @@ from workers.core import settlement
 from workers.core.consumer import Consumer
 from workers.core.settings import QueueOptions
 from workers.core.task_spec import task_named_in
-from workers.core.units import format_duration
+from workers.core.units import format_duration, to_millis
 from workers.engine.fetcher import report_recovery
 from workers.engine.outage import Outage
 from workers.store.address import Address
@@ -82,7 +82,11 @@ class LeaseProxy:
     def _release(self, order: messages.Release) -> None:
         store, metrics = self._store(order.queue, order.worker), MetricBuffer(order.queue)
         store.create_group()  # Redis may have been flushed meanwhile
-        requests = list(order.requests) or (self._charge(order, store) if order.timed_out else [])
+        requests = (
+            [self._timeout_of(order.queue, *order.timed_out, store)]
+            if order.timed_out
+            else order.requests
+        )
         results = store.settle(requests)
         for request, result in zip(requests, results, strict=True):
             how, task = request.settlement, str(request.facts.get("task", ""))
@@ -97,25 +101,25 @@ class LeaseProxy:
                     "task": task,
                 }
                 log.error("parked: %s", how.reason, extra=fields)
-        # If any of several handlers may have held the GIL, they are sorted out as after a crash.
-        recovery = store.release(crashed=order.crashed or (order.timed_out and not requests))
+        recovery = store.release(
+            crashed=order.crashed, is_own=order.is_own, had_claims=order.had_claims
+        )
         report_recovery(recovery, order.queue, metrics, "of a worker that is gone")
         self._releases.remove(order)
         self._report(messages.Released(order.worker, metrics.take()))
 
-    def _charge(self, order: messages.Release, store: LeaseStore) -> list[SettleRequest]:
-        """A worker that timed out in silence while holding just one message has named it."""
-        consumer, held = self._consumers[order.queue], list(store.pending())
-        if len(held) != 1:
-            return []
-        entry, count = held[0]
+    def _timeout_of(self, queue: str, entry: bytes, count: int, store: LeaseStore) -> SettleRequest:
+        """What the worker would have asked for, had the run not held the GIL."""
+        consumer = self._consumers[queue]
         task = task_named_in(store.payload_of(entry)) if consumer.tasks else None
-        task = task if task in consumer.tasks else None
-        options = consumer.options_of(task, self._options[order.queue])
+        options = consumer.options_of(task, self._options[queue])
         limit = format_duration(options.timeout or 0)
         error = f"TimeoutError: the handler held the GIL past its timeout of {limit}"
-        how = settlement.failure(error, store.failures_of(entry) + 1, options)
-        return [SettleRequest(entry, count, how, {"task": task} if task else {})]
+        how = settlement.timeout(error, store.failures_of(entry) + 1, options)
+        facts: dict[str, str | int] = {"by_proxy": True}
+        if task and task in consumer.tasks:
+            facts |= {"task": task, "keep": to_millis(options.keep_result or 0)}
+        return SettleRequest(entry, count, how, facts)
 
     def _store(self, queue: str, worker: str) -> LeaseStore:
         return LeaseStore(self._connection, queue, self._options[queue], worker)

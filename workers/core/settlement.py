@@ -10,6 +10,9 @@ from workers.core.units import to_seconds
 
 log = logging.getLogger(__name__)
 
+# A subclass's own `exceptions` is the app's code, and may raise.
+_MEMBERS_OF_GROUP = vars(BaseExceptionGroup)["exceptions"]
+
 Outcome: TypeAlias = Literal["processed", "retried", "errored", "parked", "cancelled", "expired"]
 
 
@@ -22,6 +25,7 @@ class Settlement(NamedTuple):
     reason: str | None = None
     error: str | None = None
     cause: str | None = None  # what failures are grouped by
+    is_timeout: bool = False  # it counts even if the lease is lost before Redis hears of it
 
 
 ACK = Settlement("ack", "processed")
@@ -76,6 +80,36 @@ def failure(
     error = tracebacks.bounded(error)
     cause = cause or tracebacks.summary(error).partition(":")[0]
     return how._replace(error=error, cause=cause)
+
+
+def timeout(
+    error: str,
+    failures: int,
+    options: QueueOptions,
+    requested: Settlement | None = None,
+    cause: str = "",
+    *,
+    was_lost: bool = False,
+) -> Settlement:
+    """A `failure` that a step cannot undo: its worker may be stopping for this very timeout.
+
+    A run whose lease `was_lost` by then may only have been frozen, so it is not counted late.
+    """
+    how = failure(error, failures, options, None if requested is RELEASE else requested, cause)
+    return how._replace(is_timeout=not was_lost) if how.error else how
+
+
+def is_retried(error: BaseException, options: QueueOptions) -> bool:
+    """A group of exceptions, as from a `TaskGroup`, is retried if each of them would be."""
+    unjudged = [error]
+    while options.retry_on is not None and unjudged:
+        each = unjudged.pop()
+        if issubclass(type(each), options.retry_on):
+            continue
+        if not issubclass(type(each), BaseExceptionGroup):
+            return False
+        unjudged += _MEMBERS_OF_GROUP.__get__(each)
+    return True
 
 
 def _backoff(failures: int, options: QueueOptions) -> float:

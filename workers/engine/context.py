@@ -1,9 +1,9 @@
 """What every part of one worker may know."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from time import monotonic
-from typing import Any
+from typing import Any, Protocol
 
 from workers.core.consumer import Consumer
 from workers.core.settings import QueueOptions
@@ -11,10 +11,18 @@ from workers.engine.activity import Activity
 from workers.engine.app_calls import AppCalls
 from workers.engine.condition import Condition
 from workers.engine.failstop import FailStop
+from workers.engine.seat import Seated
 from workers.engine.wakeup import Wakeup
 from workers.store.address import Address
 from workers.telemetry.failure_log import FailureLog
 from workers.telemetry.metrics import MetricBuffer
+
+
+class StopSignal(Protocol):
+    """A worker process's: see supervisor/ipc/stop_signal.py."""
+
+    def look_for_reaped_children(self) -> None: ...
+    def waits(self) -> Iterable[float]: ...
 
 
 @dataclass(slots=True)
@@ -31,6 +39,8 @@ class WorkerContext:
     activity: Activity
     # Asks for a report to the supervisor, which an idle worker seldom sends by itself.
     request_report: Callable[[], None]
+    seated: Seated
+    stop_signal: StopSignal | None
     wakeup: Wakeup = field(default_factory=Wakeup)
     failures: FailureLog = field(default_factory=FailureLog)
     condition: Condition = field(init=False)

@@ -2,9 +2,10 @@
 
 import asyncio
 import logging
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
+from contextlib import suppress
 from dataclasses import dataclass
-from time import monotonic
+from time import monotonic, sleep
 from types import CoroutineType
 from typing import Any
 
@@ -45,6 +46,7 @@ class Executor:
 
     def __post_init__(self) -> None:
         self._options = self._context.options
+        self._timed_runs = self._held.timed_runs
         self._fork_depth = Forks.depth
         self._hooks: list[Hook] = [*self._context.consumer.around]
         self._hooks_if_traced: list[Hook] = []
@@ -70,7 +72,10 @@ class Executor:
             call = route.call
             answer = call_within(hooks, call, message, lease) if hooks else call(message, lease)
         except BaseException as error:
-            self._raised(lease, error)
+            text = self._end_by_raising(lease, error)
+            for seconds in waits_before_failure(lease, error):
+                sleep(seconds)
+            self._raised(lease, error, text)
         else:
             self._returned(lease, answer)
 
@@ -85,7 +90,11 @@ class Executor:
                 running = within_timeout(limit, running, lease, _HOOK_GRACE)
             answer = await running
         except BaseException as error:
-            self._raised(lease, error)
+            text = self._end_by_raising(lease, error)
+            with suppress(asyncio.CancelledError):  # one that was meant for the handler
+                for seconds in waits_before_failure(lease, error):
+                    await asyncio.sleep(seconds)
+            self._raised(lease, error, text)
         else:
             self._returned(lease, answer)
 
@@ -107,6 +116,8 @@ class Executor:
             return _NOT_STARTED
         lease.started_at = now
         running_lease.set(lease)
+        if self._timed_runs:
+            self._timed_runs.begin(lease)
         try:
             payload = lease.payload
             if payload is None:
@@ -125,6 +136,8 @@ class Executor:
             reason = f"the payload fails validation: {cause}"
             held.finish(lease, settlement.invalid(reason, self._options), now)
             log.warning("%s", reason, extra=lease.log_fields)
+        if self._timed_runs:
+            self._timed_runs.end(lease)
         return _NOT_STARTED
 
     def _hooks_for(self, lease: Delivery) -> list[Hook]:
@@ -139,45 +152,73 @@ class Executor:
         elif answer is Decision.RETRY or answer is False:
             how = settlement.retry(self._options.visibility_timeout)
         elif answer is not _DEFERRED:
-            return self._raised(lease, _not_a_decision(answer))
+            error = _not_a_decision(answer)
+            return self._raised(lease, error, self._end_by_raising(lease, error))
         now = lease.returned_at = monotonic()
-        if answer is _DEFERRED and lease.defer():
+        if self._timed_runs:
+            self._timed_runs.end(lease)
+        if answer is _DEFERRED and self._defer(lease):
             return self._context.metrics.count(catalogue.DEFERRED)
-        return self._held.finish(lease, lease.requested or how, now)
+        return self._held.finish(lease, self._as_requested(lease) if lease.requested else how, now)
 
-    def _raised(self, lease: Delivery, error: BaseException) -> None:
+    def _defer(self, lease: Delivery) -> bool:
+        if (is_deferred := lease.defer()) and self._timed_runs:
+            self._timed_runs.count_deferred(+1)
+        return is_deferred
+
+    def _end_by_raising(self, lease: Delivery, error: BaseException) -> str:
+        """Returns the error's text."""
         if Forks.depth != self._fork_depth:
             exit_forked_child(error)
         # Describing the error runs the app's code, so the run's time limits still apply.
         now, text = monotonic(), tracebacks.describe(error)
-        is_interrupted = _is_our_own_doing(lease, error)
-        how = (
-            (lease.requested or settlement.RELEASE)
-            if is_interrupted
-            else after_failure(lease, error, text)
-        )
-        if self._on_failure and not is_interrupted:
-            self._on_failure(lease, error)
         lease.returned_at = now
-        self._held.finish(lease, how, now)
-        if not is_interrupted:
-            self._context.failures.add("the handler failed", error, lease.log_fields, text)
+        if self._timed_runs:
+            self._timed_runs.end(lease)
+        return text
+
+    def _raised(self, lease: Delivery, error: BaseException, text: str) -> None:
+        if _is_our_own_doing(lease, error):
+            self._held.finish(lease, self._as_requested(lease), lease.returned_at)
+            return
+        how = after_failure(lease, error, text)
+        if self._on_failure:
+            self._on_failure(lease, error)
+        self._held.finish(lease, how, lease.returned_at)
+        self._context.failures.add("the handler failed", error, lease.log_fields, text)
+
+    def _as_requested(self, lease: Delivery) -> Settlement:
+        """A run that is past its timeout has failed, even if a step then gave its message back."""
+        how = lease.requested or settlement.RELEASE
+        overdue = self._held.overdue.get(lease)
+        return overdue.settlement if overdue and how is settlement.RELEASE else how
+
+
+def waits_before_failure(lease: Delivery, error: BaseException) -> Iterable[float]:
+    """The pauses to make before `after_failure`, in which the worker may be told to stop."""
+    stop_signal, requested = lease.claim.context.stop_signal, lease.requested
+    is_decided = requested and requested.action in ("ack", "park")
+    is_too_slow = lease.has_timed_out or lease.is_overdue
+    if not stop_signal or is_decided or is_too_slow or _is_our_own_doing(lease, error):
+        return ()
+    return stop_signal.waits()
 
 
 def after_failure(lease: Delivery, error: BaseException, text: str) -> Settlement:
     """How a lease is settled once its handler has raised."""
     requested, options = lease.requested, lease.options
-    is_retried = options.retry_on is None or issubclass(type(error), options.retry_on)
     is_rejected = requested and requested.action == "park"
     is_excused = count_in(lease.note, "interruptions") < settlement.MOST_INTERRUPTIONS
     is_too_slow = lease.has_timed_out or lease.is_overdue
     is_interrupted = lease.was_held_up if is_too_slow else lease.stopping
     if is_interrupted and is_excused and not is_rejected:
         return requested or settlement.INTERRUPT
-    if not (is_retried or requested or is_too_slow):
+    failures, cause = lease.failures + 1, tracebacks.cause_of(error)
+    if is_too_slow:
+        return settlement.timeout(text, failures, options, requested, cause, was_lost=lease.lost)
+    if not (requested or settlement.is_retried(error, options)):
         requested = settlement.park("it raised an exception that is not among its retry_on")
-    cause = tracebacks.cause_of(error)
-    return settlement.failure(text, lease.failures + 1, options, requested, cause)
+    return settlement.failure(text, failures, options, requested, cause)
 
 
 def _is_our_own_doing(lease: Delivery, error: BaseException) -> bool:

@@ -13,6 +13,7 @@ from workers.engine.context import WorkerContext
 from workers.engine.delivery import LOCK, Delivery
 from workers.engine.pacer import Pacer
 from workers.engine.slots import Slots
+from workers.engine.timed_runs import RunsInProgress, TimedRuns
 from workers.store.scripts import without_none
 from workers.store.settling import SettleRequest
 from workers.telemetry import catalogue
@@ -30,7 +31,7 @@ class HeldLeases:
     So a message costs two deque operations and no lock.
     """
 
-    def __init__(self, context: WorkerContext, slots: Slots) -> None:
+    def __init__(self, context: WorkerContext, slots: Slots, runs: RunsInProgress | None) -> None:
         self.all: dict[bytes, Delivery] = {}  # the dispatcher writes; others read a copy
         self.prefetched: deque[Delivery] = deque()  # the dispatcher adds; lanes take
         self.finished: deque[Delivery] = deque()  # any thread adds; the dispatcher takes
@@ -40,6 +41,8 @@ class HeldLeases:
         self.overdue: dict[Delivery, SettleRequest | None] = {}
         options = context.options
         self.pacer = Pacer(options.rate, options.partition_rate) if options.rate else None
+        self._has_timeouts = bool(context.consumer.shortest_timeout(options))
+        self.timed_runs = TimedRuns(runs) if runs and self._has_timeouts else None
         self._context = context
         self._slots = slots
         self._wakeup = context.wakeup
@@ -62,6 +65,8 @@ class HeldLeases:
 
     def finish_deferred(self, lease: Delivery, how: Settlement) -> None:
         self._slots.free()
+        if self.timed_runs:
+            self.timed_runs.count_deferred(-1)
         self.finish(lease, how, monotonic())
         if self.prefetched:
             self._wakeup.wake()  # for the dispatcher to fill the slot
@@ -124,6 +129,7 @@ class HeldLeases:
                 lease.entry.decode(): (lease.id, now - lease.claim.arrived_at)
                 for lease in self.snapshot(_LEASES_PUBLISHED)
             },
+            "has_timeouts": self._has_timeouts,
             "overdue": {
                 lease.entry.decode(): _charge_for(request)
                 for lease, request in self.overdue.copy().items()
@@ -142,4 +148,5 @@ def _charge_for(timeout: SettleRequest) -> dict[str, object]:
     how = timeout.settlement
     error = (how.error or "").partition("\n")[0]
     charge = {"count": timeout.delivery_count, "error": error, "cause": how.cause}
+    charge["delay"] = to_millis(how.delay)
     return without_none({**charge, "reason": how.reason, "keep": timeout.facts.get("keep")})

@@ -69,9 +69,17 @@ class Watchdog:
             has_neighbours = len(self._held.all) > len(overdue)
             return Stuck("timeout", list(filter(None, overdue)), has_neighbours)
         since = monotonic() - self._options.stall_timeout
-        if any(call.began_at < since for call in self._context.app_calls.in_progress.copy()):
-            return Stuck("stall", [], any(lease.is_running for lease in self._held.snapshot()))
-        return None
+        calls = self._context.app_calls.in_progress.copy()
+        if not (hung := {c.log_fields.get("message_id") for c in calls if c.began_at < since}):
+            return None
+        # Only a message whose own probe hangs is left to be blamed as for a crash.
+        leases = self._held.snapshot()
+        bystanders = [
+            lease.settle_request(lease.requested or settlement.RELEASE)
+            for lease in leases
+            if lease.is_at_work and lease.id not in hung
+        ]
+        return Stuck("stall", bystanders, any(lease.is_running for lease in leases))
 
     def _repeat(self, role: str, check: Callable[[], None], pause: Callable[[], None]) -> None:
         options = self._options
@@ -87,6 +95,8 @@ class Watchdog:
 
     def _check(self) -> None:
         self._runner.check_tasks()
+        if self._context.stop_signal:
+            self._context.stop_signal.look_for_reaped_children()
         if self._gate:
             self._gate.give_back_overdue()
         for call in self._context.app_calls.in_progress.copy():
@@ -146,7 +156,9 @@ class Watchdog:
         request = None  # if nobody can be blamed, they are sorted out as after a crash
         if is_to_blame:
             lease.is_overdue = True
-            how = settlement.failure(error, lease.failures + 1, lease.options, lease.requested)
+            how = settlement.timeout(
+                error, lease.failures + 1, lease.options, lease.requested, was_lost=lease.lost
+            )
             request = lease.settle_request(how)
         # First, since the worker may be killed as soon as the lease is listed.
         timed_out = TimeoutError(error.removeprefix("TimeoutError: "))
