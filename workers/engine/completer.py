@@ -123,7 +123,7 @@ class Completer:
         """Returns when one is due again, and any refusal that is the whole queue's fault."""
         delay, fault = math.inf, None
         for (lease, how), result in zip(sent, results, strict=True):
-            if isinstance(result, list) and how.action not in ("ack", "park", "invalid"):
+            if isinstance(result, list) and how.action != "ack":
                 # Redis refuses it even as a retry.
                 self._held.all[lease.entry], fault = lease, result[0].decode(errors="replace")
                 self._unsent.append(lease)
@@ -136,13 +136,16 @@ class Completer:
 
     def _outcome(self, lease: Delivery, how: Settlement, result: Result) -> Outcome | None:
         if isinstance(result, list):
-            self._retry_instead(lease, how, result[0].decode(errors="replace"))
+            self._retry_instead(lease, result[0].decode(errors="replace"))
             return None
         if result == b"refused" and not self._stands(lease):
             return None
         if result == b"parked":
             log.error("parked: %s", how.reason, extra=lease.log_fields)
             return "parked"
+        if result.startswith(b"not parked"):
+            log.error("%s", result.decode(errors="replace"), extra=lease.log_fields)
+            return "errored"
         return "cancelled" if result == b"cancelled" and lease.started_at else how.outcome
 
     def _stands(self, lease: Delivery) -> bool:
@@ -152,18 +155,10 @@ class Completer:
         self._held.mark_lost(lease, "settlement")
         return False
 
-    def _retry_instead(self, lease: Delivery, how: Settlement, cause: str) -> None:
-        """Redis refused an ack or a parking and changed nothing, so this message has failed."""
-        options = lease.options
-        if how.action == "ack":
-            error = f"not acknowledged, and no follow-up was stored: {cause}"
-            instead = settlement.failure(error, lease.failures + 1, options)
-        else:
-            error = f"not parked, and will be tried again: {cause}"
-            instead = Settlement(
-                "wait", "errored", options.visibility_timeout, error=how.error, cause=how.cause
-            )
-        self._send_again(lease, instead)
+    def _retry_instead(self, lease: Delivery, cause: str) -> None:
+        """Redis refused an ack and changed nothing, so this message has failed."""
+        error = f"not acknowledged, and no follow-up was stored: {cause}"
+        self._send_again(lease, settlement.failure(error, lease.failures + 1, lease.options))
         log.error("%s", error, extra=lease.log_fields)
 
     def _send_again(self, lease: Delivery, how: Settlement) -> None:

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Literal, NamedTuple, TypeAlias
+from typing import NamedTuple, TypeAlias
 
 from pydantic_core import to_json
 
@@ -12,8 +12,8 @@ from workers.core.units import to_millis
 from workers.store.joins import JoinPlan, new_join_id
 from workers.store.packing import Outgoing, Packer
 
-# A list holds the text of what Redis would not do.
-Result: TypeAlias = Literal[b"done", b"parked", b"cancelled", b"refused"] | list[bytes]
+# As lua/settle.lua describes it. A list holds the text of what Redis would not do.
+Result: TypeAlias = bytes | list[bytes]
 
 # Sized to keep each script to about a millisecond or two.
 _REQUESTS_PER_SCRIPT = 100
@@ -80,6 +80,8 @@ def _described(request: SettleRequest, packer: Packer, error_parts: dict[str, st
             details["reason"] = how.reason
         if how.error:
             details |= {"error": tracebacks.share(how.error, error_parts), "cause": how.cause or ""}
+        if how.is_timeout:
+            details["is_timeout"] = True
     elif on_ack:
         if on_ack.result:
             details["result"] = packer.data(on_ack.result)

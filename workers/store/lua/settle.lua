@@ -1,38 +1,11 @@
 -- Settle leases in any way, each only if the worker still owns that delivery.
 -- ARGV[3] lists each `SettleRequest`, as JSON. ARGV[2] has their follow-ups' fields and results.
--- Returns for each 'done', 'parked', 'cancelled', 'refused' if it is not the worker's, or else
--- {what Redis refused}.
+-- Returns for each 'done', 'parked', 'cancelled', 'refused' if it is not the worker's, why it was
+-- not parked and waits instead, or else {what Redis refused}.
 -- With them it returns whether the worker should poll next.
--- uses: joins
+-- uses: joins failures
 
-local any_put_back, any_waiting = false, false
-
-local function wait(lease, note, earlier_error)
-  if has_successor(lease.debounce, lease.id) then -- a newer message replaces one that waits
-    local message = message_at(lease.entry) or lease
-    message.keep, message.note = lease.keep, note
-    return end_message(message, 'cancelled')
-  end
-  if not any_waiting then require_keys(queue, 'notes', 'errors', 'retries', 'failing') end
-  any_waiting = true
-  if lease.error then
-    retain_error(lease.error, args.error_parts)
-    release_error(earlier_error)
-  end
-  if next(note) then
-    save(key('notes'), lease.entry, note)
-  elseif is_in_use('notes') then
-    call('HDEL', key('notes'), lease.entry)
-  end
-  if lease.error or note.invalid then
-    call('ZADD', key('failing'), exact_now, lease.entry)
-    note_use('failing')
-  elseif is_in_use('failing') then
-    call('ZREM', key('failing'), lease.entry)
-  end
-  add_retry(lease.entry, now + lease.delay + 1)
-  suspend_place(lease.entry)
-end
+local any_put_back = false
 
 local actions = {}
 
@@ -55,18 +28,7 @@ function actions.ack(lease)
   end)
 end
 
-function actions.wait(lease)
-  local note, earlier_error = note_after_run(lease.entry, lease)
-  note.invalid_since = nil
-  wait(lease, note, earlier_error)
-end
-
-function actions.park(lease)
-  local note = note_after_run(lease.entry, lease)
-  note.parked_by = lease.cause
-  park(lease.entry, lease.count, note, lease.reason, lease.keep)
-  return 'parked'
-end
+actions.wait, actions.park = retry_after_run, park_after_run
 
 function actions.invalid(lease)
   local note = note_after_run(lease.entry, lease)
@@ -119,6 +81,7 @@ for at, lease in ipairs(requests) do
   results[at] = 'refused'
   if held[lease.entry] ~= lease.count then
     uncount_crash(args.worker, lease.entry)
+    if lease.is_timeout then count_late_timeout(args.worker, lease) end
   else
     held[lease.entry] = false -- in case it is listed twice
     local refusal, result = refusal_of(settle, lease)
