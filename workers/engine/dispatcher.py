@@ -63,6 +63,7 @@ class Dispatcher:
                 self._give_back_what_cannot_start()
                 self._runner.open_lane()
                 self._collect()
+                self._may_claim()
                 if not (is_connected or (context.stopping and not self._held.all)):
                     self._reconnect()
                     is_connected = True
@@ -206,8 +207,17 @@ class Dispatcher:
     def _in_hand(self) -> int:
         return len(self._held.all) - self._completer.waiting + self._fetcher.arrived
 
+    def _may_claim(self) -> bool:
+        """Not while another worker of the replica needs it for a suspect."""
+        has_claims = bool(self._held.all or self._fetcher.arrived)
+        if not (may_claim := self._context.seated.may_claim(has_claims=has_claims)):
+            self._context.condition.limited_by("a suspected poison message")
+        return may_claim
+
     def _wanted(self) -> int:
         held, arrived = self._held, self._fetcher.arrived
+        if not self._may_claim():
+            return 0
         if (held.all or arrived) and self._fetcher.last_poll.state == b"alone":
             return 0
         if self._runner.is_opening_lane and not held.prefetched:

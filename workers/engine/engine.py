@@ -13,7 +13,7 @@ from workers.core.settlement import Settlement
 from workers.core.units import format_duration
 from workers.engine.activity import Activity
 from workers.engine.completer import Completer
-from workers.engine.context import WorkerContext
+from workers.engine.context import StopSignal, WorkerContext
 from workers.engine.delivery import Delivery
 from workers.engine.dispatcher import Dispatcher
 from workers.engine.executor import Executor
@@ -27,9 +27,11 @@ from workers.engine.loop import EventLoop
 from workers.engine.outage import Outage
 from workers.engine.routes import Router
 from workers.engine.runner import Runner
+from workers.engine.seat import Seat, Seated, SeatedInProcess
 from workers.engine.slots import Slots
 from workers.engine.stats import HeldLease, WorkerStats
 from workers.engine.threads import HandlerThreads
+from workers.engine.timed_runs import RunsInProgress
 from workers.engine.watchdog import Stuck, Watchdog
 from workers.store.admin import Admin
 from workers.store.connection import TIMEOUT, Connection
@@ -60,7 +62,9 @@ class Engine:
         name: str = "",
         replica_connections: int = 0,
         renewed_for: Callable[[], tuple[float, float]] = lambda: (0, 0),
-        publish_timeout: Callable[[float], None] = lambda _: None,
+        seat: Seat | None = None,
+        runs: RunsInProgress | None = None,
+        stop_signal: StopSignal | None = None,
         publish_idle_until: Callable[[float], None] = lambda _: None,
         request_report: Callable[[], None] = lambda: None,
         may_start: Callable[[], bool] | None = None,
@@ -90,18 +94,20 @@ class Engine:
             renewed_for,
             activity,
             request_report,
+            Seated(seat) if seat else SeatedInProcess(),
+            stop_signal,
         )
         self._context = context
         self._replica_connections = replica_connections
         self._store = store = LeaseStore(Connection(address, name), key, options, name)
         self._outage = outage = Outage(key, activity.note)
         self._slots = slots = Slots(options.concurrency, activity.note)
-        self._held = held = HeldLeases(context, slots)
+        self._held = held = HeldLeases(context, slots, runs)
 
         threads, loop = HandlerThreads(context), EventLoop(failstop)
         self._lifespan = Lifespan(context, threads, loop, self.close)
         gate = Gate(context, held, threads, loop, self._lifespan) if consumer.ready else None
-        router = Router(context, loop, publish_timeout)
+        router = Router(context, loop)
         executor = Executor(context, held, on_failure, may_start)
         self._runner = runner = Runner(context, held, slots, router, executor, threads, loop, gate)
         self._completer = Completer(context, held, store, rewrite)
@@ -244,6 +250,7 @@ class Engine:
         self._dispatching.join()
         self._watchdog.stop()
         self._heartbeat.stop()
+        self._context.seated.leave()
 
         # 6. Whatever Redis still lists as this worker's is released, and its name removed.
         is_removed = False

@@ -136,6 +136,7 @@ class Fetcher:
     def _polling(self, want: int, holding: int, is_admitted: bool) -> Exchange[None]:
         held, pacer, asked_at = self._held, self._held.pacer, monotonic()
         self._retries_first, self._last_read_was_full = not self._retries_first, False
+        seated = self._context.seated
         poll = yield from self._store.polling(
             held.worker_record(),
             want=want,
@@ -144,7 +145,11 @@ class Fetcher:
             peeks=self._peeks,
             also_running=self._also_running,
             reservation=pacer.reservation(self.clock, self._leases()) if pacer else None,
+            alone_for=seated.alone_for,
         )
+        seated.need_replica(poll.needs_replica)
+        if poll.state == b"alone":
+            poll = poll._replace(claimed=[row for row in poll.claimed if self._begin_trial(row)])
         now, has_unseen = monotonic(), poll.pending_before > len(held.all)
         self.last_poll = poll._replace(claimed=[])
         if self.clock.has_stepped(poll.now / 1e6, asked_at, now):
@@ -158,6 +163,11 @@ class Fetcher:
         self.schedule.polled(poll, asked_at, peeks=self._peeks, is_busy=bool(held.all))
         if has_unseen:
             self.give_back_unseen()
+
+    def _begin_trial(self, row: Row) -> bool:
+        """A death counts against a suspect only once Redis knows that its claim has arrived."""
+        entry, _, count, *_ = row
+        return self._store.begin_trial(entry, count, self._context.seated.alone_for)
 
     def _leases(self) -> Iterator[Delivery]:
         """Lazily, since they are seldom needed and unpacking can otherwise wait."""
@@ -185,6 +195,7 @@ class Fetcher:
             return
         held, options, now = self._held, self._context.options, monotonic()
         self.schedule.claimed()
+        self._context.seated.claimed()
         start_by, counted_at = asked_at + options.visibility_timeout if may_start else 0, None
         if options.partition_rate:
             start_by = min(start_by, now + partition_slack(options.partition_rate))

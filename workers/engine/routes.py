@@ -2,10 +2,7 @@
 
 import asyncio
 import inspect
-import threading
-from collections import Counter
 from collections.abc import Awaitable, Callable
-from contextlib import ExitStack
 from dataclasses import dataclass
 from typing import Any
 
@@ -35,13 +32,9 @@ class Route:
 class Router:
     _context: WorkerContext
     _loop: EventLoop
-    # Told the shortest timeout among the tasks that are running, or 0, whenever that changes.
-    _publish_timeout: Callable[[float], None]
 
     def __post_init__(self) -> None:
         consumer = self._context.consumer
-        self._timeouts: Counter[float] = Counter()
-        self._timeouts_lock = threading.Lock()
         self._tasks = {name: self._route_to(task) for name, task in consumer.tasks.items()}
         self._by_opening = {
             task.opening: self._tasks[name] for name, task in consumer.tasks.items()
@@ -51,8 +44,6 @@ class Router:
         self.default = Route(
             None, consumer.is_async, self._context.options, consumer.queue.codec.decode, call
         )
-        if consumer.handler:
-            self._publish_timeout(self._context.options.timeout or 0)
 
     @property
     def is_mixed(self) -> bool:
@@ -93,9 +84,8 @@ class Router:
                 keep(result, lease)
 
         limited = self._limited(acall if task.is_async else call, options)
-        published = self._published(limited, task.is_async, options.timeout)
         keep_for = to_millis(options.keep_result or 0)
-        return Route(task.name, task.is_async, options, task.decode_arguments, published, keep_for)
+        return Route(task.name, task.is_async, options, task.decode_arguments, limited, keep_for)
 
     def _limited(
         self, function: Callable[..., Any], options: QueueOptions
@@ -110,34 +100,6 @@ class Router:
         if is_async(inspect.unwrap(function)):
             return lambda message, lease: self._loop.wait_for(call(message, lease))
         return call
-
-    def _published(
-        self, call: Callable[[Any, Delivery], Any], awaits: bool, timeout: float | None
-    ) -> Callable[[Any, Delivery], Any]:
-        """A task that holds the GIL silences its worker, so the supervisor is told beforehand."""
-        if not timeout:
-            return call
-
-        def run(message: Any, lease: Delivery) -> Any:
-            with self._running_with(timeout):
-                return call(message, lease)
-
-        async def arun(message: Any, lease: Delivery) -> Any:
-            with self._running_with(timeout):
-                return await call(message, lease)
-
-        return arun if awaits else run
-
-    def _running_with(self, timeout: float) -> ExitStack:
-        def count(change: int) -> None:
-            with self._timeouts_lock:
-                self._timeouts[timeout] += change
-                self._publish_timeout(min(+self._timeouts, default=0))
-
-        count(+1)
-        stack = ExitStack()
-        stack.callback(count, -1)
-        return stack
 
 
 async def within_timeout(

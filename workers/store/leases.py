@@ -47,7 +47,7 @@ class Poll(NamedTuple):
     Times are in milliseconds, except for `now`, which is in microseconds.
     """
 
-    state: Literal[b"open", b"paused", b"limited", b"alone", b"making_room"]
+    state: Literal[b"open", b"paused", b"limited", b"alone", b"making_room", b"clearing"]
     claimed: list[Row]
     now: int
     next_due_in: int | None
@@ -56,6 +56,7 @@ class Poll(NamedTuple):
     ended: Sequence[tuple[bytes, bytes | None, bytes]] = ()  # each one's id, task and outcome
     limit: Literal[b"max_running", b"rate"] | None = None  # which one, if it is limited
     starts: Sequence[bytes] = ()  # the times that it reserved under a rate
+    needs_replica: Sequence[int] | None = None  # for a suspect: how long to wait, and to keep it
 
 
 class Read(NamedTuple):
@@ -109,11 +110,12 @@ class LeaseStore:
         peeks: bool,
         also_running: Sequence[str],
         reservation: rates.Reservation | None = None,
+        alone_for: int | None = None,
     ) -> Exchange[Poll]:
         """Claim up to `want` messages for a worker that is `holding` so many already.
 
         The entries of the streams `also_running` count toward `max_running`. A worker that `peeks`
-        is told the group's last entry.
+        is told the group's last entry. `alone_for` is as in lua/lib/suspects.lua.
         """
         options = self._options
         limits = without_none(
@@ -130,6 +132,7 @@ class LeaseStore:
             retries_first=retries_first,
             peeks=peeks,
             also_running=also_running,
+            alone_for=alone_for,
             max_running=options.max_running,
             rate=options.rate and rates.of_queue(options.rate, reservation or rates.Reservation()),
             partition_limits={**limits, "ordered": options.ordered} if limits else None,
@@ -139,6 +142,12 @@ class LeaseStore:
         arrivals = [item and item[_ARRIVAL] for item in items]
         rows = zip(entries, own, counts, notes, arrivals, strict=True)
         return Poll(state, list(rows), *rest)
+
+    def begin_trial(self, entry: bytes, count: int, alone_for: int | None) -> bool:
+        """Say that a suspect is about to run. Returns whether the lease is still held."""
+        return bool(
+            self._run("begin_trial", entry=entry.decode(), count=count, alone_for=alone_for)
+        )
 
     def sweeping(self, watched: float, clock: SteadyClock | None = None) -> Exchange[Recovery]:
         """Put back expired leases, having `watched` Redis so many seconds since the last sweep."""
@@ -213,9 +222,12 @@ class LeaseStore:
         # One argument costs both sides far less than hundreds.
         bulk = [self._script("ack", b'["%s"]' % b'","'.join(some)) for some in _chunks(plain)]
         bulk += [self._script("ack_stored", *in_columns(some)) for some in _chunks(stored)]
-        patience = to_millis(self._options.invalid_timeout)
+        times = {
+            "invalid_timeout": to_millis(self._options.invalid_timeout),
+            "visibility": to_millis(self._options.visibility_timeout),
+        }
         other = [
-            self._script("settle", data, described, invalid_timeout=patience, error_parts=parts)
+            self._script("settle", data, described, error_parts=parts, **times)
             for data, described, parts in in_scripts(requests)
         ]
         waking = [script("wake_all", keys_of(key)) for key in wake]
@@ -261,12 +273,21 @@ class LeaseStore:
         while start:
             start = self._run("renew_for", start=start.decode(), host_time=to_millis(time.time()))
 
-    def release(self, *, crashed: bool) -> Recovery:
-        """Put back all that the worker holds. None of its handlers may still be running."""
+    def release(self, *, crashed: bool, is_own: bool = True, had_claims: bool = True) -> Recovery:
+        """Put back all that the worker holds. None of its handlers may still be running.
+
+        A crash `is_own` if nothing else in its replica can have caused it. The worker `had_claims`
+        unless it is known that none had reached it.
+        """
         done, recovered, parked = False, 0, []
-        max_crashes = self._options.max_crashes if crashed else None
+        visibility = to_millis(self._options.visibility_timeout)
+        death = crashed and {
+            "kind": "own" if is_own else "killed",
+            "held_nothing": not had_claims,
+            "max_crashes": self._options.max_crashes,
+        }
         while not done:
-            done, moved, message_id = self._run("release", max_crashes=max_crashes)
+            done, moved, message_id = self._run("release", death=death, visibility=visibility)
             recovered += moved
             parked += [message_id] if message_id else []
         return Recovery(recovered, parked)

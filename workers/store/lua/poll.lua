@@ -1,12 +1,13 @@
 -- A worker's poll: move what is due, apply the limits, and claim what is next.
 -- `LeaseStore.polling` describes the arguments. Returns the claims' details, and then the fields of
 -- `Poll`, in order.
--- uses: admission
+-- uses: admission suspects
 
 local counts, pending
 local room_for_new = room
 local next_poll = math.huge
 local starts, rate_reopens_in = {}, nil
+local needs_replica
 
 local function poll_by(moment)
   next_poll = math.min(next_poll, moment or math.huge)
@@ -65,19 +66,6 @@ local function take_retries()
   end
 end
 
--- A suspect must run in an empty worker. One busy worker stops claiming to become that.
-local function take_suspect()
-  if args.holding == 0 then
-    take_from(SUSPECTS, 1)
-    call('DEL', key('making-room'))
-    poll_by(now)
-    return 'alone'
-  end
-  if is_locked('making-room', 3000) and call('GET', key('making-room')) ~= worker then return end
-  call('SET', key('making-room'), worker, 'PX', 3000)
-  return 'making_room'
-end
-
 local function claim()
   if call('EXISTS', key('paused')) == 1 then return 'paused' end
   if room == 0 then return 'open' end
@@ -89,8 +77,12 @@ local function claim()
   end
   if room <= 0 then return 'limited' end
 
-  local state = counts[SUSPECTS] > 0 and take_suspect()
-  if state then return state end
+  if counts[SUSPECTS] > 0 then
+    local state, terms = take_suspect()
+    needs_replica = terms
+    if state and state ~= 'making_room' then poll_by(terms and now + 50 or now) end
+    if state then return state end
+  end
 
   -- What was put back is older than all else. Retries and new messages then take turns.
   take_from(RETURNED, room_left())
@@ -135,4 +127,5 @@ return {
   ended,
   limit,
   starts,
+  needs_replica or false,
 }

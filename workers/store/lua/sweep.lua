@@ -72,10 +72,6 @@ local function tidy()
   if call('EXISTS', key('notes'), key('dead')) == 0 then call('DEL', key('errors')) end
 end
 
-local function renewal_period(record)
-  return record.renewal or math.min(5000, record.visibility / 4) -- the first release gives none
-end
-
 -- How much of a silence is sure to be no step in Redis's clock: all of it if the two hosts' clocks
 -- agree with Redis's, and otherwise what this sweeper has seen.
 local function confirmed(silence, record)
@@ -140,7 +136,8 @@ local function recover_expired(owner, is_ours, limit)
   local wait = time_left(owner, record)
   if not wait or wait > 0 then return 0, nil, wait end
   local idle = expired_at_idle(record)
-  local moved, id = recover(owner, idle, limit, not record.stopping and args.max_crashes)
+  local death = not record.stopping and { kind = 'vanished', max_crashes = args.max_crashes }
+  local moved, id = recover(owner, idle, limit, death)
   remove_if_empty(owner)
   return moved, id
 end
