@@ -4,6 +4,7 @@ import functools
 import logging
 import os
 import socket
+import time
 from collections.abc import Callable
 from contextlib import suppress
 from contextvars import ContextVar
@@ -38,7 +39,7 @@ from workers.core.callables import is_async
 from workers.core.errors import WorkqueueError
 from workers.core.task_state import TaskFailedError
 from workers.engine.delivery import Delivery
-from workers.engine.executor import after_failure
+from workers.engine.executor import after_failure, waits_before_failure
 
 log = logging.getLogger(__name__)
 
@@ -124,6 +125,8 @@ class Attempt:
             return
         how = lease.requested or settlement.ACK
         if error is not None:
+            for seconds in waits_before_failure(lease, error):
+                time.sleep(seconds)
             how = after_failure(lease, error, tracebacks.describe(error))
             if how.error:
                 history.add_error(type(error), how.error)
