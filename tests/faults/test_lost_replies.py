@@ -1,11 +1,20 @@
 """A command runs, and its reply never arrives."""
 
+import os
+import signal
+from contextlib import closing
+
 import pytest
 
-from tests.faults.scenes import consume, messages, wait_until_empty
+from tests.faults.scenes import consume, messages, owners, wait_until_empty
 from tests.support import free_port, wait_until
 from tests.support.scraping import scrape
 from workers import Queue, ReplyLostError, Worker
+from workers.core.settings import FleetSettings, QueueOverrides
+from workers.store import pipelining
+from workers.store.address import parse_address
+from workers.store.connection import Connection
+from workers.store.leases import LeaseStore
 
 
 @pytest.fixture
@@ -83,3 +92,64 @@ def test_an_ack_whose_reply_was_lost_sends_its_follow_up_once(fleet, queue, prox
     wait_until(lambda: scrape(port, "workqueue_messages_total", outcome="processed") == 3)
     assert [fields[b"data"] for _, fields in db.xrange("next")] == [b"warm-up", b"held", b"after"]
     assert scrape(port, "workqueue_lease_lost_total") == 0
+
+
+@pytest.fixture
+def lose_claim(server):
+    """The named worker claims a message, is not heard of again, and has its lease taken."""
+    connection = Connection(parse_address(server.url), "test")
+    record = {"visibility": 100, "renewal": 25}
+    terms = {"want": 1, "holding": 0, "retries_first": True, "peeks": False, "also_running": []}
+
+    def lose(name, max_crashes):
+        overrides = QueueOverrides(max_crashes=max_crashes, poll_interval="20ms")
+        options = FleetSettings().for_queue("q", overrides)
+        worker, peer = (LeaseStore(connection, "q", options, each) for each in (name, "wq:peer:1"))
+        worker.create_group()
+        wait_until(
+            lambda: (
+                pipelining.run(connection, worker.polling(record, **terms, alone_for=9999)).claimed
+            )
+        )
+        wait_until(lambda: pipelining.run(connection, peer.sweeping(1)).recovered)
+
+    with closing(connection):
+        yield lose
+
+
+@pytest.mark.parametrize("max_crashes", [1, 3])
+def test_claims_that_never_arrive_park_nothing(queue, lose_claim, max_crashes):
+    queue.enqueue("m")
+    for number in range(5):
+        lose_claim(f"wq:host-{number}:1", max_crashes)
+
+    runs = []
+    queue.consumer()(lambda message, lease: runs.append(lease.failures))
+    with Worker(queue):
+        wait_until_empty(queue)
+
+    assert runs == [0]
+
+
+def test_a_worker_that_is_back_had_not_crashed_though_it_never_saw_its_claim(queue, lose_claim, db):
+    queue.enqueue("m")
+
+    for _ in range(3):
+        lose_claim("wq:host:1", max_crashes=3)
+
+    assert owners(db) == [b"wq:returned"]
+
+
+def test_a_kill_is_not_held_against_a_claim_that_had_not_arrived(fleet, queue, proxy, db):
+    consume(fleet, options="visibility_timeout='10m', max_crashes=1")
+    replica = fleet.start(redis_url=proxy.url)
+    (worker,) = replica.wait_for_workers()
+    wait_until(lambda: db.info("clients")["blocked_clients"])
+
+    with proxy.dropping_replies():
+        queue.enqueue("unseen")
+        wait_until(lambda: owners(db))
+        os.kill(worker, signal.SIGKILL)
+
+    wait_until_empty(queue)
+    assert [run.delivery for run in fleet.records("done")] == [1]

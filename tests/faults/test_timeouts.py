@@ -1,12 +1,13 @@
 """A handler runs past its `timeout`."""
 
+import json
 import os
 import signal
 
 import pytest
 
-from tests.faults.scenes import consume, dead_letters, wait_until_empty
-from tests.support import is_alive, stays
+from tests.faults.scenes import consume, dead_letters, messages, owners, wait_until_empty
+from tests.support import is_alive, stays, wait_until
 
 
 def test_an_async_handler_is_cancelled_and_its_worker_lives(fleet, server, queue):
@@ -116,3 +117,155 @@ def test_a_drain_waits_for_redis_to_count_a_timeout(fleet, queue, proxy):
     replica.wait()
     fleet.start()
     assert [run.failures for run in fleet.wait_for("start", 2)] == [0, 1]
+
+
+HOLD_THE_GIL = "ctypes.PyDLL(None).sleep(60)"
+
+
+@pytest.mark.parametrize("is_idle", [True, False], ids=["idle", "at work"])
+def test_a_frozen_worker_charges_no_timeout(fleet, server, queue, db, is_idle):
+    body = "if message == 'm' and not released(): os.kill(os.getpid(), signal.SIGSTOP)"
+    consume(fleet, body, "timeout='300ms', max_attempts=1, max_crashes=1, visibility_timeout=4")
+    queue.enqueue("warm-up")
+    fleet.start()
+    wait_until_empty(queue)
+    if is_idle:
+        wait_until(lambda: db.info("clients")["blocked_clients"])
+        os.kill(fleet.records("done")[0].pid, signal.SIGSTOP)
+        fleet.release()
+
+    queue.enqueue("m")
+    fleet.replicas[0].wait_for_log("had stopped it")
+    fleet.release()
+
+    wait_until_empty(queue)
+    (done,) = fleet.records("done", message="m")
+    assert (done.delivery, done.failures) == (1 if is_idle else 2, 0)
+
+
+@pytest.mark.parametrize("caught", ["KeyError", "BaseException"], ids=["raises", "returns"])
+def test_a_timeout_counts_in_a_handler_that_a_step_ends(fleet, server, queue, caught):
+    consume(
+        fleet,
+        f"""
+        with contextlib.suppress({caught}):
+            for number in range(1000):
+                lease.step(str(number), pause)
+        """,
+        "timeout='300ms', max_attempts=2, backoff='10ms'",
+        before="def pause(): time.sleep(0.02)",
+    )
+    queue.enqueue("steps")
+    fleet.start()
+
+    wait_until(lambda: queue.length() == 0 or len(fleet.records("start")) > 2)
+
+    assert [run.failures for run in fleet.records("start")] == [0, 1]
+    (letter,) = dead_letters(server.url)
+    assert letter.error.startswith("TimeoutError")
+
+
+@pytest.mark.parametrize(("kind", "hang"), [("def", "hold()"), ("async def", "await hang()")])
+def test_a_timeout_counts_though_a_cut_outlasts_its_lease(fleet, queue, proxy, db, kind, hang):
+    consume(
+        fleet,
+        f"""
+        if lease.delivery == 1:
+            {hang}
+        elif lease.delivery == 2:
+            lease.retry_after("1h")
+        """,
+        "timeout='700ms', visibility_timeout=2, poll_interval='100ms'",
+        kind,
+        before="async def hang(): await asyncio.Event().wait()",
+    )
+    queue.enqueue("m")
+    fleet.start(redis_url=proxy.url)
+    fleet.wait_for("start")
+
+    with proxy.refusing():
+        fleet.start()
+        wait_until(lambda: owners(db) == [b"wq:waiting"])
+
+    def note():
+        return json.loads(next(iter(db.hvals("{q}:wq1:notes")), "{}"))
+
+    wait_until(lambda: note().get("failures") == 1)
+    assert owners(db) == [b"wq:waiting"]
+
+
+def test_a_held_gil_is_charged_though_its_worker_has_an_ack_to_send(fleet, server, queue, proxy):
+    consume(
+        fleet,
+        f"""
+        if message == "held stuck":
+            time.sleep(0.1)
+            {HOLD_THE_GIL}
+        """,
+        "concurrency=2, timeout=1, max_attempts=1",
+    )
+    queue.enqueue_many(["held stuck", "held innocent"])
+    replica = fleet.start(redis_url=proxy.url)
+    fleet.wait_for("start", 2)
+
+    with proxy.refusing():
+        fleet.release()
+        replica.wait_for_log("has been silent")
+
+    wait_until_empty(queue)
+    (letter,) = dead_letters(server.url)
+    assert (letter.data, letter.failures, letter.delivery) == (b"held stuck", 1, 1)
+
+
+def test_a_run_is_not_charged_for_deferred_work_that_holds_the_gil(fleet, server, queue):
+    consume(
+        fleet,
+        f"""
+        if message == "deferred" and lease.delivery == 1:
+            threading.Thread(target=lambda: hold("freeze") or {HOLD_THE_GIL}).start()
+            queue.enqueue("innocent")
+            return Decision.DEFERRED
+        if lease.delivery == 1:
+            open("freeze.released", "w").close()
+            hold()
+        """,
+        "concurrency=2, timeout='300ms', max_attempts=1",
+    )
+    queue.enqueue("deferred")
+    fleet.start()
+
+    wait_until_empty(queue)
+
+    assert messages(fleet.records("done")) == ["deferred", "innocent"]
+
+
+@pytest.mark.parametrize("reporter", ["sidecar", "sweep"])
+def test_a_debounce_successor_replaces_a_run_that_times_out(fleet, queue, reporter):
+    consume(
+        fleet,
+        f"""
+        if message == "first":
+            queue.enqueue("successor", debounce="key")
+            {HOLD_THE_GIL if reporter == "sidecar" else "hold()"}
+        """,
+        "timeout='500ms', backoff='10ms', visibility_timeout=1, poll_interval='100ms'",
+    )
+    replica = fleet.start()
+    replica.wait_for_log("ready:")
+    if reporter == "sweep":
+        os.kill(replica.sidecar(), signal.SIGSTOP)
+
+    queue.enqueue("first", debounce="key")
+
+    assert [run.message for run in fleet.wait_for("start", 2)] == ["first", "successor"]
+    wait_until_empty(queue)
+
+
+def test_a_run_that_held_the_gil_waits_no_longer_than_its_message_lasts(fleet, queue):
+    consume(fleet, HOLD_THE_GIL, "timeout='200ms', backoff='1h'")
+    fleet.start().wait_for_log("ready:")
+
+    queue.enqueue("m", expires="1s")
+
+    wait_until_empty(queue)
+    assert len(fleet.records("start")) == 1
