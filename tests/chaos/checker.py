@@ -44,14 +44,18 @@ def nothing_is_changed(history):
 
 
 def only_the_guilty_are_parked(history):
+    """A kill from outside looks like poison only if it hits a run that is alone in its replica."""
     for name, letter in history.parked.items():
-        runs = history.runs.get(name, [])
-        if runs and runs[-1].parks:
+        last = history.runs[name][-1] if history.runs.get(name) else None
+        if last and last.parks:
             continue
-        # Kills and outages can by chance look like poison, but only if there were enough.
-        blows = sum(history.may_be_unsettled(run, letter["at"]) for run in runs)
-        if not (blows and letter["crashes"] >= terms.MAX_CRASHES):
+        was_struck = last and history.may_be_unsettled(last, letter["at"])
+        if not (was_struck and letter["crashes"] >= terms.MAX_CRASHES):
             yield f"{name} was parked: {letter['reason']}"
+        elif letter["crashes"] < terms.CRASHES_IN_COMPANY and (
+            other := next(history.company_when_struck(last, letter["at"]), None)
+        ):
+            yield f"{name} was parked for a death that {other} could have caused"
 
 
 def no_run_is_cut_short(history):
@@ -125,7 +129,8 @@ def failures_are_counted(history):
     """Each failure counts once, whatever its kind, and nothing else counts."""
     for earlier, later in successions(history):
         charged = later.failures - earlier.failures
-        if charged == earlier.failed:
+        late = history.timeouts_of_lost_leases(earlier, later.start)
+        if 0 <= charged - earlier.failed <= late:
             continue
         is_excused = was_released(history, earlier) or history.may_be_unsettled(
             earlier, later.start
@@ -134,7 +139,7 @@ def failures_are_counted(history):
             is_excused |= history.is_orphan(earlier, later.start)
             is_excused |= history.died_before_reporting(earlier)
         # A killed or frozen run may also have been past its timeout.
-        if not (is_excused and charged in (0, earlier.queue in terms.WITH_TIMEOUT)):
+        if not (is_excused and 0 <= charged <= (earlier.queue in terms.WITH_TIMEOUT) + late):
             yield f"{earlier} ended in {earlier.verdict}, and was charged {charged} failures"
 
 

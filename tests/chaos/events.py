@@ -22,6 +22,11 @@ def run(start, end, delivery=1, *, name="m", verdict="ack", **facts):
     return event("start", start, **facts) + ending
 
 
+def neighbour(start, end):
+    """Another message, in another worker of the first delivery's replica."""
+    return event("unsure", names=["n"]) + run(start, end, name="n", id="9-0", pid=9)
+
+
 def receipt(of):
     return run(20, 21, name="receipt m", id="2-0", kind="receipt", queue=terms.RECEIPTS, of=of)
 

@@ -4,6 +4,8 @@ VISIBILITY = 3.0
 RENEWAL = VISIBILITY / 4
 MAX_ATTEMPTS = 3
 MAX_CRASHES = 3
+# So many park a message even if its replica could never be emptied for it.
+CRASHES_IN_COMPANY = 7
 MAX_RUNNING = 3
 RATE = 20
 TICK = 1.0

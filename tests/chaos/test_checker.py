@@ -14,6 +14,7 @@ from tests.chaos.events import (
     in_order,
     join,
     member,
+    neighbour,
     order,
     outage,
     outcome,
@@ -48,15 +49,26 @@ STALE_HEAD = in_order(0, 1, 9, lost=True) + in_order(0, 5, 6, 2) + worker(10)
 JOINED = join(member(1, 2))
 FAILED_JOIN = join(member(1, 2, verdict="reject")) + event("parked", 50, name=LAST_MEMBER)
 STALE_MEMBER = join(member(1, 9, lost=True) + member(5, 6, 2))
-UNCHARGED = accepted() + run(1, None, queue=terms.TIMED) + worker(2.5) + run(20, 20.1, 2)
+OVERDUE_ONCE = accepted() + run(1, None, queue=terms.TIMED) + worker(2.5)
+UNCHARGED = OVERDUE_ONCE + run(20, 20.1, 2)
 DRAINED = accepted() + run(1, None, kind=terms.STEPPED) + stop(2) + run(31, 32, 2)
+POISON = KILLED + parked(terms.MAX_CRASHES)
+CUT_OFF = accepted() + run(1, 9, lost=True) + outage(2, 7) + parked(terms.MAX_CRASHES)
+COUNTED_LATE = OVERDUE_ONCE + run(8, 9, 2, verdict="retry") + run(20, 21, 3, failures=1)
 RESUMED = KILLED + began(1.1, 1) + run(3, 4, 2)
 
 SOUND = {
     "one run": [accepted(), run(1, 2)],
     "a retry": [accepted(), run(1, 2, verdict="retry"), run(3, 4, 2)],
     "a kill": [KILLED, run(3, 4, 2)],
-    "poison": [KILLED, parked(terms.MAX_CRASHES)],
+    "poison": [POISON],
+    "poison, after a neighbour has finished": [POISON, neighbour(0.5, 0.9)],
+    "poison, beside a neighbour that never ends": [
+        KILLED + parked(terms.CRASHES_IN_COMPANY),
+        neighbour(0.5, 9),
+    ],
+    "a suspect cut off while it is alone": [CUT_OFF],
+    "a timeout that is counted late": [COUNTED_LATE, outage(1.5, 10)],
     "a long outage": [TAKEOVER, outage(2, 7), event("metrics", 30, replica="a", lost=1)],
     "outages back to back": [TAKEOVER, outage(2, 3.5), outage(4, 5, scope="")],
     "a follow-up": [accepted(), run(1, 2, kind="chained"), receipt(of=1)],
@@ -139,6 +151,11 @@ UNSOUND = [
     ("nothing_is_doubled", [accepted(), run(1, 2, verdict="retry"), run(3, 4, pid=9)]),
     ("only_the_guilty_are_parked", [KILLED, parked(1)]),
     ("only_the_guilty_are_parked", [accepted(), parked(terms.MAX_CRASHES)]),
+    ("only_the_guilty_are_parked", [POISON, neighbour(0.5, 9)]),
+    ("only_the_guilty_are_parked", [POISON, neighbour(0.5, None), event("death", 2, pid=9)]),
+    ("only_the_guilty_are_parked", [POISON, run(3, 4, 2, verdict="retry")]),
+    ("only_the_guilty_are_parked", [CUT_OFF, neighbour(0.5, 9)]),
+    ("failures_are_counted", [COUNTED_LATE, stop(1.5, killed=True)]),
     ("no_run_is_cut_short", [accepted(), run(1, None), run(3, 4, 2)]),
     ("one_run_at_a_time", [TAKEOVER]),
     ("one_run_at_a_time", [TAKEOVER, outage(2, 3)]),
