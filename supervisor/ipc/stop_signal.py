@@ -21,6 +21,7 @@ class StopSignal:
 
     def __init__(self, has_come: Callable[[], bool]) -> None:
         self._has_come = has_come
+        self._pid = os.getpid()
         self._reaped = _usage_of_reaped_children()
         self._reaped_at = 0.0
 
@@ -32,6 +33,8 @@ class StopSignal:
 
     def waits(self) -> Iterator[float]:
         """The pauses to make after a raise, until it is known whether the worker is stopping."""
+        if os.getpid() != self._pid:  # a handler's fork, which the worker's signals do not concern
+            return
         had_children = _has_children()  # first, or one could be reaped between the two looks
         self.look_for_reaped_children()
         now = monotonic()
