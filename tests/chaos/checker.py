@@ -3,7 +3,7 @@
 from collections import Counter
 from itertools import combinations, pairwise
 
-from tests.chaos import bounds, flow_rules, task_rules, terms
+from tests.chaos import bounds, flow_rules, poison_rules, task_rules, terms
 from tests.chaos.history import RECOVERY
 
 # Redis keeps whole milliseconds of the wall clock, and the journal the monotonic one.
@@ -41,21 +41,6 @@ def nothing_is_doubled(history):
 def nothing_is_changed(history):
     for event in history.events["damaged"]:
         yield f"{event['name']} arrived with another payload"
-
-
-def only_the_guilty_are_parked(history):
-    """A kill from outside looks like poison only if it hits a run that is alone in its replica."""
-    for name, letter in history.parked.items():
-        last = history.runs[name][-1] if history.runs.get(name) else None
-        if last and last.parks:
-            continue
-        was_struck = last and history.may_be_unsettled(last, letter["at"])
-        if not (was_struck and letter["crashes"] >= terms.MAX_CRASHES):
-            yield f"{name} was parked: {letter['reason']}"
-        elif letter["crashes"] < terms.CRASHES_IN_COMPANY and (
-            other := next(history.company_when_struck(last, letter["at"]), None)
-        ):
-            yield f"{name} was parked for a death that {other} could have caused"
 
 
 def no_run_is_cut_short(history):
@@ -235,7 +220,7 @@ GUARANTEES = (
     nothing_is_lost,
     nothing_is_doubled,
     nothing_is_changed,
-    only_the_guilty_are_parked,
+    poison_rules.only_the_guilty_are_parked,
     no_run_is_cut_short,
     one_run_at_a_time,
     lost_leases_are_counted,

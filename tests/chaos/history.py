@@ -208,19 +208,6 @@ class History:
             or self._was_cut_off_at_the_deadline(run, since=run.end or run.start, by=by)
         )
 
-    def company_when_struck(self, run, by):
-        """The runs that its replica had in progress when a kill or a long outage hit this one."""
-        if self.had_lost_a_thread(run, by):  # which only its own worker's code can cause
-            return
-        cuts = [each.start for each in self.outages_around(run, by) if each.outlasts_a_lease]
-        at = max(run.start, min([*cuts, self.death_of(run) or math.inf]))
-        for other in self.all_runs():
-            if other is not run and other.replica == run.replica and other.start < at:
-                # One that ends just after a kill may be over when the supervisor looks.
-                lag = -START_LAG if other.verdict is None else RECOVERY
-                if at + lag < (other.end or 0):
-                    yield other
-
     def timeouts_of_lost_leases(self, run, by):
         """How many of its message's earlier runs may have reported a timeout late."""
         return sum(

@@ -109,3 +109,25 @@ def test_a_neighbour_is_cleared_once_the_culprit_is_parked(fleet, server, queue)
 
     wait_until(lambda: queue.length() == 0 or fleet.records("start", delivery=4))
     assert [letter.data for letter in dead_letters(server.url)] == [b"poison"]
+
+
+def test_a_gate_that_hangs_is_no_crash_of_a_message_that_runs_beside_it(fleet, server, queue):
+    consume(
+        fleet,
+        "if lease.delivery == 1: open('began.released', 'w').close(); hold()",
+        "concurrency=2, max_crashes=1, ready=gate, poll_interval='100ms'",
+        before="""
+        def gate():
+            if released("began") and not released("hung"):
+                open("hung.released", "w").close()
+                hold()
+            return True
+        """,
+    )
+    queue.enqueue("m")
+    fleet.start(stall_timeout=1, drain_timeout="100ms")
+
+    wait_until_empty(queue)
+
+    assert dead_letters(server.url) == []
+    assert [run.delivery for run in fleet.records("done")] == [2]
