@@ -1,6 +1,5 @@
 """What a worker's end says about the messages that it held."""
 
-import math
 import signal
 from collections.abc import Sequence
 from time import monotonic
@@ -12,35 +11,30 @@ from supervisor.parent.worker_handle import Kill, WorkerHandle
 _TOGETHER = 1.0
 
 
-class Deaths:
-    def __init__(self) -> None:
-        self._last_with_claims_at = -math.inf
+def release_for(
+    worker: WorkerHandle, status: int, others: Sequence[WorkerHandle], *, is_drain: bool
+) -> messages.Release:
+    """The order for a worker that has just been reaped."""
+    now, had_claims = monotonic(), worker.seat.has_claims
+    at_work = [each for each in others if each.seat.has_claims]
+    had_company = bool(at_work) or now - worker.lost_company_at < _TOGETHER
+    for each in at_work if had_claims else ():
+        each.lost_company_at = now
 
-    def release_for(
-        self, worker: WorkerHandle, status: int, others: Sequence[WorkerHandle], *, is_drain: bool
-    ) -> messages.Release:
-        """The order for a worker that has just been reaped."""
-        had_claims = worker.seat.has_claims
-        had_company = monotonic() - self._last_with_claims_at < _TOGETHER or any(
-            each.seat.has_claims for each in others
-        )
-        if had_claims:
-            self._last_with_claims_at = monotonic()
-
-        order = messages.Release(worker.name, worker.slot.queue, had_claims=had_claims)
-        match worker.killed:
-            case None:
-                # When memory runs out, the kernel may kill any process, whichever one took it.
-                order.is_own = status != -signal.SIGKILL or not had_company
-                order.crashed = not (is_drain or worker.outcome)
-            case Kill(was_frozen=True):
-                order.crashed, order.is_own = not is_drain, False
-            case Kill("timeout", requests) if requests:
-                order.requests = requests
-            case Kill("timeout", sole_run=run) if run:
-                order.timed_out = run
-            case Kill("timeout"):  # any of several may be the cause
-                order.crashed = True
-            case Kill("stall", requests):
-                order.crashed, order.requests = not is_drain, requests
-        return order
+    order = messages.Release(worker.name, worker.slot.queue, had_claims=had_claims)
+    match worker.killed:
+        case None:
+            # When memory runs out, the kernel may kill any process, whichever one took it.
+            order.is_own = status != -signal.SIGKILL or not had_company
+            order.crashed = not (is_drain or worker.outcome)
+        case Kill(was_frozen=True):
+            order.crashed, order.is_own = not is_drain, False
+        case Kill("timeout", requests) if requests:
+            order.requests = requests
+        case Kill("timeout", sole_run=run) if run:
+            order.timed_out = run
+        case Kill("timeout"):  # any of several may be the cause
+            order.crashed = True
+        case Kill("stall", requests):
+            order.crashed, order.requests = not is_drain, requests
+    return order

@@ -10,7 +10,7 @@ from supervisor.ipc import messages
 from supervisor.ipc.channel import Channel, wait_for_any
 from supervisor.ipc.children import explain_exit
 from supervisor.ipc.descendants import kill_marked
-from supervisor.parent.deaths import Deaths
+from supervisor.parent.deaths import release_for
 from supervisor.parent.worker_handle import Kill, State, WorkerHandle, WorkerSlot
 from supervisor.plan import Plan
 from supervisor.worker_process import idle_report_interval, report_interval
@@ -59,7 +59,6 @@ class WorkerPool:
         self._totals = totals
         self._release = release
         self._warned: set[str] = set()
-        self._deaths = Deaths()
         self._referee = Referee()
 
     @property
@@ -205,9 +204,7 @@ class WorkerPool:
         if died or killed:
             kill_marked(worker.name)
         if worker.state >= State.SERVING and worker.outcome != messages.Closed(cleanly=True):
-            self._release(
-                self._deaths.release_for(worker, status, self.workers, is_drain=self.is_stopping)
-            )
+            self._release(release_for(worker, status, self.workers, is_drain=self.is_stopping))
         if died and had_booted:
             worker.log(logging.ERROR, explain_exit(status))
         if self.is_stopping:

@@ -79,6 +79,7 @@ class WorkerHandle:
         self.killed: Kill | None = None
         self.closing_since: float | None = None
         self.kill_at = math.inf
+        self.lost_company_at = -math.inf  # when another last died while both were at work
 
     @property
     def silent_for(self) -> float:
