@@ -1,6 +1,5 @@
 import asyncio
 import os
-import signal
 import time
 
 from django.db import connection
@@ -80,5 +79,5 @@ def stuck():
 @task(takes_context=True)
 def crashing(context, crashes):
     if context.attempt <= crashes:
-        os.kill(os.getpid(), signal.SIGKILL)
+        os._exit(1)
     return context.attempt
