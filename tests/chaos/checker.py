@@ -3,7 +3,7 @@
 from collections import Counter
 from itertools import combinations, pairwise
 
-from tests.chaos import bounds, flow_rules, task_rules, terms
+from tests.chaos import bounds, flow_rules, poison_rules, task_rules, terms
 from tests.chaos.history import RECOVERY
 
 # Redis keeps whole milliseconds of the wall clock, and the journal the monotonic one.
@@ -41,17 +41,6 @@ def nothing_is_doubled(history):
 def nothing_is_changed(history):
     for event in history.events["damaged"]:
         yield f"{event['name']} arrived with another payload"
-
-
-def only_the_guilty_are_parked(history):
-    for name, letter in history.parked.items():
-        runs = history.runs.get(name, [])
-        if runs and runs[-1].parks:
-            continue
-        # Kills and outages can by chance look like poison, but only if there were enough.
-        blows = sum(history.may_be_unsettled(run, letter["at"]) for run in runs)
-        if not (blows and letter["crashes"] >= terms.MAX_CRASHES):
-            yield f"{name} was parked: {letter['reason']}"
 
 
 def no_run_is_cut_short(history):
@@ -125,7 +114,8 @@ def failures_are_counted(history):
     """Each failure counts once, whatever its kind, and nothing else counts."""
     for earlier, later in successions(history):
         charged = later.failures - earlier.failures
-        if charged == earlier.failed:
+        late = history.timeouts_of_lost_leases(earlier, later.start)
+        if 0 <= charged - earlier.failed <= late:
             continue
         is_excused = was_released(history, earlier) or history.may_be_unsettled(
             earlier, later.start
@@ -134,7 +124,7 @@ def failures_are_counted(history):
             is_excused |= history.is_orphan(earlier, later.start)
             is_excused |= history.died_before_reporting(earlier)
         # A killed or frozen run may also have been past its timeout.
-        if not (is_excused and charged in (0, earlier.queue in terms.WITH_TIMEOUT)):
+        if not (is_excused and 0 <= charged <= (earlier.queue in terms.WITH_TIMEOUT) + late):
             yield f"{earlier} ended in {earlier.verdict}, and was charged {charged} failures"
 
 
@@ -230,7 +220,7 @@ GUARANTEES = (
     nothing_is_lost,
     nothing_is_doubled,
     nothing_is_changed,
-    only_the_guilty_are_parked,
+    poison_rules.only_the_guilty_are_parked,
     no_run_is_cut_short,
     one_run_at_a_time,
     lost_leases_are_counted,

@@ -208,6 +208,16 @@ class History:
             or self._was_cut_off_at_the_deadline(run, since=run.end or run.start, by=by)
         )
 
+    def timeouts_of_lost_leases(self, run, by):
+        """How many of its message's earlier runs may have reported a timeout late."""
+        return sum(
+            each.queue in terms.WITH_TIMEOUT
+            and each.verdict in ("timeout", None)
+            and self.may_have_expired(each, by)
+            for each in self.runs[run.name]
+            if each.delivery < run.delivery
+        )
+
     def died_before_reporting(self, run):
         """Whether its replica was killed in an outage that had begun by the run's end."""
         return any(
