@@ -9,8 +9,8 @@ the same on any day. With libfaketime, ./old-redis is:
     #!/bin/sh
     LD_PRELOAD=/path/to/libfaketime.so.1 FAKETIME='@2020-06-01 12:00:00' exec redis-server "$@"
 
-For a later release, add its new kinds of key to layout.py, a way to reach them to this file and
-dump_app.py, and tests that read the new dump. Never make a released dump again.
+For a later release, write a scene that reaches its new kinds of key, as make_tasks_dump.py does,
+and tests that read the new dump. Never make a released dump again.
 """
 
 import json
@@ -18,7 +18,7 @@ import os
 import signal
 import sys
 import tempfile
-from contextlib import closing
+from contextlib import closing, contextmanager
 from datetime import UTC, datetime
 from importlib import import_module
 from pathlib import Path
@@ -148,7 +148,9 @@ class Scene:
         }
 
 
-def make(commit, directory):
+@contextmanager
+def stage(commit, directory, app):
+    """Yields a fleet, a client and the release's `env`. This process imports the release too."""
     env = releases.export(commit, directory / "release") | {"DYNO": "worker.1"}
     with (
         RedisServer(directory / "redis") as server,
@@ -157,13 +159,18 @@ def make(commit, directory):
     ):
         assert client.info()["redis_version"].startswith("6.2."), "use Redis 6.2"
         assert client.time()[0] < datetime(2021, 1, 1, tzinfo=UTC).timestamp(), "set its clock back"
-        fleet.write_app(Path(__file__).with_name("dump_app.py").read_text(), prelude="")
+        fleet.write_app(Path(__file__).with_name(app).read_text(), prelude="")
         fleet.settings |= {"visibility_timeout": "1h", "drain_timeout": "1s"}
         os.environ["WORKQUEUE_REDIS_URL"] = server.url
         os.chdir(directory)
         sys.path[:0] = [env["PYTHONPATH"], str(directory)]
-        scene = Scene(fleet, client, env)
-        assert sys.modules["workers"].__file__.startswith(env["PYTHONPATH"])
+        assert import_module("workers").__file__.startswith(env["PYTHONPATH"])
+        yield fleet, client, env
+
+
+def make(commit, directory):
+    with stage(commit, directory, "dump_app.py") as parts:
+        scene = Scene(*parts)
         scene.play()
         return scene.record()
 

@@ -9,7 +9,7 @@ import pytest
 
 from tests.support import ROOT
 
-FIRST_RELEASE = "9349790"
+FIRST_RELEASE, LATEST_RELEASE = "9349790", "c623107"
 
 
 def export(commit, directory):

@@ -18,8 +18,6 @@ from workers.store.address import parse_address
 from workers.store.admin import Admin
 from workers.testing import RecordingLease, drain
 
-BEFORE_HINTS = "c623107"
-
 
 def test_every_way_of_enqueueing(redis_url):
     queue, first, seen = Queue("jobs", Patch), Queue("first", int), []
@@ -174,7 +172,7 @@ def test_a_message_that_loses_nothing_has_no_hints(declare, client, value):
 
 
 def test_the_release_before_hints_reads_messages_steps_and_results(app, fleet, tmp_path_factory):
-    old = releases.export(BEFORE_HINTS, tmp_path_factory.mktemp("release"))
+    old = releases.export(releases.LATEST_RELEASE, tmp_path_factory.mktemp("release"))
     shop = app("""
         from datetime import date
         tasks = TaskQueue("jobs", keep_result="1h", backoff=0, max_attempts=1)
