@@ -42,6 +42,12 @@ def _states(queue: Fields, measured: Mapping[str, float]) -> Iterator[Diagnosis]
         yield Diagnosis("paused", f"is paused with {ready}. None starts until it is resumed.")
     if not up:
         yield Diagnosis("no workers", _without_workers(queue, ready))
+    if "maxmemory" in holds:
+        yield Diagnosis(
+            "limited",
+            "has work that waits for room, since Redis is out of memory (maxmemory). "
+            "Purge dead letters, or give it more memory.",
+        )
     if stuck := queue["stuck"]:
         yield Diagnosis(
             "stuck",

@@ -131,3 +131,19 @@ def test_one_ack_takes_only_so_many_follow_ups(queue, server, message, options, 
         wait_until(lambda: not queue.length())
 
     assert len(taken) == most
+
+
+def test_one_ack_reaches_only_so_many_queues(queue, server):
+    taken = []
+
+    @queue.consumer()
+    def handle(message, lease):
+        with suppress(InvalidMessageError):
+            for number in range(1001):
+                taken.append(lease.enqueue_on_ack(Queue(f"to-{number}", str, url=server.url), ""))
+
+    queue.enqueue("parent")
+    with Worker(queue):
+        wait_until(lambda: not queue.length())
+
+    assert len(taken) == 1000

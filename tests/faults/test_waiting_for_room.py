@@ -2,8 +2,10 @@
 
 import pytest
 
-from tests.faults.scenes import numbered
+from supervisor.reports.status import Monitor
+from tests.faults.scenes import admin, consume, numbered
 from tests.support import stays, wait_until
+from tests.support.letters import clear_dead
 from workers import Join, Queue, TaskQueue, Worker, current_lease
 from workers.jobs import JobManager, Report
 
@@ -14,6 +16,10 @@ LIMIT = 1
 @pytest.fixture
 def tasks(server):
     return TaskQueue("q", url=server.url, keep_result="1h")
+
+
+def status_of(server):
+    return Monitor(1).report({"q": admin(server.url)})["queues"]["q"]
 
 
 def stored(db):
@@ -42,11 +48,12 @@ def test_it_waits_with_its_lease_and_runs_once(tasks, server, db, kind, caplog):
         wait_until(lambda: runs)
         stays(lambda: tasks.length() == 1 and stored(db) < len(LARGE), 0.7)
         assert handle.state().status == "processing"
+        wait_until(lambda: "waits for room" in status_of(server)["reason"])
         db.config_set("maxmemory", 0)
         handle.result(30)
 
     assert (runs, handle.state().failures) == ([1], 0)
-    assert kind == "step" or "wait for room" in caplog.text
+    assert caplog.text.count("wait for room") == 1
 
 
 def test_the_messages_behind_it_still_free_memory(queue, db):
@@ -83,6 +90,42 @@ def test_a_worker_holds_only_so_many_and_redis_grows_only_so_far(queue, server, 
         wait_until(lambda: not queue.length())
 
     assert len(runs) == mail.length() == 2000
+
+
+def test_steps_that_end_with_their_messages_do_not_stop_the_queue(queue, db):
+    queue.consumer(concurrency=4)(
+        lambda _, lease: lease.step("part", lambda: "x" * 30_000) and None
+    )
+    queue.enqueue_many(numbered(100))
+    db.config_set("maxmemory", LIMIT)
+
+    with Worker(queue):
+        wait_until(lambda: not queue.length())
+
+
+@pytest.mark.parametrize(
+    ("kind", "step"), [("def", "lease.step"), ("async def", "await lease.astep")]
+)
+def test_a_run_that_waited_for_room_is_charged_no_timeout(fleet, server, queue, db, kind, step):
+    consume(fleet, f"{step}('part', lambda: 'x' * {len(LARGE)})", "timeout=1, max_attempts=1", kind)
+    queue.enqueue("healthy")
+    db.config_set("maxmemory", LIMIT)
+    fleet.start()
+
+    fleet.wait_for("start", delivery=2)
+    db.config_set("maxmemory", 0)
+
+    assert fleet.wait_for("done")[0].failures == 0
+
+
+def test_dead_letters_can_be_sent_back(queue, server, db):
+    operator = admin(server.url)
+    ids = queue.enqueue_many(numbered(3))
+    list(operator.act_on_messages("park", dict.fromkeys(ids)))
+    db.config_set("maxmemory", LIMIT)
+
+    assert clear_dead(operator, "retry", ids) == ids
+    assert queue.length() == 3
 
 
 def test_a_jobs_large_result_waits_too(server, db):

@@ -133,6 +133,7 @@ class Completer:
             if result == b"no_room":
                 self._held.all[lease.entry] = lease
                 self.without_room.add(lease, lease.settle_request(how).growth)
+                self._context.condition.found_no_room(lease.log_fields)
                 continue
             if isinstance(result, list) and how.action != "ack":
                 # Redis refuses it even as a retry.

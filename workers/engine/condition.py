@@ -1,5 +1,6 @@
 """What a worker tells operators of how it is doing, so that `status` need not guess."""
 
+import logging
 import math
 from collections import defaultdict, deque
 from collections.abc import Callable
@@ -9,7 +10,11 @@ from workers.core.clock import monotonic
 from workers.core.settings import QueueOptions
 from workers.core.units import to_millis
 
+log = logging.getLogger(__name__)
+
 _SETTLEMENTS_KEPT = 8
+# A lack of room is logged again only after none for this long.
+_QUIET = 60.0
 # A limit lets a message through now and then, and still holds back the rest.
 _LIMIT_LASTS = 2.0
 # A gate that takes this long to answer is as good as closed.
@@ -30,6 +35,7 @@ class Condition:
         self._options = options
         self._on_held_back = on_held_back
         self._checked: object = (None, None)  # the watchdog
+        self._no_room_at = -math.inf  # any thread
         self._gate_closed_from = math.inf  # the dispatcher, like the rest
         self._limit: tuple[str | None, float] = None, 0
         self._settled = defaultdict[str, deque[float]](lambda: deque(maxlen=_SETTLEMENTS_KEPT))
@@ -49,6 +55,16 @@ class Condition:
     def limited_by(self, limit: str) -> None:
         self._limit = limit, monotonic() + _LIMIT_LASTS
         self._on_held_back()
+
+    def found_no_room(self, log_fields: dict[str, str]) -> None:
+        before, self._no_room_at = self._no_room_at, monotonic()
+        self._on_held_back()
+        if self._no_room_at > before + _QUIET:
+            log.warning(
+                "Redis is out of memory (maxmemory), so results, follow-ups and steps wait for "
+                "room: purge dead letters, or give it more memory",
+                extra=log_fields,
+            )
 
     def settled(self, outcome: str, count: int) -> None:
         self._settled[outcome].extend([monotonic()] * min(count, _SETTLEMENTS_KEPT))
@@ -79,6 +95,8 @@ class Condition:
 
     def _held_back_by(self) -> str | None:
         limit, until = self._limit
+        if monotonic() < self._no_room_at + _LIMIT_LASTS:
+            return "maxmemory"
         if monotonic() >= self._gate_closed_from:
             return "gate"
         return limit if monotonic() < until else None

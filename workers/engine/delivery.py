@@ -76,6 +76,7 @@ class _SeldomSet:
     # Written by the lane that runs it.
     start: bytes | None = None  # the one that it was given under the queue's rate: see `Pacer`
     has_timed_out = False
+    has_waited_for_room = False  # in a step, so a timeout is not its own fault
     subject = ""  # what the app calls this work, if not by the message's id
     # Written by any thread, under LOCK.
     probe: Callable[[], bool] | None = None
@@ -350,4 +351,14 @@ class Delivery(_SeldomSet, Lease[Any]):
         owner = Owner(
             context.options.consumer_group, context.name, self.id, self.entry.decode(), self.count
         )
-        return store.step(owner, name, value, is_over=lambda: bool(self.is_lost or self.settlement))
+        return store.step(
+            owner,
+            name,
+            value,
+            is_over=lambda: bool(self.is_lost or self.settlement),
+            on_no_room=self._note_no_room,
+        )
+
+    def _note_no_room(self) -> None:
+        self.has_waited_for_room = True
+        self.claim.context.condition.found_no_room(self.log_fields)

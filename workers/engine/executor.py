@@ -213,6 +213,8 @@ def after_failure(lease: Delivery, error: BaseException, text: str) -> Settlemen
     is_rejected = requested and requested.action == "park"
     is_excused = count_in(lease.note, "interruptions") < settlement.MOST_INTERRUPTIONS
     is_too_slow = lease.has_timed_out or lease.is_overdue
+    if is_too_slow and lease.has_waited_for_room:
+        return requested or settlement.RELEASE
     is_interrupted = lease.was_held_up if is_too_slow else lease.stopping
     if is_interrupted and is_excused and not is_rejected:
         return requested or settlement.INTERRUPT

@@ -10,7 +10,7 @@ from workers.store.settling import OnAck
 
 # It is all stored in one step, during which Redis serves nobody else. These keep that step well
 # under a second, with a message counted by how much work it is.
-_MOST_WORK, _MOST_BYTES = 40_000, 16 << 20
+_MOST_WORK, _MOST_BYTES, _MOST_QUEUES = 40_000, 16 << 20, 1000
 _AS_A_MEMBER, _WITH_OPTIONS = 4, 10
 
 
@@ -18,6 +18,7 @@ class OnAckBuilder:
     def __init__(self) -> None:
         self.follow_ups: list[Outgoing] = []
         self._joins: list[JoinPlan] = []
+        self._queues: set[str] = set()
         self._work = self._bytes = self._fields = 0
 
     def add(self, message: Outgoing) -> bool:
@@ -38,6 +39,11 @@ class OnAckBuilder:
         return OnAck(result, self.follow_ups, self._joins)
 
     def _count(self, messages: Sequence[Outgoing], work: int) -> None:
+        further = {each.keys.stream for each in messages} - self._queues
+        if len(self._queues) + len(further) > _MOST_QUEUES:
+            raise InvalidMessageError(
+                f"one ack reaches at most {_MOST_QUEUES:,} queues: call enqueue_all in a step"
+            )
         if self._work + work > _MOST_WORK:
             raise InvalidMessageError(
                 f"one ack takes at most {_MOST_WORK:,} follow-ups, where a join's member counts as "
@@ -51,3 +57,4 @@ class OnAckBuilder:
                 f"one ack takes at most {_MOST_BYTES >> 20} MiB of messages: send references"
             )
         self._work, self._bytes = self._work + work, size
+        self._queues |= further

@@ -1,16 +1,9 @@
 """Acks that wait, with their leases, until a full Redis has room for what they would store."""
 
-import logging
-import math
-
 from workers.core.clock import monotonic
 from workers.engine.delivery import Delivery
 
-log = logging.getLogger(__name__)
-
 _BETWEEN_TRIES = 0.5
-# A shortage is logged again only after none for this long.
-_QUIET = 60.0
 # Up to so many take no slot, since the messages behind them may be the ones that free memory.
 _MOST_ACKS, _MOST_BYTES = 100, 16 << 20
 
@@ -20,7 +13,7 @@ class WaitingAcks:
 
     def __init__(self) -> None:
         self._sizes: dict[Delivery, int] = {}
-        self._next_try = -math.inf
+        self._next_try = 0.0
 
     def __len__(self) -> int:
         return len(self._sizes)
@@ -31,12 +24,6 @@ class WaitingAcks:
         return len(self._sizes) >= _MOST_ACKS or sum(self._sizes.values()) >= _MOST_BYTES
 
     def add(self, lease: Delivery, size: int) -> None:
-        if monotonic() > self._next_try + _QUIET:
-            log.warning(
-                "Redis is out of memory (maxmemory), so acks with results or follow-ups wait for "
-                "room: purge dead letters, or give it more memory",
-                extra=lease.log_fields,
-            )
         if not self._sizes:
             self._next_try = monotonic() + _BETWEEN_TRIES
         self._sizes[lease] = size

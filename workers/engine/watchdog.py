@@ -146,7 +146,7 @@ class Watchdog:
 
     def _judge_overdue(self, lease: Delivery, timeout: float) -> None:
         is_to_blame = self._runner.is_to_blame(lease)
-        if is_to_blame is False:
+        if is_to_blame is False or lease.has_waited_for_room:
             self._overdue[lease] = lease.settle_request(lease.requested or settlement.RELEASE)
             return
         error = (

@@ -2,7 +2,6 @@
 
 import time
 from collections.abc import Callable
-from contextlib import suppress
 from typing import NamedTuple
 
 from workers.core.backoff import Backoff
@@ -25,7 +24,13 @@ class Owner(NamedTuple):
 
 class StepStore(Pooled):
     def step(
-        self, owner: Owner, name: str, value: bytes | None, *, is_over: Callable[[], bool]
+        self,
+        owner: Owner,
+        name: str,
+        value: bytes | None,
+        *,
+        is_over: Callable[[], bool],
+        on_no_room: Callable[[], None],
     ) -> bytes | None:
         """The step's stored value. If it has none, `value` is stored.
 
@@ -33,11 +38,15 @@ class StepStore(Pooled):
         """
         binary, outcome, tries = () if value is None else (value,), b"lost", 0
         while not is_over():
-            with suppress(RedisUnavailableError, RedisFullError):
+            try:
                 outcome, *stored = self.run(
                     "step", *binary, name=name, most=MOST_STEPS, **owner._asdict()
                 )
                 break
+            except RedisFullError:
+                on_no_room()
+            except RedisUnavailableError:
+                pass
             time.sleep(_RECONNECT(tries := tries + 1))
         if outcome == b"lost":
             raise LeaseLostError(f"the lease on {owner.id} is lost, so step {name!r} is not stored")

@@ -59,8 +59,8 @@ local function act_on(id, size)
   return actions[args.action](letter_of(id))
 end
 
--- Purging frees memory, so it must work on a full server.
-if args.action == 'purge' then allow_when_full() end
+-- Either frees memory, so it must work on a full server.
+allow_when_full()
 require_keys(queue, 'dead', 'dead:fields', 'dead:notes', 'errors')
 local ids = args.ids or call('ZRANGEBYSCORE', key('dead'), '-inf', args.cutoff, 'LIMIT', 0, 100)
 local outcomes, bytes = {}, 0

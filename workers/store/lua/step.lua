@@ -17,7 +17,7 @@ if stored[1] then return { 'ok', with_hints(stored[1], stored[2]) } end
 local done = tonumber(call('HGET', key('steps'), args.id)) or 0
 if done >= args.most then return { 'full' } end
 if ARGV[2] then
-  if is_full and not overdraw(#args.name + #ARGV[2]) then return refuse_for_memory() end
+  if is_full and not overdraw(#args.name + #ARGV[2], args.id) then return refuse_for_memory() end
   local data, hints = split_hints(ARGV[2])
   call('HSET', key('steps'), args.id, done + 1)
   if hints then call('HSET', steps, hints_field, hints) end

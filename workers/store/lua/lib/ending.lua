@@ -1,6 +1,6 @@
 -- How a message ends. Every ending goes through `end_message`, except acks in bulk. `ack_stored`
 -- takes its steps for a whole batch, and `ack` is for messages that need none of them.
--- uses: messages leases errors jobs results dedup debounce join_members
+-- uses: messages leases errors jobs results dedup debounce join_members memory
 
 local PREVIEW_BYTES = 1024
 local FINAL_STATUS = { acked = 'succeeded', cancelled = 'cancelled', expired = 'expired' }
@@ -43,6 +43,7 @@ local function remove_steps(id)
   if call('HEXISTS', key('steps'), id) == 0 then return end
   call('UNLINK', key_for('steps', id))
   call('HDEL', key('steps'), id)
+  repay(id)
 end
 
 -- What is stored under a message's id, whatever its fields.

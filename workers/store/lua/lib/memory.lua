@@ -12,10 +12,21 @@ local function begin_and_ask_if_full()
   return is_refused and string.find(reply.err, 'OOM') ~= nil
 end
 
--- Whether a full server may take so many bytes more. If so, they are counted.
-local function overdraw(bytes)
-  local total = (tonumber(call('GET', key('overdraft'))) or 0) + bytes
-  return total <= OVERDRAFT and call('SET', key('overdraft'), total)
+-- Whether a full server may take so many bytes more. If so, they are counted: in all, and for the
+-- message `id` if its ending will free them.
+local function overdraw(bytes, id)
+  local total = (tonumber(call('HGET', key('overdraft'), '')) or 0) + bytes
+  if total > OVERDRAFT then return false end
+  call('HSET', key('overdraft'), '', total)
+  if id then call('HINCRBY', key('overdraft'), id, bytes) end
+  return true
+end
+
+local function repay(id)
+  local bytes = is_in_use('overdraft') and call('HGET', key('overdraft'), id)
+  if not bytes then return end
+  call('HINCRBY', key('overdraft'), '', -bytes)
+  call('HDEL', key('overdraft'), id)
 end
 
 local function refuse_for_memory()
