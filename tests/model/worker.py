@@ -1,0 +1,143 @@
+"""A real engine whose threads never start. The test calls its parts, one at a time.
+
+Only this file knows the engine's insides.
+"""
+
+import asyncio
+import json
+
+from supervisor.ipc.messages import Release
+from supervisor.sidecar.lease_proxy import LeaseProxy
+from tests.model.app import KEY
+from workers.engine.engine import Engine
+from workers.store.pipelining import InFlight, run
+
+# Enough for a timer to fire, and for the task that it cancels to end.
+_TURNS_OF_THE_LOOP = 4
+
+
+def name_in(payload):
+    return json.loads(payload)["args"]["name"]
+
+
+class _Sidecar(LeaseProxy):
+    def _run(self):
+        """It has no thread."""
+
+    def carry_out(self, order):
+        self.release(order)
+        self._release(order)
+        self._connection.close()
+
+
+class Worker:
+    def __init__(self, app, settings, clock, name):
+        self._consumer = app.queue._consumer
+        self._engine = engine = Engine(self._consumer, settings, replica=name, name=f"wq:{name}:0")
+        self._held, self._store, self._runner = engine._held, engine._store, engine._runner
+        self._fetcher = engine._dispatcher._fetcher
+        self._loop, self._tasks = clock.new_event_loop(), []
+        self._store.create_group()
+        # Each lane runs one message, on the loop that `work` turns.
+        self._runner._loop = self._runner._event_loop = self._loop
+        self._runner._next = lambda last: None
+
+    @property
+    def holding(self):
+        """In the order of the stream, which is that in which Redis recovers them."""
+        entries = sorted(self._held.all, key=lambda entry: [*map(int, entry.split(b"-"))])
+        return [name_in(self._held.all[entry].payload) for entry in entries]
+
+    @property
+    def prefetched(self):
+        return [name_in(lease.payload) for lease in self._held.prefetched]
+
+    @property
+    def may_claim(self):
+        return not (self._held.all and self._fetcher.last_poll.state == b"alone")
+
+    @property
+    def may_read(self):
+        return not self._fetcher._peeks and self._fetcher.last_poll.state == b"open"
+
+    def poll(self, want):
+        """Returns the names that it claimed, and the poll."""
+        polling = self._fetcher._polling(want, len(self._held.all), is_admitted=False)
+        return self._claim(polling), self._fetcher.last_poll
+
+    def read(self, want):
+        return self._claim(self._fetcher._reading(self._store.reading(want, 0), want))
+
+    def start(self):
+        """Start all that is prefetched."""
+        runner = self._runner
+        while self._held.prefetched:
+            lease = self._held.prefetched.popleft()
+            task = self._loop.create_task(runner._run_task(lease, runner._router.find(lease)))
+            runner._tasks[lease] = task
+            self._tasks.append(task)
+
+    def give_back(self):
+        self._held.give_back_prefetched()
+
+    def work(self):
+        """Let the handlers go on, and settle those that end. Returns each one's action, by name."""
+        if self._tasks:
+            self._loop.run_until_complete(self._yield_to_handlers())
+        for task in [each for each in self._tasks if each.done()]:
+            self._tasks.remove(task)
+            task.result()
+        ended = {name_in(lease.payload): lease.settlement.action for lease in self._held.finished}
+        completer = self._engine._completer
+        while completer.waiting:
+            completer.collect()
+            run(self._store.connection, completer.flush())
+        return ended
+
+    def renew(self):
+        self._engine._heartbeat._tick()
+
+    def check_in(self):
+        self._engine._heartbeat._check_in()
+
+    def sweep(self):
+        InFlight(self._store.connection, self._fetcher._sweeping()).finish()
+
+    def drain(self):
+        self._engine.stop_claiming()
+
+    def publish_timeout(self, lease):
+        self._runner.is_to_blame = lambda overdue: True
+        self._engine._watchdog._judge_overdue(lease, lease.options.timeout)
+        self.renew()
+
+    def kill(self, *, crashed=False, timed_out=False):
+        """The sidecar then releases what it held."""
+        engine = self._engine
+        known = {KEY: self._consumer}, {KEY: engine.options}
+        order = Release(
+            worker=engine.name, queue=KEY, crashed=crashed, timed_out=timed_out, requests=()
+        )
+        _Sidecar(engine._context.address, *known, lambda report: None).carry_out(order)
+        self.close()
+
+    def close(self):
+        """Redis hears nothing more of it."""
+        for task in self._tasks:
+            task.cancel()
+        if self._tasks:
+            self._loop.run_until_complete(asyncio.wait(self._tasks))
+        self._tasks = []
+        self._loop.close()
+        self._store.connection.close()
+        self._engine._heartbeat._store.connection.close()
+
+    def _claim(self, exchange):
+        self._fetcher.refusals_seen = self._held.refusals
+        run(self._store.connection, exchange)
+        self._fetcher.unpack()
+        return self.prefetched
+
+    async def _yield_to_handlers(self):
+        for _ in range(_TURNS_OF_THE_LOOP):
+            await asyncio.sleep(0)
