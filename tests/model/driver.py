@@ -197,15 +197,15 @@ class Driver:
         if not ("timeout" in self.model.options and (message := self._running(action.name))):
             return
         worker = self._workers[message.worker]
-        held = self._named(worker.holding)
-        if not action.holds_gil:
-            worker.publish_timeout(self._app.runs[action.name].lease)
-            self._runs.crash(held, timed_out=message)
-        elif held == [message]:
+        held, lease = self._named(worker.holding), self._app.runs[action.name].lease
+        if action.holds_gil and held == [message]:
+            self._replace(message.worker, timed_out=lease)
             self._runs.time_out(message)
-        else:
-            self._runs.crash(held)
-        self._replace(message.worker, crashed=not action.holds_gil, timed_out=action.holds_gil)
+            return
+        if not action.holds_gil:
+            worker.publish_timeout(lease)
+        self._replace(message.worker, crashed=True)
+        self._runs.crash(held, timed_out=None if action.holds_gil else message)
 
     @_do.register
     def _sweep(self, action: act.Sweep):

@@ -71,9 +71,9 @@ class Runs:
         limit = self._options.get("timeout", math.inf)
         return message.has_started and self._model.now > message.started_at + limit
 
-    def time_out(self, message, delay=None):
+    def time_out(self, message):
         if not self._ends_as_cancelled(message):
-            self._fail(message, delay)
+            self._fail(message, None)
 
     def interrupt(self, message):
         if not self._ends_as_cancelled(message):
@@ -84,7 +84,7 @@ class Runs:
         crash = _Crash()
         for message in held:
             if message is timed_out:
-                self.time_out(message, delay=0)
+                self.time_out(message)
             elif not self._ends_as_cancelled(message):
                 self._blame(message, crash, is_alone=len(held) == 1)
 

@@ -10,6 +10,7 @@ from supervisor.ipc.messages import Release
 from supervisor.sidecar.lease_proxy import LeaseProxy
 from tests.model.app import KEY
 from workers.engine.engine import Engine
+from workers.engine.seat import Seat
 from workers.store.pipelining import InFlight, run
 
 # Enough for a timer to fire, and for the task that it cancels to end.
@@ -33,7 +34,8 @@ class _Sidecar(LeaseProxy):
 class Worker:
     def __init__(self, app, settings, clock, name):
         self._consumer = app.queue._consumer
-        self._engine = engine = Engine(self._consumer, settings, replica=name, name=f"wq:{name}:0")
+        engine = Engine(self._consumer, settings, replica=name, name=f"wq:{name}:0", seat=Seat())
+        self._engine = engine
         self._held, self._store, self._runner = engine._held, engine._store, engine._runner
         self._fetcher = engine._dispatcher._fetcher
         self._loop, self._tasks = clock.new_event_loop(), []
@@ -111,13 +113,11 @@ class Worker:
         self._engine._watchdog._judge_overdue(lease, lease.options.timeout)
         self.renew()
 
-    def kill(self, *, crashed=False, timed_out=False):
-        """The sidecar then releases what it held."""
-        engine = self._engine
+    def kill(self, *, crashed=False, timed_out=None):
+        """The sidecar then releases what it held, and charges any lease that `timed_out`."""
+        engine, overdue = self._engine, timed_out and (timed_out.entry, timed_out.count)
         known = {KEY: self._consumer}, {KEY: engine.options}
-        order = Release(
-            worker=engine.name, queue=KEY, crashed=crashed, timed_out=timed_out, requests=()
-        )
+        order = Release(engine.name, KEY, crashed=crashed, timed_out=overdue)
         _Sidecar(engine._context.address, *known, lambda report: None).carry_out(order)
         self.close()
 
