@@ -3,11 +3,14 @@
 from tests.model.actions import HOUR
 from tests.model.model import WAITING
 
+_BETWEEN_LOOKS = 60
+
 
 class Claims:
     def __init__(self, model):
         self._model, self._options = model, model.options
         self._starts = []  # the time and the message of each that counts toward a rate
+        self._rests_until = {}  # by partition
 
     def polled(self, worker, claimed, expired, *, would_sleep):
         """Judge a poll, which does not say how its claims and expiries fell between each other.
@@ -41,7 +44,10 @@ class Claims:
             self._lease(message, worker)
 
     def uncount_start(self, message):
+        """A partition that this start held back may stay so until it is next looked at."""
         self._starts.remove((message.claimed_at, message))
+        if message.partition and "partition_rate" in self._options:
+            self._rests_until[message.partition] = self._model.now + _BETWEEN_LOOKS
 
     def _release_due(self):
         model = self._model
@@ -106,7 +112,12 @@ class Claims:
         ]
 
     def _startable(self):
-        return [each for each in self._model.messages.values() if not self._hindrance(each)]
+        return [
+            each
+            for each in self._model.messages.values()
+            if not self._hindrance(each)
+            and self._rests_until.get(each.partition, 0) < self._model.now
+        ]
 
     def _check_priority(self, message):
         for other in self._startable():
