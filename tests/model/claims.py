@@ -63,11 +63,11 @@ class Claims:
 
     def _lease(self, message, worker):
         now = self._model.now
-        if message.must_run_alone:
-            others = [each for each in self._model.in_state("leased") if each.worker == worker]
-            assert not others, f"{message} is suspected of a crash, and runs beside {others}"
+        held = [message, *(e for e in self._model.in_state("leased") if e.worker == worker)]
+        for suspect in (each for each in held if each.must_run_alone):
+            assert held == [suspect], f"{suspect} must run alone, and its worker holds {held}"
         message.state, message.worker, message.claimed_at = "leased", worker, now
-        message.started_at, message.must_run_alone = None, False
+        message.started_at = None
         message.deliveries += 1
         self._starts.append((now, message))
 

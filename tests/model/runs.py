@@ -78,6 +78,7 @@ class Runs:
     def interrupt(self, message):
         if not self._ends_as_cancelled(message):
             message.state, message.due, message.was_interrupted = "again", 0, True
+            message.must_run_alone = False
 
     def crash(self, held, timed_out=None):
         """Redis cannot tell which of a dead worker's messages had started."""
@@ -100,8 +101,8 @@ class Runs:
                 each.excused_until = now + HOUR
         else:
             message.is_suspect |= crashes >= min(2, most - 1)
-            message.must_run_alone = message.is_suspect
             self.interrupt(message)
+            message.must_run_alone = message.is_suspect
 
     def _ends_as_cancelled(self, message):
         if message.is_cancelled:
@@ -136,5 +137,5 @@ class Runs:
             model.end(message, "cancelled")
             return
         message.state, message.due = "again", min(model.now + delay, message.expires)
-        message.was_interrupted = message.is_suspect = False
+        message.was_interrupted = message.is_suspect = message.must_run_alone = False
         message.shared_crashes = []
