@@ -16,7 +16,8 @@ function actions.park(message)
   local entry, note = message.entry, message.note
   note.parked_by = note.invalid or (message.is_failing and note.cause) or nil
   local _, due = state_of(message, message.holder)
-  if not message.is_failing then message.due = tonumber(due) end -- a back-off goes with the failures
+  -- A back-off goes with the failures.
+  if not (message.is_failing or note.is_held_back) then message.due = tonumber(due) end
   local pending = entry and pending_between(entry, entry, 1)[1]
   park_message(message, pending and pending[4] or 0, note, 'an operator parked it')
 end

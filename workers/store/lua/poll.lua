@@ -57,7 +57,12 @@ local function take_retries()
   local held = #due > 0 and counts_held_by(WAITING, pending_of(WAITING, #due, due[1]))
   for _, entry in ipairs(due) do
     if room_left() <= 0 then break end
-    if held[entry] then
+    local note = limits and held[entry] and note_of(entry)
+    if note and note.isolate then -- a suspect that its partition held back must still run alone
+      call('ZREM', key('retries'), entry)
+      put_back(entry, held[entry], note)
+      poll_by(now)
+    elseif held[entry] then
       take(entry, held[entry])
     else
       call('ZREM', key('retries'), entry) -- a plain consumer took it

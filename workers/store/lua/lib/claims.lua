@@ -99,7 +99,7 @@ end
 local function may_restart(entry, fields, count)
   local partition = limits and partition_named(field_of(fields, PARTITION))
   if not is_limited(partition) then return true end
-  require_keys(queue, 'places', 'places:taken', 'retries')
+  require_keys(queue, 'places', 'places:taken', 'retries', 'notes')
   require_partition(partition)
   local needs_place = call('HEXISTS', key('places'), entry) == 0
   local taken = needs_place and places_taken({ partition })[1]
@@ -114,6 +114,9 @@ local function may_restart(entry, fields, count)
     return true
   end
   spend_step(fields)
+  local note = note_of(entry) or {}
+  note.is_held_back = true -- so its time in `retries` is no due time of its own
+  save(key('notes'), entry, note)
   call('ZADD', key('retries'), until_when, entry)
   hand_to(WAITING, entry, count, 0)
   if needs_place then

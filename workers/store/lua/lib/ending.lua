@@ -22,7 +22,7 @@ end
 local function note_after_run(entry, run)
   local note = note_of(entry) or {}
   local earlier_error = note.error
-  note.suspected, note.isolate, note.invalid = nil, nil, nil
+  note.suspected, note.isolate, note.invalid, note.is_held_back = nil, nil, nil, nil
   note.progress = run.progress or note.progress
   if run.error or run.can_expire then note.ended = run.count end -- for `was_interrupted`
   if run.error then

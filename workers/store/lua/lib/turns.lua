@@ -20,6 +20,7 @@ local function resume_retry(partition, item, entry)
   remove_item(partition, item)
   local row, note = pending_of(WAITING, 1, entry, entry)[1], note_of(entry)
   if row and note and note.isolate then
+    call('ZREM', key('retries'), entry)
     put_back(entry, row[4], note)
   elseif row then
     take(entry, row[4])
