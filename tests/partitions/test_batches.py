@@ -9,6 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tests.support.servers import connect
+from tests.support.waiting import PATIENCE
 from workers import ConfigurationError, Queue, ReplyLostError, WorkqueueError, enqueue_all
 from workers.store.transport import Refusal, Transport
 from workers.testing import drain
@@ -63,7 +64,7 @@ def refusing(place, text):
 def handled(queue):
     seen = []
     queue.consumer(ordered=True)(lambda number: seen.append(number))
-    drain(queue, skip_delays=True)
+    drain(queue, skip_delays=True, timeout=PATIENCE)
     return seen
 
 

@@ -139,7 +139,7 @@ def test_the_settlement_and_follow_ups_are_dropped(
     assert (status(handle), len(leftovers(client))) == (("cancelled", 1) if keep else (None, 0))
 
 
-def test_the_place_and_the_dedup_key_are_held_until_the_handler_ends(
+def test_the_place_is_held_until_the_handler_ends_and_the_dedup_key_is_not(
     declare, work, held, go, leases
 ):
     tasks = declare(concurrency=2, max_running=1, poll_interval="1h")
@@ -152,10 +152,10 @@ def test_the_place_and_the_dedup_key_are_held_until_the_handler_ends(
 
     wait_until(lambda: leases[0].cancelled)
     stays(lambda: status(next_in_line) == "pending", 0.1)
-    assert once.enqueue(2).id == first.id
+    again = once.enqueue(3)
     go.set()
     assert next_in_line.result(PATIENCE) == 4
-    assert once.enqueue(3).result(PATIENCE) == 3
+    assert again.result(PATIENCE) == 3
 
 
 @pytest.mark.parametrize("delay", [0, "1h"])
@@ -238,7 +238,7 @@ def test_a_consumers_deferred_lease_is_cancelled_too(client, work, leases, endin
     assert asyncio.run(jobs.acancel(message_id, running=True))
 
     wait_until(lambda: lease.cancelled, 5)
-    assert jobs.enqueue(2, dedup="k") == message_id
+    assert jobs.cancel(jobs.enqueue(2, dedup="k", delay="1h"))
     ENDINGS[ending](lease)
     wait_until(lambda: jobs.length() == 0)
     assert worker.close(PATIENCE)
