@@ -3,8 +3,7 @@
 # supervisord installs a package of the same name and may overwrite this file, so nothing that
 # the command needs lives here.
 
-from typing import TYPE_CHECKING
-
+TYPE_CHECKING = False  # `typing` and what it imports could be files of the app: see `shadowing`
 if TYPE_CHECKING:
     from supervisor.api import Supervisor
 
