@@ -110,8 +110,8 @@ def load_app(loader: config.Loader, warn: Callable[[str], None]) -> LoadedSettin
 
 
 def import_app(settings: FleetSettings) -> None:
-    if os.getcwd() not in sys.path:
-        sys.path.insert(0, os.getcwd())
+    if cause := shadowing.put_the_app_first():
+        raise ConfigurationError(cause)
     for module in settings.app:
         try:
             with logs.open_to_the_app():
