@@ -9,7 +9,7 @@ from typing import Any, Generic, Protocol, Self, TypeAlias, TypedDict, Unpack, o
 from typing_extensions import ParamSpec, TypeVar
 
 from workers.client import client_of
-from workers.core import registry
+from workers.core import registry, signatures
 from workers.core.backoff import BackoffPolicy
 from workers.core.callables import known
 from workers.core.consumer import Consumer
@@ -161,7 +161,10 @@ class TaskQueue(AnyQueue[Any]):
                 raise ConfigurationError(
                     f"{function!r:.80} is no function: for a name, write name="
                 )
-            chosen = getattr(function, "__name__", "") if name is None else name
+            signatures.see_through_asgiref(function)
+            if name is None and not hasattr(function, "__name__"):
+                raise ConfigurationError(f"{function!r:.80} has no __name__: give the task a name=")
+            chosen = function.__name__ if name is None else name
             try:
                 spec = TaskSpec(chosen, function, overrides, local_names)
             except ConfigurationError as error:

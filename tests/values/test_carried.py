@@ -1,13 +1,15 @@
 """What JSON loses is carried, and what cannot be is refused by its field."""
 
 import json
+import re
 from collections import OrderedDict, defaultdict, deque
+from collections.abc import Sequence
 from dataclasses import dataclass, make_dataclass
 from datetime import UTC, date, datetime, time, timedelta, timezone, tzinfo
 from decimal import Decimal
-from enum import StrEnum
+from enum import Enum, StrEnum
 from pathlib import Path
-from typing import Annotated, Any, Generic, NamedTuple, NotRequired, TypeVar
+from typing import Annotated, Any, Generic, Literal, NamedTuple, NotRequired, TypeVar
 from uuid import UUID
 from zoneinfo import ZoneInfo
 
@@ -64,6 +66,36 @@ class Frozen:
     value: Any
 
 
+class Kind(Enum):
+    LEAF = "leaf"
+    NODE = "node"
+    VAT = Decimal("0.19")
+    POINT = (1, 2)
+
+
+class Leaf(BaseModel):
+    kind: Literal[Kind.LEAF] = Kind.LEAF
+    at: datetime = NOON
+    child: "Leaf | Branch | None" = None
+
+
+class Branch(BaseModel):
+    kind: Literal[Kind.NODE] = Kind.NODE
+    child: Annotated["Leaf | Branch", Field(discriminator="kind")]
+
+
+class Unvalidated(BaseModel, use_enum_values=True):
+    kind: Kind = Kind.LEAF
+    count: int = None
+    tags: list[str] = []
+
+
+def filled_in_place():
+    model = Unvalidated()
+    model.tags.append("fragile")
+    return model
+
+
 def nested(value, depth):
     return nested([value], depth - 1) if depth else value
 
@@ -98,6 +130,15 @@ CARRIED = {
     "a named tuple": (Pair, Pair(UUID(int=1), NOON)),
     "a frozen dataclass": (Frozen, Frozen(MIXED)),
     "a union": (int | list[str] | dict, MIXED),
+    "a pattern's flags": (Box[re.Pattern], Box[re.Pattern](content=re.compile("a", re.I | re.S))),
+    "each kind of Sequence": (list[Sequence[datetime]], [(NOON,), [NOON], deque([NOON]), ()]),
+    "one in a model": (Box[Sequence], Box[Sequence](content=(1, NOON))),
+    "defaults that are not valid": (dict[str, list[Unvalidated]], {"a": [filled_in_place()]}),
+    "one beside a value": (RootModel[Unvalidated], RootModel[Unvalidated](Unvalidated(count=1))),
+    "an Enum's members as tags": (Branch, Branch(child=Branch(child=Leaf(at=NOON)))),
+    "an Enum of other values": (dict[Kind, set[Kind]], {Kind.LEAF: {Kind.VAT, Kind.POINT}}),
+    "a Literal's numbers as keys": (dict[Literal[1, 2], int], {1: 1}),
+    "numbers and text as keys": (dict[int | str, int], {1: 1, "2": 2}),
     "other containers": (OrderedDict[str, tuple[Any, str]], OrderedDict(a=(NOON, "2030-01-02"))),
 }
 
@@ -118,6 +159,16 @@ def test_it_arrives_as_it_was_sent(case, caplog):
         (Row, {"At": NOON, "note": {1}}, {"at": NOON, "note": {1}}),
         (int, numpy.int64(5), 5),
         (float, numpy.float32(0.5), 0.5),
+        (int | float, numpy.int64(3), 3),
+        (int | bool, numpy.True_, True),
+        (list[int], numpy.array([2**62 + 1]), [2**62 + 1]),
+        (
+            dict[int, set[int]],
+            {numpy.int64(2**62 + 1): {numpy.uint64(2**63)}},
+            {2**62 + 1: {2**63}},
+        ),
+        (Box[int], {"content": numpy.int64(2**62 + 1)}, Box[int](content=2**62 + 1)),
+        (date, datetime(2030, 1, 2), date(2030, 1, 2)),
         (float, 3, 3.0),
         (int, "5", 5),
         (Patch, {"at": NOON}, Patch(at=NOON)),
@@ -183,10 +234,23 @@ def with_a_wrong_assignment():
 
 BIG = 2**53 + 1
 REFUSED = {
-    "a rounded integer": (int, numpy.int64(BIG), "same number"),
-    "an array of them": (list[int], numpy.array([BIG]), "same number"),
-    "a set of them": (set[int], {numpy.int64(BIG)}, "same number"),
-    "one in a dict for a model": (Box[int], {"content": numpy.int64(BIG)}, "content.*same number"),
+    "a rounded integer": (float, numpy.int64(BIG), "same number"),
+    "an array of them": (list[float], numpy.array([BIG]), "same number"),
+    "a set of them": (set[float], {numpy.int64(BIG)}, "same number"),
+    "one in a dict for a model": (Box[float], {"content": BIG}, "content.*same number"),
+    "a dict that looks like a model": (Patch | dict, {"name": "Ada"}, "the Patch that it looks"),
+    "an aware midnight as a date": (date, NOON.replace(hour=0), r"zone: send its \.date"),
+    "a path that looks like text": (str | Path, Path("/a"), "Path.*str.*looks alike"),
+    "an undeclared NumPy number": (Any, numpy.int64(1), r"numpy.int64.*\.item"),
+    "an undeclared NumPy float": (Any, numpy.float64(1), r"numpy.float64.*\.item"),
+    "an undeclared NumPy bool": (list, [numpy.True_], r"numpy.bool.*\.item"),
+    "an undeclared array": (Any, numpy.array([1]), r"\.tolist"),
+    "infinity as a float": (float, float("inf"), "JSON cannot hold inf"),
+    "an alias only for reading": (
+        create_model("Read", count=(int, Field(validation_alias="N"))),
+        {"N": 1},
+        "alias= rather than validation_alias=",
+    ),
     "an integer as a float": (float, BIG, "same number"),
     "a decimal as a float": (float, Decimal("0.1"), "same number"),
     "a key that a model drops": (Patch, {"name": "Ada", "hunter2": 1}, "does not declare"),

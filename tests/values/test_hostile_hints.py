@@ -1,6 +1,7 @@
 """Hints may come from anyone."""
 
 import json
+import re
 import sys
 from datetime import datetime
 from typing import Any
@@ -8,7 +9,7 @@ from typing import Any
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from pydantic import BaseModel, JsonValue
+from pydantic import BaseModel, JsonValue, PositiveInt
 
 from tests.values.samples import exact
 from workers import InvalidMessageError, Queue
@@ -43,6 +44,7 @@ STEPS = st.sampled_from([*Event.model_fields, "0", "1", "2", "01", "-1"])
 LEAVES = {
     "type": st.sampled_from([*CARRIED, "os.system"]),
     "zone": st.sampled_from(["Europe/Rome", "../../etc/passwd", ""]),
+    "flags": st.integers(),
     "fold": st.booleans(),
     "set": st.lists(STEPS, max_size=2),
     "unset": st.lists(STEPS, max_size=2),
@@ -95,6 +97,17 @@ def test_a_message_with_hints_that_do_not_fit_runs_as_its_data(client, hints):
     drain(queue)
 
     assert seen == [["2030-01-02"]]
+
+
+def test_no_hint_makes_a_key_that_its_type_would_refuse():
+    codec = Codec(dict[PositiveInt | str, int])
+
+    assert codec.receive(b'{"-1":1}', b'{"keys":{"each":{"type":"int"}}}') == {"-1": 1}
+
+
+def test_no_hint_makes_a_pattern_print_itself(capsys):
+    assert Codec(re.Pattern).receive(b'"a"', b'{"flags":%d}' % re.DEBUG) == re.compile("a")
+    assert capsys.readouterr().out == ""
 
 
 def test_a_zones_name_is_never_imported_or_opened():

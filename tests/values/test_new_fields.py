@@ -1,6 +1,7 @@
 """A worker does not run a message of ours without a field that its own model lacks."""
 
 from dataclasses import make_dataclass
+from itertools import count
 from typing import NotRequired
 
 import pytest
@@ -9,8 +10,10 @@ from typing_extensions import TypedDict
 
 from tests.support import wait_until
 from tests.tasks.scenes import send
+from tests.values.samples import exact
 from workers import InvalidMessageError, Queue, TaskQueue
 from workers.core import registry
+from workers.core.codec import Codec
 from workers.testing import drain
 
 Old = create_model("Order", id=(int, ...))
@@ -87,6 +90,40 @@ def test_a_consumer_that_takes_the_field_or_means_to_ignore_it_runs(kind, redis_
     drain(queue)
 
     assert seen == [1]
+
+
+@pytest.mark.parametrize("default", [[], Field(default_factory=list)])
+def test_a_new_field_that_is_filled_in_place_counts_though_it_stays_unset(default):
+    tagged = create_model("Order", id=(int, ...), tags=(list[str], default))
+    order, codec = tagged(id=1), Codec(tagged)
+    assert Codec(Old).receive(*codec.split(codec.encode(order))) == Old(id=1)
+
+    order.tags.append("fragile")
+    sent = codec.split(codec.encode(order))
+
+    with pytest.raises(InvalidMessageError, match="has the field 'tags'"):
+        Codec(Old).receive(*sent)
+    assert exact(codec.receive(*sent)) == exact(order)
+
+
+def test_a_default_that_a_function_makes_counts_and_the_function_is_not_called_again():
+    numbers = count()
+    numbered = create_model("Order", id=int, at=(int, Field(default_factory=numbers.__next__)))
+    codec = Codec(numbered)
+
+    with pytest.raises(InvalidMessageError, match="has the field 'at'"):
+        Codec(Old).receive(*codec.split(codec.encode(numbered(id=1))))
+    assert next(numbers) == 1
+
+
+@pytest.mark.parametrize("gift", [(int, 7), (int, ...)])
+def test_a_model_that_forbids_extras_waits_for_any_new_field(gift):
+    new = create_model("Order", id=int, gift=gift)
+    old = create_model("Order", id=int, __config__=ConfigDict(extra="forbid"))
+    codec, order = Codec(new), new(id=1, gift=7) if gift[1] is ... else new(id=1)
+
+    with pytest.raises(InvalidMessageError, match="Extra inputs"):
+        Codec(old).receive(*codec.split(codec.encode(order)))
 
 
 def test_an_older_consumer_waits_too(client, work):

@@ -1,6 +1,7 @@
 """Turns values into bytes and back."""
 
 import re
+import sys
 from contextlib import suppress
 from functools import cached_property, partial
 from typing import Any, Generic, TypeVar, cast
@@ -11,8 +12,9 @@ from pydantic_core import from_json, to_json
 
 from workers.core import tracebacks
 from workers.core.errors import ConfigurationError, InvalidMessageError
-from workers.core.values import conversions, hints, problems, round_trip
+from workers.core.values import choices, conversions, defaults, hints, problems, round_trip
 from workers.core.values.carried import simplified
+from workers.core.values.numpy_numbers import unboxed
 from workers.core.values.places import Place
 from workers.core.values.restoring import restore
 
@@ -32,6 +34,12 @@ _TOO_DEEP = re.compile("Circular reference detected|Maximum serialization depth 
 
 class UnreadableError(InvalidMessageError):
     """No release could read this payload, as opposed to one that only fails validation."""
+
+
+class FailedValidationError(InvalidMessageError):
+    """Its text has that of the app's validators, which may quote the payload. `for_log` has not."""
+
+    for_log = ""
 
 
 class Codec(Generic[M]):
@@ -61,15 +69,16 @@ class Codec(Generic[M]):
             if not self.is_json:
                 raw = self._adapter.validator.validate_python(message, strict=True)
                 return raw.encode() if isinstance(raw, str) else cast(bytes, raw)
-            valid: M = self._adapter.validator.validate_python(message)
-            is_simple = valid is message and type(valid) in _SIMPLE and not self._runs_python
-            data = self._adapter.serializer.to_json(valid) if is_simple else self._dump(valid)
-            if is_simple and len(data) < 20:
-                return data
-            self._check_conversion(message, valid)
-            noted = hints.write(self._hint_for(valid))
-            # Reading it back catches what only a worker would: deep nesting, one-way aliases.
-            round_trip.check(valid, partial(self._read, data, noted, []), self._place)
+            validate = self._adapter.validator.validate_python
+            given = unboxed(message, self._place) if "numpy" in sys.modules else message
+            valid: M = validate(given)
+            if valid is given and type(valid) in _SIMPLE and not self._runs_python:
+                data = self._adapter.serializer.to_json(valid)
+                if len(data) < 20:
+                    return data
+            self._check_conversion(given, valid)
+            noted = hints.write(self._hint_for(message, valid))
+            data = self._write(valid, noted)
         except InvalidMessageError:
             raise
         except (ValueError, RecursionError) as error:
@@ -87,14 +96,7 @@ class Codec(Generic[M]):
     def receive(self, data: bytes, noted: bytes) -> M:
         """Decode a message for its handler, which must not run without a field that was sent."""
         dropped: list[str] = []
-        try:
-            message = self._read(data, noted, dropped)
-        except InvalidMessageError:
-            raise
-        except Exception as error:  # pydantic lets all but a validator's ValueError through
-            kind, _, text = tracebacks.last_exception(tracebacks.describe(error)).partition(":")
-            text = problems.masked(text, from_json(data), self._place)
-            raise InvalidMessageError(tracebacks.summary(f"{kind}:{text}".rstrip(":"))) from None
+        message = self._read(data, noted, dropped)
         if dropped:
             raise InvalidMessageError(
                 f"not a valid {self._label}: it has the field {dropped[0][1:]!r:.200}, which this "
@@ -113,19 +115,38 @@ class Codec(Generic[M]):
 
     @cached_property
     def _place(self) -> Place:
-        """Only once a value has been validated, when the schema is sure to be complete."""
+        """Only once the validator has been used, when the schema is sure to be complete."""
         return Place([dict(self._adapter.core_schema)], {})
 
     def _check_conversion(self, message: M, valid: M) -> None:
         conversions.check(message, valid, self._place)
 
-    def _hint_for(self, message: M) -> dict[str, Any]:
-        return hints.hint_for(message, self._place)
+    def _hint_for(self, message: M, valid: M) -> dict[str, Any]:
+        return hints.hint_for(valid, self._place)
 
-    def _dump(self, message: M) -> bytes:
+    def _write(self, message: M, noted: bytes) -> bytes:
+        try:
+            return self._checked(message, self._dump(message), noted)
+        except ValueError:
+            # pydantic does not validate a default, so `n: int = None` is written and not read.
+            if not (untouched := defaults.untouched_in(message, self._place)):
+                raise
+        return self._checked(message, self._dump(message, untouched), noted)
+
+    def _checked(self, message: M, data: bytes, noted: bytes) -> bytes:
+        """Reading it back catches what only a worker would: deep nesting, one-way aliases."""
+        try:
+            round_trip.check(message, partial(self._restored, data, noted, []), self._place)
+        except ValidationError as error:
+            found = problems.describe(error, self._place, is_call=self._is_call)
+            kind = error.errors(include_input=False)[0]["type"]
+            raise round_trip.unreadable(message, self._place, found, kind) from None
+        return data
+
+    def _dump(self, message: M, exclude: Any = None) -> bytes:
         write = self._adapter.serializer.to_json
         try:  # its warnings quote the value, and the round trip finds all that they do
-            return write(message, by_alias=True, round_trip=True, warnings=False)
+            return write(message, exclude=exclude, by_alias=True, round_trip=True, warnings=False)
         except (ValueError, TypeError) as error:
             if not _TOO_DEEP.search(str(error)):
                 round_trip.refuse_unwritable(message, self._place)
@@ -133,45 +154,35 @@ class Codec(Generic[M]):
 
     def _read(self, data: bytes, noted: bytes, dropped: list[str]) -> M:
         try:
-            if not self.is_json:
-                return cast(M, data.decode() if self.type is str else data)
-            message: M = self._adapter.validator.validate_json(data)
+            if self.is_json:
+                return self._restored(data, noted, dropped)
+            return cast(M, data.decode() if self.type is str else data)
         except UnicodeDecodeError:
             raise UnreadableError("the payload is not UTF-8 text") from None
         except ValidationError as error:
-            first = error.errors(include_input=False)[0]
-            if first["type"] == "json_invalid" and not first["loc"]:
-                cause = first["msg"].removeprefix("Invalid JSON: ")
-                cause = cause.replace(
-                    "recursion limit exceeded", "nesting is past the limit of 200"
-                )
-                raise UnreadableError(f"the payload is not readable JSON: {cause}") from None
-            raise InvalidMessageError(self._explain(error)) from None
+            failure = FailedValidationError(self._explain(error))
+            failure.for_log = self._explain(error, for_log=True)
+            raise failure from None
+
+    def _restored(self, data: bytes, noted: bytes, dropped: list[str]) -> M:
+        try:
+            message: M = self._adapter.validator.validate_json(data)
+        except ValidationError as error:
+            _refuse_what_is_no_json(error)
+            if not choices.may_explain(error):
+                raise
+            plain = from_json(data)
+            if (with_members := choices.with_members(plain, self._place)) == plain:
+                raise
+            message = self._adapter.validator.validate_python(with_members)
         return restore(message, hints.read(noted), self._place, dropped) if noted else message
 
-    def _explain(self, error: Exception) -> str:
+    def _explain(self, error: Exception, *, for_log: bool = False) -> str:
         if isinstance(error, ValidationError):
-            cause = problems.describe(error, self._place, is_call=self._is_call)
+            cause = problems.describe(error, self._place, is_call=self._is_call, for_log=for_log)
         else:
             cause = _TOO_DEEP.sub("nesting is circular or too deep", str(error))
         return f"not a valid {self._label}: {cause}"
-
-
-class CallCodec(Codec[Any]):
-    """For `{"task": name, "args": {...}}`. As with arguments, any field of a model may be new."""
-
-    _is_call = True
-
-    @cached_property
-    def _arguments(self) -> Place:
-        return self._place.records[0].fields["args"].place
-
-    def _check_conversion(self, message: Any, valid: Any) -> None:
-        conversions.check(message.get("args"), valid.get("args"), self._arguments, "args")
-
-    def _hint_for(self, message: Any) -> dict[str, Any]:
-        hint = hints.hint_for(message.get("args"), self._arguments, names_all=True)
-        return {"parts": {"args": hint}} if hint else {}
 
 
 class UndeclaredCodec(Codec[Any]):
@@ -188,6 +199,24 @@ class UndeclaredCodec(Codec[Any]):
         with suppress(RecursionError):  # which is explained below
             message = simplified(message)
         return super().encode(message)
+
+
+def causes_of(error: BaseException) -> tuple[str, str]:
+    """Why a payload was not decoded: in full, to store beside it, and with none of it, to log."""
+    if type(error) is FailedValidationError:
+        return str(error), error.for_log
+    if type(error) is InvalidMessageError:
+        return str(error), str(error)
+    # pydantic lets all but a validator's ValueError through.
+    return tracebacks.summary(tracebacks.describe(error)), tracebacks.cause_of(error)
+
+
+def _refuse_what_is_no_json(error: ValidationError) -> None:
+    first = error.errors(include_input=False)[0]
+    if first["type"] == "json_invalid" and not first["loc"]:
+        cause = first["msg"].removeprefix("Invalid JSON: ")
+        cause = cause.replace("recursion limit exceeded", "nesting is past the limit of 200")
+        raise UnreadableError(f"the payload is not readable JSON: {cause}") from None
 
 
 def _has_functions(schema: object) -> bool:

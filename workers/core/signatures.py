@@ -5,14 +5,17 @@ the arguments itself. Only the wrapper's source tells that from one that passes 
 """
 
 import ast
+import functools
 import inspect
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import cache
 from inspect import Parameter, Signature
+from itertools import pairwise
 from types import CodeType, FunctionType
 from typing import Any
+
+from workers.core.errors import ConfigurationError
 
 # The default of a parameter that a wrapper fills in if the caller does not.
 SUPPLIED: Any = object()
@@ -31,11 +34,30 @@ class _Supply:
     has_unknown_names: bool
 
 
+def see_through_asgiref(function: Callable[..., Any]) -> None:
+    """`async_to_sync` shows neither the name nor the signature of what it wraps, so add them."""
+    innermost = inspect.unwrap(function)
+    if type(innermost).__module__ == "asgiref.sync" and hasattr(innermost, "awaitable"):
+        layers = [function]
+        while layers[-1] is not innermost:
+            layers.append(inspect.getattr_static(layers[-1], "__wrapped__", innermost))
+        # The decorators around it found no name to copy.
+        for inner, outer in pairwise([innermost.awaitable, *reversed(layers)]):
+            with suppress(AttributeError):  # a bound method takes none
+                functools.update_wrapper(outer, inner, updated=())
+
+
 def as_called(function: Callable[..., Any]) -> Signature:
     wrapped = getattr(function, "__wrapped__", None)
     stated = getattr(function, "__signature__", None)
     if wrapped is None or inspect.ismethod(function):
-        return inspect.signature(function)
+        try:
+            return inspect.signature(function)
+        except ValueError:
+            raise ConfigurationError(
+                f"{function!r:.80} has no signature to say what its arguments are: declare a "
+                "function that calls it"
+            ) from None
     if stated is not getattr(wrapped, "__signature__", None):  # `wraps` copies the inner one
         return inspect.signature(function)
     inner = as_called(wrapped)
@@ -76,6 +98,8 @@ def _left_by(supply: _Supply, inner: Signature) -> Iterator[Parameter]:
     has_default = is_by_name = False
     for each in parameters:
         if each.name in supply.always or any(each is other for other in taken):
+            # An argument by position would land on one that the wrapper gives by name.
+            is_by_name |= each.name in supply.always and each.kind in _POSITIONAL
             continue
         if each.kind not in _STARRED and (each.name in supply.perhaps or supply.has_unknown_names):
             each = each.replace(default=SUPPLIED)
@@ -103,7 +127,7 @@ def _names_for(wrapped: object, wrapper: FunctionType) -> frozenset[str]:
     return frozenset(names)
 
 
-@cache
+@functools.cache
 def _supply_of(wrapper: CodeType, names: frozenset[str]) -> _Supply | None:
     """None if there is no source, or it does not call the function by one of these names."""
     try:

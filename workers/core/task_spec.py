@@ -3,7 +3,6 @@
 import inspect
 from collections import abc
 from collections.abc import Callable, Mapping
-from contextlib import suppress
 from functools import cached_property
 from typing import Annotated, Any, Literal, NotRequired, cast
 
@@ -14,8 +13,9 @@ from typing_extensions import TypedDict
 
 from workers.core import signatures
 from workers.core.annotations import json_codec, resolve
+from workers.core.call_codec import Arguments, CallCodec
 from workers.core.callables import is_async
-from workers.core.codec import CallCodec, Codec
+from workers.core.codec import Codec
 from workers.core.errors import ConfigurationError, InvalidMessageError
 from workers.core.modules import Origin
 from workers.core.text import plain
@@ -61,9 +61,10 @@ class TaskSpec:
         self._local_names = local_names
         self._signature = self._without_what_is_supplied(signatures.as_called(function))
         parameters = self._signature.parameters.values()
-        is_positional = any(each.kind is each.POSITIONAL_ONLY for each in parameters)
-        # The function, in a form that takes every argument by its name.
-        self.by_name: Callable[..., Any] = self._call_by_position if is_positional else function
+        # Only a wrapper can tell how an argument was passed, so only then does a message say it.
+        self._is_wrapped = hasattr(function, "__wrapped__") or hasattr(function, "__signature__")
+        self._positional = [each for each in parameters if each.kind is not each.KEYWORD_ONLY]
+        self._only_positional = [each for each in parameters if each.kind is each.POSITIONAL_ONLY]
         self.codec = self._message_codec(parameters)
         if overrides.get("keep_result"):
             _ = self.result_codec
@@ -76,28 +77,43 @@ class TaskSpec:
 
     def message(self, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> dict[str, Any]:
         try:
-            return {"task": self.name, "args": self._signature.bind(*args, **kwargs).arguments}
+            arguments: dict[str, Any] = self._signature.bind(*args, **kwargs).arguments
         except TypeError as error:
             raise WrongArgumentsError(f"not a valid call of {self.name}: {error}") from None
+        if args and self._is_wrapped:
+            arguments = Arguments(arguments, len(args))
+        return {"task": self.name, "args": arguments}
 
     def decode_arguments(self, payload: bytes, hints: bytes) -> dict[str, Any]:
         return self.codec.receive(payload, hints).get("args") or {}
 
-    def _call_by_position(self, /, **arguments: Any) -> Any:
-        bound = inspect.BoundArguments(self._signature, cast(Any, arguments))
-        bound.apply_defaults()
-        for name in [name for name, each in bound.arguments.items() if each is signatures.SUPPLIED]:
-            del bound.arguments[name]
-        return self.function(*bound.args, **bound.kwargs)
+    def run(self, arguments: dict[str, Any]) -> Any:
+        """Call it as it was enqueued. If the message does not say how, then by name."""
+        if type(arguments) is dict and not self._only_positional:
+            return self.function(**arguments)
+        needed = [at for at, each in enumerate(self._only_positional, 1) if each.name in arguments]
+        count = max([getattr(arguments, "positional", 0), *needed])
+        args, kwargs = [], dict(arguments)
+        # The sender's release may have had other parameters, so each value is found by its name.
+        for at, each in enumerate(self._positional):
+            if at >= count or not (each.name in kwargs or at < max(needed, default=0)):
+                break
+            if (value := kwargs.pop(each.name, each.default)) is not signatures.SUPPLIED:
+                args.append(value)
+        return self.function(*args, **kwargs)
 
     def _without_what_is_supplied(self, signature: inspect.Signature) -> inspect.Signature:
         """What a decorator may supply and no message can, such as a session, is no argument."""
-        kept = []
+        kept, is_by_name = [], False
         for each in signature.parameters.values():
-            with suppress(ConfigurationError):
+            try:
                 if each.default is signatures.SUPPLIED:
                     json_codec(each.name, self._resolved(each.name, each.annotation))
-                kept.append(each)
+            except ConfigurationError:
+                is_by_name = True  # an argument by position would land on this one
+            else:
+                is_moved = is_by_name and each.kind is each.POSITIONAL_OR_KEYWORD
+                kept.append(each.replace(kind=each.KEYWORD_ONLY) if is_moved else each)
         return signature.replace(parameters=kept)
 
     def _message_codec(self, parameters: abc.Collection[inspect.Parameter]) -> Codec[Any]:

@@ -62,7 +62,7 @@ class Router:
 
     def _route_to(self, task: TaskSpec) -> Route:
         options = self._context.consumer.options_of(task.name, self._context.options)
-        function = task.by_name
+        run = task.run
 
         def keep(result: object, lease: Delivery) -> None:
             # A task that asked for a retry or a rejection has no result to give.
@@ -74,12 +74,12 @@ class Router:
 
         def call(arguments: dict[str, Any], lease: Delivery) -> None:
             # A sync decorator may run a coroutine itself, or hand it on to us.
-            result = self._loop.wait_for(function(**arguments))
+            result = self._loop.wait_for(run(arguments))
             if lease.wants_result:
                 keep(result, lease)
 
         async def acall(arguments: dict[str, Any], lease: Delivery) -> None:
-            result = await function(**arguments)
+            result = await run(arguments)
             if lease.wants_result:
                 keep(result, lease)
 

@@ -1,5 +1,7 @@
 """The types that travel where none is declared, and the zones of times."""
 
+import re
+from collections import deque
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from datetime import date, datetime, time, timedelta
@@ -14,6 +16,9 @@ from pydantic_core import SchemaValidator, core_schema, to_jsonable_python
 from workers.core.values.parts import SETS, is_plain
 
 TIMES = (datetime, time)
+# What a `Sequence` may be, other than a list.
+OTHER_SEQUENCES: Mapping[str, type] = {"tuple": tuple, "deque": deque}
+PATTERN_FLAGS = int(re.IGNORECASE | re.MULTILINE | re.DOTALL | re.VERBOSE | re.ASCII)
 
 
 class Carried(NamedTuple):

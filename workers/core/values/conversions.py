@@ -5,6 +5,7 @@ Reading "5" as 5, or a dict as a model, loses nothing. Nor does what the app's o
 
 import math
 from collections.abc import Collection, Mapping
+from datetime import date, datetime
 from numbers import Number
 from operator import is_
 from typing import Any
@@ -30,6 +31,12 @@ def check(given: Any, valid: Any, place: Place, path: str = "") -> None:
     elif isinstance(given, Collection) and isinstance(valid, SEQUENCES):
         for at, (item, other) in enumerate(zip(given, valid, strict=False)):
             check(item, other, place.item(at), f"{path}[{at}]")
+    elif isinstance(given, datetime) and given.tzinfo and type(valid) is date:
+        if not place.is_reshaped:
+            raise ValueError(
+                f"{subject(path)} is a datetime and would arrive as a date, without its time "
+                "zone: send its .date(), or declare a datetime"
+            )
     else:
         refuse_a_subclass(given, valid, path)
 
@@ -44,6 +51,12 @@ def _has_the_same_items(given: Any, valid: Any) -> bool:
 
 def _check_mapping(given: Mapping[Any, Any], valid: Any, place: Place, path: str) -> None:
     if record := place.record(type(valid)):
+        if place.takes_any_key and not place.has_validators:
+            raise ValueError(
+                f"{subject(path)} is a dict, which its type allows, and would arrive as the "
+                f"{type(valid).__name__} that it looks like: send that, declare only one of the "
+                "types, or give the model a required Literal field"
+            )
         if record.is_root:
             return check(given, valid.root, record.fields["root"].place, path)
         fields = {name: getattr(valid, name, None) for name in record.fields}

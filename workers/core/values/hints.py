@@ -1,6 +1,7 @@
 """Notes what a value's JSON loses. docs/redis-layout.md describes the format."""
 
 import json
+import re
 from collections.abc import Mapping
 from functools import cache, lru_cache
 from typing import Any
@@ -9,7 +10,7 @@ from pydantic import TypeAdapter
 from pydantic_core import to_json
 from typing_extensions import TypedDict
 
-from workers.core.values.carried import TIMES, carried_as, zone_of
+from workers.core.values.carried import OTHER_SEQUENCES, PATTERN_FLAGS, TIMES, carried_as, zone_of
 from workers.core.values.parts import SCALARS, SETS, fields_set_of, is_equal, is_plain, parts_of
 from workers.core.values.places import Place, Record
 
@@ -23,6 +24,8 @@ class Hint(TypedDict, total=False):
     type: str
     zone: str
     fold: bool
+    flags: int
+    positional: int  # only of a call
     set: frozenset[str]
     unset: frozenset[str]
     parts: dict[str, "Hint"]
@@ -74,6 +77,10 @@ def _for_type(value: Any, place: Place, is_in_set: bool) -> dict[str, Any]:
     name = carried_as(value) if place.is_open else None
     if name and name != "int" and (name != "tuple" or is_in_set):
         hint["type"] = name
+    elif place.takes_any_sequence and type(value) in OTHER_SEQUENCES.values():
+        hint["type"] = type(value).__name__
+    if isinstance(value, re.Pattern) and (flags := value.flags & PATTERN_FLAGS):
+        hint["flags"] = flags
     if isinstance(value, TIMES):
         if zone := zone_of(value):
             hint["zone"] = zone
@@ -90,20 +97,27 @@ def _for_keys(value: Mapping[Any, Any], place: Place, names_all: bool) -> dict[s
         return hint
 
     def for_key(key: object) -> dict[str, Any]:
-        is_open_int = type(key) is int and place.keys.is_open
-        return {"type": "int"} if is_open_int else hint_for(key, place.keys)
+        may_be_text = place.keys.is_open or place.keys.declares(str)
+        return {"type": "int"} if type(key) is int and may_be_text else hint_for(key, place.keys)
 
     keys = _gathered({part.step: for_key(part.key) for part in parts_of(value, place)})
     return hint | {"keys": keys} if keys else hint
 
 
 def _fields_given(value: Any, record: Record) -> dict[str, Any]:
-    """A dataclass does not know which were given, so those that have their default were not."""
+    """One that differs from its default counts as given, though a model may have it as unset.
+
+    That is so once a list is filled in place. A dataclass has nothing else to go by.
+    """
     given, unset, fields_set = list[str](), list[str](), fields_set_of(value)
     for name, field in record.fields.items():
         if fields_set is not None:
-            (given if name in fields_set else unset).append(field.wire)
-        elif not is_equal(getattr(value, name, None), field.default):
+            if name in fields_set:
+                given.append(field.wire)
+                continue
+            unset.append(field.wire)
+        found = getattr(value, name, None)
+        if not (found is field.blank or is_equal(found, field.blank)):
             given.append(field.wire)
     hint = {"set": given} if given and not record.is_root else {}  # a root is no key of the JSON
     return hint | {"unset": unset} if unset else hint

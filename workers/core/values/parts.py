@@ -67,7 +67,7 @@ def parts_of(value: Any, place: Place) -> Iterator[Part]:
             if declared := fields.get(key):
                 yield Part(key, declared.wire, declared.label, item, declared.place)
             else:
-                yield Part(key, _as_json_key(key), HIDDEN_KEY, item, others)
+                yield Part(key, as_json_key(key), HIDDEN_KEY, item, others)
 
 
 def fields_set_of(value: Any) -> set[str] | None:
@@ -96,7 +96,7 @@ def subject(path: str) -> str:
     return f"the field {path.removeprefix('.')}" if path else "the value"
 
 
-def _as_json_key(key: Any) -> str:
+def as_json_key(key: Any) -> str:
     if type(key) in (str, int):
         return str(key)
     with suppress(ValueError, TypeError):

@@ -1,10 +1,11 @@
 """What a declared type says about each place in a value, as read from pydantic's core schema."""
 
 import sys
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, get_origin
 
 Node: TypeAlias = Mapping[str, Any]
 
@@ -26,6 +27,15 @@ class Field:
     place: "Place"
     is_optional: bool
     default: Any
+    factory: Any
+
+    @cached_property
+    def blank(self) -> Any:
+        """Its value if nobody touches it. A function may count or draw, so it is not called."""
+        if isinstance(self.factory, type):
+            with suppress(Exception):  # it may want the other fields
+                return self.factory()
+        return self.default
 
 
 @dataclass(frozen=True)
@@ -59,7 +69,9 @@ class Place:
         self._definitions = definitions
         self._nodes: list[Node] = []
         self._records: dict[type, Record | None] = {}
-        self.has_validators = self.is_reshaped = False
+        self._under: dict[str, Place] = {}
+        self.has_validators = self.is_reshaped = self.is_union = False
+        self.takes_any_sequence = False  # it is a `Sequence`, which JSON always gives as a list
         for schema in schemas:
             self._add(schema)
         # It is `Any`, or has no annotation, so nothing tells a worker what to make of the JSON.
@@ -70,8 +82,39 @@ class Place:
         name = kind.__name__.lower() if kind.__module__ in sys.stdlib_module_names else None
         return any(node.get("cls") is kind or node["type"] == name for node in self._nodes)
 
+    @cached_property
+    def choices(self) -> list[Any]:
+        """The members of its Enums and Literals."""
+        nodes = self._of("enum", "literal")
+        return [each for node in nodes for each in node.get("members") or node["expected"]]
+
+    @cached_property
+    def is_literal(self) -> bool:
+        return bool(self._of("literal"))
+
+    @cached_property
+    def takes_any_int(self) -> bool:
+        """With no constraint or validator, which an int that a hint makes would go round."""
+        return self.is_open or ({"type": "int"} in self._nodes and not self.has_validators)
+
+    @cached_property
+    def past_root_model(self) -> "Place":
+        is_root = len(self.records) == 1 and self.records[0].is_root
+        return self.records[0].fields["root"].place if is_root else self
+
     def item(self, index: int) -> "Place":
         return self._items[min(index, len(self._items) - 1)]
+
+    def under(self, key: Any) -> "Place":
+        """For a dict that is yet to be validated, and may become any member of a union."""
+        if key not in self._under:
+            fields = [field for each in self.records if (field := each.by_alias.get(key))]
+            if not fields:
+                return self.values
+            places = [field.place for field in fields] + [self.values] * self.takes_any_key
+            nodes = {id(node): node for each in places for node in each._nodes}  # noqa: SLF001
+            self._under[key] = self._inside(nodes.values()) if places[1:] else places[0]
+        return self._under[key]
 
     @cached_property
     def keys(self) -> "Place":
@@ -135,6 +178,8 @@ class Place:
             self._definitions.update((each["ref"], each) for each in node["definitions"])
         self.has_validators |= kind in _VALIDATORS
         self.is_reshaped |= kind in _RESHAPERS
+        self.is_union |= kind == "union"
+        self.takes_any_sequence |= _is_any_sequence(node)
         if (alternatives := self._alternatives(node)) is None:
             self._nodes.append(node)
         for each in alternatives or ():
@@ -205,7 +250,14 @@ class Place:
             Place((node["schema"] for node in nodes), self._definitions),
             first["schema"]["type"] == "default" or not first.get("required", True),
             first["schema"].get("default", NO_DEFAULT),
+            first["schema"].get("default_factory"),
         )
+
+
+def _is_any_sequence(node: Node) -> bool:
+    check = node.get("python_schema", {})
+    kind = check.get("steps", [check])[0].get("cls")
+    return (get_origin(kind) or kind) is Sequence
 
 
 def _items_of(node: Node) -> list[Node]:

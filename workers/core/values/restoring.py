@@ -4,14 +4,15 @@ Hints may come from anyone, or from a release with other types. So one that does
 over, and none changes the type of what is declared.
 """
 
+import re
 from collections.abc import MutableMapping
 from contextlib import suppress
 from typing import Any
 
-from workers.core.values.carried import CARRIED, TIMES, in_zone
+from workers.core.values.carried import CARRIED, OTHER_SEQUENCES, PATTERN_FLAGS, TIMES, in_zone
 from workers.core.values.hints import Hint
 from workers.core.values.parts import SEQUENCES, SETS, Part, fields_set_of, in_order, parts_of
-from workers.core.values.places import Place, Record
+from workers.core.values.places import OPEN, Place, Record
 
 # From text that is not of the hinted type, a time out of range, or a member that has no hash.
 _MISFITS = (ValueError, TypeError, ArithmeticError)
@@ -34,6 +35,11 @@ def restore(value: Any, hint: Hint, place: Place, dropped: list[str], path: str 
     if carried:
         with suppress(*_MISFITS):
             value = carried.read(value)
+    elif place.takes_any_sequence and type(value) is list and hint.get("type") in OTHER_SEQUENCES:
+        value = OTHER_SEQUENCES[hint["type"]](value)
+    if "flags" in hint and isinstance(value, re.Pattern):
+        with suppress(re.error, *_MISFITS):
+            value = re.compile(value.pattern, hint["flags"] & PATTERN_FLAGS)
     if ("zone" in hint or "fold" in hint) and isinstance(value, TIMES):
         value = _in_its_zone(value, hint)
     return value
@@ -84,12 +90,17 @@ def _with_parts(value: Any, changed: dict[Any, Any], place: Place) -> Any:
 def _restore_keys(value: MutableMapping[Any, Any], hint: Hint, place: Place) -> None:
     with suppress(*_MISFITS):
         items = {
-            restore(part.key, _hint_of(part, hint) or {}, place.keys, []): part.value
+            _restored_key(part.key, _hint_of(part, hint) or {}, place.keys): part.value
             for part in parts_of(value, place)
         }
         if len(items) == len(value):
             value.clear()
             value.update(items)
+
+
+def _restored_key(key: Any, hint: Hint, place: Place) -> Any:
+    is_int = hint.get("type") == "int" and place.takes_any_int  # as for `int | str`
+    return restore(key, hint, OPEN if is_int else place, [])
 
 
 def _restore_fields(value: Any, hint: Hint, record: Record, dropped: list[str], path: str) -> None:

@@ -1,8 +1,10 @@
 """Compares a value with what a worker would read back, and refuses it if the two differ."""
 
+import copy
 import dataclasses
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import suppress
 from datetime import UTC, date, datetime, time, timedelta
 from typing import Any
 from uuid import UUID
@@ -11,6 +13,7 @@ from pydantic import BaseModel, Secret, SecretBytes, SecretStr
 from pydantic_core import to_json, to_jsonable_python
 
 from workers.core.values.carried import is_foreign, zone_of
+from workers.core.values.numpy_numbers import is_numpy
 from workers.core.values.parts import (
     ONLY_TEXT,
     SCALARS,
@@ -28,6 +31,8 @@ from workers.core.values.places import Place, Record
 _CONTAINERS: tuple[Any, ...] = (Mapping, SEQUENCES, SETS)
 _WHOLE = SCALARS | {bytes, date, timedelta, UUID}
 _UNSET = object()
+_ALIASES = "use alias= rather than validation_alias= or serialization_alias=, do not exclude it"
+_VALIDATORS = "make its validators give the same result when they run on their own output"
 
 
 def check(sent: Any, read_back: Callable[[], Any], place: Place) -> None:
@@ -46,6 +51,8 @@ def refuse_unwritable(value: Any, place: Place, path: str = "") -> None:
     for part in parts_of(value, place):
         if not is_plain(part.value):
             refuse_unwritable(part.value, part.place, path + part.label)
+    if place.is_open and is_numpy(value):
+        raise _numpy(value, path)
     if place.is_open or isinstance(value, bytes):
         try:
             to_json(value)
@@ -54,6 +61,18 @@ def refuse_unwritable(value: Any, place: Place, path: str = "") -> None:
             raise ValueError(
                 f"{subject(path)} is {what}, which JSON cannot hold: send text, or an id"
             ) from None
+
+
+def unreadable(sent: Any, place: Place, problems: str, first_kind: str) -> ValueError:
+    """For a valid value whose JSON fails validation, so that `problems` alone would mislead."""
+    is_missing = first_kind == "missing"
+    if not is_missing and (found := next(_not_finite_in(sent, place, ""), None)):
+        return found
+    fix = _ALIASES if is_missing else f"have its serializer write what it reads, and {_VALIDATORS}"
+    return ValueError(
+        f"a worker could not read its JSON ({problems}). A field must be read as it is written: "
+        f"{fix}"
+    )
 
 
 def refuse_a_subclass(sent: Any, arrived: Any, path: str) -> None:
@@ -154,7 +173,7 @@ def _without_parameters(kind: type) -> type:
 def _refuse_what_json_blanks(sent: Any, arrived: Any, path: str) -> None:
     """pydantic writes these as null and as asterisks, which may well read back without error."""
     if isinstance(sent, float) and not math.isfinite(sent) and not is_equal(sent, arrived):
-        raise ValueError(f"JSON cannot hold {sent} in {subject(path)}: send None, or text")
+        raise _not_finite(sent, path)
     if isinstance(sent, Secret | SecretStr | SecretBytes) and not is_equal(sent, arrived):
         raise ValueError(
             f"{subject(path)} is a secret, and would be stored as asterisks: send a reference to "
@@ -162,22 +181,34 @@ def _refuse_what_json_blanks(sent: Any, arrived: Any, path: str) -> None:
         )
 
 
+def _not_finite_in(value: Any, place: Place, path: str) -> Iterator[ValueError]:
+    if isinstance(value, float) and not math.isfinite(value):
+        yield _not_finite(value, path)
+    for part in parts_of(value, place):
+        yield from _not_finite_in(part.value, part.place, path + part.label)
+
+
 def _check_change_of_type(sent: Any, arrived: Any, place: Place, path: str) -> None:
     """Only an equal value may turn into the type that is declared for it, or a tuple to a list."""
     kind, other = type(sent), type(arrived)
     change = f"{subject(path)} is {_a(kind)} and would arrive as {_a(other)}"
     refuse_a_subclass(sent, arrived, path)
-    if place.declares(kind) and place.declares(other) and {kind, other} != {int, float}:
+    is_container = any(isinstance(sent, k) and isinstance(arrived, k) for k in _CONTAINERS)
+    is_alike = is_container or is_equal(sent, arrived)
+    # Not every member of a union can be told from its schema: a Path's is that of text.
+    is_member = place.declares(kind) or (place.is_union and not is_alike)
+    if is_member and place.declares(other) and {kind, other} != {int, float}:
         raise ValueError(
             f"{change}, since their JSON looks alike: declare only one of the types, or if they "
             "are models, give each a Literal field of its own"
         )
     if kind is tuple and other is list:
         return
+    if place.is_open and is_numpy(sent):
+        raise _numpy(sent, path)
     if place.is_open:
         raise ValueError(f"{change}: declare its type, or convert it before you send it")
-    is_container = any(isinstance(sent, k) and isinstance(arrived, k) for k in _CONTAINERS)
-    if not (is_container or is_equal(sent, arrived)):
+    if not is_alike:
         raise _changed(path)
 
 
@@ -198,6 +229,9 @@ def _looks_the_same(sent: Any, arrived: Any) -> bool:
     """For what is unequal to its own copy, as an array is, or an object without `__eq__`."""
     if isinstance(sent, datetime | time):  # in an hour that the clocks repeat
         return bool(sent.isoformat() == arrived.isoformat())
+    with suppress(Exception):  # not everything can be copied
+        if is_equal(arrived, copy.deepcopy(arrived)):
+            return False
     try:
         plain, other = (to_jsonable_python(each, fallback=vars) for each in (sent, arrived))
     except Exception:  # an object that we cannot look into, and that its own serializer wrote
@@ -208,8 +242,18 @@ def _looks_the_same(sent: Any, arrived: Any) -> bool:
 def _changed(path: str) -> ValueError:
     return ValueError(
         f"{subject(path)} would arrive with another value than was sent. It must be read as it "
-        "is written: use alias= rather than serialization_alias=, do not exclude it, and make its "
-        "validators give the same result when they run on their own output"
+        f"is written: {_ALIASES}, and {_VALIDATORS}"
+    )
+
+
+def _not_finite(number: float, path: str) -> ValueError:
+    return ValueError(f"JSON cannot hold {number} in {subject(path)}: send None, or text")
+
+
+def _numpy(value: Any, path: str) -> ValueError:
+    return ValueError(
+        f"{subject(path)} is a numpy.{type(value).__name__}, and no type is declared for it: "
+        f"send its {'.tolist()' if value.ndim else '.item()'}, or declare its type"
     )
 
 
