@@ -100,7 +100,7 @@ class LeaseProxy:
                     "message_id": request.facts.get("id", request.entry.decode()),
                     "task": task,
                 }
-                log.error("parked: %s", how.reason, extra=fields)
+                log.error("parked: %s", how.reason_for_log, extra=fields)
         recovery = store.release(
             crashed=order.crashed, is_own=order.is_own, had_claims=order.had_claims
         )

@@ -27,6 +27,11 @@ class Settlement(NamedTuple):
     cause: str | None = None  # what failures are grouped by
     is_timeout: bool = False  # it counts even if the lease is lost before Redis hears of it
 
+    @property
+    def reason_for_log(self) -> str | None:
+        """A validator's text may quote the payload, so it is only stored."""
+        return "the payload fails validation" if self.action == "invalid" else self.reason
+
 
 ACK = Settlement("ack", "processed")
 EXPIRE = Settlement("expire", "expired")

@@ -153,7 +153,7 @@ class Completer:
         if result == b"refused" and not self._stands(lease):
             return None
         if result == b"parked":
-            log.error("parked: %s", how.reason, extra=lease.log_fields)
+            log.error("parked: %s", how.reason_for_log, extra=lease.log_fields)
             return "parked"
         if result.startswith(b"not parked"):
             log.error("%s", result.decode(errors="replace"), extra=lease.log_fields)

@@ -12,9 +12,8 @@ from typing import Any
 from workers import integrations
 from workers.core import settlement, tracebacks
 from workers.core.clock import monotonic
-from workers.core.codec import UnreadableError, check_size
+from workers.core.codec import UnreadableError, causes_of, check_size
 from workers.core.current import running_lease
-from workers.core.errors import InvalidMessageError
 from workers.core.settlement import ACK, Settlement
 from workers.core.steps import Draining, LeaseLostError
 from workers.engine.context import WorkerContext
@@ -134,11 +133,10 @@ class Executor:
         except UnreadableError as error:
             held.finish(lease, settlement.park(str(error)), now)
         except BaseException as error:  # a validator may raise anything
-            is_ours = type(error) is InvalidMessageError
-            cause = str(error) if is_ours else tracebacks.summary(tracebacks.describe(error))
+            cause, for_log = causes_of(error)
             reason = f"the payload fails validation: {cause}"
             held.finish(lease, settlement.invalid(reason, self._options), now)
-            log.warning("%s", reason, extra=lease.log_fields)
+            log.warning("the payload fails validation: %s", for_log, extra=lease.log_fields)
         if self._timed_runs:
             self._timed_runs.end(lease)
         return _NOT_STARTED
