@@ -57,7 +57,7 @@ CHANGED = {
     "an excluded field": (Excluded, Excluded(token="hunter2"), ["token"]),
     "a validator": (Scaled, Scaled(cents=5), ["cents"]),
     "a time or a text": (Ambiguous, Ambiguous(moment=NOW.isoformat()), ["moment"]),
-    "a key that becomes text": (dict[int | str, bool], {1: True}, ["int", "str"]),
+    "a key that becomes text": (dict[float | str, bool], {1.5: True}, ["float", "str"]),
     "keys that become one": (dict, {1: "a", "1": "b"}, ["lose items"]),
     "twin models": (Charge | Refund, Refund(amount=5), ["Refund", "Charge"]),
     "twin dataclasses": (Debit | Credit, Credit(5), ["Credit", "Debit"]),
