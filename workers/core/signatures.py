@@ -42,7 +42,8 @@ def see_through_asgiref(function: Callable[..., Any]) -> None:
         while layers[-1] is not innermost:
             layers.append(inspect.getattr_static(layers[-1], "__wrapped__", innermost))
         # The decorators around it found no name to copy.
-        for inner, outer in pairwise([innermost.awaitable, *reversed(layers)]):
+        awaitable = vars(innermost)["awaitable"]
+        for inner, outer in pairwise([awaitable, *reversed(layers)]):
             with suppress(AttributeError):  # a bound method takes none
                 functools.update_wrapper(outer, inner, updated=())
 
