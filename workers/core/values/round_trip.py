@@ -51,7 +51,7 @@ def refuse_unwritable(value: Any, place: Place, path: str = "") -> None:
     for part in parts_of(value, place):
         if not is_plain(part.value):
             refuse_unwritable(part.value, part.place, path + part.label)
-    if place.is_open and is_numpy(value):
+    if place.is_open and is_numpy(value) and not isinstance(value, float):
         raise _numpy(value, path)
     if place.is_open or isinstance(value, bytes):
         try:
@@ -205,6 +205,8 @@ def _check_change_of_type(sent: Any, arrived: Any, place: Place, path: str) -> N
     if kind is tuple and other is list:
         return
     if place.is_open and is_numpy(sent):
+        if isinstance(sent, float):  # a float64 is one, as most means and sums are
+            return
         raise _numpy(sent, path)
     if place.is_open:
         raise ValueError(f"{change}: declare its type, or convert it before you send it")
