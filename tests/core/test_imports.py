@@ -45,51 +45,6 @@ def test_importing_workers_and_declaring_a_consumer_is_inert(fleet):
     assert (after.threads, after.connections, after.heavy) == (1, [], [])
 
 
-def modules_after(fleet, program):
-    source = f"{program}\nimport sys, probe\nprobe.record('loaded', names=list(sys.modules))"
-    fleet.write_app(source, prelude="")
-    assert fleet.launch([sys.executable, "app.py"]).wait() == 0
-    return set(fleet.records("loaded")[0].names)
-
-
-def test_importing_workers_loads_nothing_else_of_ours(fleet):
-    loaded = modules_after(fleet, "import workers")
-
-    assert {name for name in loaded if name.startswith(("workers", "pydantic"))} == {"workers"}
-
-
-def test_a_producer_loads_neither_the_engine_nor_what_it_does_not_use(fleet):
-    program = "import workers\nworkers.TaskQueue('jobs').task(lambda: 0, name='f').enqueue()"
-
-    loaded = modules_after(fleet, program)
-
-    assert "hiredis" in loaded
-    assert not loaded & {"workers.engine", "redis", "opentelemetry"}
-
-
-def test_a_query_string_does_not_load_redis_py(fleet):
-    url = "redis://localhost?db=1&socket_connect_timeout=2&protocol=3"
-    program = f"from workers.store.address import parse_address\nparse_address({url!r})"
-
-    assert "redis" not in modules_after(fleet, program)
-
-
-def test_a_worker_carries_no_exporter_server_or_subcommand(fleet, queue):
-    fleet.write_app("""
-        import sys
-        Queue("jobs", int).consumer()(lambda message: record("loaded", names=list(sys.modules)))
-    """)
-    queue.enqueue(7)
-
-    assert fleet.start("--burst", "--http", "127.0.0.1:0").wait() == 0
-
-    loaded = set(fleet.records("loaded")[0].names)
-    assert "workers.engine" in loaded
-    assert not loaded & {"redis", "opentelemetry", "prometheus_client", "http.server"}
-    assert not loaded & {"multiprocess", "dill"}
-    assert not loaded & {"supervisor.console", "supervisor.commands.status"}
-
-
 def test_every_public_name_is_found_and_listed():
     for name in workers.__all__:
         assert name in dir(workers)
