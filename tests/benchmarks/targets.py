@@ -130,8 +130,8 @@ TARGETS = [
     *[target for limit in LIMITS.items() for target in limit_targets(*limit)],
     Target("CPU of 30 idle queues", "idle.30.ours", "cores", 0.25, 0.1, RELEASE),
     Target("CPU of 200 idle queues", "idle.200.ours", "cores", 0.25, 0.1, RELEASE),
-    Target("memory (PSS), fleet of one worker", "drain.sync.ours", "pss_mib", 0.8, 0.65, RELEASE),
-    Target("`import workers`", "import.ours", "ms", 0.5, None, RELEASE),
+    Target("memory (PSS), fleet of one worker", "drain.sync.ours", "pss_mib", against=RELEASE),
+    Target("`import workers`", "import.ours", "ms", against=RELEASE),
     Target("messages repeated after a SIGKILL", "repeats.ours", "messages", 1, None, RELEASE),
     Target("realistic tasks, throughput", "realistic.ours", "rate", against=ALL_BUSY),
     *[
