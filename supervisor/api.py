@@ -108,7 +108,7 @@ class Supervisor:
 
 
 def _supervise(owner: Channel, plan: Plan) -> None:
-    PARENT_ONLY.add(owner.socket)
+    PARENT_ONLY.add(owner.end)
     try:
         plan.adopt()
         loop = SupervisorLoop(plan, owner)

@@ -1,25 +1,28 @@
 """One end of the pipe between two of a replica's processes.
 
-Neither sending nor receiving ever blocks, so a frozen peer cannot freeze this side too.
+Neither sending nor receiving ever blocks, so a frozen peer cannot freeze this side too. A
+`Connection`'s own `send` and `recv` would, in the middle of a message.
 """
 
+import os
 import pickle
 import select
 import socket
 import struct
 from collections.abc import Iterable
 
+from supervisor.ipc.start_methods import Connection
 from workers.core.clock import monotonic
 
 _LENGTH = struct.Struct("!I")
 
 
 class Channel:
-    def __init__(self, end: socket.socket) -> None:
-        end.setblocking(False)
-        end.set_inheritable(False)
+    def __init__(self, end: Connection) -> None:
+        os.set_blocking(end.fileno(), False)
+        os.set_inheritable(end.fileno(), False)
         self.is_open = True
-        self.socket = end
+        self.end = end
         self.unsent = bytearray()
         self._unread = bytearray()
 
@@ -33,7 +36,7 @@ class Channel:
         self._push()
         try:
             while self.is_open:
-                chunk = self.socket.recv(65536)
+                chunk = os.read(self.end.fileno(), 65536)
                 self._unread += chunk
                 self.is_open = bool(chunk)
         except BlockingIOError:
@@ -56,12 +59,12 @@ class Channel:
 
     def close(self) -> None:
         self.is_open = False
-        self.socket.close()
+        self.end.close()
 
     def _push(self) -> None:
         try:
             while self.unsent:
-                del self.unsent[: self.socket.send(self.unsent)]
+                del self.unsent[: os.write(self.end.fileno(), self.unsent)]
         except BlockingIOError:
             pass
         except OSError:  # the peer is gone, which `receive` finds out after its last words
@@ -76,7 +79,7 @@ def wait_for_any(
     poll = select.poll()
     for channel in channels:
         if channel.is_open:
-            poll.register(channel.socket, select.POLLIN | (select.POLLOUT if channel.unsent else 0))
+            poll.register(channel.end, select.POLLIN | (select.POLLOUT if channel.unsent else 0))
     for other in others:
         poll.register(other, select.POLLIN)
     return {descriptor for descriptor, _ in poll.poll(max(timeout, 0) * 1000)}

@@ -17,13 +17,13 @@ from supervisor.ipc import signals
 from supervisor.ipc.channel import Channel
 from supervisor.ipc.descendants import kill_group, kill_tree
 from supervisor.ipc.output import flush_at_exit
-from supervisor.ipc.start_methods import Forked, Spawned, start_resource_tracker
+from supervisor.ipc.start_methods import Connection, Pipe, fork_child, spawn_child
 from workers.telemetry import log_writer
 
 log = logging.getLogger(__name__)
 
 # A child that kept its parent's ends of the pipes would keep its siblings from seeing end of file.
-PARENT_ONLY: weakref.WeakSet[socket.socket] = weakref.WeakSet()
+PARENT_ONLY: weakref.WeakSet[Connection | socket.socket] = weakref.WeakSet()
 
 _LIKELY_CAUSES = {
     signal.SIGKILL: "most likely the kernel ran out of memory, or someone killed it",
@@ -38,22 +38,24 @@ class Child:
     """Runs `main(channel, *args)` as the leader of a process group, so it can be killed whole."""
 
     def __init__(self, method: str, title: str, main: Callable[..., None], *args: Any) -> None:
-        ours, theirs = socket.socketpair()
+        ours, theirs = Pipe()
         PARENT_ONLY.add(ours)
         self.channel = Channel(ours)
-        if method == "spawn":  # its first start would unblock our signals
-            start_resource_tracker()
-        start: type[Forked | Spawned] = Spawned if method == "spawn" else Forked
+        start = spawn_child if method == "spawn" else fork_child
         with theirs, signals.blocked():
-            self._process = start(_enter, title, main, theirs, *args)
-        self.pid = self._process.pid
+            self.pid = start(_enter, title, main, theirs, *args)
         self._status: int | None = None
 
     def reap(self) -> int | None:
         """The exit status once it has ended, negative for a signal. What it left running dies."""
-        if self._status is None and (status := self._process.poll()) is not None:
-            self._status = status
-            kill_group(self.pid)
+        if self._status is None:
+            try:
+                has_ended, status = os.waitpid(self.pid, os.WNOHANG)
+            except ChildProcessError:  # the program ignores SIGCHLD, or has reaped it
+                has_ended, status = True, 0
+            if has_ended:
+                self._status = os.waitstatus_to_exitcode(status)
+                kill_group(self.pid)
         return self._status
 
     def signal(self, number: int) -> None:
@@ -100,7 +102,7 @@ def _lead_a_group() -> None:
             os.dup2(nothing.fileno(), 0)
 
 
-def _enter(title: str, main: Callable[..., None], end: socket.socket, *args: Any) -> NoReturn:
+def _enter(title: str, main: Callable[..., None], end: Connection, *args: Any) -> NoReturn:
     status = 1
     try:
         _lead_a_group()

@@ -15,7 +15,6 @@ from supervisor.ipc.children import PARENT_ONLY, reap_strays
 from supervisor.ipc.listener import listen
 from supervisor.ipc.output import TimedWriter
 from supervisor.ipc.signals import STOPS, Signals
-from supervisor.ipc.start_methods import stop_resource_tracker
 from supervisor.parent.pool import WorkerPool
 from supervisor.parent.sidecar_handle import SidecarHandle
 from supervisor.parent.worker_handle import State
@@ -45,7 +44,6 @@ def run(plan: Plan) -> int:
         loop.turn_until(lambda: loop.should_stop)
     finally:
         loop.close(monotonic() + plan.settings.drain_timeout)
-        stop_resource_tracker(timeout=0.2)
     return 0
 
 

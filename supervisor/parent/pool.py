@@ -73,7 +73,7 @@ class WorkerPool:
 
     def receive(self, ready: Collection[int]) -> bool:
         """Read these descriptors' reports. True if all were workers' and all were routine."""
-        heard = [each for each in self.workers if each.child.channel.socket.fileno() in ready]
+        heard = [each for each in self.workers if each.child.channel.end.fileno() in ready]
         is_routine = len(heard) == len(ready)
         for worker in heard:
             for report in worker.child.channel.receive():
