@@ -80,7 +80,6 @@ class SupervisorLoop:
         providers.preload()
         if self._method == "fork":
             scripts.link_ahead()
-        log_writer.install()  # for the new loggers
         gc.freeze()  # or the children's collectors would touch, and so copy, every shared page
         self.turn_until(
             lambda: (

@@ -17,6 +17,7 @@ from supervisor.ipc.channel import Channel, wait_for_any
 from supervisor.ipc.descendants import kill_marked, kill_tree
 from supervisor.ipc.signals import STOPS, Signals
 from supervisor.plan import Plan
+from supervisor.sidecar import endpoint
 from supervisor.sidecar.lease_proxy import LeaseProxy
 from workers.core import registry
 from workers.core.clock import monotonic
@@ -27,7 +28,7 @@ from workers.engine.stats import worker_gauges
 from workers.store import embedded
 from workers.store.admin import Admin, IdleDetector
 from workers.store.locate import locate
-from workers.telemetry import http_client, log_writer, otel_env, otlp
+from workers.telemetry import log_writer, otlp
 from workers.telemetry.metrics import Snapshot, Totals
 from workers.telemetry.readings import Readings
 
@@ -39,8 +40,6 @@ def main(channel: Channel, plan: Plan, listener: socket.socket | None, resumed: 
     signals = Signals(*STOPS, signal.SIGUSR1)  # it must outlive the workers, so they do nothing
     plan.adopt()
     log_writer.install()
-    if "otlp" in otel_env.exporters("metrics") and not otel_env.uses_grpc("metrics"):
-        http_client.install()
     _Sidecar(channel, plan).run(signals, listener, resumed=resumed)
 
 
@@ -85,9 +84,6 @@ class _Sidecar:
 
     def _serve(self, listener: socket.socket | None) -> None:
         if listener:
-            from supervisor.sidecar import endpoint  # only this process carries an HTTP server
-
-            log_writer.install()  # for its logger, which is new
             endpoint.serve(listener, self._snapshot, self._why_not_live, self._why_not_ready)
         if self._plan.burst:
             threading.Thread(target=self._watch_for_the_end, daemon=True).start()

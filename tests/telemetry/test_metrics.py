@@ -198,13 +198,18 @@ def test_an_exporter_that_cannot_be_built_does_not_stop_the_work(fleet, collecto
     assert "no metrics will be pushed" in result.stderr
 
 
-def test_unasked_for_exporters_are_not_even_imported(fleet):
+def test_the_app_may_set_the_variables_that_libraries_read_on_import(fleet):
     fleet.write_app("""
+        os.environ.update(PROMETHEUS_MULTIPROC_DIR=".", OTEL_PROPAGATORS="baggage")
+        from opentelemetry.propagate import get_global_textmap
+        from prometheus_client import Counter
+
         @Queue("orders", int).consumer()
-        def look(number):
-            heavy = ("opentelemetry.exporter", "google.protobuf", "prometheus_client")
-            record("loaded", names=[name for name in sys.modules if name.startswith(heavy)])
+        def count(number):
+            Counter("orders", "").inc()
+            record("counted", fields=list(get_global_textmap().fields))
     """)
     Queue("orders", int).enqueue(1)
     fleet.run("--burst")
-    assert [each.names for each in fleet.records("loaded")] == [[]]
+    (counted,) = fleet.records("counted", fields=["baggage"])
+    assert (fleet.directory / f"counter_{counted.pid}.db").exists()

@@ -26,7 +26,6 @@ _MOST_WAITING = 10_000
 
 _writer: Writer | None = None
 _dropped = 0
-_loggers_seen = 0
 _is_writing = contextvars.ContextVar("is_writing", default=False)
 
 
@@ -68,13 +67,10 @@ class ThreadWriter:
 
 def install(writer: Writer | None = None) -> None:
     """Use this writer from now on or, without one, a thread unless there is a writer already."""
-    global _writer, _loggers_seen
+    global _writer
     _writer = writer or _writer or ThreadWriter()
-    # A forked child would copy every page that holds a logger, only to find the filters there.
-    if (count := len(logging.root.manager.loggerDict)) != _loggers_seen:
-        for logger in own_loggers():
-            logger.addFilter(_divert)
-        _loggers_seen = count
+    for logger in own_loggers():
+        logger.addFilter(_divert)
 
 
 def call(job: Callable[[], None]) -> None:

@@ -6,8 +6,10 @@ import threading
 import time
 from collections.abc import Callable, Iterable
 
+from opentelemetry.sdk.metrics.export import MetricExportResult
+
 from workers.core.clock import monotonic
-from workers.telemetry import otel_env
+from workers.telemetry import otel_env, sdk
 from workers.telemetry.metrics import Histogram, Snapshot, Totals
 
 log = logging.getLogger(__name__)
@@ -28,10 +30,6 @@ def start_exporter(
     except Exception as error:
         log.error("no metrics will be pushed: %s. Check the OTEL_* variables.", error)
         return None
-
-
-def report_no_handler_telemetry(error: Exception) -> None:
-    log.error("handlers' telemetry will not be pushed: %s. Check the OTEL_* variables.", error)
 
 
 def wait_briefly_for(exports: Iterable[Callable[[], object]], timeout: float) -> None:
@@ -69,8 +67,6 @@ class _Destination:
     def __init__(
         self, name: str, collect: Callable[[], Snapshot], instance: str, resumed: bool
     ) -> None:
-        from workers.telemetry import sdk
-
         self._collect = collect
         self._exporter = sdk.metric_exporter(name)
         self._resource = sdk.replica_resource(instance)
@@ -86,10 +82,6 @@ class _Destination:
             log.exception("could not export metrics")
 
     def _export(self) -> None:
-        from opentelemetry.sdk.metrics.export import MetricExportResult
-
-        from workers.telemetry import sdk
-
         with self._lock:
             snapshot, now = self._collect(), time.time()
             before, self._sent = self._sent, (snapshot.totals.copy(), now)

@@ -4,13 +4,14 @@ import logging
 import sys
 from collections.abc import Callable
 from functools import cache
-from typing import TYPE_CHECKING, Any
+from typing import Any
+
+from opentelemetry.context import Context, get_current
+from opentelemetry.propagators.textmap import TextMapPropagator
+from opentelemetry.trace import INVALID_SPAN, set_span_in_context
+from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator
 
 from workers.core.envelope import DATA_FIELD, field_of
-
-if TYPE_CHECKING:
-    from opentelemetry.context import Context
-    from opentelemetry.propagators.textmap import TextMapPropagator
 
 log = logging.getLogger(__name__)
 
@@ -43,25 +44,21 @@ def _sentry_fields() -> tuple[bytes, ...]:
 
 
 def _otel_fields() -> tuple[bytes, ...]:
-    # There is no context until something has imported OpenTelemetry.
-    current = getattr(sys.modules.get("opentelemetry.context"), "get_current", None)
-    if not (current and current()):
+    if not get_current():
         return ()
     carrier: dict[str, str] = {}
     _source()().inject(carrier)
     return tuple(text.encode() for field in carrier.items() for text in field)
 
 
-def extract(fields: list[bytes]) -> "Context":
+def extract(fields: list[bytes]) -> Context:
     """The current context, with the sender's span, or none, in place of the current span."""
-    from opentelemetry import trace
-
     carrier = {
         name.decode("latin-1"): value.decode("latin-1")
         for name, value in zip(fields[::2], fields[1::2], strict=False)
         if name != DATA_FIELD
     }
-    base = trace.set_span_in_context(trace.INVALID_SPAN)
+    base = set_span_in_context(INVALID_SPAN)
     try:
         return _source()().extract(carrier, base)
     except Exception as error:  # or the message would fail for ever
@@ -74,13 +71,11 @@ def field_names() -> frozenset[bytes]:
 
 
 @cache
-def _source() -> Callable[[], "TextMapPropagator"]:
+def _source() -> Callable[[], TextMapPropagator]:
     """Imported on first use, since the import reads the variable and raises if it is wrong."""
     try:
         from opentelemetry.propagate import get_global_textmap
     except Exception as error:
-        from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator
-
         log.warning("OTEL_PROPAGATORS is ignored, and only tracecontext is used: %s", error)
         return TraceContextTextMapPropagator
     return get_global_textmap

@@ -1,12 +1,10 @@
-"""Builds the OpenTelemetry SDK's parts. It is slow to import, so it is imported on demand."""
+"""Builds the OpenTelemetry SDK's parts."""
 
-import os
 from collections.abc import Iterator
 from importlib import import_module
 from types import ModuleType
 from typing import Any
 
-from opentelemetry.sdk.environment_variables import OTEL_EXPERIMENTAL_RESOURCE_DETECTORS
 from opentelemetry.sdk.metrics.export import (
     AggregationTemporality,
     ConsoleMetricExporter,
@@ -33,14 +31,13 @@ from workers.telemetry import otel_env
 from workers.telemetry.catalogue import INSTRUMENTS
 from workers.telemetry.metrics import BOUNDS, Snapshot
 from workers.telemetry.otel_env import Signal
-from workers.telemetry.spans import SCOPE
+from workers.telemetry.tracing import SCOPE
 
 _DEFAULT_SERVICE = "workqueue"
 
-_detected: Resource | None = None
-
 
 def otlp_module(signal: Signal) -> ModuleType:
+    """gRPC is an extra, and must not be loaded before a fork."""
     transport = "grpc" if otel_env.uses_grpc(signal) else "http"
     name = signal.removesuffix("s")
     return import_module(f"opentelemetry.exporter.otlp.proto.{transport}.{name}_exporter")
@@ -52,16 +49,9 @@ def metric_exporter(name: str) -> MetricExporter:
     )
 
 
-def preload_resource() -> None:
-    """Detection starts threads. The default kind gives every process the same, so one does it."""
-    global _detected
-    _detected = None if OTEL_EXPERIMENTAL_RESOURCE_DETECTORS in os.environ else Resource.create()
-
-
 def replica_resource(instance: str) -> Resource:
     defaults = {SERVICE_NAME: _DEFAULT_SERVICE, SERVICE_INSTANCE_ID: instance}
-    detected = _detected or Resource.create()
-    return detected.merge(Resource(defaults)).merge(OTELResourceDetector().detect())
+    return Resource.create().merge(Resource(defaults)).merge(OTELResourceDetector().detect())
 
 
 def worker_resource(instance: str) -> Resource:

@@ -1,32 +1,6 @@
-"""What each process of a fleet loads in order to export."""
+"""The providers and exporters that each worker gets."""
 
 from workers import Queue
-
-DETECTORS = {"charset_normalizer", "chardet"}
-WATCHING_APP = """
-    def note(event):
-        record(event, modules=list(sys.modules))
-
-    sys.addaudithook(lambda event, _: event == "http.client.connect" and note("exported"))
-    os.register_at_fork(before=lambda: note("forked"))
-    Queue("orders", int).consumer()(lambda number: note("handled"))
-"""
-
-
-def modules_when(fleet, event):
-    return set(fleet.records(event)[0].modules)
-
-
-def test_a_worker_with_nothing_to_export_loads_nothing_more(fleet, collector):
-    fleet.write_app(WATCHING_APP)
-    Queue("orders", int).enqueue(1)
-
-    assert fleet.run("--burst", env=collector.env).returncode == 0
-
-    in_worker, in_sidecar = modules_when(fleet, "handled"), modules_when(fleet, "exported")
-    assert in_worker == modules_when(fleet, "forked")
-    assert "requests" in in_sidecar - in_worker
-    assert not in_sidecar & DETECTORS
 
 
 def test_a_handler_that_imports_requests_gets_the_whole_of_it(fleet, collector):
@@ -49,16 +23,7 @@ def test_a_handler_that_imports_requests_gets_the_whole_of_it(fleet, collector):
     assert collector.last("workqueue.messages", outcome="processed") == 1
 
 
-def test_workers_that_all_trace_share_the_whole_http_client(fleet, collector):
-    fleet.write_app(WATCHING_APP)
-
-    fleet.run("--burst", env=collector.env | {"OTEL_TRACES_EXPORTER": "otlp"})
-
-    assert "requests" in modules_when(fleet, "forked")
-    assert modules_when(fleet, "forked") & DETECTORS
-
-
-LATE_APP = """
+RECORDING_APP = """
     @Queue("orders", int).consumer(concurrency=8)
     def handle(number):
         from opentelemetry import metrics, trace
@@ -69,8 +34,8 @@ LATE_APP = """
 """
 
 
-def test_exporters_that_start_in_concurrent_handlers_miss_nothing(fleet, collector):
-    fleet.write_app(LATE_APP)
+def test_what_concurrent_handlers_record_is_all_exported(fleet, collector):
+    fleet.write_app(RECORDING_APP)
     Queue("orders", int).enqueue_many(range(8))
 
     fleet.run("--burst", env=collector.env | {"OTEL_METRIC_EXPORT_INTERVAL": "600000"})
@@ -80,7 +45,7 @@ def test_exporters_that_start_in_concurrent_handlers_miss_nothing(fleet, collect
 
 
 def test_an_exporter_that_cannot_start_fails_no_handler(fleet, collector):
-    fleet.write_app(LATE_APP)
+    fleet.write_app(RECORDING_APP)
     Queue("orders", int).enqueue(1)
     broken = {"OTEL_PYTHON_EXPORTER_OTLP_HTTP_CREDENTIAL_PROVIDER": "missing"}
 
@@ -91,7 +56,7 @@ def test_an_exporter_that_cannot_start_fails_no_handler(fleet, collector):
 
 
 def test_a_detector_that_the_user_names_runs_in_each_worker(fleet, collector):
-    fleet.write_app(LATE_APP)
+    fleet.write_app(RECORDING_APP)
     Queue("orders", int).enqueue(1)
 
     fleet.run("--burst", env=collector.env | {"OTEL_EXPERIMENTAL_RESOURCE_DETECTORS": "process"})
