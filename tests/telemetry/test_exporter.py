@@ -4,6 +4,7 @@ import os
 from unittest.mock import patch
 
 import pytest
+from opentelemetry.exporter.otlp.proto.http.metric_exporter import OTLPMetricExporter
 from opentelemetry.proto.metrics.v1.metrics_pb2 import AGGREGATION_TEMPORALITY_DELTA
 
 from tests.support.collector import attributes, data_of
@@ -83,6 +84,16 @@ def test_deltas_add_up_to_the_total_though_exports_fail(start, collector, totals
     assert {each.aggregation_temporality for each in sums} == {AGGREGATION_TEMPORALITY_DELTA}
     first, second, *_ = collector.points(catalogue.MESSAGES)
     assert second.start_time_unix_nano == first.time_unix_nano
+
+
+def test_a_delta_whose_export_raises_is_added_to_the_next(start, collector, wait_until, caplog):
+    with patch.object(OTLPMetricExporter, "export", side_effect=ConnectionError("refused")):
+        exporter = start(DELTA | OFTEN)
+        wait_until(lambda: "could not export metrics" in caplog.text)
+    wait_until(lambda: len(collector.exports) > 1)
+    exporter.close(30)
+
+    assert sum(point.as_int for point in collector.points(catalogue.MESSAGES)) == 3
 
 
 def test_a_resumed_delta_exporter_repeats_nothing(start, collector, totals):

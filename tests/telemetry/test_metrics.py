@@ -152,7 +152,8 @@ def test_a_broken_collector_holds_up_neither_work_nor_shutdown(fleet, collector,
     replica = fleet.start(env=env, drain_timeout="10m")
     fleet.wait_for("done", 50)
     assert replica.stop(timeout=10) == 0
-    assert "has not confirmed" in replica.log
+    gave_up = fault == "down" and "could not export" in replica.log  # as older exporters do
+    assert "has not confirmed" in replica.log or gave_up
 
 
 @pytest.mark.parametrize(
@@ -193,6 +194,7 @@ def test_an_exporter_that_cannot_be_built_does_not_stop_the_work(fleet, collecto
     fleet.write_app(COUNTING_APP)
     Queue("orders", int).enqueue(1)
     broken = {"OTEL_PYTHON_EXPORTER_OTLP_HTTP_CREDENTIAL_PROVIDER": "missing"}
+    broken["OTEL_EXPORTER_OTLP_COMPRESSION"] = "missing"  # for older exporters
     result = fleet.run("--burst", env=collector.env | broken)
     assert (result.returncode, len(fleet.records("done"))) == (0, 1)
     assert "no metrics will be pushed" in result.stderr

@@ -48,6 +48,7 @@ def test_an_exporter_that_cannot_start_fails_no_handler(fleet, collector):
     fleet.write_app(RECORDING_APP)
     Queue("orders", int).enqueue(1)
     broken = {"OTEL_PYTHON_EXPORTER_OTLP_HTTP_CREDENTIAL_PROVIDER": "missing"}
+    broken["OTEL_EXPORTER_OTLP_COMPRESSION"] = "missing"  # for older exporters
 
     result = fleet.run("--burst", env=collector.env | broken)
 
