@@ -1,7 +1,9 @@
 """Reads the settings from flags, the environment and files, and remembers each one's source."""
 
+import difflib
 import logging
 import os
+import tomllib
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -112,8 +114,6 @@ def _own_table(document: dict[str, Any]) -> dict[str, Any] | None:
 
 
 def _read_toml(path: Path) -> dict[str, Any]:
-    import tomllib
-
     try:
         with open_text(path.open("rb")) as file:
             text = file.read(_LARGEST_FILE + 1)
@@ -209,8 +209,6 @@ class _Merger:
         self._warnings.append(f"{former} is the former name of {present}: please rename it")
 
     def _warn_of_unknown(self, name: str, names: Collection[str], where: str) -> None:
-        import difflib
-
         # Not fatal: a release that is rolled back must boot on the newer release's settings.
         (nearest,) = difflib.get_close_matches(name, names, n=1, cutoff=0)
         self._warnings.append(f"unknown setting {name} {where} is ignored: did you mean {nearest}?")

@@ -1,14 +1,29 @@
 """Reads the command line, runs the fleet or a subcommand, and turns errors into exit statuses."""
 
 import argparse
+import difflib
 import os
 import signal
 import sys
 from collections.abc import Collection
 from contextlib import redirect_stdout
-from importlib import import_module
+from importlib import metadata
 from typing import Any, NoReturn
 
+from supervisor.commands import (
+    dead,
+    doctor,
+    enqueue,
+    flatten,
+    fleet,
+    jobs,
+    joins,
+    messages,
+    pause,
+    reload,
+    status,
+    web,
+)
 from supervisor.commands.terminal import say
 from supervisor.plan import load_app
 from supervisor.reports.targets import server_for
@@ -17,18 +32,7 @@ from workers.core.errors import ConfigurationError, InvalidMessageError, Workque
 from workers.store.address import hide_passwords
 from workers.telemetry import logs
 
-_COMMANDS = (
-    "enqueue",
-    "status",
-    "pause",
-    "messages",
-    "dead",
-    "jobs",
-    "joins",
-    "flatten",
-    "doctor",
-    "web",
-)
+_COMMANDS = (enqueue, status, pause, messages, dead, jobs, joins, flatten, doctor, web)
 # What other tools call them.
 _OTHER_WORDS = {
     **dict.fromkeys(("peek", "list", "ls", "inspect", "failing"), "messages list"),
@@ -81,11 +85,7 @@ def main(argv: list[str]) -> int:
         if "run" in args:
             return _run_subcommand(args, loader)
         if args.reload:
-            from supervisor.commands import reload
-
             return reload.run([word for word in argv if word != "--reload"], file)
-        from supervisor.commands import fleet
-
         return fleet.run(loader, args.queues, burst=args.burst)
     except WorkqueueError as error:
         say("\n".join([f"error: {error}", *getattr(error, "__notes__", ())]))
@@ -110,21 +110,20 @@ def _run_subcommand(args: argparse.Namespace, loader: config.Loader) -> int:
         loaded = load_app(loader, warn=lambda warning: say(f"warning: {warning}"))
     keys = [args.key] if getattr(args, "key", None) else getattr(args, "keys", [])
     with server_for(loaded, keys, announce=say) as served:
-        status: int = args.run(args, served.settings)
+        exit_status: int = args.run(args, served.settings)
         sys.stdout.flush()
-        return status
+        return exit_status
 
 
 def _parse(argv: list[str]) -> argparse.Namespace:
-    # Workers are forked from this process, so the fleet does without the subcommands' imports.
     args, rest = _fleet_parser(add_help=False).parse_known_args(argv)
     if not rest:
         return args
     parser = _fleet_parser(add_help=True)
     parser.add_argument("--version", action="version", version=_version())
     subparsers = parser.add_subparsers(title="commands", metavar="COMMAND", prog=parser.prog)
-    for name in _COMMANDS:
-        import_module(f"supervisor.commands.{name}").add_parser(subparsers)
+    for command in _COMMANDS:
+        command.add_parser(subparsers)
     word = rest[0]
     if word.isalpha() and word not in subparsers.choices:
         parser.error(f"there is no command {word!r}: {_hint(word.lower(), subparsers.choices)}")
@@ -137,8 +136,6 @@ def _parse(argv: list[str]) -> argparse.Namespace:
 
 
 def _hint(word: str, commands: Collection[str]) -> str:
-    import difflib
-
     known = {name: name for name in commands} | _OTHER_WORDS
     if nearest := difflib.get_close_matches(word, known, n=1):
         return f"did you mean {known[nearest[0]]}?"
@@ -193,8 +190,6 @@ def _keys(text: str) -> tuple[str, ...]:
 
 
 def _version() -> str:
-    from importlib import metadata
-
     try:
         return f"workqueue-supervisor {metadata.version('workqueue-supervisor')}"
     except metadata.PackageNotFoundError:

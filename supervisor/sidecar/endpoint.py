@@ -54,7 +54,7 @@ def _probe(why_not: Callable[[], str | None]) -> _Reply:
 
 
 def _metrics(collect: Callable[[], Snapshot]) -> _Reply:
-    # Imported here, so that the parent and its workers do not carry it.
+    # Only after the app, which may set the PROMETHEUS_* variables that this import reads.
     from prometheus_client import generate_latest
 
     body = generate_latest(_Families(collect()))

@@ -88,21 +88,6 @@ def test_each_setting_is_logged_with_its_source_and_no_password(shop, start_redi
     assert "renewal_period" not in done.stderr
 
 
-def test_the_fleet_imports_no_subcommand(fleet):
-    fleet.write_app("""
-        @Queue("q", int).consumer()
-        def handle(number):
-            record("modules", names=list(sys.modules))
-    """)
-    fleet.run("enqueue", "q", "1")
-
-    fleet.run("--burst")
-
-    (found,) = fleet.records("modules")
-    commands = {name.split(".")[2] for name in found.names if "supervisor.commands." in name}
-    assert commands == {"cli", "fleet", "terminal"}
-
-
 def test_a_thread_of_the_app_does_not_keep_the_command_alive(fleet):
     fleet.write_app("threading.Thread(target=hold).start()")
 

@@ -1,9 +1,12 @@
 """When a schedule ticks. Times are milliseconds since the epoch."""
 
+import difflib
 from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Any, TypeAlias
 from zoneinfo import ZoneInfo, available_timezones
+
+from cronsim import CronSim, CronSimError
 
 from workers.core.envelope import Envelope
 from workers.core.modules import Origin
@@ -47,8 +50,6 @@ class Cron:
     zone: ZoneInfo
 
     def after(self, moment: int) -> int:
-        from cronsim import CronSim
-
         local = datetime.fromtimestamp(moment // 1000, self.zone)
         ticks = (int(tick.timestamp()) * 1000 for tick in CronSim(self.expression, local))
         # In an hour that the clocks repeat, a fixed time is given as its first, past occurrence.
@@ -88,8 +89,6 @@ def to_rule(cron: str | None, every: Duration | None, tz: str) -> Rule:
 
 
 def _to_cron(text: str, zone: ZoneInfo) -> Cron:
-    from cronsim import CronSimError  # most apps have no cron rule, and are spared its memory
-
     expression = " ".join(plain(text).lower().split())
     rule = Cron(_NICKNAMES.get(expression, expression), zone)
     try:
@@ -112,7 +111,5 @@ def _to_zone(name: str) -> ZoneInfo:
         known = {key.lower(): key for key in available_timezones()}
     if text.lower() in known:
         return ZoneInfo(known[text.lower()])
-    import difflib
-
     (nearest,) = difflib.get_close_matches(text.lower(), known, n=1, cutoff=0.5) or ["europe/rome"]
     raise ValueError(f"{name!r:.80} is not a time zone: write a name such as {known[nearest]!r}")
