@@ -191,7 +191,7 @@ class SupervisorLoop:
                 for worker in self._pool.workers:
                     if worker.name == name:
                         worker.note_renewal(at)
-            case messages.Drained():
+            case messages.Drained() if all(slot.has_booted for slot in self._pool.slots):
                 self.should_stop = True
 
     def _share_state(self) -> None:

@@ -7,7 +7,7 @@ import textwrap
 
 import pytest
 
-from tests.support import is_alive, wait_until
+from tests.support import is_alive, stays, wait_until
 
 APP = """
     jobs, other = Queue("jobs", int), Queue("other", int)
@@ -162,3 +162,28 @@ def test_app_alone_runs_every_consumer_that_it_declares(fleet, client):
     fleet.wait_for("open", 2)
     fleet.release()
     assert replica.wait() == 0
+
+
+def test_a_burst_waits_for_every_worker_to_boot(fleet, queue):
+    fleet.write_app("""
+        jobs = Queue("jobs", int)
+
+        @contextlib.contextmanager
+        def lifespan():
+            try:
+                os.mkdir("first")
+            except FileExistsError:
+                hold()
+                jobs.enqueue(7)
+            yield
+
+        jobs.consumer(processes=2, lifespan=lifespan)(lambda message: record("done"))
+    """)
+    replica = fleet.start("--burst")
+    replica.wait_for_log("is ready")
+
+    stays(lambda: "stopping" not in replica.log, 1)
+    fleet.release()
+
+    assert replica.wait() == 0
+    assert fleet.records("done")
