@@ -23,8 +23,8 @@ from workers.core.consumer import Consumer
 from workers.core.settings import QueueOptions
 from workers.engine.engine import Engine
 from workers.engine.watchdog import stack_of
+from workers.redis.locate import locate
 from workers.store import budget
-from workers.store.locate import locate
 from workers.telemetry import log_writer, logs, providers
 
 log = logging.getLogger(__name__)

@@ -12,10 +12,10 @@ from workers.core.envelope import Envelope, Metadata
 from workers.core.errors import ConfigurationError, WorkqueueError
 from workers.core.settings import QueueOptions
 from workers.core.spec import QueueSpec
-from workers.store.address import Address
+from workers.redis.address import Address
+from workers.redis.locate import locate, located_property
 from workers.store.enqueueing import add_batch
 from workers.store.keys import keys_of
-from workers.store.locate import locate, located_property
 from workers.store.producer import Producer
 from workers.store.spool import spooled
 from workers.telemetry import propagation, tracing

@@ -10,7 +10,7 @@ from workers.core.join_state import JoinState
 from workers.core.task_spec import TaskCodec, task_named_in
 from workers.core.task_state import UnknownMessageError
 from workers.prepared import Prepared, parts_of
-from workers.store.address import Address
+from workers.redis.address import Address
 from workers.store.joins import JoinPlan, JoinStore
 from workers.store.keys import keys_of
 from workers.store.packing import Outgoing

@@ -5,9 +5,9 @@ from typing import Literal, NamedTuple
 
 from workers.core.settings import FleetSettings, QueueOptions
 from workers.core.units import format_duration
+from workers.redis.replication import SETTING as MIN_REPLICAS
 from workers.store import budget
 from workers.store.acl import Lacking
-from workers.store.replication import SETTING as MIN_REPLICAS
 from workers.store.server import Facts, eviction_risk, version_fault
 
 # A platform's grace period is 30 s unless raised, and the supervisor may need 3 s past the drain.

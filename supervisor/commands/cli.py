@@ -29,7 +29,7 @@ from supervisor.plan import load_app
 from supervisor.reports.targets import server_for
 from workers import config
 from workers.core.errors import ConfigurationError, InvalidMessageError, WorkqueueError
-from workers.store.address import hide_passwords
+from workers.redis.address import hide_passwords
 from workers.telemetry import logs
 
 _COMMANDS = (enqueue, status, pause, messages, dead, jobs, joins, flatten, doctor, web)

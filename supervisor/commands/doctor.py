@@ -14,9 +14,9 @@ from supervisor.reports.targets import address_of, find_queues, options_of
 from workers.core import registry
 from workers.core.errors import ConfigurationError, RedisRefusedError, WorkqueueError
 from workers.core.settings import FleetSettings, QueueOptions
+from workers.redis.address import Address
+from workers.redis.connection import Connection
 from workers.store import acl, budget, server
-from workers.store.address import Address
-from workers.store.connection import Connection
 from workers.store.keys import keys_of
 
 _PINGS = 9

@@ -17,7 +17,7 @@ from workers.config import LoadedSettings, Loader
 from workers.core import registry
 from workers.core.settings import FleetSettings
 from workers.core.units import Rate, format_duration
-from workers.store.address import hide_passwords, parse_address
+from workers.redis.address import hide_passwords, parse_address
 from workers.telemetry import log_writer
 
 log = logging.getLogger(__name__)

@@ -14,7 +14,7 @@ from pathlib import Path
 from types import FrameType
 
 from workers.core.errors import ConfigurationError
-from workers.store import embedded
+from workers.redis import embedded
 
 log = logging.getLogger(__name__)
 

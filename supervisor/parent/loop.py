@@ -23,8 +23,8 @@ from supervisor.worker_process import DUMP_STACKS
 from workers.core.clock import monotonic
 from workers.core.errors import ConfigurationError
 from workers.core.units import format_duration
+from workers.redis.locate import locate
 from workers.store import scripts
-from workers.store.locate import locate
 from workers.telemetry import log_writer, providers
 from workers.telemetry.metrics import Totals
 

@@ -10,10 +10,11 @@ from workers import config
 from workers.core import registry
 from workers.core.errors import ConfigurationError
 from workers.core.settings import FleetSettings, QueueOptions, QueueOverrides
-from workers.store import embedded, server
-from workers.store.address import Address
+from workers.redis import embedded
+from workers.redis.address import Address
+from workers.redis.locate import locate
+from workers.store import server
 from workers.store.admin import Admin
-from workers.store.locate import locate
 
 
 @contextmanager

@@ -14,8 +14,8 @@ from workers.core.task_spec import task_named_in
 from workers.core.units import format_duration, to_millis
 from workers.engine.fetcher import report_recovery
 from workers.engine.outage import Outage
-from workers.store.address import Address
-from workers.store.connection import Connection
+from workers.redis.address import Address
+from workers.redis.connection import Connection
 from workers.store.leases import LeaseStore
 from workers.store.settling import SettleRequest
 from workers.telemetry import catalogue

@@ -25,9 +25,9 @@ from workers.core.errors import WorkqueueError
 from workers.engine.queue_gauges import QueueGauges
 from workers.engine.scheduler import Scheduler
 from workers.engine.stats import worker_gauges
-from workers.store import embedded
+from workers.redis import embedded
+from workers.redis.locate import locate
 from workers.store.admin import Admin, IdleDetector
-from workers.store.locate import locate
 from workers.telemetry import log_writer, otlp
 from workers.telemetry.metrics import Snapshot, Totals
 from workers.telemetry.readings import Readings

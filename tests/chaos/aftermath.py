@@ -4,7 +4,7 @@ import json
 
 from tests.chaos import terms
 from tests.support.letters import clear_dead
-from workers.store.address import parse_address
+from workers.redis.address import parse_address
 from workers.store.admin import Admin
 
 

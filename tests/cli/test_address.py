@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from redis.connection import parse_url
 
 from workers import ConfigurationError
-from workers.store.address import parse_address
+from workers.redis.address import parse_address
 
 NODES = st.tuples(st.sampled_from(["localhost", "127.0.0.1", "::1"]), st.integers(1, 65535))
 NETWORK_SCHEMES = st.sampled_from(["redis", "rediss", "redis+cluster", "redis+sentinel"])
@@ -72,19 +72,6 @@ def test_anything_is_an_address_or_refused(scheme, rest):
         assert parse_address(f"{scheme}://{rest}").nodes
 
 
-@given(
-    SCHEMES, st.text(":%2Fa ", max_size=6), st.sampled_from(["", "/", "/3", "/main/3", "/a%20b"])
-)
-def test_a_url_reads_the_same_when_redis_py_parses_it(scheme, credentials, path):
-    def options(url):
-        with suppress(ConfigurationError):
-            return parse_address(url).options
-
-    url = f"{scheme}://{credentials}@localhost{path}"
-
-    assert options(url) == options(f"{url}?client_name=%25")
-
-
 @pytest.mark.parametrize(
     "url",
     [
@@ -104,6 +91,7 @@ def test_what_is_no_redis_url_is_refused_with_the_forms(url):
 
 def test_options_that_would_resend_or_reshape_are_dropped():
     assert parse_address("redis://localhost?protocol=3&retry_on_timeout=true").options == {}
+    assert parse_address("redis://localhost?socket_timeout=None&db=1").options == {"db": 1}
 
 
 @given(NETWORK_SCHEMES, st.sampled_from(["", "me"]), st.text(":/@?#&=%57x", min_size=1, max_size=7))

@@ -4,7 +4,7 @@ import pytest
 
 from workers import ConfigurationError, Queue, config
 from workers.core.settings import QueueOverrides
-from workers.store.locate import locate
+from workers.redis.locate import locate
 
 
 def load(text, encoding="utf-8"):

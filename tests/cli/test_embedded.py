@@ -8,7 +8,7 @@ import pytest
 
 from tests.support.fleet import is_alive
 from workers import ConfigurationError, Queue
-from workers.store import embedded
+from workers.redis import embedded
 
 
 def servers_under(folder):

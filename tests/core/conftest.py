@@ -7,7 +7,7 @@ import pytest
 from tests.support.waiting import PATIENCE
 from tests.support.wire import GROUP
 from workers import Queue, Worker
-from workers.store.address import parse_address
+from workers.redis.address import parse_address
 from workers.store.admin import Admin
 
 

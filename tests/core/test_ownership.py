@@ -7,8 +7,8 @@ from hypothesis import HealthCheck, example, given, settings
 from hypothesis import strategies as st
 
 from workers.core.settings import FleetSettings
-from workers.store import pipelining
-from workers.store.connection import Connection
+from workers.redis import pipelining
+from workers.redis.connection import Connection
 from workers.store.leases import LeaseStore
 
 GROUP, WORKER, SIZE = "workqueue", "wq:test:1", 6

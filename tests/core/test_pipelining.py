@@ -21,12 +21,12 @@ from workers import (
     enqueue_all,
 )
 from workers.engine.batching import MOST_AHEAD
-from workers.store.address import parse_address
-from workers.store.connection import Connection, unless_refused
+from workers.redis.address import parse_address
+from workers.redis.connection import Connection, unless_refused
+from workers.redis.pipelining import InFlight, Request
+from workers.redis.transport import Transport
 from workers.store.keys import keys_of
-from workers.store.pipelining import InFlight, Request
 from workers.store.scripts import script
-from workers.store.transport import Transport
 
 
 @pytest.fixture

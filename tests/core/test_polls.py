@@ -8,11 +8,11 @@ from tests.support import wait_until
 from workers import Queue, enqueue_all
 from workers.core import settlement
 from workers.core.settings import FleetSettings, QueueOverrides
-from workers.store.address import parse_address
+from workers.redis.address import parse_address
+from workers.redis.connection import Connection
+from workers.redis.pipelining import run
 from workers.store.admin import Admin
-from workers.store.connection import Connection
 from workers.store.leases import LeaseStore
-from workers.store.pipelining import run
 from workers.store.settling import SettleRequest
 
 WAYS_BACK = {"retry": settlement.retry(0), "release": settlement.RELEASE}

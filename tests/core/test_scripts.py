@@ -7,10 +7,11 @@ import pytest
 
 from tests.support import ROOT
 from workers import Queue, RedisUnavailableError, Worker
-from workers.store import connection
+from workers.redis import connection
+from workers.redis.scripts import SOURCES
 from workers.store.keys import keys_of
 from workers.store.linker import link
-from workers.store.scripts import SOURCES, script
+from workers.store.scripts import script
 
 NAMES = sorted(file.stem for file in (ROOT / "workers" / "store" / "lua").glob("*.lua"))
 

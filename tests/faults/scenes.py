@@ -3,7 +3,7 @@
 import textwrap
 
 from tests.support import wait_until
-from workers.store.address import parse_address
+from workers.redis.address import parse_address
 from workers.store.admin import Admin
 
 GROUP = "workqueue"

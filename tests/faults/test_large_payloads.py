@@ -8,10 +8,10 @@ from tests.faults.scenes import GROUP, admin
 from tests.support import wait_until
 from workers import InvalidMessageError, Join, Queue, Worker, enqueue_all
 from workers.core.settings import FleetSettings
-from workers.store.address import parse_address
-from workers.store.connection import Connection
+from workers.redis.address import parse_address
+from workers.redis.connection import Connection
+from workers.redis.pipelining import run
 from workers.store.leases import LeaseStore
-from workers.store.pipelining import run
 
 LARGE = "x" * 600_000
 

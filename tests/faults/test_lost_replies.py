@@ -11,9 +11,9 @@ from tests.support import free_port, wait_until
 from tests.support.scraping import scrape
 from workers import Queue, ReplyLostError, Worker
 from workers.core.settings import FleetSettings, QueueOverrides
-from workers.store import pipelining
-from workers.store.address import parse_address
-from workers.store.connection import Connection
+from workers.redis import pipelining
+from workers.redis.address import parse_address
+from workers.redis.connection import Connection
 from workers.store.leases import LeaseStore
 
 

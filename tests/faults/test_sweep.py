@@ -8,10 +8,10 @@ import pytest
 from tests.faults.scenes import GROUP
 from workers.core.settings import FleetSettings, QueueOverrides
 from workers.engine.clock import RedisClock
-from workers.store.address import parse_address
-from workers.store.connection import Connection
+from workers.redis.address import parse_address
+from workers.redis.connection import Connection
+from workers.redis.pipelining import run
 from workers.store.leases import LeaseStore, SteadyClock
-from workers.store.pipelining import run
 
 HOUR, VISIBILITY, RENEWAL = 3600, 20, 5
 OWNER, WORKERS = "wq:owner", "{q}:wq1:workers"

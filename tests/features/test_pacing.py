@@ -15,10 +15,10 @@ from workers.core.settlement import GIVE_BACK
 from workers.core.units import Rate
 from workers.engine import pacer as pacing
 from workers.engine.clock import RedisClock
-from workers.store.address import parse_address
-from workers.store.connection import Connection
+from workers.redis.address import parse_address
+from workers.redis.connection import Connection
+from workers.redis.pipelining import run
 from workers.store.leases import LeaseStore
-from workers.store.pipelining import run
 from workers.store.rates import Reservation, start_slack
 from workers.store.settling import SettleRequest
 

@@ -7,7 +7,7 @@ import pytest
 from tests.jobs.scripted import PENDING
 from tests.support.letters import clear_dead
 from workers import Queue
-from workers.store.address import parse_address
+from workers.redis.address import parse_address
 from workers.store.admin import Admin
 
 

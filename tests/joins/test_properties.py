@@ -10,8 +10,8 @@ from tests.tasks.scenes import leftovers
 from workers import Join, Queue
 from workers.core import settlement
 from workers.core.settings import FleetSettings
-from workers.store import pipelining
-from workers.store.connection import Connection
+from workers.redis import pipelining
+from workers.redis.connection import Connection
 from workers.store.leases import LeaseStore
 from workers.store.settling import OnAck, SettleRequest
 

@@ -11,7 +11,7 @@ from supervisor.sidecar.lease_proxy import LeaseProxy
 from tests.model.app import KEY
 from workers.engine.engine import Engine
 from workers.engine.seat import Seat
-from workers.store.pipelining import InFlight, run
+from workers.redis.pipelining import InFlight, run
 
 # Enough for a timer to fire, and for the task that it cancels to end.
 _TURNS_OF_THE_LOOP = 4

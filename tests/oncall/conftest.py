@@ -3,7 +3,7 @@ import pytest
 from supervisor.reports.status import Monitor
 from tests.cli.conftest import ask, refused  # noqa: F401
 from tests.console.conftest import browser, console, park, visit  # noqa: F401
-from workers.store.address import parse_address
+from workers.redis.address import parse_address
 from workers.store.admin import Admin
 
 SHOP = """

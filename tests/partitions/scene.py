@@ -12,7 +12,7 @@ from tests.support import stays, wait_until
 from tests.support.letters import clear_dead
 from tests.support.waiting import PATIENCE
 from workers import Lease, Queue, TaskQueue, Worker, current_lease
-from workers.store.address import parse_address
+from workers.redis.address import parse_address
 from workers.store.admin import Admin
 from workers.store.keys import keys_of
 from workers.testing import drain

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from tests.support.servers import connect
 from tests.support.waiting import PATIENCE
 from workers import ConfigurationError, Queue, ReplyLostError, WorkqueueError, enqueue_all
-from workers.store.transport import Refusal, Transport
+from workers.redis.transport import Refusal, Transport
 from workers.testing import drain
 
 TOTAL = 450

@@ -6,7 +6,7 @@ from tests.partitions.scene import GROUP, KEY, fail, retry_in
 from tests.support import wait_until
 from workers import Join, Worker
 from workers.core.settings import FleetSettings
-from workers.store.connection import Connection
+from workers.redis.connection import Connection
 from workers.store.leases import LeaseStore
 
 LIFE = 0.6

@@ -1,8 +1,8 @@
 import pytest
 
 from tests.servers.topologies import Cluster, Sentinels
-from workers.store import pool
-from workers.store.address import parse_address
+from workers.redis import pool
+from workers.redis.address import parse_address
 
 
 @pytest.fixture

@@ -10,12 +10,13 @@ import pytest
 from tests.faults.scenes import consume
 from tests.support import ROOT
 from workers import ConfigurationError, Queue
+from workers.redis.address import parse_address
+from workers.redis.connection import Connection
 from workers.store import acl
-from workers.store.address import parse_address
-from workers.store.connection import Connection
 from workers.store.keys import keys_of
 
-STORE = ROOT / "workers" / "store"
+STORE, REDIS = ROOT / "workers" / "store", ROOT / "workers" / "redis"
+SENT_BY_REDIS_PY = {"+select"}
 # Any user may AUTH, only a setting asks for WAIT, and the others go to a Sentinel and to the
 # embedded server.
 NEED_NO_RULE = {"auth", "wait", "sentinel", "shutdown"}
@@ -56,7 +57,7 @@ def runs_of_capitals():
         yield from re.findall(
             r"""['"]([A-Z]+)['"](?=(?:,\s*['"]([A-Z]+)['"])?)""", file.read_text()
         )
-    for file in set(STORE.rglob("*.py")) - {STORE / "acl.py"}:
+    for file in {*STORE.rglob("*.py"), *REDIS.rglob("*.py")} - {STORE / "acl.py"}:
         for node in ast.walk(ast.parse(file.read_text())):
             texts = [getattr(child, "value", None) for child in ast.iter_child_nodes(node)]
             for text, following in zip(texts, [*texts[1:], ""], strict=False):
@@ -74,7 +75,9 @@ def test_the_list_holds_every_command_in_the_source_and_no_other(server):
         if word.lower() in known - NEED_NO_RULE
     }
 
-    assert used == set(acl.RULES), "change workers/store/acl.py and docs/servers.md"
+    assert used | SENT_BY_REDIS_PY == set(acl.RULES), (
+        "change workers/store/acl.py and docs/servers.md"
+    )
 
 
 def test_the_documented_acl_is_the_list():

@@ -1,4 +1,4 @@
-"""Awaited enqueues, which the event loop sends itself and which share round trips."""
+"""Awaited enqueues, which share round trips and never block the event loop."""
 
 import asyncio
 import threading
@@ -17,10 +17,10 @@ from tests.servers.pools import outcomes, producers_on
 from tests.support import wait_until
 from tests.support.proxy import Proxy
 from workers import ConfigurationError, Queue, RedisUnavailableError, ReplyLostError, TaskQueue
-from workers.store import pool
-from workers.store.async_calls import MAX_ROUND_TRIPS
-from workers.store.connection import Connection
-from workers.store.transport import Transport
+from workers.redis import pool
+from workers.redis.async_calls import MAX_ROUND_TRIPS
+from workers.redis.connection import Connection
+from workers.redis.transport import Transport
 
 
 @pytest.fixture
@@ -34,7 +34,7 @@ def short_timeout(monkeypatch):
 
 
 def connected(queue, server):
-    """Open enough connections that no call needs a thread."""
+    """Open a connection for each round trip."""
 
     async def lengths():
         await asyncio.gather(*(queue.alength() for _ in range(MAX_ROUND_TRIPS)))
@@ -60,15 +60,19 @@ async def begun(calls):
     return tasks
 
 
-def test_an_open_connection_needs_no_thread(server, queue, monkeypatch):
+def test_an_enqueue_does_not_wait_for_the_threads_of_other_async_calls(server, queue):
     task = TaskQueue("tasks", url=server.url).task(name="nothing")(lambda: None)
-    queue.enqueue(0, delay=60)
-    monkeypatch.delattr(pool.Pool, "offload")
+    over, offload = threading.Event(), queue._client.producer.offload
 
     async def main():
-        await queue.aenqueue(1)
-        await queue.prepare(2).aenqueue()
-        return await queue.aenqueue(3, delay=60), await task.aenqueue()
+        await begun(offload(over.wait) for _ in range(pool.MAX_THREADS))
+        try:
+            async with asyncio.timeout(10):
+                await queue.aenqueue(1)
+                await queue.prepare(2).aenqueue()
+                return await queue.aenqueue(3, delay=60), await task.aenqueue()
+        finally:
+            over.set()
 
     delayed, handle = asyncio.run(main())
 
@@ -105,13 +109,14 @@ def test_the_apps_own_validation_does_not_run_on_the_loop(server, kind):
 
 
 def test_a_burst_shares_round_trips_and_each_call_gets_its_own_id(server, queue, monkeypatch):
-    sizes, begin = [], Transport.begin
-    monkeypatch.setattr(Transport, "begin", lambda *a: sizes.append(len(a[1])) or begin(*a))
+    sizes, send = [], Transport.send
+    monkeypatch.setattr(Transport, "send", lambda *a: sizes.append(len(a[1])) or send(*a))
 
     ids = outcomes(map(queue.aenqueue, range(1504)))
 
     assert stored(server) == dict(zip(ids, range(1504), strict=True))
-    assert (sizes, producers_on(server.client())) == ([1, 1, 1, 1, 1000, 500], MAX_ROUND_TRIPS)
+    assert sorted(sizes) == [1, 1, 1, 1, 500, 1000]
+    assert producers_on(server.client()) == MAX_ROUND_TRIPS
 
 
 def test_a_refusal_is_that_of_one_call_and_nothing_is_stored_twice(server, queue):
@@ -193,10 +198,10 @@ def test_a_message_that_fills_the_socket_leaves_the_loop_free(server, monkeypatc
 def test_a_connection_that_the_server_closed_is_replaced_off_the_loop(server, queue, monkeypatch):
     threads, connect = [], Transport.__init__
 
-    def note_thread(transport, address, node, timeout):
+    def note_thread(transport, address, node, timeout, **session):
         if node[1] == server.port:
             threads.append(threading.current_thread())
-        connect(transport, address, node, timeout)
+        connect(transport, address, node, timeout, **session)
 
     monkeypatch.setattr(Transport, "__init__", note_thread)
     server.restart()
@@ -226,19 +231,27 @@ def test_a_sync_call_on_the_loop_finds_a_connection(server, monkeypatch, limit):
     assert queue.length() == 9
 
 
-def test_loops_that_end_in_the_middle_of_a_round_trip_cost_no_connection(
-    server, queue, redis_url, monkeypatch
-):
-    elsewhere, client = Queue("q", int), server.client()
+def test_loops_that_end_in_the_middle_of_a_round_trip_cost_no_connection(server, queue, caplog):
     with server.frozen():
         asyncio.run(begun(map(queue.aenqueue, range(MAX_ROUND_TRIPS))))
 
-    wait_until(lambda: elsewhere.enqueue(1) and producers_on(client) == 0)
-    queue.length()
-    monkeypatch.delattr(pool.Pool, "offload")
-    message_id = asyncio.run(queue.aenqueue(9))
+    ids = outcomes(map(queue.aenqueue, range(9)))
 
-    assert stored(server)[message_id] == 9
+    assert [stored(server)[each] for each in ids] == list(range(9))
+    assert (producers_on(server.client()), caplog.text) == (MAX_ROUND_TRIPS, "")
+
+
+def test_with_no_thread_to_be_had_a_message_is_stored_once(server, monkeypatch):
+    def refuse(_):
+        raise RuntimeError("can't start new thread")
+
+    queue = Queue("q", int, url=server.url)
+    with monkeypatch.context() as patch:
+        patch.setattr(threading.Thread, "start", refuse)
+        first = asyncio.run(queue.aenqueue(1))
+    second = asyncio.run(queue.aenqueue(2))
+
+    assert stored(server) == {first: 1, second: 2}
 
 
 def test_the_loops_of_many_threads_share_the_pool(server, queue):

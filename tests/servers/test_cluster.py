@@ -8,8 +8,8 @@ from tests.servers.pools import outcomes
 from tests.servers.topologies import catch_up, tell
 from tests.support import wait_until
 from workers import ConfigurationError, Join, Queue, RedisUnavailableError, Worker
-from workers.store.address import parse_address
-from workers.store.connection import Connection
+from workers.redis.address import parse_address
+from workers.redis.connection import Connection
 from workers.store.keys import keys_of
 from workers.store.server import find_queue_keys
 

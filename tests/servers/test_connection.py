@@ -5,10 +5,17 @@ from contextlib import closing
 
 import pytest
 
+from tests.servers.front import Front
 from tests.support.proxy import Proxy
-from workers import ConfigurationError, Queue, RedisRefusedError, RedisUnavailableError
-from workers.store.address import parse_address
-from workers.store.connection import Connection, ReplyTooLargeError
+from workers import (
+    ConfigurationError,
+    Queue,
+    RedisRefusedError,
+    RedisUnavailableError,
+    ReplyLostError,
+)
+from workers.redis.address import parse_address
+from workers.redis.connection import Connection, ReplyTooLargeError
 
 
 @pytest.fixture
@@ -47,10 +54,27 @@ def test_a_hang_up_between_calls_loses_no_reply(connection, client):
     assert connection.call(("INCR", "count")) == 1
 
 
+def test_a_read_that_blocks_may_outlast_the_timeout_and_the_next_may_not(redis_url):
+    with closing(Connection(parse_address(redis_url), "test", 0.2)) as connection:
+        assert connection.call(("BLPOP", "list", 0.4), blocks_for=5) is None
+        with pytest.raises(ReplyLostError, match="timed out"):
+            connection.call(("BLPOP", "list", 2))
+
+
+def test_connecting_sends_nothing_that_the_least_acl_forbids(server):
+    sent = []
+    with closing(Front(server.port, lambda command: sent.append(command[:2]))) as front:
+        server.client().config_set("requirepass", "word")
+        with closing(Connection(parse_address(f"{front.url}/3?password=word"), "test")) as own:
+            own.call(("PING",))
+
+    assert sent == [[b"AUTH", b"word"], [b"SELECT", b"3"], [b"CLIENT", b"SETNAME"], [b"PING"]]
+
+
 def test_an_answer_in_another_protocol_is_named(start_redis):
     with (
         closing(Proxy(start_redis().port, lambda _: b"HTTP/1.1 400 Bad Request\r\n")) as web,
-        pytest.raises(RedisUnavailableError, match="Protocol error"),
+        pytest.raises(RedisUnavailableError, match=r"Protocol [eE]rror"),
     ):
         Queue("q", int, url=web.url).enqueue(1)
 

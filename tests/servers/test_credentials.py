@@ -13,10 +13,10 @@ from redis.credentials import UsernamePasswordCredentialProvider
 from tests.support import wait_until
 from workers import ConfigurationError, Queue, RedisUnavailableError
 from workers.core.settings import FleetSettings
-from workers.store import credentials
-from workers.store.address import parse_address
-from workers.store.connection import Connection
-from workers.store.locate import locate
+from workers.redis import credentials
+from workers.redis.address import parse_address
+from workers.redis.connection import Connection
+from workers.redis.locate import locate
 
 WHO = "ACL", "WHOAMI"
 

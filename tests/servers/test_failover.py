@@ -17,7 +17,7 @@ from tests.support import free_port, stays, wait_until
 from tests.support.proxy import Proxy
 from tests.support.servers import connect
 from workers import Queue, RedisUnavailableError, TaskQueue, Worker
-from workers.store import discovery
+from workers.redis import discovery
 
 
 def clients_of(server):

@@ -9,14 +9,15 @@ import pytest
 from tests.servers.pools import outcomes, producers_on
 from tests.support import wait_until
 from workers import Queue, RedisUnavailableError
-from workers.store import pool
-from workers.store.address import parse_address
+from workers.redis import pool
+from workers.redis.address import parse_address
 from workers.store.keys import keys_of
+from workers.store.pooled import Pooled
 
 
 def occupy(server, threads, count):
     """Hold this many connections until as many values are pushed to `go`."""
-    store = pool.Pooled(parse_address(server.url), keys_of("q"))
+    store = Pooled(parse_address(server.url), keys_of("q"))
     calls = [threads.submit(store.call, ("BLPOP", "go", 0)) for _ in range(count)]
     with server.client() as client:
         wait_until(lambda: client.info("clients")["blocked_clients"] == count)

@@ -12,8 +12,7 @@ from tests.servers.topologies import start_replica
 from tests.support import wait_until
 from workers import Join, NotReplicatedError, Queue, RedisFullError, TaskQueue, enqueue_all
 from workers.jobs import JobManager
-from workers.store import pool
-from workers.store.locate import redirected
+from workers.redis.locate import redirected
 
 
 class Spec(BaseModel):
@@ -64,16 +63,13 @@ def test_an_enqueue_of_any_kind_returns_once_the_replica_has_it(
     assert set(ids) <= {entry.decode() for entry, _ in standby.xrange("q")}
 
 
-def test_calls_that_the_event_loop_sends_itself_are_confirmed_too(
-    start_redis, server, queue, monkeypatch
-):
+def test_an_awaited_enqueue_on_an_open_connection_is_confirmed_too(start_redis, server, queue):
     standby = start_replica(start_redis, server)
 
     def is_confirmed():
         return isinstance(outcomes([queue.aenqueue(1)])[0], str)
 
     wait_until(is_confirmed)
-    monkeypatch.delattr(pool.Pool, "offload")
 
     with standby.frozen(), pytest.raises(NotReplicatedError):
         asyncio.run(queue.aenqueue(2))

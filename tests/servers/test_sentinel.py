@@ -7,9 +7,9 @@ import pytest
 from tests.support import free_port
 from tests.support.proxy import Proxy
 from workers import ConfigurationError, Queue, RedisUnavailableError
-from workers.store import discovery
-from workers.store.address import parse_address
-from workers.store.connection import Connection
+from workers.redis import discovery
+from workers.redis.address import parse_address
+from workers.redis.connection import Connection
 
 
 @pytest.fixture

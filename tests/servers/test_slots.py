@@ -6,7 +6,7 @@ from hypothesis import HealthCheck, example, given, settings
 from hypothesis import strategies as st
 
 from workers import Queue
-from workers.store.address import parse_address
+from workers.redis.address import parse_address
 from workers.store.jobs import JobStore
 from workers.store.keys import keys_of
 from workers.store.producer import Producer

@@ -3,6 +3,7 @@ import re
 import shutil
 import subprocess
 import sys
+from contextlib import closing
 from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
@@ -15,7 +16,8 @@ import trustme
 from tests.servers.pools import outcomes
 from tests.servers.topologies import Cluster, start_with_tls
 from tests.support import free_port
-from workers import ConfigurationError, Queue
+from tests.support.proxy import Proxy
+from workers import ConfigurationError, Queue, RedisUnavailableError
 
 
 @pytest.fixture
@@ -67,6 +69,9 @@ def test_the_ways_to_ask_for_tls(start_redis, certify, url):
         ("", "WORKQUEUE_REDIS_TLS_VERIFY"),
         ("?ssl_ca_certs=ca.pem", "use a name that it holds"),
         ("?ssl_ca_certs=missing.pem", "the files that they name"),
+        ("?ssl_certfile=ca.pem", "the files that they name"),  # it holds no key
+        ("?ssl_ciphers=none-such", "correct the ssl_"),
+        ("?ssl_min_version=1", "correct the ssl_"),
     ],
 )
 def test_a_certificate_that_cannot_be_verified_is_no_outage(start_redis, certify, query, fix):
@@ -74,6 +79,14 @@ def test_a_certificate_that_cannot_be_verified_is_no_outage(start_redis, certify
 
     with pytest.raises(ConfigurationError, match=fix):
         enqueue(f"rediss://localhost:{port}{query}")
+
+
+def test_a_handshake_that_is_cut_off_or_garbled_is_an_outage(start_redis, certify):
+    port = serve(start_redis, *certify("localhost"))
+
+    for edit in (lambda reply: reply[:20]), (lambda _: b"HTTP/1.1 502 Bad Gateway\r\n"):
+        with closing(Proxy(port, edit)) as proxy, pytest.raises(RedisUnavailableError):
+            enqueue(f"{proxy.url}?ssl=true&ssl_cert_reqs=none&socket_connect_timeout=0.2")
 
 
 def test_a_server_may_ask_for_the_clients_certificate(start_redis, certify):

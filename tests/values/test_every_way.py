@@ -14,7 +14,7 @@ from tests.tasks.scenes import leftovers
 from tests.values.samples import MIXED, NOON, PATCH, Patch, exact
 from workers import Join, Queue, current_lease, enqueue_all
 from workers.jobs import JobManager, Report
-from workers.store.address import parse_address
+from workers.redis.address import parse_address
 from workers.store.admin import Admin
 from workers.testing import RecordingLease, drain
 

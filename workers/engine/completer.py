@@ -15,9 +15,9 @@ from workers.engine.delivery import Delivery
 from workers.engine.held import HeldLeases
 from workers.engine.stats import record_settled
 from workers.engine.waiting_acks import WaitingAcks
-from workers.store.connection import ReplyTooLargeError
+from workers.redis.connection import ReplyTooLargeError
+from workers.redis.pipelining import Exchange
 from workers.store.leases import LeaseStore
-from workers.store.pipelining import Exchange
 from workers.store.settling import Result, Settled
 
 log = logging.getLogger(__name__)

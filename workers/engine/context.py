@@ -13,7 +13,7 @@ from workers.engine.condition import Condition
 from workers.engine.failstop import FailStop
 from workers.engine.seat import Seated
 from workers.engine.wakeup import Wakeup
-from workers.store.address import Address
+from workers.redis.address import Address
 from workers.telemetry.failure_log import FailureLog
 from workers.telemetry.metrics import MetricBuffer
 

@@ -22,8 +22,8 @@ from workers.engine.held import HeldLeases
 from workers.engine.outage import Outage
 from workers.engine.pacer import LONGEST_LEAD
 from workers.engine.runner import Runner
+from workers.redis.pipelining import Exchange, InFlight
 from workers.store.leases import LeaseStore
-from workers.store.pipelining import Exchange, InFlight
 from workers.telemetry import catalogue
 
 # After an outage every lease looks expired. This is enough for live workers to reconnect and renew.

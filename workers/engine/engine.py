@@ -34,10 +34,10 @@ from workers.engine.stats import HeldLease, WorkerStats
 from workers.engine.threads import HandlerThreads
 from workers.engine.timed_runs import RunsInProgress
 from workers.engine.watchdog import Stuck, Watchdog
+from workers.redis.connection import TIMEOUT, Connection
+from workers.redis.locate import locate
 from workers.store.admin import Admin
-from workers.store.connection import TIMEOUT, Connection
 from workers.store.leases import LeaseStore
-from workers.store.locate import locate
 from workers.store.server import check_at_boot
 from workers.telemetry import log_writer
 from workers.telemetry.metrics import MetricBuffer

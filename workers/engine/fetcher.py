@@ -21,10 +21,10 @@ from workers.engine.held import HeldLeases
 from workers.engine.pacer import LONGEST_LEAD
 from workers.engine.poll_schedule import PollSchedule
 from workers.engine.stats import EXPIRED
-from workers.store.connection import ReplyTooLargeError
+from workers.redis.connection import ReplyTooLargeError
+from workers.redis.pipelining import Exchange, InFlight
 from workers.store.leases import LeaseStore, Poll, Read, Recovery, Row
 from workers.store.listing import text_of
-from workers.store.pipelining import Exchange, InFlight
 from workers.store.rates import partition_slack
 from workers.store.settling import SettleRequest
 from workers.telemetry import catalogue

@@ -28,9 +28,9 @@ from workers.jobs.backend import Backend
 from workers.jobs.cycle import Cycle
 from workers.jobs.policy import Policy, own_max_duration
 from workers.queue import Queue
+from workers.redis.locate import located_property
 from workers.store import job_wire
 from workers.store.jobs import DEFAULT_KEEP, JobState, JobStore, declared_managers
-from workers.store.locate import located_property
 from workers.telemetry import tracing
 
 Spec = TypeVar("Spec")

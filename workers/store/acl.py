@@ -3,7 +3,7 @@
 import json
 from typing import NamedTuple
 
-from workers.store.connection import Connection
+from workers.redis.connection import Connection
 from workers.store.keys import QueueKeys
 from workers.store.scripts import bare_script
 

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from workers.core.errors import WorkqueueError
-from workers.store.address import Address
+from workers.redis.address import Address
 from workers.store.dead import DeadLetters
 from workers.store.keys import keys_of
 from workers.store.listing import pairs, text_of

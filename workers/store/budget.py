@@ -4,9 +4,9 @@ from collections.abc import Iterable
 
 from workers.core.consumer import Consumer
 from workers.core.settings import FleetSettings
-from workers.store.address import Address
-from workers.store.locate import locate
-from workers.store.pool import MAX_CONNECTIONS
+from workers.redis.address import Address
+from workers.redis.locate import locate
+from workers.redis.pool import MAX_CONNECTIONS
 
 FIX = "raise maxclients or the plan, or run fewer processes with more concurrency"
 

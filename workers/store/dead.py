@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, Literal, NamedTuple, TypeAlias
 
 from workers.core import tracebacks
-from workers.store.connection import unless_refused
+from workers.redis.connection import unless_refused
 from workers.store.listing import Listing, Outcome, Selection, Step, text_of
 
 Action: TypeAlias = Literal["retry", "purge"]

@@ -16,10 +16,11 @@ from pydantic_core import to_json
 
 from workers.core.envelope import Envelope, Terms
 from workers.core.errors import WorkqueueError
+from workers.redis.refusals import explain
+from workers.redis.scripts import Command
 from workers.store.keys import QueueKeys
-from workers.store.pool import Pooled
-from workers.store.refusals import explain
-from workers.store.scripts import Command, encoded_script, script
+from workers.store.pooled import Pooled
+from workers.store.scripts import encoded_script, script
 
 # Commands, and the positions in the batch of the messages that they store.
 _Part: TypeAlias = tuple[list[Command], list[int]]

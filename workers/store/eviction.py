@@ -9,7 +9,8 @@ from typing import NamedTuple
 
 from workers.core.clock import monotonic
 from workers.core.errors import ConfigurationError, RedisUnavailableError, WorkqueueError
-from workers.store.connection import Connection
+from workers.redis.connection import Connection
+from workers.redis.scripts import Command
 from workers.store.keys import keys_of
 from workers.store.scripts import script
 
@@ -69,8 +70,11 @@ class EvictionWatch:
     def is_due(self) -> bool:
         return self._checked_at is None or monotonic() - self._checked_at >= _CHECK_PERIOD
 
-    def refuse(self, connection: Connection, key: str) -> None:
+    def check(self, connection: Connection, command: Command) -> None:
         """For a producer. It stays due while it refuses, so that a fix counts at once."""
+        if not self.is_due:
+            return
+        key = command[3 if command[0] == "EVALSHA" else 1]
         is_allowed = connection.address.allows_eviction
         if not is_allowed and (fault := _fault(connection, *_read_policy(connection, key))):
             raise ConfigurationError(fault)

@@ -12,14 +12,15 @@ from typing_extensions import TypeVar
 from workers.core.codec import BEFORE_HINTS, Codec
 from workers.core.errors import ConfigurationError, RedisUnavailableError
 from workers.core.units import to_millis
-from workers.store.address import Address
+from workers.redis.address import Address
+from workers.redis.connection import unless_refused
+from workers.redis.scripts import Command
 from workers.store.admin import Admin
-from workers.store.connection import unless_refused
 from workers.store.job_wire import UNNAMED_PENDING, JobEntry, Role, manager_of, processing_key
 from workers.store.keys import QueueKeys, keys_of
 from workers.store.listing import pairs, text_of
-from workers.store.pool import Pooled
-from workers.store.scripts import Command, script
+from workers.store.pooled import Pooled
+from workers.store.scripts import script
 
 Result = TypeVar("Result", default=Any)
 Status: TypeAlias = Literal["pending", "processing", "succeeded", "failed", "cancelled"]

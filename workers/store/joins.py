@@ -13,12 +13,12 @@ from workers.core.codec import Codec
 from workers.core.errors import RedisUnavailableError, ReplyLostError, WorkqueueError
 from workers.core.join_state import JoinState
 from workers.core.task_state import UnknownMessageError
-from workers.store.address import Address
+from workers.redis.address import Address
 from workers.store.cancelling import outwait_start
 from workers.store.keys import QueueKeys
 from workers.store.listing import text_of
 from workers.store.packing import Outgoing, Packer
-from workers.store.pool import Pooled
+from workers.store.pooled import Pooled
 from workers.store.spool import batched
 
 _MEMBERS_PER_CALL = 200

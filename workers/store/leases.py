@@ -10,12 +10,13 @@ from workers.core.envelope import DATA_FIELD, field_of
 from workers.core.errors import ConfigurationError, RedisRefusedError
 from workers.core.settings import QueueOptions
 from workers.core.units import to_millis
+from workers.redis.connection import Connection, unless_refused
+from workers.redis.pipelining import Exchange, Request, run
+from workers.redis.scripts import Command
 from workers.store import rates
 from workers.store.acking import ACKS_PER_SCRIPT, Ack, in_columns
-from workers.store.connection import Connection, unless_refused
 from workers.store.keys import WORKER_PREFIX, keys_of
-from workers.store.pipelining import Exchange, Request, run
-from workers.store.scripts import Command, script, without_none
+from workers.store.scripts import script, without_none
 from workers.store.settling import Result, Settled, SettleRequest, in_scripts
 from workers.store.sifting import Sifter
 

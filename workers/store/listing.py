@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, Generic, Literal, NamedTuple, TypeAlias, TypeVar
 
-from workers.store.pool import Pooled
+from workers.store.pooled import Pooled
 
 T = TypeVar("T")
 # What became of one message in an order. It has `changed` if it failed anew since it was read,

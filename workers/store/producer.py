@@ -4,10 +4,10 @@ from workers.core.clock import monotonic
 from workers.core.envelope import Envelope
 from workers.core.errors import ReplyLostError
 from workers.core.units import to_millis
+from workers.redis.connection import unless_refused
 from workers.store.cancelling import WAS_CLAIMED, outwait_start
-from workers.store.connection import unless_refused
 from workers.store.enqueueing import adding, id_in, with_id
-from workers.store.pool import Pooled
+from workers.store.pooled import Pooled
 
 _MAY_BE_ENQUEUED = (
     "The message may have been enqueued, and was not sent again. "

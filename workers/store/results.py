@@ -6,7 +6,7 @@ from typing import NamedTuple
 from workers.core import tracebacks
 from workers.core.task_state import TaskState
 from workers.store.listing import text_of
-from workers.store.pool import Pooled
+from workers.store.pooled import Pooled
 
 
 class Record(NamedTuple):

@@ -1,20 +1,13 @@
 """Builds the commands that run the Lua scripts."""
 
-import hashlib
 import json
 from collections.abc import Iterable, Mapping
 from functools import cache
-from typing import Any, TypeAlias
 
+from workers.redis.scripts import Command, register
 from workers.store.job_wire import manager_of
 from workers.store.keys import QueueKeys
 from workers.store.linker import link
-
-Command: TypeAlias = tuple[Any, ...]
-
-# By digest.
-SOURCES: dict[str, str] = {}
-_NAMES: dict[str, str] = {}
 
 _OF_EVERY_WORKER = (
     *("create_group", "evicts", "poll", "sweep", "idle", "wake", "renew"),
@@ -48,18 +41,6 @@ def link_ahead() -> None:
     _digest("denied", is_bare=True)
 
 
-def loading(missing: Iterable[str]) -> list[Command]:
-    """The commands that load the scripts with these digests.
-
-    A server that lacks one of a worker's scripts is given them all, since each would otherwise
-    stall the worker for two round trips when it is first needed.
-    """
-    digests = set(missing)
-    if any(_NAMES[digest] in _OF_EVERY_WORKER for digest in digests):
-        digests.update(map(_digest, _OF_EVERY_WORKER))
-    return [("SCRIPT", "LOAD", SOURCES[digest]) for digest in digests]
-
-
 def without_none(values: Mapping[str, object]) -> dict[str, object]:
     """To Lua, JSON's null is true."""
     return {name: value for name, value in values.items() if value is not None}
@@ -68,6 +49,7 @@ def without_none(values: Mapping[str, object]) -> dict[str, object]:
 @cache
 def _digest(name: str, is_bare: bool = False) -> str:
     source = link(name) if is_bare else link("lib/queue", name)
-    digest = hashlib.sha1(source.encode(), usedforsecurity=False).hexdigest()
-    SOURCES[digest], _NAMES[digest] = source, name
-    return digest
+    # A server that lacks one of a worker's scripts is given them all, since each would otherwise
+    # stall the worker for two round trips when it is first needed.
+    companions = _OF_EVERY_WORKER if name in _OF_EVERY_WORKER else ()
+    return register(source, lambda: map(_digest, companions))

@@ -8,10 +8,11 @@ from functools import partial
 from typing import NamedTuple
 
 from workers.core.errors import ConfigurationError, WorkqueueError
-from workers.store import acl, budget, eviction, replication
-from workers.store.address import Address, Node
-from workers.store.connection import Connection
-from workers.store.discovery import holders_in
+from workers.redis import replication
+from workers.redis.address import Address, Node
+from workers.redis.connection import Connection
+from workers.redis.discovery import holders_in
+from workers.store import acl, budget, eviction
 from workers.store.keys import FORMAT, keys_of
 
 OLDEST_VERSION = (6, 2)

@@ -10,8 +10,8 @@ from itertools import islice
 from typing import Any
 
 from workers.core.errors import RedisRefusedError
-from workers.store.connection import Connection, unless_refused
-from workers.store.scripts import Command
+from workers.redis.connection import Connection, unless_refused
+from workers.redis.scripts import Command
 from workers.store.settling import Result, SettleRequest, in_scripts
 
 

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from workers.core.backoff import Backoff
 from workers.core.errors import RedisFullError, RedisUnavailableError
 from workers.core.steps import MOST_STEPS, LeaseLostError
-from workers.store.pool import Pooled
+from workers.store.pooled import Pooled
 
 _RECONNECT = Backoff("50ms", cap="1s")
 

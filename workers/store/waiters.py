@@ -14,9 +14,9 @@ from concurrent.futures import Future
 from contextlib import closing, contextmanager, suppress
 
 from workers.core.errors import WorkqueueError
-from workers.store.connection import Connection
+from workers.redis.connection import Connection
 from workers.store.listing import text_of
-from workers.store.pool import Pooled
+from workers.store.pooled import Pooled
 
 _BLOCK = 1.0
 _PAUSE_AFTER_FAULT = 0.5

@@ -6,8 +6,8 @@ from contextlib import ExitStack, contextmanager
 
 from workers.core.errors import ConfigurationError
 from workers.core.settings import ENV_PREFIX
-from workers.store import embedded, locate, pool
-from workers.store.address import parse_address
+from workers.redis import embedded, locate, pool
+from workers.redis.address import parse_address
 
 _VARIABLE = ENV_PREFIX + "REDIS_URL"
 

@@ -5,7 +5,7 @@ from collections import defaultdict
 from functools import partial
 from itertools import pairwise
 
-from workers.store.address import parse_address
+from workers.redis.address import parse_address
 from workers.store.admin import Admin
 
 from ..apps import probe

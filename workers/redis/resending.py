@@ -3,9 +3,9 @@
 import math
 from typing import Any
 
-from workers.store.address import Address
-from workers.store.refusals import is_deposed
-from workers.store.transport import HangUp, Refusal
+from workers.redis.address import Address
+from workers.redis.refusals import is_deposed
+from workers.redis.transport import HangUp, Refusal
 
 # How often one call is sent again after each refusal, all of which mean that it did not run.
 _RESENDS = {"NOSCRIPT": 2, "NOAUTH": 1, "DEPOSED": 1, "ASK": math.inf, "TRYAGAIN": math.inf}

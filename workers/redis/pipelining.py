@@ -10,8 +10,8 @@ from itertools import repeat
 from typing import Any, NamedTuple, TypeAlias, TypeVar, cast
 
 from workers.core.errors import WorkqueueError
-from workers.store.connection import Connection, Sent
-from workers.store.scripts import Command
+from workers.redis.connection import Connection, Sent
+from workers.redis.scripts import Command
 
 T = TypeVar("T")
 

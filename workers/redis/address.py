@@ -1,14 +1,14 @@
-"""Where Redis is, read from a URL.
-
-redis-py is slow and large to import, so little but TLS loads it.
-"""
+"""Where Redis is. redis-py reads the URL, and this adds Sentinel, Cluster and strictness."""
 
 import inspect
 import re
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal
-from urllib.parse import parse_qs, parse_qsl, unquote, urlsplit
+from urllib.parse import parse_qsl, unquote, urlsplit
+
+import redis
+from redis.connection import parse_url
 
 from workers.core.errors import ConfigurationError
 
@@ -33,7 +33,6 @@ _OTHER_NAMES = {"virtual_host": "db", "database": "db", "user": "username"}
 _CUT_PASSWORD = re.compile(
     r"(?s)#.*@|password=[^&]*#|\?(?:.*&)?(?!\w*(?:password|name)=|ssl_)[^&]*@"
 )
-_NUMBERS = {"db": int, "socket_connect_timeout": float}
 _SWITCH = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}
 _CERT_REQS = ("none", "optional", "required")
 
@@ -100,7 +99,8 @@ def _parse(url: str, tls_verify: bool | Path) -> Address:
         raise ValueError
     if base != "unix" and any(not host or ":" in (host[0], host[-1]) for host in hosts.split(",")):
         raise _invalid(f"a host or a port is empty: {_FORMS}")
-    found = _read_options(f"{base}://{credentials}{at}{path}?{query}")
+    read = "&".join(each for each in query.split("&") if not _IGNORED.fullmatch(each.split("=")[0]))
+    found = parse_url(f"{base}://{credentials}{at}{path}?{read}")  # type: ignore[no-untyped-call]
     user, _, password = map(unquote, credentials.partition(":"))
     database = "" if base == "unix" else path.lstrip("/")
     _check_query(query, topology, {"username": user, "password": password, "db": database})
@@ -152,24 +152,6 @@ def _check_query(query: str, topology: str, outside: dict[str, str]) -> None:
             raise _invalid(f"it gives {option} two values. Remove one")
 
 
-def _read_options(url: str) -> dict[str, Any]:
-    """The user, password, database or socket and the query's options, by redis-py's names."""
-    parts = urlsplit(url)
-    found: dict[str, Any] = {name: texts[0] for name, texts in parse_qs(parts.query).items()}
-    # What `ssl_*` options mean, and whether %25 is decoded twice, depends on redis-py's version.
-    if "%25" in parts.query or any(name.startswith("ssl_") for name in found):
-        from redis.connection import parse_url
-
-        return dict(parse_url(url))  # type: ignore[no-untyped-call]
-    texts = {"username": parts.username, "password": parts.password}
-    found |= {name: unquote(text) for name, text in texts.items() if text}
-    if parts.scheme == "unix":
-        found["path"] = unquote(parts.path)
-    elif database := parts.path.lstrip("/"):
-        found.setdefault("db", database)
-    return found | {name: kind(found[name]) for name, kind in _NUMBERS.items() if name in found}
-
-
 def _node(host: str, default_port: int) -> Node:
     parts = urlsplit(f"//{host}")
     name = parts.hostname or "localhost"
@@ -186,8 +168,6 @@ def _asks_for_tls(query: dict[str, Any]) -> bool:
 
 
 def _tls_options(given: dict[str, Any], verify: bool | Path) -> dict[str, Any]:
-    import redis
-
     known = [name for name in inspect.signature(redis.SSLConnection).parameters if "ssl_" in name]
     if any(name.startswith("ssl_") and name not in known for name in given):
         raise _invalid(f"the ssl options of redis-py {redis.__version__} are {', '.join(known)}")

@@ -11,17 +11,15 @@ import threading
 from collections import deque
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from typing import Any, TypeAlias, TypeVar
+from typing import Any, Protocol, TypeAlias, TypeVar
 
 from workers.core.clock import monotonic
 from workers.core.errors import RedisUnavailableError
 from workers.core.units import format_duration
-from workers.store.address import Address
-from workers.store.async_calls import AsyncCalls
-from workers.store.connection import LONGEST_IDLE, TIMEOUT, Connection, unless_refused
-from workers.store.eviction import EvictionWatch
-from workers.store.keys import QueueKeys
-from workers.store.scripts import Command, script
+from workers.redis.address import Address
+from workers.redis.async_calls import MAX_ROUND_TRIPS, AsyncCalls
+from workers.redis.connection import LONGEST_IDLE, TIMEOUT, Connection
+from workers.redis.scripts import Command
 
 T = TypeVar("T")
 _Server: TypeAlias = tuple[Address, int | None]
@@ -32,47 +30,15 @@ _LONGEST_WAIT = TIMEOUT
 _LONGEST_SPARE = 10.0
 
 
-class Pooled:
-    """Sends one queue's commands, each on a connection borrowed for the round trip."""
+class Guard(Protocol):
+    def check(self, connection: Connection, command: Command) -> None:
+        """Raise if the server is no place for the message that this command stores."""
 
-    def __init__(self, address: Address, keys: QueueKeys) -> None:
-        self.address = address
-        self.keys = keys
-        self.server = address, keys.slot if address.topology == "cluster" else None
 
-    def run(self, script_name: str, /, *binary: bytes | int, **named: object) -> Any:
-        return self.call(script(script_name, self.keys, *binary, **named))
-
-    def call(self, command: Command) -> Any:
-        return unless_refused(self.attempt([command]))[0]
-
-    def attempt(self, commands: Sequence[Command]) -> list[Any]:
-        return self._pool().attempt(commands)
-
-    def store(self, script_name: str, /, *binary: bytes | int, **named: object) -> Any:
-        """Like `run`, for a script that enqueues."""
-        return unless_refused(self.enqueue([script(script_name, self.keys, *binary, **named)]))[0]
-
-    def enqueue(self, commands: Sequence[Command]) -> list[Any]:
-        """Like `attempt`, for commands that enqueue, which need a server that will keep it."""
-        return self._pool().enqueue(commands)
-
-    def aenqueue(self, command: Command) -> asyncio.Future[Any]:
-        """Like `enqueue`, for async code and one command. A refusal is raised."""
-        return self._pool().async_calls().call(command)
-
-    async def offload(self, call: Callable[[], T]) -> T:
-        """Run a blocking call to this server without blocking the event loop."""
-        return await self._pool().offload(call, monotonic())
-
-    def keep_to_one_connection(self) -> None:
-        """From now on this process's threads take turns at this server."""
-        self._pool().limit = 1
-
-    def _pool(self) -> "Pool":
-        pools = _pools_of_this_process()
-        pools.trim()
-        return pools[self.server]
+def pool_for(server: _Server, guard: Callable[[], Guard]) -> "Pool":
+    pools = _pools_of_this_process()
+    pools.trim()
+    return pools.get(server) or pools.setdefault(server, Pool(server[0], guard()))
 
 
 def close_idle(address: Address) -> None:
@@ -84,28 +50,27 @@ def close_idle(address: Address) -> None:
 class Pool:
     """One server's connections, and the threads on which async code uses them."""
 
-    def __init__(self, address: Address) -> None:
+    def __init__(self, address: Address, guard: Guard) -> None:
         self.limit = MAX_CONNECTIONS
         self._address = address
         self._threads = ThreadPoolExecutor(MAX_THREADS, thread_name_prefix="workqueue-call")
+        # Apart from the others, so that no enqueue waits behind the app's code or a long batch.
+        self._senders = ThreadPoolExecutor(MAX_ROUND_TRIPS, thread_name_prefix="workqueue-send")
         self._of_thread = threading.local()
         self._failing_since: float | None = None
-        self._eviction = EvictionWatch()
+        self._guard = guard
         # Reentrant, since a signal handler may enqueue. It guards the fields below.
         self._lock = threading.RLock()
         self._size = 0
         self._idle: list[Connection] = []  # the last was used last
         self._waiting: deque[Future[Connection]] = deque()
-        self._lent: dict[Connection, asyncio.AbstractEventLoop] = {}
 
     def attempt(self, commands: Sequence[Command]) -> list[Any]:
         return self._round_trip(lambda connection: connection.attempt(commands))
 
     def enqueue(self, commands: Sequence[Command]) -> list[Any]:
         def send(connection: Connection) -> list[Any]:
-            if self._eviction.is_due:
-                first = commands[0]
-                self._eviction.refuse(connection, first[3 if first[0] == "EVALSHA" else 1])
+            self._guard.check(connection, commands[0])
             return connection.enqueue(commands)
 
         return self._round_trip(send)
@@ -115,31 +80,12 @@ class Pool:
         loop = asyncio.get_running_loop()
         calls: AsyncCalls | None = getattr(self._of_thread, "calls", None)
         if not calls or calls.loop is not loop:
-            calls = self._of_thread.calls = AsyncCalls(self, loop)
+            calls = self._of_thread.calls = AsyncCalls(self, self._senders, loop)
         return calls
 
-    def lend(self, loop: asyncio.AbstractEventLoop) -> Connection | None:
-        """A connection that is ready, if there is one now.
-
-        Loops get only half, since one that is blocked in a sync call cannot give any back.
-        """
-        with self._lock:
-            if self._eviction.is_due or not self._idle or len(self._lent) >= self.limit // 2:
-                return None
-            connection = self._idle.pop()
-            self._lent[connection] = loop
-        if connection.is_ready():
-            return connection
-        self._end_loan(connection)
-        return None
-
-    def take_back(self, connection: Connection, began_at: float, replies: list[Any]) -> None:
-        self._record(began_at, _show_outage(replies))
-        self._end_loan(connection)
-
-    def offload(self, call: Callable[[], T], queued_at: float) -> asyncio.Future[T]:
+    def offload(self, call: Callable[[], T]) -> asyncio.Future[T]:
         """A call that has begun runs to its end, so a cancelled task abandons no reply."""
-        context = contextvars.copy_context()
+        context, queued_at = contextvars.copy_context(), monotonic()
 
         def run() -> T:
             if self.is_overdue(queued_at):
@@ -162,10 +108,6 @@ class Pool:
     def trim(self, now: float) -> None:
         """Close what a burst left over. One connection stays for longer, for the next call."""
         with self._lock:
-            for connection, loop in self._lent.copy().items():
-                if loop.is_closed():  # in the middle of a round trip
-                    connection.close()
-                    self._end_loan(connection)
             for connection in self._idle:
                 longest = LONGEST_IDLE if connection is self._idle[-1] else _LONGEST_SPARE
                 if now - connection.used_at > longest:
@@ -173,6 +115,7 @@ class Pool:
 
     def close(self) -> None:
         self._threads.shutdown(wait=False)
+        self._senders.shutdown(wait=False)
         with self._lock:
             for connection in self._idle:
                 connection.close()
@@ -182,18 +125,10 @@ class Pool:
         began_at, has_failed = monotonic(), True
         try:
             replies = send(connection)
-            has_failed = _show_outage(replies)
+            has_failed = any(isinstance(each, RedisUnavailableError) for each in replies)
             return replies
         finally:
-            self._record(began_at, has_failed)
-            self._give_back(connection)
-
-    def _record(self, began_at: float, has_failed: bool) -> None:
-        self._failing_since = (self._failing_since or began_at) if has_failed else None
-
-    def _end_loan(self, connection: Connection) -> None:
-        with self._lock:
-            del self._lent[connection]
+            self._failing_since = (self._failing_since or began_at) if has_failed else None
             self._give_back(connection)
 
     def _borrow(self) -> Connection:
@@ -225,15 +160,8 @@ class Pool:
             self._idle.append(connection)
 
 
-def _show_outage(replies: list[Any]) -> bool:
-    return any(issubclass(kind, RedisUnavailableError) for kind in set(map(type, replies)))
-
-
 class _Pools(dict[_Server, Pool]):
     _trim_at = 0.0
-
-    def __missing__(self, server: _Server) -> Pool:
-        return self.setdefault(server, Pool(server[0]))
 
     def trim(self) -> None:
         now = monotonic()

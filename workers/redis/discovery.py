@@ -1,16 +1,20 @@
-"""Finds the node to speak to, by the client specifications of Sentinel and of Cluster."""
+"""Chooses the node to speak to, and follows a failover.
+
+redis-py's own `Sentinel` and `RedisCluster` will not do. They need commands that the least ACL
+lacks, and the first goes on naming the old master until a failover has ended.
+"""
 
 import math
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from typing import Any
 
 from workers.core.clock import monotonic
 from workers.core.errors import ConfigurationError, RedisUnavailableError, WorkqueueError
-from workers.store.address import Address, Node
-from workers.store.credentials import Login, credentials_of
-from workers.store.refusals import explain
-from workers.store.transport import Refusal, Transport
+from workers.redis.address import Address, Node
+from workers.redis.credentials import Login
+from workers.redis.refusals import explain
+from workers.redis.transport import Refusal, Transport, closed_on_error
 
 # Each node gets this long at first, so that a hung one costs little while others answer.
 _FIRST_TRY = 0.5
@@ -55,11 +59,14 @@ class Discovery:
         """Close what it keeps open for itself."""
 
     def open(self, node: Node, timeout: float | None = None) -> Transport:
-        transport = Transport(self._address, node, timeout or self._timeout)
-        with _closed_on_error(transport):
-            self.login.authenticate(transport)
-            if database := self._address.options.get("db"):
-                transport.ask("SELECT", database)
+        options = self._address.options
+        session = {"db": options.get("db", 0)}
+        if self._address.credentials:
+            session["credential_provider"] = self.login
+        else:
+            session |= {"username": options.get("username"), "password": options.get("password")}
+        transport = Transport(self._address, node, timeout or self._timeout, **session)
+        with closed_on_error(transport):
             # Also draws out a refusal (no password, too many clients) before any real command.
             _ask_if_allowed(transport, "CLIENT", "SETNAME", self._name)
         transport.timeout = self._timeout
@@ -137,7 +144,7 @@ class SentinelDiscovery(Discovery):
     def _master_named_by(self, sentinel: Node, timeout: float) -> Transport:
         node = self._ask_sentinel(sentinel, timeout)
         master = self.open(node, timeout)
-        with _closed_on_error(master):
+        with closed_on_error(master):
             role = _ask_if_allowed(master, "ROLE")
             if role and role[0] != b"master":
                 raise ConnectionError(f"Sentinel names {_written(node)}, which is not a master")
@@ -167,9 +174,8 @@ class SentinelDiscovery(Discovery):
         address, sentinel = self._address, self._sentinel
         if not (sentinel and sentinel.node == node and sentinel.is_usable()):
             self.close()
-            sentinel = self._sentinel = Transport(address, node, timeout)
-            if login := credentials_of(address.sentinel_username, address.sentinel_password):
-                sentinel.ask("AUTH", *login)
+            login = {"username": address.sentinel_username, "password": address.sentinel_password}
+            sentinel = self._sentinel = Transport(address, node, timeout, **login)
         sentinel.timeout = timeout
         return sentinel
 
@@ -220,7 +226,7 @@ class ClusterDiscovery(Discovery):
     def _open_member(self, node: Node, timeout: float) -> Transport:
         """Remember every node, since those in the URL may be the ones that fail."""
         transport = self.open(node, timeout)
-        with _closed_on_error(transport):
+        with closed_on_error(transport):
             ranges = _ask_if_allowed(transport, "CLUSTER", "SLOTS")
             if ranges == []:
                 raise ConnectionError(f"{_written(node)} is in no cluster that serves slots")
@@ -260,12 +266,3 @@ def _ask_if_allowed(transport: Transport, *command: str) -> Any:
         if refusal.code in ("NOAUTH", "DENIED") or "max number of clients" in str(refusal):
             raise
         return None
-
-
-@contextmanager
-def _closed_on_error(transport: Transport) -> Iterator[None]:
-    try:
-        yield
-    except BaseException:
-        transport.close()
-        raise

@@ -17,8 +17,8 @@ from urllib.parse import quote
 
 from workers.core.clock import monotonic
 from workers.core.errors import ConfigurationError, RedisRefusedError, RedisUnavailableError
-from workers.store.address import Address, parse_address
-from workers.store.connection import Connection
+from workers.redis.address import Address, parse_address
+from workers.redis.connection import Connection
 
 FOLDER = ".workqueue"
 _SOCKET = "redis.sock"

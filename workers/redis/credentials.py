@@ -1,4 +1,4 @@
-"""The user name and password of a connection: those in the URL, or those of the app's provider."""
+"""The app's provider of credentials, kept from holding up a connection."""
 
 import logging
 import math
@@ -10,12 +10,14 @@ from collections.abc import Callable
 from concurrent.futures import Future, wait
 from typing import Any, NamedTuple, TypeAlias
 
+import redis
+
 from workers.core.clock import monotonic
 from workers.core.errors import ConfigurationError, RedisUnavailableError, WorkqueueError
 from workers.core.units import format_duration
-from workers.store.address import Address
-from workers.store.refusals import explain
-from workers.store.transport import Refusal, Transport
+from workers.redis.address import Address
+from workers.redis.refusals import explain
+from workers.redis.transport import Refusal, Transport
 
 log = logging.getLogger(__name__)
 
@@ -26,8 +28,8 @@ _REFRESH_PERIOD = 60.0
 _SETTING = "WORKQUEUE_REDIS_CREDENTIALS"
 
 
-class Login:
-    """Authenticates one connection, and does so again when the provider's answer changes."""
+class Login(redis.CredentialProvider):
+    """Serves one connection, and logs it in again when the provider's answer changes."""
 
     def __init__(self, address: Address, timeout: float) -> None:
         self.refresh_at = math.inf
@@ -36,17 +38,12 @@ class Login:
         self._in_use: Credentials = ()
         self._question: _Question | None = None
 
-    def authenticate(self, transport: Transport) -> None:
-        if name := self._address.credentials:
-            question = _ask(name)
-            wait([question.answer], self._timeout)
-            self._in_use = question.result(self._timeout)
-            self._question, self.refresh_at = None, monotonic() + _REFRESH_PERIOD
-        else:
-            options = self._address.options
-            self._in_use = credentials_of(options.get("username"), options.get("password"))
-        if self._in_use:
-            transport.ask("AUTH", *self._in_use)
+    def get_credentials(self) -> Any:
+        question = _ask(self._address.credentials)
+        wait([question.answer], self._timeout)
+        self._in_use = question.result(self._timeout)
+        self._question, self.refresh_at = None, monotonic() + _REFRESH_PERIOD
+        return self._in_use
 
     def refresh(self, transport: Transport) -> None:
         """Never waits for the provider: a later call picks up the answer, so renewals go on."""
@@ -60,13 +57,6 @@ class Login:
                 self._in_use = newest
         except (Refusal, WorkqueueError) as error:
             log.warning("%s; keeping the earlier credentials", explain(self._address, error))
-
-
-def credentials_of(username: str | None, password: str | None) -> Credentials:
-    """The arguments of AUTH, or none."""
-    if username:
-        return username, password or ""
-    return (password,) if password else ()
 
 
 class _Question(NamedTuple):

@@ -9,9 +9,9 @@ from workers.core.errors import (
     RedisUnavailableError,
     WorkqueueError,
 )
-from workers.store.address import Address
-from workers.store.scripts import SOURCES
-from workers.store.transport import Refusal
+from workers.redis.address import Address
+from workers.redis.scripts import SOURCES
+from workers.redis.transport import Refusal
 
 # Inside a script, Redis 6.2 puts the script's name and line before the code.
 _CODE = r"(?:^|^ERR |: -?)"

@@ -9,8 +9,8 @@ from weakref import WeakKeyDictionary
 
 from workers.core.errors import ConfigurationError
 from workers.core.settings import FleetSettings
-from workers.store import embedded
-from workers.store.address import Address, parse_address
+from workers.redis import embedded
+from workers.redis.address import Address, parse_address
 
 T = TypeVar("T")
 

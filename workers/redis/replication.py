@@ -8,9 +8,9 @@ from typing import Any
 
 from workers.core.errors import NotReplicatedError
 from workers.core.units import format_duration, to_millis
-from workers.store.address import Address
-from workers.store.refusals import explain
-from workers.store.scripts import Command
+from workers.redis.address import Address
+from workers.redis.refusals import explain
+from workers.redis.scripts import Command
 
 SETTING = "WORKQUEUE_REDIS_MIN_REPLICAS"
 

@@ -7,7 +7,6 @@ import time
 from collections import deque
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from ssl import SSLEOFError
 from typing import Any
 
 from workers.core.clock import monotonic
@@ -17,13 +16,14 @@ from workers.core.errors import (
     ReplyLostError,
     WorkqueueError,
 )
-from workers.store import replication
-from workers.store.address import Address, Node
-from workers.store.discovery import ClusterDiscovery, discovery_for
-from workers.store.refusals import explain
-from workers.store.resending import code_of, is_rejection, resends_for, up_to_a_rejection
-from workers.store.scripts import Command, loading
-from workers.store.transport import Overflow, Refusal, RoundTrip, Transport
+from workers.redis import replication
+from workers.redis.address import Address, Node
+from workers.redis.discovery import ClusterDiscovery, discovery_for
+from workers.redis.refusals import explain
+from workers.redis.resending import code_of, is_rejection, resends_for, up_to_a_rejection
+from workers.redis.scripts import Command, loading
+from workers.redis.sockets import Overflow
+from workers.redis.transport import Refusal, Transport
 
 TIMEOUT = 5.0
 # Hosts and load balancers drop idle connections, some without a word.
@@ -105,52 +105,29 @@ class Connection:
         self._resend_what_did_not_run(sent, replies)
         return list(map(self._explained, replies))
 
-    def is_ready(self) -> bool:
-        """Whether `begin` may be called: there is no need to connect, log in or ask first."""
-        transport = self._open_at(now := monotonic())
-        return transport is not None and not self._discovery.is_due(transport.node, now)
-
-    def begin(self, packed: Sequence[bytes]) -> RoundTrip:
-        """An `attempt` that never blocks. It must end in `conclude` or in `give_up`."""
-        assert self._transport
-        self.used_at = monotonic()
-        return self._transport.begin(packed)
-
-    def conclude(self, replies: list[Any], confirmation: Sequence[Command]) -> list[Any]:
-        """A reply stays a Refusal only where `attempt` would send its command again."""
-        replies = self._confirmed(replies, confirmation)
-        if Refusal not in map(type, replies):
-            return replies
-        resends = resends_for(self.address, replies)
-        return [r if code_of(r) in resends else self._explained(r) for r in replies]
-
-    def give_up(self, error: Exception) -> Exception:
-        """Abandon what has been sent, and return what those who wait for it should raise."""
-        if isinstance(error, OSError):
-            error = ReplyLostError(f"no reply from Redis at {self.address}: {error}")
-        while self._unread:
-            self._unread.pop().outcome = error
-        self.close()  # replies still on their way would answer the next commands
-        return error
-
     def close(self) -> None:
         transport, self._transport = self._transport, None
         if transport:
             transport.close()
         self._discovery.close()
         if self._unread:
-            self.give_up(ConnectionAbortedError("the connection was closed"))
+            self._give_up(ConnectionAbortedError("the connection was closed"))
+
+    def _give_up(self, error: Exception) -> None:
+        """Abandon what has been sent. Those who wait for it raise."""
+        if isinstance(error, OSError):
+            error = ReplyLostError(f"no reply from Redis at {self.address}: {error}")
+        while self._unread:
+            self._unread.pop().outcome = error
+        self.close()  # replies still on their way would answer the next commands
 
     def _send(self, transport: Transport, sent: Sent) -> Sent:
         self._unread.append(sent)
         self.used_at = monotonic()
         try:
             transport.send([*sent.commands, *sent.confirmation])
-        except (BrokenPipeError, ConnectionResetError, SSLEOFError):
-            self._read_through(sent)  # the server may have said why it hung up
-            self.close()
         except OSError as error:
-            self.give_up(error)
+            self._give_up(error)
         except BaseException:
             self.close()
             raise
@@ -172,11 +149,11 @@ class Connection:
                 sent.outcome = self._confirmed(replies, self._unread.popleft().confirmation)
             except Overflow:
                 text = f"a reply from Redis at {self.address} passed {sent.max_reply:,} bytes"
-                self.give_up(ReplyTooLargeError(text))
+                self._give_up(ReplyTooLargeError(text))
             except OSError as error:
                 if replies := up_to_a_rejection(error, count):
                     sent.outcome = self._confirmed(replies, self._unread.popleft().confirmation)
-                self.give_up(error)
+                self._give_up(error)
             except BaseException:
                 self.close()
                 raise
@@ -239,16 +216,14 @@ class Connection:
         self._leave()
         return self._live()
 
-    def _open_at(self, now: float) -> Transport | None:
-        """A hang-up noticed before sending is a reconnect; after, it is a lost reply."""
-        transport = self._transport
-        if transport and not (now - self.used_at < LONGEST_IDLE and transport.is_usable()):
-            self.close()
-        return self._transport
-
     def _live(self) -> Transport:
         discovery, now = self._discovery, monotonic()
-        transport, self.used_at = self._open_at(now), now
+        # A hang-up noticed before sending is a reconnect; after, it is a lost reply.
+        if self._transport and (
+            now - self.used_at > LONGEST_IDLE or not self._transport.is_usable()
+        ):
+            self.close()
+        transport, self.used_at = self._transport, now
         if transport and not discovery.is_due(transport.node, now):
             return transport
         if transport and not self._node and discovery.is_replaced(transport.node):
