@@ -15,6 +15,8 @@ from tests.support import ROOT, wait_until
 
 STEPS = (ROOT / "docs/tutorial.md").read_text().partition("\n## 1. ")[2]
 EMBEDDED_NOTICE = re.compile(r"(?m)^no Redis URL is set: .*\n")
+# The supervisor logs these while the worker may already be printing.
+READY = re.compile(r"(?m)^.* INFO .*\bready\b.*\n")
 VARYING = {
     "TIME": r"\d{4}-\d\d-\d\d \d\d:\d\d:\d\d(\.\d+)?Z",
     "ID": r"\d{13}-\d+",
@@ -24,7 +26,7 @@ VARYING = {
 
 def matches(shown, printed):
     """Whether they agree, apart from spacing, what varies between runs, and any `...`."""
-    printed = EMBEDDED_NOTICE.sub("", printed)
+    printed = READY.sub("", EMBEDDED_NOTICE.sub("", printed))
     for name, pattern in VARYING.items():
         shown, printed = re.sub(pattern, name, shown), re.sub(pattern, name, printed)
     flags = doctest.ELLIPSIS | doctest.NORMALIZE_WHITESPACE

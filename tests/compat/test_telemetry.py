@@ -98,7 +98,7 @@ def handle(name, lease):
 @Queue("stalled", str).consumer()
 def stall(name, lease):
     if lease.delivery == 1:
-        os.kill(os.getpid(), signal.SIGSTOP)
+        signal.pthread_kill(threading.get_ident(), signal.SIGSTOP)
 
 Queue("gated", str).consumer(ready=lambda: False)(print)
 Queue("recycled", str).consumer()(lambda name: None)

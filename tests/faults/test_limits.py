@@ -1,5 +1,6 @@
 """Payloads past the limits on size and nesting."""
 
+import numpy
 import pytest
 
 from tests.faults.scenes import dead_letters, wait_until_empty
@@ -8,8 +9,8 @@ from workers import InvalidMessageError, Queue
 MIB = 1024 * 1024
 
 
-def nested(depth):
-    value = []
+def nested(depth, innermost=1):
+    value = [innermost]
     for _ in range(depth):
         value = [value]
     return value
@@ -32,12 +33,13 @@ def test_the_size_limit_can_be_set(queue, monkeypatch):
         queue.enqueue("x" * 1025)
 
 
+@pytest.mark.parametrize("innermost", [1, numpy.float64(1)], ids=["plain", "NumPy"])
 @pytest.mark.parametrize("depth", [220, 100_000])
-def test_enqueue_refuses_what_is_nested_too_deeply(server, depth):
+def test_enqueue_refuses_what_is_nested_too_deeply(server, depth, innermost):
     queue = Queue("q", list, url=server.url)
 
     with pytest.raises(InvalidMessageError, match="nesting"):
-        queue.enqueue(nested(depth))
+        queue.enqueue(nested(depth, innermost))
 
     assert queue.length() == 0
 

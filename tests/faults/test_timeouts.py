@@ -124,7 +124,9 @@ HOLD_THE_GIL = "ctypes.PyDLL(None).sleep(60)"
 
 @pytest.mark.parametrize("is_idle", [True, False], ids=["idle", "at work"])
 def test_a_frozen_worker_charges_no_timeout(fleet, server, queue, db, is_idle):
-    body = "if message == 'm' and not released(): os.kill(os.getpid(), signal.SIGSTOP)"
+    # Sent to the process, the signal might stop this thread only after it had returned.
+    freeze = "signal.pthread_kill(threading.get_ident(), signal.SIGSTOP)"
+    body = f"if message == 'm' and lease.delivery == 1 and not released(): {freeze}"
     consume(fleet, body, "timeout='300ms', max_attempts=1, max_crashes=1, visibility_timeout=4")
     queue.enqueue("warm-up")
     fleet.start()
@@ -136,7 +138,6 @@ def test_a_frozen_worker_charges_no_timeout(fleet, server, queue, db, is_idle):
 
     queue.enqueue("m")
     fleet.replicas[0].wait_for_log("had stopped it")
-    fleet.release()
 
     wait_until_empty(queue)
     (done,) = fleet.records("done", message="m")

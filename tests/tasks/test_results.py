@@ -133,7 +133,7 @@ def test_a_result_is_stored_as_json(declare, client):
         (int, "seven", r"not a valid result of \S*answer: Input should be a valid integer"),
         (int, None, "int"),
         (str, "x" * 2000, "max_payload_size|MAX_PAYLOAD_SIZE"),
-        (float, float("nan"), "valid number"),
+        (float, float("nan"), "JSON cannot hold nan"),
         (None, object(), "JSON|object"),
     ],
     ids=["another type", "nothing", "too large", "NaN", "not JSON"],

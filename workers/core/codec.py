@@ -29,7 +29,9 @@ _HOOKS = ("post_init", "custom_init", "computed_fields")
 _SIMPLE = frozenset({int, bool, type(None)})
 _LARGEST_PROGRESS = 64 * 1024
 
-_TOO_DEEP = re.compile("Circular reference detected|Maximum serialization depth exceeded")
+_TOO_DEEP = re.compile(
+    "Circular reference detected|Maximum serialization depth exceeded|maximum recursion depth.*"
+)
 
 
 class UnreadableError(InvalidMessageError):
