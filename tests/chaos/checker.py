@@ -12,6 +12,8 @@ CLOCK_ERROR = 0.005
 REPORTING_LAG = 5.0
 # From the line that a handler writes at its end to the library's seeing its raise.
 SIGNAL_LAG = 0.1
+# A worker with a subprocess waits so long for a signal before it counts a raise.
+SIGNAL_WAIT = 0.5
 
 
 def nothing_is_lost(history):
@@ -97,10 +99,11 @@ def was_released(history, run):
     """A raise in a worker that is stopping is no failure. The stop may come just after the end."""
     was_cancelled = run.verdict == "timeout" and run.queue in terms.WITH_ASYNC_TIMEOUT
     raised = was_cancelled or run.verdict in ("raise", "postpone")
-    return raised and any(
-        had_begun(run, run.end + SIGNAL_LAG)
-        for had_begun in (history.was_stopping, history.had_lost_a_thread)
-    )
+    if not raised:
+        return False
+    seen_by = run.end + SIGNAL_LAG
+    by = seen_by + SIGNAL_WAIT * history.may_have_had_a_subprocess(run, seen_by)
+    return history.was_stopping(run, by) or history.had_lost_a_thread(run, by)
 
 
 def no_repeat_without_a_fault(history):

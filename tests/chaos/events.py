@@ -27,6 +27,11 @@ def neighbour(start, end):
     return event("unsure", names=["n"]) + run(start, end, name="n", id="9-0", pid=9)
 
 
+def forking(start, end):
+    """Another message in the first delivery's worker, whose handler forks."""
+    return event("unsure", names=["f"]) + run(start, end, name="f", id="8-0", kind="forking")
+
+
 def receipt(of):
     return run(20, 21, name="receipt m", id="2-0", kind="receipt", queue=terms.RECEIPTS, of=of)
 

@@ -123,6 +123,10 @@ class History:
             self._explain(run)
         for runs in self.runs.values():
             runs.sort(key=lambda run: run.delivery)
+        self._with_subprocess = defaultdict(list)
+        for run in self.all_runs():
+            if run.kind in ("forking", "spawning"):
+                self._with_subprocess[run.replica, run.pid].append(run)
 
     def _add_run(self, event):
         run = Run(
@@ -186,6 +190,14 @@ class History:
     def had_lost_a_thread(self, run, by):
         """Its worker then stops by itself."""
         return any(event["at"] <= by for event in self._of_process.get(("sabotage", run.pid), ()))
+
+    def may_have_had_a_subprocess(self, run, by):
+        """From just before its end until `by`. One that was spawned lasts as long as its worker."""
+        return any(
+            other.start <= by
+            and (other.kind == "spawning" or run.end - RECOVERY <= (other.end or math.inf))
+            for other in self._with_subprocess[run.replica, run.pid]
+        )
 
     def outages_around(self, run, until):
         """Those of its replica between the claim, which may precede one, and `until`."""
