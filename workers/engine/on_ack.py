@@ -1,7 +1,5 @@
 """Collects what a handler wants enqueued with its ack, within limits."""
 
-from collections.abc import Sequence
-
 from workers.core.errors import InvalidMessageError
 from workers.store import acking
 from workers.store.joins import JoinPlan
@@ -24,7 +22,9 @@ class OnAckBuilder:
     def add(self, message: Outgoing) -> bool:
         """Returns whether an ack in bulk can still take it all."""
         envelope = message.envelope
-        self._count([message], _WITH_OPTIONS if envelope.terms else 1)
+        work = _WITH_OPTIONS if envelope.terms else 1
+        # One message alone is bound only by its queue's own limit.
+        self._count({message.keys.stream}, envelope.size, work, is_alone=not self._work)
         self._fields += len(envelope.fields)
         self.follow_ups.append(message)
         is_small = self._fields <= acking.MOST_FIELDS and self._bytes <= acking.MOST_BYTES
@@ -32,14 +32,16 @@ class OnAckBuilder:
 
     def add_join(self, join: JoinPlan) -> None:
         work = sum(_WITH_OPTIONS if each.envelope.terms else _AS_A_MEMBER for each in join.members)
-        self._count(join.messages, max(work, _WITH_OPTIONS))
+        messages = join.messages
+        size = sum(each.envelope.size for each in messages)
+        self._count({each.keys.stream for each in messages}, size, max(work, _WITH_OPTIONS))
         self._joins.append(join)
 
     def build(self, result: bytes) -> OnAck:
         return OnAck(result, self.follow_ups, self._joins)
 
-    def _count(self, messages: Sequence[Outgoing], work: int) -> None:
-        further = {each.keys.stream for each in messages} - self._queues
+    def _count(self, queues: set[str], size: int, work: int, *, is_alone: bool = False) -> None:
+        further = queues - self._queues
         if len(self._queues) + len(further) > _MOST_QUEUES:
             raise InvalidMessageError(
                 f"one ack reaches at most {_MOST_QUEUES:,} queues: call enqueue_all in a step"
@@ -50,8 +52,7 @@ class OnAckBuilder:
                 f"{_AS_A_MEMBER} and a message with options as {_WITH_OPTIONS}: call enqueue_many, "
                 "or the join's own enqueue, in a step"
             )
-        size = self._bytes + sum(each.envelope.size for each in messages)
-        is_alone = not self._work and len(messages) == 1  # its queue's own limit has let it pass
+        size += self._bytes
         if size > _MOST_BYTES and not is_alone:
             raise InvalidMessageError(
                 f"one ack takes at most {_MOST_BYTES >> 20} MiB of messages: send references"

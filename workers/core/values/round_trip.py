@@ -140,8 +140,11 @@ def _is_plainly_same(sent: Any, arrived: Any) -> bool:
         is_bare = not (sent.__pydantic_extra__ or sent.__pydantic_private__)
         if not (is_bare and fields_set == arrived.__pydantic_fields_set__):
             return False
-        kind, sent, arrived = dict, sent.__dict__, arrived.__dict__
-    if kind is dict:
+        sent, arrived = sent.__dict__, arrived.__dict__
+        if [*sent] != [*arrived]:
+            return False
+        sent, arrived = [*sent.values()], [*arrived.values()]
+    elif kind is dict:
         if not (ONLY_TEXT.issuperset(map(type, sent)) and sent.keys() == arrived.keys()):
             return False
         sent, arrived = [*sent.values()], [*map(arrived.__getitem__, sent)]
