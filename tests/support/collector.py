@@ -11,6 +11,12 @@ from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTrace
 
 from tests.support.waiting import PATIENCE
 
+# With these variables, an OTLP exporter raises as it is made.
+BROKEN_EXPORTER = {
+    "OTEL_PYTHON_EXPORTER_OTLP_HTTP_CREDENTIAL_PROVIDER": "missing",
+    "OTEL_EXPORTER_OTLP_COMPRESSION": "missing",  # for older exporters
+}
+
 
 def attributes(thing):
     return {a.key: getattr(a.value, a.value.WhichOneof("value")) for a in thing.attributes}

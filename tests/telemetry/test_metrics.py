@@ -6,7 +6,7 @@ import signal
 import pytest
 
 from tests.support import free_port, is_alive
-from tests.support.collector import attributes
+from tests.support.collector import BROKEN_EXPORTER, attributes
 from workers import Queue
 from workers.telemetry import catalogue
 from workers.telemetry.catalogue import INSTRUMENTS
@@ -193,9 +193,7 @@ def test_the_console_exporter_prints(fleet):
 def test_an_exporter_that_cannot_be_built_does_not_stop_the_work(fleet, collector):
     fleet.write_app(COUNTING_APP)
     Queue("orders", int).enqueue(1)
-    broken = {"OTEL_PYTHON_EXPORTER_OTLP_HTTP_CREDENTIAL_PROVIDER": "missing"}
-    broken["OTEL_EXPORTER_OTLP_COMPRESSION"] = "missing"  # for older exporters
-    result = fleet.run("--burst", env=collector.env | broken)
+    result = fleet.run("--burst", env=collector.env | BROKEN_EXPORTER)
     assert (result.returncode, len(fleet.records("done"))) == (0, 1)
     assert "no metrics will be pushed" in result.stderr
 

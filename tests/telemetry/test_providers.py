@@ -1,5 +1,6 @@
 """The providers and exporters that each worker gets."""
 
+from tests.support.collector import BROKEN_EXPORTER
 from workers import Queue
 
 
@@ -47,10 +48,8 @@ def test_what_concurrent_handlers_record_is_all_exported(fleet, collector):
 def test_an_exporter_that_cannot_start_fails_no_handler(fleet, collector):
     fleet.write_app(RECORDING_APP)
     Queue("orders", int).enqueue(1)
-    broken = {"OTEL_PYTHON_EXPORTER_OTLP_HTTP_CREDENTIAL_PROVIDER": "missing"}
-    broken["OTEL_EXPORTER_OTLP_COMPRESSION"] = "missing"  # for older exporters
 
-    result = fleet.run("--burst", env=collector.env | broken)
+    result = fleet.run("--burst", env=collector.env | BROKEN_EXPORTER)
 
     assert len(fleet.records("done")) == 1
     assert "handlers' telemetry will not be pushed" in result.stderr
