@@ -14,11 +14,11 @@ from supervisor.ipc.children import PARENT_ONLY, Child
 from supervisor.parent.loop import SupervisorLoop
 from supervisor.plan import Plan, explain_failure, import_app
 from workers import config
-from workers.client import BaseQueue, client_of
+from workers.api.client import BaseQueue, client_of
 from workers.core.clock import monotonic
 from workers.core.errors import ConfigurationError
-from workers.core.registry import consumer_of
 from workers.core.units import Duration, to_seconds
+from workers.declarations.registry import consumer_of
 
 _LATEST_EXIT = 3.0
 

@@ -10,12 +10,13 @@ from dataclasses import dataclass, field
 from supervisor import forking, shadowing
 from workers import config, integrations
 from workers.config import LoadedSettings
-from workers.core import registry
-from workers.core.consumer import Consumer
 from workers.core.errors import ConfigurationError, WorkqueueError
-from workers.core.settings import FleetSettings
 from workers.core.tracebacks import describe
+from workers.declarations import registry
+from workers.declarations.consumer import Consumer
+from workers.declarations.options import FleetSettings
 from workers.engine.identity import new_replica_name
+from workers.features.schedules import declared
 from workers.telemetry import logs
 
 log = logging.getLogger(__name__)
@@ -57,7 +58,7 @@ class Plan:
                     f"two consumers serve the key {consumer.key!r} on different servers: "
                     "metrics and settings go by key, so rename one"
                 )
-        scheduled = {schedule.queue.key for schedule in registry.schedules()}
+        scheduled = {schedule.queue.key for schedule in declared.schedules()}
         missing = [key for key in self.keys if key not in found and key not in scheduled]
         if missing or not (found or scheduled):
             for module in self.settings.app:

@@ -18,13 +18,13 @@ from supervisor.ipc.signals import STOPS, Signals
 from supervisor.ipc.stop_signal import StopSignal
 from supervisor.plan import Plan, explain_failure
 from workers import integrations
+from workers.broker.server import budget
 from workers.core.clock import monotonic
-from workers.core.consumer import Consumer
-from workers.core.settings import QueueOptions
+from workers.declarations.consumer import Consumer
+from workers.declarations.options import QueueOptions
 from workers.engine.engine import Engine
 from workers.engine.watchdog import stack_of
 from workers.redis.locate import locate
-from workers.store import budget
 from workers.telemetry import log_writer, logs, providers
 
 log = logging.getLogger(__name__)

@@ -13,7 +13,7 @@ pytest.register_assert_rewrite("tests.support")
 
 from tests import support  # noqa: E402
 from tests.support import servers  # noqa: E402
-from workers.store import acl  # noqa: E402
+from workers.broker.server import acl  # noqa: E402
 
 hypothesis.settings.register_profile(
     "seeded",
@@ -26,9 +26,9 @@ hypothesis.settings.load_profile("seeded")
 
 _SETTINGS = ("WORKQUEUE_", "OTEL_", "REDIS_URL", "DYNO", "KUBERNETES_SERVICE_HOST")
 _REGISTERS = (
-    "workers.core.registry._consumers",
-    "workers.core.registry._queues",
-    "workers.core.registry._schedules",
+    "workers.declarations.registry._consumers",
+    "workers.declarations.registry._queues",
+    "workers.features.schedules.declared._schedules",
 )
 
 

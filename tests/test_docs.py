@@ -6,7 +6,7 @@ import pytest
 
 import workers
 from tests.support import ROOT
-from workers.core.settings import FleetSettings, QueueOverrides
+from workers.declarations.options import FleetSettings, QueueOverrides
 from workers.telemetry.catalogue import INSTRUMENTS
 
 README = (ROOT / "README.md").read_text()

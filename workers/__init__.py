@@ -3,6 +3,13 @@
 The public names are those below and those of `workers.jobs` and `workers.testing`.
 """
 
+from workers.api.handle import TaskHandle
+from workers.api.join import Join, JoinHandle
+from workers.api.lease import Decision, Lease, current_lease
+from workers.api.prepared import Prepared, aenqueue_all, enqueue_all
+from workers.api.queue import Queue
+from workers.api.tasks import Task, TaskQueue
+from workers.api.worker import Worker
 from workers.core.backoff import Backoff
 from workers.core.errors import (
     ConfigurationError,
@@ -14,16 +21,9 @@ from workers.core.errors import (
     ReplyLostError,
     WorkqueueError,
 )
-from workers.core.join_state import JoinState
-from workers.core.steps import LeaseLostError
-from workers.core.task_state import TaskFailedError, TaskState, UnknownMessageError
-from workers.handle import TaskHandle
-from workers.join import Join, JoinHandle
-from workers.lease import Decision, Lease, current_lease
-from workers.prepared import Prepared, aenqueue_all, enqueue_all
-from workers.queue import Queue
-from workers.tasks import Task, TaskQueue
-from workers.worker import Worker
+from workers.features.joins.state import JoinState
+from workers.features.results.state import TaskFailedError, TaskState, UnknownMessageError
+from workers.features.steps.run import LeaseLostError
 
 __all__ = [
     "Backoff",

@@ -12,8 +12,9 @@ from typing import Any
 from pydantic import ValidationError
 
 from workers.core.errors import ConfigurationError
-from workers.core.settings import ENV_PREFIX, FleetSettings, QueueOverrides, explain
+from workers.core.settings import ENV_PREFIX, explain
 from workers.core.text import open_text
+from workers.declarations.options import FleetSettings, QueueOverrides
 
 log = logging.getLogger(__name__)
 

@@ -3,12 +3,12 @@
 from collections.abc import Iterator, Sequence
 from typing import Literal, NamedTuple
 
-from workers.core.settings import FleetSettings, QueueOptions
+from workers.broker.server import budget
+from workers.broker.server.acl import Lacking
+from workers.broker.server.facts import Facts, eviction_risk, version_fault
 from workers.core.units import format_duration
+from workers.declarations.options import FleetSettings, QueueOptions
 from workers.redis.replication import SETTING as MIN_REPLICAS
-from workers.store import budget
-from workers.store.acl import Lacking
-from workers.store.server import Facts, eviction_risk, version_fault
 
 # A platform's grace period is 30 s unless raised, and the supervisor may need 3 s past the drain.
 _LONGEST_SAFE_DRAIN = 27

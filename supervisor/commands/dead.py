@@ -8,9 +8,9 @@ from typing import Any
 from supervisor.commands import listing, terminal
 from supervisor.commands.terminal import ROWS, labelled, moment, say, show, table
 from supervisor.reports.lists import Letters, payload_text, trouble_of
-from workers.core.settings import FleetSettings
+from workers.broker.inspect.dead import DeadLetter
 from workers.core.text import counted, shorten
-from workers.store.dead import DeadLetter
+from workers.declarations.options import FleetSettings
 
 _DESCRIPTION = """\
 Dead letters are the messages that were parked, each kept whole with the reason.

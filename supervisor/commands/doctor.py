@@ -11,13 +11,14 @@ from supervisor.commands import checks
 from supervisor.commands.checks import Finding
 from supervisor.commands.terminal import add_json_flag, show, show_json, table
 from supervisor.reports.targets import address_of, find_queues, options_of
-from workers.core import registry
+from workers.broker.keys import keys_of
+from workers.broker.server import acl, budget
+from workers.broker.server import facts as server
 from workers.core.errors import ConfigurationError, RedisRefusedError, WorkqueueError
-from workers.core.settings import FleetSettings, QueueOptions
+from workers.declarations import registry
+from workers.declarations.options import FleetSettings, QueueOptions
 from workers.redis.address import Address
 from workers.redis.connection import Connection
-from workers.store import acl, budget, server
-from workers.store.keys import keys_of
 
 _PINGS = 9
 

@@ -13,16 +13,16 @@ from typing import Any
 from supervisor.commands.records import read_records
 from supervisor.commands.terminal import Progress, add_json_flag, say, show, show_json
 from supervisor.reports.targets import address_of, options_of
-from workers.core import registry
+from workers.broker.enqueue.batches import add_batch
+from workers.broker.enqueue.producer import Producer
+from workers.broker.enqueue.spool import spooled
+from workers.broker.keys import keys_of
 from workers.core.codec import Codec, check_size
 from workers.core.envelope import NO_METADATA
 from workers.core.errors import ConfigurationError, InvalidMessageError
-from workers.core.settings import FleetSettings
 from workers.core.text import counted
-from workers.store.enqueueing import add_batch
-from workers.store.keys import keys_of
-from workers.store.producer import Producer
-from workers.store.spool import spooled
+from workers.declarations import registry
+from workers.declarations.options import FleetSettings
 
 _DESCRIPTION = """\
 Put messages on a queue. Where the app is known, they are checked against the queue's type.

@@ -5,8 +5,8 @@ from typing import Any
 
 from supervisor.commands.terminal import add_json_flag, say, show, show_json
 from supervisor.reports.targets import find_queues
-from workers.core.settings import FleetSettings
 from workers.core.text import counted
+from workers.declarations.options import FleetSettings
 
 _DESCRIPTION = """\
 Messages with a partition, a priority or a debounce key wait outside the stream, where plain

@@ -14,9 +14,9 @@ from supervisor.plan import Plan, load_app
 from supervisor.reports.targets import server_for
 from workers import integrations
 from workers.config import LoadedSettings, Loader
-from workers.core import registry
-from workers.core.settings import FleetSettings
 from workers.core.units import Rate, format_duration
+from workers.declarations import registry
+from workers.declarations.options import FleetSettings
 from workers.redis.address import hide_passwords, parse_address
 from workers.telemetry import log_writer
 

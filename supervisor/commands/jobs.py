@@ -23,10 +23,10 @@ from supervisor.reports.jobs import described
 from supervisor.reports.states import Fields
 from supervisor.reports.targets import find_queues
 from workers.core.errors import ConfigurationError
-from workers.core.settings import FleetSettings
 from workers.core.text import shorten
-from workers.store.job_wire import pending_key, processing_key
-from workers.store.jobs import STATUSES, JobState, JobStore, find_stores
+from workers.declarations.options import FleetSettings
+from workers.jobs.store import STATUSES, JobState, JobStore, find_stores
+from workers.jobs.wire import pending_key, processing_key
 
 _PAGE = 500
 

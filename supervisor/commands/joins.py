@@ -9,7 +9,7 @@ from supervisor.commands.terminal import ROWS, labelled, moment, say, show, show
 from supervisor.reports import joins
 from supervisor.reports.targets import find_queues
 from workers.core.errors import ConfigurationError
-from workers.core.settings import FleetSettings
+from workers.declarations.options import FleetSettings
 
 _DESCRIPTION = """\
 A join runs a callback when all of its members have ended.

@@ -14,11 +14,11 @@ from supervisor.reports.partitions import Survey
 from supervisor.reports.progress import carry_out
 from supervisor.reports.search import Causes, Search, matching
 from supervisor.reports.targets import find_queues
+from workers.broker.inspect.admin import Admin
+from workers.broker.inspect.listing import Outcome
 from workers.core.errors import ConfigurationError
-from workers.core.settings import FleetSettings
 from workers.core.text import counted, shorten
-from workers.store.admin import Admin
-from workers.store.listing import Outcome
+from workers.declarations.options import FleetSettings
 
 _FILTERS = {
     "match": ("TEXT", "only those with this in their id, payload or error, in any case"),

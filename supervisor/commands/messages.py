@@ -10,10 +10,10 @@ from supervisor.commands import listing, terminal
 from supervisor.commands.terminal import ROWS, labelled, moment, show, show_json, table
 from supervisor.reports.lists import Messages, payload_text, trouble_of
 from supervisor.reports.partitions import Survey
+from workers.broker.inspect.messages import STATES, Message
 from workers.core.errors import ConfigurationError
-from workers.core.settings import FleetSettings
 from workers.core.text import counted, shorten
-from workers.store.messages import STATES, Message
+from workers.declarations.options import FleetSettings
 
 _DESCRIPTION = """\
 The live messages of a queue. One is failing if its last run raised, timed out or failed

@@ -5,7 +5,7 @@ from typing import Any
 
 from supervisor.commands.terminal import add_json_flag, say, show, show_json
 from supervisor.reports.targets import find_queues
-from workers.core.settings import FleetSettings
+from workers.declarations.options import FleetSettings
 
 
 def add_parser(subparsers: Any) -> None:

@@ -11,7 +11,7 @@ from supervisor.commands.terminal import add_json_flag, moment, show, show_json
 from supervisor.reports.status import Monitor
 from supervisor.reports.targets import find_queues
 from workers.core.errors import RedisUnavailableError
-from workers.core.settings import FleetSettings
+from workers.declarations.options import FleetSettings
 
 _BETWEEN_READINGS = 1.0
 # Finding queues without an app scans every key, which is too dear to do each second.

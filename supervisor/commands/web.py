@@ -12,7 +12,7 @@ from typing import Any
 from supervisor.commands.terminal import say
 from supervisor.ipc.listener import is_loopback, listen
 from workers.core.errors import ConfigurationError
-from workers.core.settings import FleetSettings
+from workers.declarations.options import FleetSettings
 
 _PORT = "8080"
 

@@ -22,7 +22,7 @@ from supervisor.console.watch import Watch
 from supervisor.reports.jobs import described, job_counts
 from supervisor.reports.states import Fields
 from workers.core.text import shorten
-from workers.store.jobs import JobStore, Status, find_stores
+from workers.jobs.store import JobStore, Status, find_stores
 
 
 class _Scope(BaseModel):

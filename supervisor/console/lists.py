@@ -35,12 +35,12 @@ from supervisor.reports.partitions import Survey
 from supervisor.reports.progress import carry_out
 from supervisor.reports.search import Search
 from supervisor.reports.states import Fields
+from workers.broker.inspect.admin import Admin
+from workers.broker.inspect.dead import Action
+from workers.broker.inspect.listing import Outcome
+from workers.broker.inspect.messages import State
 from workers.core.clock import monotonic
 from workers.core.text import shorten
-from workers.store.admin import Admin
-from workers.store.dead import Action
-from workers.store.listing import Outcome
-from workers.store.messages import State
 
 _LISTERS: dict[str, type[Lister]] = {"messages": Messages, "dead": Letters}
 _SECONDS_PER_REQUEST = 0.25

@@ -19,7 +19,7 @@ from supervisor.console.api import Api
 from supervisor.console.guard import BASIC, Guard, Refusal
 from supervisor.console.watch import Watch
 from workers.core.errors import WorkqueueError
-from workers.core.settings import FleetSettings
+from workers.declarations.options import FleetSettings
 
 _LARGEST_BODY = 64 * 1024
 _SHUTDOWN_SECONDS = 5

@@ -8,10 +8,10 @@ from typing import Any, Self
 from supervisor.console.history import SPANS, History
 from supervisor.reports.status import Monitor
 from supervisor.reports.targets import find_queues
+from workers.broker.inspect.admin import Admin
 from workers.core.clock import monotonic
 from workers.core.errors import WorkqueueError
-from workers.core.settings import FleetSettings
-from workers.store.admin import Admin
+from workers.declarations.options import FleetSettings
 
 _FRESH_FOR = 0.9
 _PERIOD_UNWATCHED = 5.0

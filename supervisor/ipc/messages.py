@@ -5,10 +5,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal, TypeAlias
 
+from workers.broker.settle.requests import SettleRequest
 from workers.engine.seat import Seat
 from workers.engine.stats import WorkerStats
 from workers.engine.timed_runs import RunsInProgress
-from workers.store.settling import SettleRequest
 from workers.telemetry.metrics import Totals
 
 Cause: TypeAlias = Literal["crash", "stall", "timeout", "recycle", "boot", "signal", "deadline"]

@@ -20,11 +20,11 @@ from supervisor.parent.sidecar_handle import SidecarHandle
 from supervisor.parent.worker_handle import State
 from supervisor.plan import Plan
 from supervisor.worker_process import DUMP_STACKS
+from workers.broker import scripts
 from workers.core.clock import monotonic
 from workers.core.errors import ConfigurationError
 from workers.core.units import format_duration
 from workers.redis.locate import locate
-from workers.store import scripts
 from workers.telemetry import log_writer, providers
 from workers.telemetry.metrics import Totals
 

@@ -17,13 +17,13 @@ from supervisor.ipc.messages import Cause
 from supervisor.ipc.start_methods import shared_memory
 from supervisor.parent.restarts import RestartPolicy
 from supervisor.plan import Plan
+from workers.broker.settle.requests import SettleRequest
 from workers.core.clock import monotonic
-from workers.core.settings import QueueOptions
 from workers.core.units import format_duration
+from workers.declarations.options import QueueOptions
 from workers.engine.identity import new_worker_name
 from workers.engine.seat import Seat
 from workers.engine.stats import WorkerStats
-from workers.store.settling import SettleRequest
 
 log = logging.getLogger(__name__)
 

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from supervisor.reports.states import Fields
-from workers.store.jobs import JobState, JobStore
+from workers.jobs.store import JobState, JobStore
 
 
 def described(store: JobStore, states: Sequence[JobState]) -> list[Fields]:

@@ -3,8 +3,8 @@
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from workers.store.admin import Admin
-from workers.store.joins import JoinRecord, JoinStore
+from workers.broker.inspect.admin import Admin
+from workers.features.joins.store import JoinRecord, JoinStore
 
 _SAMPLE_IN_A_LIST, _SAMPLE_OF_ONE = 5, 100
 

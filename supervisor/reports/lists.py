@@ -8,12 +8,12 @@ from dataclasses import dataclass, fields
 from functools import cached_property
 from typing import Any, ClassVar, TypeAlias
 
+from workers.broker.inspect.admin import Admin
+from workers.broker.inspect.dead import DeadLetter
+from workers.broker.inspect.listing import Outcome, Selection, Step
+from workers.broker.inspect.messages import Message, State
 from workers.core import tracebacks
 from workers.core.text import shorten
-from workers.store.admin import Admin
-from workers.store.dead import DeadLetter
-from workers.store.listing import Outcome, Selection, Step
-from workers.store.messages import Message, State
 
 Item: TypeAlias = Message | DeadLetter
 

@@ -5,7 +5,7 @@ from typing import Any
 
 from supervisor.reports.lists import trouble_of
 from supervisor.reports.states import Fields
-from workers.store.admin import Admin
+from workers.broker.inspect.admin import Admin
 
 _MOST_FAILING = 1000
 

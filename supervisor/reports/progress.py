@@ -3,8 +3,8 @@
 from collections import Counter
 from collections.abc import Iterable
 
+from workers.broker.inspect.listing import Outcome
 from workers.core.errors import ReplyLostError
-from workers.store.listing import Outcome
 
 
 def carry_out(steps: Iterable[tuple[str, Outcome]], verb: str) -> Counter[Outcome]:

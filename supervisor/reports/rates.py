@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 
-from workers.store.admin import QueueStats
+from workers.broker.inspect.admin import QueueStats
 
 _OUTCOMES = ("processed", "retried", "errored", "parked")
 # Two readings with fewer settlements between them are too close together to give a rate.

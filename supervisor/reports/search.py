@@ -7,8 +7,8 @@ from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 from supervisor.reports.lists import Filter, Item, Lister, payload_text, trouble_of
+from workers.broker.inspect.listing import Outcome, Selection
 from workers.core.text import shorten
-from workers.store.listing import Outcome, Selection
 
 _MOST_CAUSES = 1000
 _LONGEST_SAMPLE = 200

@@ -3,9 +3,9 @@
 from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
+from workers.broker.inspect.admin import WorkerRecord
 from workers.core.text import counted
 from workers.core.units import format_duration
-from workers.store.admin import WorkerRecord
 
 Fields = dict[str, Any]
 

@@ -11,11 +11,11 @@ from supervisor.reports.jobs import job_counts
 from supervisor.reports.lists import headline
 from supervisor.reports.rates import rates, steadied
 from supervisor.reports.states import Fields, diagnose, worker_state
-from workers.core import registry
+from workers.broker.inspect.admin import Admin, QueueStats
 from workers.core.errors import ConfigurationError
-from workers.store.admin import Admin, QueueStats
-from workers.store.job_wire import manager_of
-from workers.store.jobs import find_stores, holds_jobs
+from workers.features.schedules import declared
+from workers.jobs.store import find_stores, holds_jobs
+from workers.jobs.wire import manager_of
 
 _JOINS_SHOWN = 5
 
@@ -105,7 +105,7 @@ def _queue(admin: Admin, before: QueueStats, stats: QueueStats) -> Fields:
                 "rule": str(schedule.rule),
                 "next_at": schedule.rule.after(round(stats.at * 1000)) / 1000,
             }
-            for schedule in registry.schedules([admin.keys.stream])
+            for schedule in declared.schedules([admin.keys.stream])
         ],
     }
     queue["figures"] = _figures(queue)

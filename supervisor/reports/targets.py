@@ -7,14 +7,14 @@ from dataclasses import replace
 from pydantic import SecretStr
 
 from workers import config
-from workers.core import registry
+from workers.broker.inspect.admin import Admin
+from workers.broker.server import facts as server
 from workers.core.errors import ConfigurationError
-from workers.core.settings import FleetSettings, QueueOptions, QueueOverrides
+from workers.declarations import registry
+from workers.declarations.options import FleetSettings, QueueOptions, QueueOverrides
 from workers.redis import embedded
 from workers.redis.address import Address
 from workers.redis.locate import locate
-from workers.store import server
-from workers.store.admin import Admin
 
 
 @contextmanager

@@ -6,18 +6,18 @@ from collections.abc import Callable, Mapping
 from functools import partial
 
 from supervisor.ipc import messages
+from workers.broker.leases import LeaseStore
+from workers.broker.settle.requests import SettleRequest
 from workers.core import settlement
 from workers.core.clock import monotonic
-from workers.core.consumer import Consumer
-from workers.core.settings import QueueOptions
-from workers.core.task_spec import task_named_in
 from workers.core.units import format_duration, to_millis
+from workers.declarations.consumer import Consumer
+from workers.declarations.options import QueueOptions
+from workers.declarations.task_spec import task_named_in
 from workers.engine.fetcher import report_recovery
 from workers.engine.outage import Outage
 from workers.redis.address import Address
 from workers.redis.connection import Connection
-from workers.store.leases import LeaseStore
-from workers.store.settling import SettleRequest
 from workers.telemetry import catalogue
 from workers.telemetry.metrics import MetricBuffer
 

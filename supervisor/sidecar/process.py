@@ -19,15 +19,15 @@ from supervisor.ipc.signals import STOPS, Signals
 from supervisor.plan import Plan
 from supervisor.sidecar import endpoint
 from supervisor.sidecar.lease_proxy import LeaseProxy
-from workers.core import registry
+from workers.broker.inspect.admin import Admin, IdleDetector
 from workers.core.clock import monotonic
 from workers.core.errors import WorkqueueError
 from workers.engine.queue_gauges import QueueGauges
-from workers.engine.scheduler import Scheduler
 from workers.engine.stats import worker_gauges
+from workers.features.schedules import declared
+from workers.features.schedules.scheduler import Scheduler
 from workers.redis import embedded
 from workers.redis.locate import locate
-from workers.store.admin import Admin, IdleDetector
 from workers.telemetry import log_writer, otlp
 from workers.telemetry.metrics import Snapshot, Totals
 from workers.telemetry.readings import Readings
@@ -49,7 +49,7 @@ class _Sidecar:
         self._channel_lock = threading.Lock()
         self._plan = plan
         self._state = messages.ReplicaState(Totals(), 0, [], "starting", False, monotonic())
-        self._scheduler = Scheduler(registry.schedules(plan.keys or None))
+        self._scheduler = Scheduler(declared.schedules(plan.keys or None))
 
         options = {key: each.options(plan.settings) for key, each in plan.consumers().items()}
         self._admins: dict[str, Admin] = {}

@@ -2,7 +2,7 @@
 
 from functools import cache
 
-from workers.store import scripts
+from workers.broker import scripts
 
 from .rig import ROOT, SLOWLOG_LENGTH
 

@@ -4,8 +4,8 @@ import json
 
 from tests.chaos import terms
 from tests.support.letters import clear_dead
+from workers.broker.inspect.admin import Admin
 from workers.redis.address import parse_address
-from workers.store.admin import Admin
 
 
 def backlog(client):

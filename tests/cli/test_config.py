@@ -3,7 +3,7 @@ from pathlib import Path
 import pytest
 
 from workers import ConfigurationError, Queue, config
-from workers.core.settings import QueueOverrides
+from workers.declarations.options import QueueOverrides
 from workers.redis.locate import locate
 
 

@@ -7,10 +7,10 @@ import pytest
 from supervisor.commands import checks
 from tests.support.servers import free_port
 from workers import ConfigurationError
-from workers.core.settings import FleetSettings
+from workers.broker.server import facts as server
+from workers.declarations.options import FleetSettings
 from workers.redis.address import parse_address
 from workers.redis.connection import Connection
-from workers.store import server
 
 HEALTHY = server.Facts("Redis", "7.0.15", "noeviction", 0, 2**20, True, 10_000, 1)
 EVICTING = HEALTHY._replace(eviction_policy="allkeys-lfu", max_memory=2**30)

@@ -4,7 +4,7 @@ import signal
 from supervisor.reports.rates import rates
 from tests.support.waiting import stays
 from workers import Queue
-from workers.store.admin import QueueStats
+from workers.broker.inspect.admin import QueueStats
 
 COUNTS = ("ready", "running", "delayed", "dead", "paused")
 

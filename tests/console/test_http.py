@@ -2,7 +2,7 @@ import json
 
 from supervisor.console.routing import LONGEST_TEXT, PAGE_SIZE
 from workers import Queue
-from workers.store.keys import keys_of
+from workers.broker.keys import keys_of
 
 PURGE_ALL = {"queue": "orders", "ids": "all"}
 

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from workers.store.keys import keys_of
+from workers.broker.keys import keys_of
 
 
 def signals_of(fleet, result_id):

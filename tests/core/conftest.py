@@ -7,8 +7,8 @@ import pytest
 from tests.support.waiting import PATIENCE
 from tests.support.wire import GROUP
 from workers import Queue, Worker
+from workers.broker.inspect.admin import Admin
 from workers.redis.address import parse_address
-from workers.store.admin import Admin
 
 
 @pytest.fixture

@@ -14,7 +14,7 @@ from pydantic import BaseModel, SecretStr
 
 from tests.support import stays, wait_until
 from workers import InvalidMessageError, Queue
-from workers.client import client_of
+from workers.api.client import client_of
 
 
 def test_an_exit_in_a_child_task_is_the_handlers_failure(queue, work, dead_letters):

@@ -11,9 +11,9 @@ from supervisor.parent.worker_handle import WorkerHandle
 from tests.support.scraping import scrape
 from tests.support.servers import free_port
 from tests.support.waiting import PATIENCE, stays, wait_until
+from workers.broker.leases import LeaseStore
 from workers.engine.activity import Activity
 from workers.engine.watchdog import Watchdog
-from workers.store.leases import LeaseStore
 from workers.telemetry import catalogue
 
 

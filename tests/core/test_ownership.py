@@ -6,10 +6,10 @@ import pytest
 from hypothesis import HealthCheck, example, given, settings
 from hypothesis import strategies as st
 
-from workers.core.settings import FleetSettings
+from workers.broker.leases import LeaseStore
+from workers.declarations.options import FleetSettings
 from workers.redis import pipelining
 from workers.redis.connection import Connection
-from workers.store.leases import LeaseStore
 
 GROUP, WORKER, SIZE = "workqueue", "wq:test:1", 6
 PLACES = st.integers(0, SIZE - 1)

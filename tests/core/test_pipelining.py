@@ -20,13 +20,13 @@ from workers import (
     current_lease,
     enqueue_all,
 )
+from workers.broker.keys import keys_of
+from workers.broker.scripts import script
 from workers.engine.batching import MOST_AHEAD
 from workers.redis.address import parse_address
 from workers.redis.connection import Connection, unless_refused
 from workers.redis.pipelining import InFlight, Request
 from workers.redis.transport import Transport
-from workers.store.keys import keys_of
-from workers.store.scripts import script
 
 
 @pytest.fixture

@@ -7,10 +7,10 @@ from redis.crc import key_slot
 
 from supervisor.parent.restarts import HEALTHY_AFTER, RestartPolicy
 from workers import Backoff
+from workers.broker.keys import keys_of, slot_of
 from workers.core import settlement
-from workers.core.settings import FleetSettings, QueueOverrides
+from workers.declarations.options import FleetSettings, QueueOverrides
 from workers.engine.batching import HORIZON, MOST_AHEAD, MOST_BYTES, BatchSizer
-from workers.store.keys import keys_of, slot_of
 
 seconds = st.floats(0, 86_400)
 factors = st.floats(1, 1000)

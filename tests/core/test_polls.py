@@ -6,14 +6,14 @@ import pytest
 
 from tests.support import wait_until
 from workers import Queue, enqueue_all
+from workers.broker.inspect.admin import Admin
+from workers.broker.leases import LeaseStore
+from workers.broker.settle.requests import SettleRequest
 from workers.core import settlement
-from workers.core.settings import FleetSettings, QueueOverrides
+from workers.declarations.options import FleetSettings, QueueOverrides
 from workers.redis.address import parse_address
 from workers.redis.connection import Connection
 from workers.redis.pipelining import run
-from workers.store.admin import Admin
-from workers.store.leases import LeaseStore
-from workers.store.settling import SettleRequest
 
 WAYS_BACK = {"retry": settlement.retry(0), "release": settlement.RELEASE}
 

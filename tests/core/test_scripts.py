@@ -7,11 +7,11 @@ import pytest
 
 from tests.support import ROOT
 from workers import Queue, RedisUnavailableError, Worker
+from workers.broker.keys import keys_of
+from workers.broker.scripts import script
 from workers.redis import connection
 from workers.redis.scripts import SOURCES
-from workers.store.keys import keys_of
 from workers.store.linker import link
-from workers.store.scripts import script
 
 NAMES = sorted(file.stem for file in (ROOT / "workers" / "store" / "lua").glob("*.lua"))
 

@@ -3,8 +3,8 @@
 import textwrap
 
 from tests.support import wait_until
+from workers.broker.inspect.admin import Admin
 from workers.redis.address import parse_address
-from workers.store.admin import Admin
 
 GROUP = "workqueue"
 

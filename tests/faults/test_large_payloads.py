@@ -7,11 +7,11 @@ import pytest
 from tests.faults.scenes import GROUP, admin
 from tests.support import wait_until
 from workers import InvalidMessageError, Join, Queue, Worker, enqueue_all
-from workers.core.settings import FleetSettings
+from workers.broker.leases import LeaseStore
+from workers.declarations.options import FleetSettings
 from workers.redis.address import parse_address
 from workers.redis.connection import Connection
 from workers.redis.pipelining import run
-from workers.store.leases import LeaseStore
 
 LARGE = "x" * 600_000
 

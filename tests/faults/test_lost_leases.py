@@ -139,7 +139,7 @@ def test_a_lost_lease_is_counted_though_the_reply_to_its_ack_is_lost_too(fleet, 
         fleet,
         options="visibility_timeout=1, poll_interval='100ms'",
         before="""
-        from workers.store.leases import LeaseStore
+        from workers.broker.leases import LeaseStore
 
         def settle_late(*arguments, settle=LeaseStore.settling):
             record("settling")

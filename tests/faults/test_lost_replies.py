@@ -10,11 +10,11 @@ from tests.faults.scenes import consume, messages, owners, wait_until_empty
 from tests.support import free_port, wait_until
 from tests.support.scraping import scrape
 from workers import Queue, ReplyLostError, Worker
-from workers.core.settings import FleetSettings, QueueOverrides
+from workers.broker.leases import LeaseStore
+from workers.declarations.options import FleetSettings, QueueOverrides
 from workers.redis import pipelining
 from workers.redis.address import parse_address
 from workers.redis.connection import Connection
-from workers.store.leases import LeaseStore
 
 
 @pytest.fixture

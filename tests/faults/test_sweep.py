@@ -6,12 +6,12 @@ import time
 import pytest
 
 from tests.faults.scenes import GROUP
-from workers.core.settings import FleetSettings, QueueOverrides
+from workers.broker.leases import LeaseStore, SteadyClock
+from workers.declarations.options import FleetSettings, QueueOverrides
 from workers.engine.clock import RedisClock
 from workers.redis.address import parse_address
 from workers.redis.connection import Connection
 from workers.redis.pipelining import run
-from workers.store.leases import LeaseStore, SteadyClock
 
 HOUR, VISIBILITY, RENEWAL = 3600, 20, 5
 OWNER, WORKERS = "wq:owner", "{q}:wq1:workers"

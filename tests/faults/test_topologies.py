@@ -16,7 +16,7 @@ from tests.support.proxy import Proxy
 from tests.support.servers import connect
 from tests.support.waiting import PATIENCE
 from workers import Queue, ReplyLostError
-from workers.store.keys import keys_of
+from workers.broker.keys import keys_of
 
 
 @pytest.mark.parametrize("master_dies", [True, False], ids=["master killed", "master demoted"])

@@ -10,17 +10,17 @@ import pytest
 from tests.support import stays, wait_until
 from tests.support.proxy import Proxy
 from workers import Queue, Worker
-from workers.core.settings import FleetSettings, QueueOverrides
+from workers.broker.leases import LeaseStore
+from workers.broker.settle.requests import SettleRequest
 from workers.core.settlement import GIVE_BACK
 from workers.core.units import Rate
+from workers.declarations.options import FleetSettings, QueueOverrides
 from workers.engine import pacer as pacing
 from workers.engine.clock import RedisClock
+from workers.features.limits.rates import Reservation, start_slack
 from workers.redis.address import parse_address
 from workers.redis.connection import Connection
 from workers.redis.pipelining import run
-from workers.store.leases import LeaseStore
-from workers.store.rates import Reservation, start_slack
-from workers.store.settling import SettleRequest
 
 RECORD = {"visibility": 20_000}
 

@@ -5,7 +5,7 @@ import pytest
 from hypothesis import example, given
 from hypothesis import strategies as st
 
-from workers.core.recurrence import to_rule
+from workers.features.schedules.rules import to_rule
 
 DAY = 86_400_000
 

@@ -6,12 +6,13 @@ import pytest
 
 from tests.support import stays, wait_until
 from workers import ConfigurationError, Queue, ReplyLostError
-from workers.client import client_of
-from workers.core import registry
+from workers.api.client import client_of
+from workers.broker.enqueue.producer import Producer
 from workers.core.envelope import NO_METADATA
-from workers.core.recurrence import Every, Schedule
-from workers.engine.scheduler import Scheduler, _Ticker
-from workers.store.producer import Producer
+from workers.features.schedules import declared
+from workers.features.schedules.declared import Schedule
+from workers.features.schedules.rules import Every
+from workers.features.schedules.scheduler import Scheduler, _Ticker
 
 GO = NO_METADATA.around(b"go")
 RECORD = "{reports}:wq1:schedule:daily"
@@ -28,9 +29,7 @@ def start(redis_url):
     """Start the scheduler of one more replica."""
 
     def start(rule, catch_up=True, url=None):
-        schedule = Schedule(
-            client_of(Queue("reports", str, url=url)).spec, "daily", GO, rule, catch_up
-        )
+        schedule = Schedule(client_of(Queue("reports", str, url=url)), "daily", GO, rule, catch_up)
         scheduler = Scheduler([schedule])
         stack.callback(scheduler.stop)
         scheduler.start()
@@ -61,7 +60,7 @@ def was_down(client, rule):
 
 def test_racing_replicas_fire_each_tick_once(client):
     barrier = threading.Barrier(6)
-    schedule = Schedule(client_of(Queue("reports", str)).spec, "daily", GO, Every(50), True)
+    schedule = Schedule(client_of(Queue("reports", str)), "daily", GO, Every(50), True)
     tickers = [_Ticker(schedule) for _ in range(barrier.parties)]
     for ticker in tickers:
         ticker.tick_if_due()
@@ -99,7 +98,7 @@ def test_ticks_missed_while_the_fleet_was_down_give_one_message(start, client):
 
 
 def test_a_first_tick_that_the_fleet_slept_through_is_caught_up(client):
-    schedule = Schedule(client_of(Queue("reports", str)).spec, "daily", GO, Every(200), True)
+    schedule = Schedule(client_of(Queue("reports", str)), "daily", GO, Every(200), True)
     time.sleep(2 * _Ticker(schedule).tick_if_due() / 1000 + 0.2)
     _Ticker(schedule).tick_if_due()
     assert client.xlen("reports") == 1
@@ -183,8 +182,8 @@ def test_a_declaration_is_checked_at_once_and_needs_no_redis():
         queue.schedule("weekly", "many", cron="@weekly")
     with pytest.raises(ConfigurationError, match="its name must be text"):
         queue.schedule("", 1, every="1h")
-    assert [each.name for each in registry.schedules(["reports"])] == ["daily"]
-    assert registry.schedules(["others"]) == []
+    assert [each.name for each in declared.schedules(["reports"])] == ["daily"]
+    assert declared.schedules(["others"]) == []
 
 
 APP = """

@@ -9,8 +9,8 @@ import pytest
 from tests.jobs.scripted import PENDING, PROCESSING, Scripted, is_drained
 from tests.support import free_port, stays, wait_until
 from workers import Worker
+from workers.broker.leases import LeaseStore
 from workers.jobs import Report, UnknownJobError
-from workers.store.leases import LeaseStore
 
 WHOLE_LIFE = ["launch", "on_complete", "cleanup"]
 STOPPED_LIFE = ["launch", "cancel", "on_complete", "cleanup"]

@@ -7,8 +7,8 @@ import pytest
 from tests.jobs.scripted import PENDING
 from tests.support.letters import clear_dead
 from workers import Queue
+from workers.broker.inspect.admin import Admin
 from workers.redis.address import parse_address
-from workers.store.admin import Admin
 
 
 @pytest.mark.parametrize("job_id", [7, -7, 1234567890123456789, 10**30, 'a"id":1,'])

@@ -9,10 +9,10 @@ from pydantic import BaseModel, Field
 
 from tests.jobs.scripted import PENDING, Scripted
 from workers import ConfigurationError, InvalidMessageError
-from workers.core import registry
+from workers.declarations import registry
 from workers.jobs import JobManager, UnknownJobError
 from workers.jobs.policy import Policy, own_max_duration
-from workers.store.job_wire import JobEntry
+from workers.jobs.wire import JobEntry
 
 
 @pytest.mark.parametrize(

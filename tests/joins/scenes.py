@@ -4,7 +4,7 @@ from tests.support import wait_until
 from tests.support.waiting import PATIENCE
 from tests.tasks.scenes import leftovers
 from workers import Join, TaskQueue, current_lease
-from workers.store.joins import JoinStore
+from workers.features.joins.store import JoinStore
 
 
 class Scene:

@@ -11,7 +11,7 @@ from tests.servers.topologies import Cluster
 from tests.support import wait_until
 from tests.tasks.scenes import leftovers
 from workers import ConfigurationError, InvalidMessageError, Join, JoinState, Queue, current_lease
-from workers.store.joins import JoinStore
+from workers.features.joins.store import JoinStore
 from workers.testing import RecordingLease, drain
 
 
@@ -165,7 +165,7 @@ def test_other_things_that_cannot_work_are_refused(scene, client, monkeypatch):
         Join([], then=scene.callback)
     with pytest.raises(TypeError, match="not a Join"):
         scene.join(scene.join(1))
-    monkeypatch.setattr("workers.join._MOST_MEMBERS", 2)
+    monkeypatch.setattr("workers.api.join._MOST_MEMBERS", 2)
     with pytest.raises(ConfigurationError, match="2 members"):
         scene.join(1, 2, 3)
     assert not client.dbsize()

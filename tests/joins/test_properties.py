@@ -8,12 +8,12 @@ from hypothesis import strategies as st
 from tests.support.letters import clear_dead
 from tests.tasks.scenes import leftovers
 from workers import Join, Queue
+from workers.broker.leases import LeaseStore
+from workers.broker.settle.requests import OnAck, SettleRequest
 from workers.core import settlement
-from workers.core.settings import FleetSettings
+from workers.declarations.options import FleetSettings
 from workers.redis import pipelining
 from workers.redis.connection import Connection
-from workers.store.leases import LeaseStore
-from workers.store.settling import OnAck, SettleRequest
 
 ACTIONS = ["ack", "ack", "ack", "release", "park", "cancel", "xdel", "retry", "purge", "give up"]
 

@@ -22,7 +22,7 @@ from workers import (
     TaskQueue,
     current_lease,
 )
-from workers.core.steps import Draining
+from workers.features.steps.run import Draining
 from workers.testing import RecordingLease, drain
 
 
@@ -239,7 +239,7 @@ def test_a_step_waits_out_an_outage(start_redis, work, go):
 
 
 def test_the_number_and_the_size_of_steps_are_bounded(redis_url, monkeypatch):
-    monkeypatch.setattr("workers.store.steps.MOST_STEPS", 2)
+    monkeypatch.setattr("workers.features.steps.store.MOST_STEPS", 2)
     monkeypatch.setenv("WORKQUEUE_MAX_PAYLOAD_SIZE", "100")
     queue, ran = Queue("jobs", int), []
 

@@ -7,7 +7,7 @@ import pytest
 from tests.model.clock import FrozenClock
 from tests.model.driver import Driver
 from tests.support import RedisServer
-from workers.core import registry
+from workers.declarations import registry
 
 
 @pytest.fixture(scope="module")

@@ -12,8 +12,8 @@ from tests.model.model import LIVE, WAITING, Model
 from tests.model.reports import Reports, agree, counts_in
 from tests.model.runs import Runs
 from tests.model.worker import Worker
-from workers.core.settings import FleetSettings
-from workers.store.keys import keys_of
+from workers.broker.keys import keys_of
+from workers.declarations.options import FleetSettings
 
 GROUP, WORKERS = "workqueue", 2
 

@@ -3,8 +3,8 @@ import pytest
 from supervisor.reports.status import Monitor
 from tests.cli.conftest import ask, refused  # noqa: F401
 from tests.console.conftest import browser, console, park, visit  # noqa: F401
+from workers.broker.inspect.admin import Admin
 from workers.redis.address import parse_address
-from workers.store.admin import Admin
 
 SHOP = """
 from pydantic import BaseModel

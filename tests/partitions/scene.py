@@ -12,9 +12,9 @@ from tests.support import stays, wait_until
 from tests.support.letters import clear_dead
 from tests.support.waiting import PATIENCE
 from workers import Lease, Queue, TaskQueue, Worker, current_lease
+from workers.broker.inspect.admin import Admin
+from workers.broker.keys import keys_of
 from workers.redis.address import parse_address
-from workers.store.admin import Admin
-from workers.store.keys import keys_of
 from workers.testing import drain
 
 KEY, GROUP = "q", "workqueue"

@@ -5,9 +5,9 @@ import pytest
 from tests.partitions.scene import GROUP, KEY, fail, retry_in
 from tests.support import wait_until
 from workers import Join, Worker
-from workers.core.settings import FleetSettings
+from workers.broker.leases import LeaseStore
+from workers.declarations.options import FleetSettings
 from workers.redis.connection import Connection
-from workers.store.leases import LeaseStore
 
 LIFE = 0.6
 

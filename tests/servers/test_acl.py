@@ -10,10 +10,10 @@ import pytest
 from tests.faults.scenes import consume
 from tests.support import ROOT
 from workers import ConfigurationError, Queue
+from workers.broker.keys import keys_of
+from workers.broker.server import acl
 from workers.redis.address import parse_address
 from workers.redis.connection import Connection
-from workers.store import acl
-from workers.store.keys import keys_of
 
 STORE, REDIS = ROOT / "workers" / "store", ROOT / "workers" / "redis"
 SENT_BY_REDIS_PY = {"+select"}

@@ -8,10 +8,10 @@ from tests.servers.pools import outcomes
 from tests.servers.topologies import catch_up, tell
 from tests.support import wait_until
 from workers import ConfigurationError, Join, Queue, RedisUnavailableError, Worker
+from workers.broker.keys import keys_of
+from workers.broker.server.facts import find_queue_keys
 from workers.redis.address import parse_address
 from workers.redis.connection import Connection
-from workers.store.keys import keys_of
-from workers.store.server import find_queue_keys
 
 
 def url_of(*servers):

@@ -12,7 +12,7 @@ from redis.credentials import UsernamePasswordCredentialProvider
 
 from tests.support import wait_until
 from workers import ConfigurationError, Queue, RedisUnavailableError
-from workers.core.settings import FleetSettings
+from workers.declarations.options import FleetSettings
 from workers.redis import credentials
 from workers.redis.address import parse_address
 from workers.redis.connection import Connection

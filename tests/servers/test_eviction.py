@@ -7,7 +7,7 @@ import pytest
 from tests.faults.scenes import consume
 from tests.support import stays, wait_until
 from workers import ConfigurationError, Queue, Worker
-from workers.store import eviction
+from workers.broker.server import eviction
 
 FIX = "set maxmemory-policy to noeviction, or WORKQUEUE_REDIS_ALLOW_EVICTION=true"
 

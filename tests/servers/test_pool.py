@@ -9,10 +9,10 @@ import pytest
 from tests.servers.pools import outcomes, producers_on
 from tests.support import wait_until
 from workers import Queue, RedisUnavailableError
+from workers.broker.keys import keys_of
+from workers.broker.pooled import Pooled
 from workers.redis import pool
 from workers.redis.address import parse_address
-from workers.store.keys import keys_of
-from workers.store.pooled import Pooled
 
 
 def occupy(server, threads, count):

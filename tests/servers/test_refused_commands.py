@@ -16,10 +16,10 @@ from workers import (
     TaskQueue,
     Worker,
 )
+from workers.broker import leases
 from workers.redis.address import parse_address
 from workers.redis.refusals import explain
 from workers.redis.transport import Refusal
-from workers.store import leases
 
 LARGE = "x" * 3 * 2**20
 TOO_LARGE = "ERR max request size exceeded"

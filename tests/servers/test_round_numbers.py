@@ -4,7 +4,7 @@ import pytest
 
 from tests.support import wait_until
 from workers import Queue, Worker
-from workers.store import scripts
+from workers.broker import scripts
 
 ROUND = 100_000  # seconds
 AS_THOSE_VERSIONS = """call = function(...)

@@ -6,10 +6,10 @@ from hypothesis import HealthCheck, example, given, settings
 from hypothesis import strategies as st
 
 from workers import Queue
+from workers.broker.enqueue.producer import Producer
+from workers.broker.keys import keys_of
+from workers.jobs.store import JobStore
 from workers.redis.address import parse_address
-from workers.store.jobs import JobStore
-from workers.store.keys import keys_of
-from workers.store.producer import Producer
 from workers.testing import drain
 
 TEXTS = st.lists(st.text("{}%7BDa:", min_size=1, max_size=5), min_size=1, max_size=6, unique=True)

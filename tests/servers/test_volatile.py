@@ -5,8 +5,8 @@ import pytest
 from tests.jobs.scripted import Scripted
 from tests.support import wait_until
 from workers import Join, TaskQueue, UnknownMessageError, Worker
+from workers.broker.server import eviction
 from workers.jobs import JobManager, Report, UnknownJobError
-from workers.store import eviction
 
 
 @pytest.fixture

@@ -7,7 +7,7 @@ import pytest
 from tests.support import free_port, wait_until
 from tests.support.servers import cluster_port, server_binary
 from tests.support.waiting import PATIENCE
-from workers.store.keys import keys_of
+from workers.broker.keys import keys_of
 
 
 def start_with_tls(start_redis, *options, **keywords):

@@ -7,7 +7,7 @@ import textwrap
 import pytest
 
 from workers import ConfigurationError
-from workers.core import registry
+from workers.features.schedules import declared
 from workers.testing import drain
 
 QUEUE = 'from workers import TaskQueue\ntasks = TaskQueue("jobs", keep_result="1h")\n'
@@ -64,7 +64,7 @@ def test_a_consumer_and_a_schedule(load):
     drain(shop.queue)
 
     assert shop.seen == [10]
-    assert [str(each.rule) for each in registry.schedules(["jobs"])] == ["every 2h"]
+    assert [str(each.rule) for each in declared.schedules(["jobs"])] == ["every 2h"]
 
 
 def test_a_name_still_clashes_within_one_run_and_between_modules(load):

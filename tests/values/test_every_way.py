@@ -13,9 +13,9 @@ from tests.support.waiting import PATIENCE
 from tests.tasks.scenes import leftovers
 from tests.values.samples import MIXED, NOON, PATCH, Patch, exact
 from workers import Join, Queue, current_lease, enqueue_all
+from workers.broker.inspect.admin import Admin
 from workers.jobs import JobManager, Report
 from workers.redis.address import parse_address
-from workers.store.admin import Admin
 from workers.testing import RecordingLease, drain
 
 
@@ -95,7 +95,7 @@ def test_results_and_steps(declare, client, progress):
 
 
 def test_a_step_with_hints_counts_once_toward_the_limit(declare, monkeypatch):
-    monkeypatch.setattr("workers.store.steps.MOST_STEPS", 2)
+    monkeypatch.setattr("workers.features.steps.store.MOST_STEPS", 2)
     tasks = declare(max_attempts=1)
 
     @tasks.task

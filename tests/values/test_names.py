@@ -5,7 +5,7 @@ from enum import Enum
 from tests.jobs.scripted import Scripted
 from tests.support.waiting import PATIENCE
 from workers import Queue, TaskQueue, current_lease
-from workers.core import registry
+from workers.features.schedules import declared
 from workers.jobs import JobManager, Report
 from workers.testing import drain
 
@@ -49,7 +49,7 @@ def test_the_names_of_tasks_and_of_what_they_are_given(client):
 def test_a_schedule():
     Queue("jobs", int).schedule(member("daily"), 1, cron=member("@daily"), tz=member("Asia/Tokyo"))
 
-    (schedule,) = registry.schedules(["jobs"])
+    (schedule,) = declared.schedules(["jobs"])
     assert f"{schedule.name} {schedule.rule}" == "daily 0 0 * * * Asia/Tokyo"
 
 

@@ -12,8 +12,8 @@ from tests.support import wait_until
 from tests.tasks.scenes import send
 from tests.values.samples import exact
 from workers import InvalidMessageError, Queue, TaskQueue
-from workers.core import registry
 from workers.core.codec import Codec
+from workers.declarations import registry
 from workers.testing import drain
 
 Old = create_model("Order", id=(int, ...))

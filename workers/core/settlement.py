@@ -4,9 +4,9 @@ import logging
 from typing import Literal, NamedTuple, TypeAlias
 
 from workers.core import tracebacks
-from workers.core.settings import QueueOptions
 from workers.core.text import storable
 from workers.core.units import to_seconds
+from workers.declarations.options import QueueOptions
 
 log = logging.getLogger(__name__)
 

@@ -1,7 +1,7 @@
 """How many messages to claim beyond the free slots. Pure policy."""
 
-from workers.core.settings import QueueOptions
-from workers.store.rates import start_slack
+from workers.declarations.options import QueueOptions
+from workers.features.limits.rates import start_slack
 
 # Claim ahead only what the slots would get through in this time.
 HORIZON = 0.02

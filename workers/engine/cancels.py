@@ -4,11 +4,11 @@ import math
 from collections.abc import Iterator, Set
 from typing import NamedTuple
 
+from workers.broker.settle.cancelling import NOTICE
 from workers.core.clock import monotonic
 from workers.engine.context import WorkerContext
 from workers.engine.delivery import Delivery
 from workers.engine.pacer import Pacer
-from workers.store.cancelling import NOTICE
 
 _BETWEEN_LOOKS = 0.0005
 # From a lane's question until the heartbeat sends it, and from the answer until the lane wakes.

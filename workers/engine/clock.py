@@ -3,8 +3,8 @@
 import math
 from collections import deque
 
+from workers.broker.leases import SteadyClock
 from workers.core.clock import monotonic
-from workers.store.leases import SteadyClock
 
 _SAMPLES = 16
 _LEAST_STEP = 0.25

@@ -6,6 +6,8 @@ from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass
 
+from workers.broker.leases import LeaseStore
+from workers.broker.settle.requests import Result, Settled
 from workers.core import settlement
 from workers.core.clock import monotonic
 from workers.core.errors import ConfigurationError, WorkqueueError
@@ -17,8 +19,6 @@ from workers.engine.stats import record_settled
 from workers.engine.waiting_acks import WaitingAcks
 from workers.redis.connection import ReplyTooLargeError
 from workers.redis.pipelining import Exchange
-from workers.store.leases import LeaseStore
-from workers.store.settling import Result, Settled
 
 log = logging.getLogger(__name__)
 
@@ -70,13 +70,17 @@ class Completer:
         """Returns when one of the messages is due again. After a raise, all are sent again."""
         if not (leases := self._unsent):
             return math.inf
-        acks = [lease for lease in leases if lease.settlement is ACK and lease.acks_in_bulk]
-        plain = [lease.entry for lease in acks if lease.is_plain]
-        stored = [lease for lease in acks if not lease.is_plain] if len(plain) < len(acks) else []
+        acks = [
+            each
+            for each in leases
+            if each.settlement is ACK and each.is_plain and each.acks_in_bulk
+        ]
+        plain = [lease.entry for lease in acks]
         others = [
             (lease, lease.settlement)
             for lease in (leases if len(acks) < len(leases) else ())
-            if lease.settlement and not (lease.settlement is ACK and lease.acks_in_bulk)
+            if lease.settlement
+            and not (lease.settlement is ACK and lease.is_plain and lease.acks_in_bulk)
         ]
         requests = [lease.settle_request(how) for lease, how in others]
         any_ends = acks or any(how.action != "wait" for _, how in others)
@@ -84,7 +88,7 @@ class Completer:
         self._unsent = []
         self._in_flight += len(leases)
         try:
-            settled = yield from self._store.settling(plain, stored, requests, wake)
+            settled = yield from self._store.settling(plain, requests, wake)
         except WorkqueueError as error:
             self._unsent[:0] = leases
             self._maybe_applied.update(lease for lease in leases if not lease.lost)

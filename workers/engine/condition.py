@@ -7,8 +7,8 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from workers.core.clock import monotonic
-from workers.core.settings import QueueOptions
 from workers.core.units import to_millis
+from workers.declarations.options import QueueOptions
 
 log = logging.getLogger(__name__)
 

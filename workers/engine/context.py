@@ -5,8 +5,8 @@ from dataclasses import dataclass, field
 from typing import Any, Protocol
 
 from workers.core.clock import monotonic
-from workers.core.consumer import Consumer
-from workers.core.settings import QueueOptions
+from workers.declarations.consumer import Consumer
+from workers.declarations.options import QueueOptions
 from workers.engine.activity import Activity
 from workers.engine.app_calls import AppCalls
 from workers.engine.condition import Condition

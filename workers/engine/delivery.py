@@ -6,49 +6,39 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from workers.client import BaseQueue, require_one_step
+from workers.api.client import BaseQueue, require_one_step
+from workers.api.join import Join, plan_of
+from workers.api.lease import Lease
+from workers.broker.enqueue.options import headers_in
+from workers.broker.enqueue.outgoing import Outgoing
+from workers.broker.keys import keys_of
+from workers.broker.leases import count_in
+from workers.broker.settle.requests import OnAck, SettleRequest
 from workers.core import settlement
 from workers.core.clock import monotonic
 from workers.core.codec import check_size
 from workers.core.envelope import (
     DATA_FIELD,
-    DEBOUNCE_FIELD,
-    DEDUP_FIELD,
     DELIVERED_FIELD,
     EXPIRES_FIELD,
+    HEADERS_FIELD,
     HINTS_FIELD,
     ID_FIELD,
-    JOIN_FIELD,
-    JOINED_FIELD,
-    KEEP_FIELD,
-    PARTITION_FIELD,
+    OWN_FIELDS_PREFIX,
     Envelope,
     field_of,
-    headers_in,
 )
-from workers.core.join_state import JoinState
-from workers.core.settings import QueueOptions
 from workers.core.settlement import Settlement
+from workers.declarations.options import QueueOptions
 from workers.engine.context import WorkerContext
 from workers.engine.on_ack import OnAckBuilder
-from workers.join import Join, plan_of
-from workers.lease import Lease
-from workers.store import acking
-from workers.store.joins import state_in
-from workers.store.keys import keys_of
-from workers.store.leases import count_in
-from workers.store.packing import Outgoing
-from workers.store.settling import OnAck, SettleRequest
-from workers.store.steps import Owner, StepStore
-
-# Fields for which an ending has more to do, by their names in lua/lib/ending.lua.
-_FACTS = {
-    ID_FIELD: "id",
-    DEDUP_FIELD: "dedup",
-    DEBOUNCE_FIELD: "debounce",
-    JOIN_FIELD: "join",
-    JOINED_FIELD: "joined",
-}
+from workers.features.debounce.options import DEBOUNCE_FIELD
+from workers.features.dedup.options import DEDUP_FIELD
+from workers.features.joins.state import JOIN_FIELD, JOINED_FIELD, JoinState
+from workers.features.joins.store import state_in
+from workers.features.partitions.options import PARTITION_FIELD
+from workers.features.results.options import KEEP_FIELD
+from workers.features.steps.store import Owner, StepStore
 
 # Guards the fields of a lease that the app's threads change. Re-entrant, as a finalizer may settle.
 LOCK = threading.RLock()
@@ -279,25 +269,25 @@ class Delivery(_SeldomSet, Lease[Any]):
     def add_follow_up(self, key: str, envelope: Envelope) -> None:
         with LOCK:
             builder = self._builder()
-            self.acks_in_bulk &= builder.add(Outgoing(keys_of(key), envelope))
+            builder.add(Outgoing(keys_of(key), envelope))
             self.follow_ups = builder.follow_ups
 
     def keep_result(self, result: bytes) -> None:
         self.result = result
-        if len(result) > acking.MOST_BYTES:
-            self.acks_in_bulk = False
 
     def settle_request(self, how: Settlement) -> SettleRequest:
-        facts: dict[str, str | int] = {}
+        facts: dict[str, object] = {}
         # This is how a long handler makes way for a deploy, so it is an interruption.
         is_yielding = self.stopping and how == settlement.retry(0)
         if how.action in ("wait", "invalid") and self.expires_at < math.inf and not is_yielding:
             facts["can_expire"] = True
             # It would only be dropped then, and may hold up its partition until it is.
             how = how._replace(delay=max(0, min(how.delay, self.expires_at - monotonic())))
-        for at in range(len(self.fields) - 2, -1, -2):
-            if fact := _FACTS.get(self.fields[at]):
-                facts[fact] = self.fields[at + 1].decode("utf-8", "replace")
+        facts["map"] = {
+            name: value
+            for name, value in zip(self.fields[-2::-2], self.fields[::-2], strict=True)
+            if name.startswith(OWN_FIELDS_PREFIX) and name not in (HINTS_FIELD, HEADERS_FIELD)
+        }
         if self.task:
             facts["task"], facts["keep"] = self.task, self.keep_for
         if self.last_progress:

@@ -11,6 +11,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from time import sleep
 
+from workers.broker.leases import LeaseStore
 from workers.core.clock import monotonic
 from workers.core.errors import WorkqueueError
 from workers.engine.batching import HORIZON, PATIENCE, BatchSizer, horizon_for, time_to_start
@@ -23,7 +24,6 @@ from workers.engine.outage import Outage
 from workers.engine.pacer import LONGEST_LEAD
 from workers.engine.runner import Runner
 from workers.redis.pipelining import Exchange, InFlight
-from workers.store.leases import LeaseStore
 from workers.telemetry import catalogue
 
 # After an outage every lease looks expired. This is enough for live workers to reconnect and renew.

@@ -6,11 +6,14 @@ from collections.abc import Callable
 from concurrent.futures import Future, wait
 from contextlib import suppress
 
-from workers.core.consumer import Consumer
+from workers.broker.inspect.admin import Admin
+from workers.broker.leases import LeaseStore
+from workers.broker.server.facts import check_at_boot
 from workers.core.errors import RedisFullError, RedisUnavailableError, WorkqueueError
-from workers.core.settings import FleetSettings
 from workers.core.settlement import Settlement
 from workers.core.units import format_duration
+from workers.declarations.consumer import Consumer
+from workers.declarations.options import FleetSettings
 from workers.engine.activity import Activity
 from workers.engine.cancels import Cancels
 from workers.engine.completer import Completer
@@ -36,9 +39,6 @@ from workers.engine.timed_runs import RunsInProgress
 from workers.engine.watchdog import Stuck, Watchdog
 from workers.redis.connection import TIMEOUT, Connection
 from workers.redis.locate import locate
-from workers.store.admin import Admin
-from workers.store.leases import LeaseStore
-from workers.store.server import check_at_boot
 from workers.telemetry import log_writer
 from workers.telemetry.metrics import MetricBuffer
 

@@ -10,12 +10,13 @@ from types import CoroutineType
 from typing import Any
 
 from workers import integrations
+from workers.api.lease import Decision
+from workers.broker.leases import count_in
 from workers.core import settlement, tracebacks
 from workers.core.clock import monotonic
 from workers.core.codec import UnreadableError, causes_of, check_size
 from workers.core.current import running_lease
 from workers.core.settlement import ACK, Settlement
-from workers.core.steps import Draining, LeaseLostError
 from workers.engine.context import WorkerContext
 from workers.engine.delivery import Delivery
 from workers.engine.failstop import Forks, exit_forked_child
@@ -23,8 +24,7 @@ from workers.engine.held import HeldLeases
 from workers.engine.hooks import Hook, acall_within, call_within
 from workers.engine.routes import Route, within_timeout
 from workers.engine.stats import EXPIRED
-from workers.lease import Decision
-from workers.store.leases import count_in
+from workers.features.steps.run import Draining, LeaseLostError
 from workers.telemetry import catalogue, tracing
 
 log = logging.getLogger(__name__)

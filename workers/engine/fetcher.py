@@ -11,6 +11,9 @@ from collections.abc import Iterator
 from functools import partial
 from itertools import starmap
 
+from workers.broker.leases import LeaseStore, Poll, Read, Recovery, Row
+from workers.broker.replies import text_of
+from workers.broker.settle.requests import SettleRequest
 from workers.core.clock import monotonic
 from workers.core.settlement import GIVE_BACK, Settlement
 from workers.engine.batching import BatchSizer
@@ -21,12 +24,9 @@ from workers.engine.held import HeldLeases
 from workers.engine.pacer import LONGEST_LEAD
 from workers.engine.poll_schedule import PollSchedule
 from workers.engine.stats import EXPIRED
+from workers.features.partitions.options import partition_slack
 from workers.redis.connection import ReplyTooLargeError
 from workers.redis.pipelining import Exchange, InFlight
-from workers.store.leases import LeaseStore, Poll, Read, Recovery, Row
-from workers.store.listing import text_of
-from workers.store.rates import partition_slack
-from workers.store.settling import SettleRequest
 from workers.telemetry import catalogue
 from workers.telemetry.metrics import MetricBuffer
 

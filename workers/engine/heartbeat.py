@@ -4,6 +4,8 @@ import threading
 from collections.abc import Callable
 from contextlib import suppress
 
+from workers.broker.leases import LeaseStore
+from workers.broker.server.eviction import EvictionWatch
 from workers.core.clock import monotonic
 from workers.core.errors import WorkqueueError
 from workers.engine.cancels import Cancels
@@ -11,8 +13,6 @@ from workers.engine.context import WorkerContext
 from workers.engine.delivery import Delivery
 from workers.engine.held import HeldLeases
 from workers.engine.outage import Outage
-from workers.store.eviction import EvictionWatch
-from workers.store.leases import LeaseStore
 from workers.telemetry import catalogue
 
 # Just under two of the watchdog's turns, which keeps both kinds of news within a second.

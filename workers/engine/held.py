@@ -7,6 +7,8 @@ from contextlib import suppress
 from itertools import islice
 from time import time
 
+from workers.broker.scripts import without_none
+from workers.broker.settle.requests import SettleRequest
 from workers.core.clock import monotonic
 from workers.core.settlement import GIVE_BACK, Settlement
 from workers.core.units import to_millis
@@ -15,8 +17,6 @@ from workers.engine.delivery import LOCK, Delivery
 from workers.engine.pacer import pacer_for
 from workers.engine.slots import Slots
 from workers.engine.timed_runs import RunsInProgress, TimedRuns
-from workers.store.scripts import without_none
-from workers.store.settling import SettleRequest
 from workers.telemetry import catalogue
 
 log = logging.getLogger(__name__)

@@ -3,8 +3,8 @@
 from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 
+from workers.api.lease import Lease
 from workers.core.errors import ConfigurationError
-from workers.lease import Lease
 
 Hook: TypeAlias = Callable[[Any, Lease[Any]], Any]
 

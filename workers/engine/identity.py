@@ -5,7 +5,7 @@ import re
 import secrets
 import socket
 
-from workers.store.keys import WORKER_PREFIX
+from workers.broker.keys import WORKER_PREFIX
 
 
 def new_replica_name() -> str:

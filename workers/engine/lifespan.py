@@ -10,11 +10,11 @@ from typing import Any
 
 from workers import integrations
 from workers.core.errors import ConfigurationError
-from workers.core.waits import OwnWaits, own_waits
 from workers.engine.context import WorkerContext
 from workers.engine.loop import EventLoop
 from workers.engine.threads import HandlerThreads
 from workers.engine.variables import Variables
+from workers.features.results.own_waits import OwnWaits, own_waits
 
 
 @dataclass

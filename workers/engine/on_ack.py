@@ -1,10 +1,9 @@
 """Collects what a handler wants enqueued with its ack, within limits."""
 
+from workers.broker.enqueue.outgoing import Outgoing
+from workers.broker.settle.requests import OnAck
 from workers.core.errors import InvalidMessageError
-from workers.store import acking
-from workers.store.joins import JoinPlan
-from workers.store.packing import Outgoing
-from workers.store.settling import OnAck
+from workers.features.joins.store import JoinPlan
 
 # It is all stored in one step, during which Redis serves nobody else. These keep that step well
 # under a second, with a message counted by how much work it is.
@@ -17,18 +16,14 @@ class OnAckBuilder:
         self.follow_ups: list[Outgoing] = []
         self._joins: list[JoinPlan] = []
         self._queues: set[str] = set()
-        self._work = self._bytes = self._fields = 0
+        self._work = self._bytes = 0
 
-    def add(self, message: Outgoing) -> bool:
-        """Returns whether an ack in bulk can still take it all."""
+    def add(self, message: Outgoing) -> None:
         envelope = message.envelope
         work = _WITH_OPTIONS if envelope.terms else 1
         # One message alone is bound only by its queue's own limit.
         self._count({message.keys.stream}, envelope.size, work, is_alone=not self._work)
-        self._fields += len(envelope.fields)
         self.follow_ups.append(message)
-        is_small = self._fields <= acking.MOST_FIELDS and self._bytes <= acking.MOST_BYTES
-        return is_small and not envelope.terms
 
     def add_join(self, join: JoinPlan) -> None:
         work = sum(_WITH_OPTIONS if each.envelope.terms else _AS_A_MEMBER for each in join.members)

@@ -15,12 +15,13 @@ from contextlib import suppress
 from dataclasses import dataclass
 
 from workers.core.clock import monotonic
-from workers.core.settings import QueueOptions
 from workers.core.units import Rate
+from workers.declarations.options import QueueOptions
 from workers.engine.batching import MOST_AHEAD
 from workers.engine.clock import RedisClock
 from workers.engine.delivery import Delivery
-from workers.store.rates import Reservation, partition_slack, start_slack
+from workers.features.limits.rates import Reservation, start_slack
+from workers.features.partitions.options import partition_slack
 
 LONGEST_LEAD = 0.125
 # From a reply's arrival until a lane is ready, and from a timer until its poll is sent.

@@ -2,9 +2,9 @@
 
 import math
 
+from workers.broker.leases import Poll, Recovery
 from workers.core.clock import monotonic
-from workers.core.settings import QueueOptions
-from workers.store.leases import Poll, Recovery
+from workers.declarations.options import QueueOptions
 
 # Whatever the poll interval, so that a pause or a due time is never missed for long.
 _POLL_PERIOD = 1.0

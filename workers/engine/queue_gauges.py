@@ -3,9 +3,9 @@
 import logging
 from collections.abc import Mapping
 
+from workers.broker.inspect.admin import Admin, QueueStats, stats_of
 from workers.core.errors import ConfigurationError, RedisRefusedError, WorkqueueError
-from workers.store.admin import Admin, QueueStats, stats_of
-from workers.store.jobs import find_stores
+from workers.jobs.store import find_stores
 from workers.telemetry import catalogue
 from workers.telemetry.metrics import Gauges, Series
 

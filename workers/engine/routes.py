@@ -8,9 +8,9 @@ from typing import Any
 
 from workers.core.callables import is_async, with_optional_second
 from workers.core.codec import check_size
-from workers.core.settings import QueueOptions
-from workers.core.task_spec import TaskSpec, opening_of, task_named_in
 from workers.core.units import format_duration, to_millis
+from workers.declarations.options import QueueOptions
+from workers.declarations.task_spec import TaskSpec, opening_of, task_named_in
 from workers.engine.context import WorkerContext
 from workers.engine.delivery import Delivery
 from workers.engine.loop import EventLoop

@@ -8,9 +8,9 @@ import ctypes
 import threading
 from collections.abc import Sequence
 
-from workers.core import registry
 from workers.core.clock import monotonic
 from workers.core.units import to_millis
+from workers.declarations import registry
 
 # A request that no poll has repeated for so long is withdrawn, as when the gate has closed.
 _REQUEST_LASTS = 3.0

@@ -8,6 +8,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
+from workers.broker.settle.requests import SettleRequest
 from workers.core import settlement
 from workers.core.clock import monotonic
 from workers.core.units import format_duration
@@ -19,7 +20,6 @@ from workers.engine.gate import Gate
 from workers.engine.heartbeat import Heartbeat
 from workers.engine.held import HeldLeases
 from workers.engine.runner import Runner
-from workers.store.settling import SettleRequest
 from workers.telemetry import catalogue, failure_log
 
 log = logging.getLogger(__name__)

@@ -9,7 +9,7 @@ import threading
 from collections.abc import Callable
 from typing import Any
 
-from workers.lease import Lease
+from workers.api.lease import Lease
 
 
 def install() -> list[Callable[[Any, Lease[Any]], Any]]:

@@ -3,6 +3,6 @@
 from workers.jobs.backend import Job, Report
 from workers.jobs.local import LocalProcesses
 from workers.jobs.manager import JobManager, UnknownJobError
-from workers.store.jobs import JobState
+from workers.jobs.store import JobState
 
 __all__ = ["Job", "JobManager", "JobState", "LocalProcesses", "Report", "UnknownJobError"]

@@ -6,7 +6,7 @@ from typing import Any, Generic, Literal, Protocol, TypeVar
 
 from workers.core.callables import accepts
 from workers.core.errors import ConfigurationError
-from workers.store.jobs import JobState
+from workers.jobs.store import JobState
 
 Spec_co = TypeVar("Spec_co", covariant=True)
 Spec_contra = TypeVar("Spec_contra", contravariant=True)

@@ -14,8 +14,8 @@ from workers.engine import bridge
 from workers.engine.delivery import Delivery
 from workers.jobs.backend import Job, Report, methods_of
 from workers.jobs.policy import Policy, own_max_duration
-from workers.store.job_wire import JobEntry, Role
-from workers.store.jobs import JobStore, Turn
+from workers.jobs.store import JobStore, Turn
+from workers.jobs.wire import JobEntry, Role
 from workers.telemetry.failure_log import FailureLog
 
 log = logging.getLogger(__name__)

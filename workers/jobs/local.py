@@ -20,7 +20,7 @@ from workers.core.errors import ConfigurationError
 from workers.core.units import Duration, to_seconds
 from workers.jobs import keeper
 from workers.jobs.backend import Job, Report
-from workers.store.jobs import DEFAULT_KEEP
+from workers.jobs.store import DEFAULT_KEEP
 
 _LOCK, _COLLECTED = ".lock", ".collected"
 _TAIL_BYTES = 4096

@@ -10,11 +10,11 @@ from typing import Any, Generic
 
 from typing_extensions import TypeForm, TypeVar
 
-from workers.client import client_of, traced
-from workers.core import clock, registry
+from workers.api.client import client_of, traced
+from workers.api.queue import Queue
+from workers.core import clock
 from workers.core.clock import monotonic
 from workers.core.codec import Codec
-from workers.core.consumer import Consumer
 from workers.core.envelope import NO_METADATA
 from workers.core.errors import (
     ConfigurationError,
@@ -24,13 +24,14 @@ from workers.core.errors import (
 )
 from workers.core.text import plain
 from workers.core.units import Duration, format_duration, to_seconds
+from workers.declarations import registry
+from workers.declarations.consumer import Consumer
+from workers.jobs import wire as job_wire
 from workers.jobs.backend import Backend
 from workers.jobs.cycle import Cycle
 from workers.jobs.policy import Policy, own_max_duration
-from workers.queue import Queue
+from workers.jobs.store import DEFAULT_KEEP, JobState, JobStore, declared_managers
 from workers.redis.locate import located_property
-from workers.store import job_wire
-from workers.store.jobs import DEFAULT_KEEP, JobState, JobStore, declared_managers
 from workers.telemetry import tracing
 
 Spec = TypeVar("Spec")

@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 from weakref import WeakKeyDictionary
 
 from workers.core.errors import ConfigurationError
-from workers.core.settings import FleetSettings
+from workers.core.settings import Settings
 from workers.redis import embedded
 from workers.redis.address import Address, parse_address
 
@@ -18,7 +18,7 @@ _redirect: str | None = None
 _located: WeakKeyDictionary[Any, set[str]] = WeakKeyDictionary()
 
 
-def locate(settings: FleetSettings, own_url: str | None = None) -> Address:
+def locate(settings: Settings, own_url: str | None = None) -> Address:
     """The queue's own URL, else the configured one, else an embedded server that is running."""
     configured = None if settings.redis_url is None else settings.redis_url.get_secret_value()
     address = parse_address(_redirect or _url_of(own_url, configured), settings.redis_tls_verify)

@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from datetime import UTC, datetime
 
 from workers.core.current import running_lease
-from workers.core.settings import FleetSettings
+from workers.core.settings import Settings
 from workers.telemetry import tracing
 
 _OUR_PACKAGES = ("workers", "supervisor")
@@ -21,7 +21,7 @@ _handler: logging.Handler | None = None
 _queue = ""
 
 
-def configure(settings: FleetSettings) -> None:
+def configure(settings: Settings) -> None:
     """Log to standard error, unless this process has set up logging for itself."""
     global _handler
     root, level = logging.getLogger(), settings.log_level.upper()

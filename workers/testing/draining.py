@@ -8,16 +8,16 @@ from contextlib import suppress
 from typing import Any
 
 from workers import config
-from workers.client import BaseQueue, client_of
-from workers.core import registry
+from workers.api.client import BaseQueue, client_of
+from workers.api.lease import Lease
+from workers.broker.inspect.admin import IdleDetector, QueueStats
 from workers.core.clock import monotonic
-from workers.core.consumer import Consumer
 from workers.core.errors import ConfigurationError
 from workers.core.settlement import RELEASE, Settlement
 from workers.core.units import Duration, format_duration, to_seconds
+from workers.declarations import registry
+from workers.declarations.consumer import Consumer
 from workers.engine.engine import Engine
-from workers.lease import Lease
-from workers.store.admin import IdleDetector, QueueStats
 
 log = logging.getLogger(__name__)
 

@@ -7,15 +7,15 @@ from contextvars import Token
 from dataclasses import dataclass, field
 from typing import Any, Literal, Self, TypeAlias
 
-from workers.client import BaseQueue, client_of
+from workers.api.client import BaseQueue, client_of
+from workers.api.join import Join
+from workers.api.lease import Lease
 from workers.core.codec import UndeclaredCodec
 from workers.core.current import running_lease
 from workers.core.envelope import Envelope
-from workers.core.join_state import JoinState
 from workers.core.settlement import Settlement
-from workers.core.steps import LeaseLostError
-from workers.join import Join
-from workers.lease import Lease
+from workers.features.joins.state import JoinState
+from workers.features.steps.run import LeaseLostError
 
 _STEPS = UndeclaredCodec("step's value")
 _Verb: TypeAlias = Literal["ack", "retry", "reject"]

@@ -5,8 +5,8 @@ from collections import defaultdict
 from functools import partial
 from itertools import pairwise
 
+from workers.broker.inspect.admin import Admin
 from workers.redis.address import parse_address
-from workers.store.admin import Admin
 
 from ..apps import probe
 from ..fleet import MIB, command, family, open_fleet, pss_mib

@@ -33,9 +33,10 @@ from workers.contrib.django.records import (
     task_result,
 )
 from workers.core.codec import Codec
-from workers.core.envelope import to_metadata
 from workers.core.errors import ConfigurationError
-from workers.store.results import Record
+from workers.features.options import to_metadata
+from workers.features.results.options import keeping
+from workers.features.results.store import Record
 
 _STATUSES = {"pending": READY, "processing": RUNNING, "succeeded": SUCCESSFUL}
 _LONGEST_RESULT_ID, _LONGEST_MESSAGE_ID = 64, 32
@@ -81,7 +82,7 @@ class TaskBackend(BaseTaskBackend):
         arguments = {"call": {name: each for name, each in given.items() if each} | fields}
         metadata = to_metadata({"at": run_after, "priority": call.priority})
         message_id = queue.client.enqueue(
-            {"task": task.module_path, "args": arguments}, metadata.keeping(queue.keep_result)
+            {"task": task.module_path, "args": arguments}, metadata.plus(keeping(queue.keep_result))
         )
         result = task_result(task, message_id, READY, call, History())
         signals.task_enqueued.send(type(self), task_result=result)

@@ -8,14 +8,14 @@ from typing import Any
 from django.core.exceptions import ImproperlyConfigured
 from django.utils.module_loading import import_string
 
-from workers.client import Client
+from workers.api.client import Client
+from workers.api.queue import Hook
+from workers.api.tasks import TaskQueue
 from workers.core.codec import Codec
 from workers.core.errors import ConfigurationError
-from workers.core.spec import QueueSpec
 from workers.core.units import to_seconds
-from workers.queue import Hook
-from workers.store.results import Record, ResultStore
-from workers.tasks import TaskQueue
+from workers.declarations.queue_spec import QueueSpec
+from workers.features.results.store import Record, ResultStore
 
 # Django's API promises that a task which raises has failed, and that its result can be read.
 _DEFAULTS = {"max_attempts": 1, "keep_result": "24h"}

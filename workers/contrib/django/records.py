@@ -21,9 +21,9 @@ from workers.contrib.django.compat import (
     normalize_json,
 )
 from workers.contrib.django.declared import AnyTask
-from workers.core.task_state import TaskFailedError, TaskState
 from workers.core.text import plain
 from workers.core.values.carried import simplified
+from workers.features.results.state import TaskFailedError, TaskState
 
 # Together well within the size that a progress may have.
 _MOST_WORKER_IDS, _MOST_ERROR_BYTES = 100, 32_000

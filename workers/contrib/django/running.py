@@ -37,9 +37,9 @@ from workers.contrib.django.records import (
 from workers.core import settlement, tracebacks
 from workers.core.callables import is_async
 from workers.core.errors import WorkqueueError
-from workers.core.task_state import TaskFailedError
 from workers.engine.delivery import Delivery
 from workers.engine.executor import after_failure, waits_before_failure
+from workers.features.results.state import TaskFailedError
 
 log = logging.getLogger(__name__)
 

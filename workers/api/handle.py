@@ -1,0 +1,146 @@
+"""Follows one message of a task: its state, its result, and cancelling it."""
+
+import math
+from collections.abc import Callable, Iterator
+from concurrent.futures import Future, wait
+from contextlib import ExitStack, contextmanager
+from functools import partial
+from typing import Any, Generic, TypeVar, cast
+
+from workers.api.client import Client
+from workers.core.clock import monotonic, pause
+from workers.core.errors import ConfigurationError, InvalidMessageError, RedisUnavailableError
+from workers.core.units import Duration, to_seconds
+from workers.declarations.task_spec import TaskSpec
+from workers.features.results.own_waits import waiting_on
+from workers.features.results.state import TaskFailedError, TaskState, UnknownMessageError
+from workers.features.results.store import Record, ResultStore
+from workers.features.results.waiters import listener_for
+
+Result = TypeVar("Result")
+
+# An ending notifies its waiters. This is for one that could not, such as an XDEL from outside.
+_BETWEEN_READS = 5.0
+_BETWEEN_READS_IN_AN_OUTAGE = 0.5
+
+
+class TaskHandle(Generic[Result]):
+    """It holds only the `id`, so it stays valid across restarts."""
+
+    def __init__(self, client: Client[Any], task: TaskSpec, id: str) -> None:
+        self.id = str(id)
+        self._client = client
+        self._task = task
+
+    def __repr__(self) -> str:
+        return f"<TaskHandle {self.id} of {self._task.name}>"
+
+    def state(self) -> TaskState:
+        return self._read().state
+
+    def result(self, timeout: Duration | None = None) -> Result:
+        """Wait for it to end. Raises `TaskFailedError` unless it succeeded, or `TimeoutError`."""
+        with self._waiting(timeout, blocks_thread=True) as waiting:
+            while not (record := waiting.read()):
+                wait([waiting.notified], waiting.pause())
+        return self._result_in(record)
+
+    def cancel(self) -> bool:
+        """Cancel it, even if it is running. False if it had ended or is parked."""
+        task, client = self._task, self._client
+        keep = task.overrides.get("keep_result")
+        group = client.options.consumer_group
+        return client.producer.cancel(group, self.id, running=True, task=task.name, keep=keep)
+
+    async def astate(self) -> TaskState:
+        return await self._client.producer.offload(self.state)
+
+    async def aresult(self, timeout: Duration | None = None) -> Result:
+        with self._waiting(timeout, blocks_thread=False) as waiting:
+            while not (record := await self._client.producer.offload(waiting.read)):
+                await pause(waiting.pause(), until=waiting.notified)
+        return self._result_in(record)
+
+    async def acancel(self) -> bool:
+        return await self._client.producer.offload(self.cancel)
+
+    def _read(self, waiter: str | None = None) -> Record:
+        producer = self._client.producer
+        record = ResultStore(producer.address, producer.keys).read(self.id, waiter)
+        if record is None or record.task != self._task.name:
+            raise UnknownMessageError(
+                f"{self._task.name} has no message {self.id!r:.80}: it was never enqueued as this "
+                "task, or it has ended and keep_result is not set or has passed"
+            )
+        return record
+
+    @contextmanager
+    def _waiting(self, timeout: Duration | None, *, blocks_thread: bool) -> Iterator["_Waiting"]:
+        if not self._task.overrides.get("keep_result"):
+            raise ConfigurationError(
+                f"task {self._task.name!r} keeps no result: declare it with keep_result="
+            )
+        deadline = monotonic() + (math.inf if timeout is None else to_seconds(timeout))
+        producer = self._client.producer
+        listener, queue = listener_for(producer), (producer.address, producer.keys.stream)
+        slot = waiting_on(queue, f"{self._task.name} {self.id}", blocks_thread=blocks_thread)
+        with listener.watching(self.id) as next_notice, ExitStack() as stack:
+            read = partial(self._read, listener.name)
+            yield _Waiting(self, read, next_notice, deadline, lambda: stack.enter_context(slot))
+
+    def _result_in(self, record: Record) -> Result:
+        state = record.state
+        if state.status != "succeeded":
+            cause = f": {state.error}" if state.error else ""
+            raise TaskFailedError(f"{self._task.name} {self.id} is {state.status}{cause}", state)
+        decode = self._task.result_codec.decode
+        if record.result is not None:
+            return cast(Result, decode(record.result))
+        try:
+            return cast(Result, decode(b"null"))
+        except InvalidMessageError:
+            text = f"{self._task.name} {self.id} acked its message and then returned no result"
+            raise TaskFailedError(text, state) from None
+
+
+class _Waiting:
+    """The part of waiting for a result that threads and coroutines share."""
+
+    def __init__(
+        self,
+        handle: TaskHandle[Any],
+        read: Callable[[], Record],
+        next_notice: Callable[[], Future[None]],
+        deadline: float,
+        on_first_pause: Callable[[], None],
+    ) -> None:
+        self._handle = handle
+        self._read = read
+        self._next_notice = next_notice
+        self._deadline = deadline
+        self._on_first_pause = on_first_pause
+        self._has_read = self._has_paused = False
+        self._outage: RedisUnavailableError | None = None
+
+    def read(self) -> Record | None:
+        """The record once it is final. An outage that begins during the wait is waited out."""
+        self.notified = self._next_notice()  # before the read, so that no ending falls between
+        try:
+            record = self._read()
+        except RedisUnavailableError as error:
+            if not self._has_read:
+                raise
+            self._outage = error
+            return None
+        self._has_read, self._outage = True, None
+        return None if record.state.status in ("pending", "processing") else record
+
+    def pause(self) -> float:
+        left = self._deadline - monotonic()
+        if left <= 0:
+            text = f"{self._handle!r} has not ended in time, and goes on"
+            raise TimeoutError(text) from self._outage
+        if not self._has_paused:
+            self._has_paused = True
+            self._on_first_pause()
+        return min(left, _BETWEEN_READS_IN_AN_OUTAGE if self._outage else _BETWEEN_READS)

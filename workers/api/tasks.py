@@ -1,0 +1,211 @@
+"""Many typed functions on one queue."""
+
+import copy
+import functools
+import inspect
+from collections.abc import Callable, Coroutine, Mapping, Sequence
+from typing import Any, Generic, Protocol, Self, TypeAlias, TypedDict, Unpack, overload
+
+from typing_extensions import ParamSpec, TypeVar
+
+from workers.api.client import client_of
+from workers.api.handle import TaskHandle
+from workers.api.prepared import Prepared
+from workers.api.queue import AnyQueue, Gate, Hook, Lifespan
+from workers.core.backoff import BackoffPolicy
+from workers.core.callables import known
+from workers.core.envelope import Metadata
+from workers.core.errors import ConfigurationError
+from workers.core.text import plain
+from workers.core.units import Duration, to_seconds
+from workers.declarations import registry, signatures
+from workers.declarations.consumer import Consumer
+from workers.declarations.options import ConsumerOptions
+from workers.declarations.queue_spec import QueueSpec
+from workers.declarations.task_spec import TaskCodec, TaskSpec
+from workers.features.options import EnqueueOptions, to_metadata
+from workers.features.results.options import keeping
+
+P = ParamSpec("P")
+Result = TypeVar("Result")
+Returned = TypeVar("Returned", default=Any)
+ErrorTypes: TypeAlias = type[BaseException] | Sequence[type[BaseException]]
+
+
+class TaskOptions(TypedDict, total=False):
+    """One that is left out is the queue's, and None turns it off."""
+
+    max_attempts: int | None
+    backoff: BackoffPolicy | Duration | None
+    timeout: Duration | None
+    keep_result: Duration | None
+    retry_on: ErrorTypes | None
+
+
+class Task(Generic[P, Result, Returned]):
+    """A function that can also be enqueued. Annotate one as `Task[[int, str], Receipt]`."""
+
+    def __init__(self, queue: "TaskQueue", spec: TaskSpec) -> None:
+        functools.update_wrapper(self, spec.function, updated=())
+        self.name = spec.name
+        self._queue = queue
+        self._spec = spec
+        self._options: Mapping[str, Any] = {}
+        self._metadata = self._metadata_for({})
+
+    def __repr__(self) -> str:
+        return f"<Task {self.name} of {self._queue.key}>"
+
+    def __reduce__(self) -> str:
+        """Pickle it by name, as the function that it stands for would be."""
+        return self._spec.function.__qualname__
+
+    def __copy__(self) -> Self:
+        task = object.__new__(type(self))
+        vars(task).update(vars(self))
+        return task
+
+    def __call__(self, /, *args: P.args, **kwargs: P.kwargs) -> Returned:
+        """Run it here and now."""
+        returned: Returned = self._spec.function(*args, **kwargs)
+        return returned
+
+    def using(self, **options: Unpack[EnqueueOptions]) -> Self:
+        """The same task, enqueued with these options."""
+        task = copy.copy(self)
+        task._options = {**self._options, **options}  # noqa: SLF001
+        task._metadata = self._metadata_for(task._options)  # noqa: SLF001
+        return task
+
+    def prepare(self, /, *args: P.args, **kwargs: P.kwargs) -> Prepared:
+        message = self._spec.message(args, kwargs)
+        return Prepared(self._queue, client_of(self._queue).envelope(message, self._metadata))
+
+    def enqueue(self, /, *args: P.args, **kwargs: P.kwargs) -> TaskHandle[Result]:
+        message = self._spec.message(args, kwargs)
+        return self.handle(client_of(self._queue).enqueue(message, self._metadata))
+
+    async def aenqueue(self, /, *args: P.args, **kwargs: P.kwargs) -> TaskHandle[Result]:
+        message = self._spec.message(args, kwargs)
+        return self.handle(await client_of(self._queue).aenqueue(message, self._metadata))
+
+    def handle(self, id: str) -> TaskHandle[Result]:
+        """A handle for a message of this task, in any process."""
+        return TaskHandle(client_of(self._queue), self._spec, plain(id))
+
+    def _metadata_for(self, options: Mapping[str, Any]) -> Metadata:
+        keep = self._spec.overrides.get("keep_result")
+        return to_metadata(options, task=self.name).plus(keeping(keep))
+
+
+class TaskDecorator(Protocol):
+    @overload
+    def __call__(
+        self, function: Callable[P, Coroutine[Any, Any, Result]], /
+    ) -> Task[P, Result, Coroutine[Any, Any, Result]]: ...
+    @overload
+    def __call__(self, function: Callable[P, Result], /) -> Task[P, Result, Result]: ...
+
+
+class TaskQueue(AnyQueue[Any]):
+    """One queue, and one set of workers, for any number of tasks. See docs/tasks.md."""
+
+    def __init__(
+        self,
+        key: str,
+        *,
+        group: str | None = None,
+        url: str | None = None,
+        ready: Gate[Any] | None = None,
+        lifespan: Lifespan[Any] | None = None,
+        around: Sequence[Hook[dict[str, Any], Any]] = (),
+        keep_result: Duration | None = None,
+        retry_on: ErrorTypes | None = None,
+        **options: Unpack[ConsumerOptions],
+    ) -> None:
+        codec = TaskCodec()
+        spec = QueueSpec(key, codec, group, url)
+        overrides = spec.overrides(**{"backoff": "1s", **known(options, ConsumerOptions)})
+        self._tasks = codec.tasks
+        self._consumer = Consumer(spec, None, overrides, ready, lifespan, around, codec.tasks)
+        self._defaults = _checked(spec, {"keep_result": keep_result, "retry_on": retry_on})
+        super().__init__(spec)
+        earlier = registry.before_reload(self._consumer)
+        if earlier and earlier.tasks:
+            # Other modules do not run again to declare theirs.
+            origin = self._consumer.origin
+            for task in earlier.tasks.values():
+                if not origin.is_reload_of(task.origin):
+                    self._add(task)
+
+    @overload
+    def task(
+        self, function: Callable[P, Coroutine[Any, Any, Result]], /
+    ) -> Task[P, Result, Coroutine[Any, Any, Result]]: ...
+    @overload
+    def task(self, function: Callable[P, Result], /) -> Task[P, Result, Result]: ...
+    @overload
+    def task(
+        self, /, *, name: str | None = None, **options: Unpack[TaskOptions]
+    ) -> TaskDecorator: ...
+
+    def task(
+        self, function: Any = None, /, *, name: str | None = None, **options: Unpack[TaskOptions]
+    ) -> Any:
+        """Declare a task, bare or with options."""
+        overrides = self._defaults | _checked(self._client.spec, known(options, TaskOptions))
+        # Annotations may be text that names a class local to the caller.
+        caller: Any = inspect.currentframe()
+        local_names = caller.f_back.f_locals
+
+        def declare(function: Callable[..., Any]) -> Task[..., Any]:
+            if not callable(function):
+                raise ConfigurationError(
+                    f"{function!r:.80} is no function: for a name, write name="
+                )
+            signatures.see_through_asgiref(function)
+            if name is None and not hasattr(function, "__name__"):
+                raise ConfigurationError(f"{function!r:.80} has no __name__: give the task a name=")
+            chosen = function.__name__ if name is None else name
+            try:
+                spec = TaskSpec(chosen, function, overrides, local_names)
+            except ConfigurationError as error:
+                raise ConfigurationError(f"task {chosen!r:.80}: {error}") from None
+            self._add(spec)
+            return Task(self, spec)
+
+        return declare if function is None else declare(function)
+
+    def _add(self, task: TaskSpec) -> None:
+        first = self._tasks.get(task.name)
+        if first and not task.origin.is_reload_of(first.origin):
+            raise ConfigurationError(
+                f"queue {self.key!r} already has a task named {task.name!r}, in "
+                f"{first.function.__module__}: give one of them another name="
+            )
+        self._consumer.check_hooks_fit(task.function)
+        if not self._tasks:
+            registry.add_consumer(self._consumer)
+        self._tasks[task.name] = task
+
+
+def _checked(queue: QueueSpec[Any], options: Mapping[str, Any]) -> dict[str, Any]:
+    """A task's options, in the form of `QueueOptions`."""
+    checked = dict(options)
+    keep, errors = checked.pop("keep_result", None), checked.pop("retry_on", None)
+    valid = queue.overrides(**checked)
+    checked = {name: getattr(valid, name) for name in checked}
+    try:
+        if "keep_result" in options:
+            checked["keep_result"] = None if keep is None else to_seconds(keep) or None
+    except ValueError as error:
+        raise ConfigurationError(f"queue {queue.key!r}: keep_result: {error}") from None
+    if "retry_on" in options:
+        kinds = tuple(errors) if isinstance(errors, list | tuple | set) else (errors,)
+        is_valid = all(isinstance(kind, type) and issubclass(kind, BaseException) for kind in kinds)
+        if errors is not None and not is_valid:
+            raise ConfigurationError(
+                f"queue {queue.key!r}: retry_on takes exception types, such as (ConnectionError,)"
+            )
+        checked["retry_on"] = None if errors is None else kinds
+    return checked

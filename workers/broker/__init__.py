@@ -1,0 +1,1 @@
+"""The queue itself, in Redis. docs/redis-layout.md describes what it stores."""

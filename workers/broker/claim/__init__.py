@@ -1,0 +1,1 @@
+"""How a worker comes by its messages."""

@@ -1,0 +1,1 @@
+"""A message's way into its queue."""

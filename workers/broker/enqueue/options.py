@@ -1,0 +1,78 @@
+"""The options of `enqueue` that the queue itself knows: when a message runs, and its headers."""
+
+import json
+from collections.abc import Mapping, Sequence
+from datetime import datetime
+from typing import Any, TypedDict
+from urllib.parse import quote
+
+from workers.core.envelope import HEADERS_FIELD, Metadata, field_of
+from workers.core.text import plain
+from workers.core.units import Duration, to_millis, to_seconds
+
+_LONGEST_KEY = 1024
+_MOST_HEADERS, _MOST_HEADER_BYTES = 32, 8192
+
+
+class MessageOptions(TypedDict, total=False):
+    delay: Duration | None
+    at: datetime | None
+    expires: Duration | datetime | None
+    headers: Mapping[str, str] | None
+
+
+def metadata(given: Mapping[str, Any], task: str | None) -> Metadata:
+    terms = {}
+    if "at" in given:
+        if "delay" in given:
+            raise ValueError("give delay= or at=, not both")
+        terms["at"] = _moment("at", given["at"])
+    elif delay := millis_of(given.get("delay", 0)):
+        terms["delay"] = delay
+    if isinstance(expires := given.get("expires"), datetime):
+        terms["expires_at"] = _moment("expires", expires)
+    elif expires is not None:
+        terms["expires_in"] = millis_of(expires)
+    return Metadata(_header_fields(given["headers"]) if "headers" in given else (), terms)
+
+
+def millis_of(duration: Duration) -> int:
+    return to_millis(to_seconds(duration))
+
+
+def checked_key(option: str, key: object, task: str | None = None) -> str:
+    """Text by which an option groups messages. Each `task` has keys of its own."""
+    if not (isinstance(key, str) and 0 < len(key.encode()) <= _LONGEST_KEY):
+        raise ValueError(f"a {option} key must be text of 1 to {_LONGEST_KEY} bytes")
+    return f"{quote(task, safe='')}:{plain(key)}" if task else plain(key)
+
+
+def headers_in(fields: Sequence[bytes]) -> dict[str, str]:
+    """Another language may have written them, so what is not text is left out."""
+    try:
+        found = json.loads(field_of(fields, HEADERS_FIELD) or b"{}")
+        return {name: value for name, value in found.items() if isinstance(value, str)}
+    except (ValueError, AttributeError, RecursionError):
+        return {}
+
+
+def _moment(option: str, moment: object) -> int:
+    if not isinstance(moment, datetime) or moment.utcoffset() is None:
+        raise ValueError(f"{option}= needs a datetime with a time zone, such as datetime.now(UTC)")
+    return to_millis(moment.timestamp())
+
+
+def _header_fields(headers: object) -> tuple[bytes, ...]:
+    if not isinstance(headers, Mapping) or not all(
+        isinstance(text, str) for pair in headers.items() for text in pair
+    ):
+        raise ValueError('headers= takes names and values of text, such as {"tenant": "7"}')
+    if not headers:
+        return ()
+    encoded = json.dumps(dict(headers), ensure_ascii=False, separators=(",", ":")).encode()
+    if len(headers) > _MOST_HEADERS or len(encoded) > _MOST_HEADER_BYTES:
+        raise ValueError(
+            f"headers= takes at most {_MOST_HEADERS} headers and {_MOST_HEADER_BYTES:,} bytes: "
+            "put more than that in the message"
+        )
+    return HEADERS_FIELD, encoded

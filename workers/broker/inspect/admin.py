@@ -1,0 +1,192 @@
+"""What an operator can see of a queue, and do to it."""
+
+import json
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+from workers.broker.inspect.dead import DeadLetters
+from workers.broker.inspect.messages import LiveMessages
+from workers.broker.keys import keys_of
+from workers.broker.replies import pairs, text_of
+from workers.broker.scripts import script
+from workers.core.errors import WorkqueueError
+from workers.redis.address import Address
+
+# The keys that an operator's tools read, after the queue's prefix.
+_KINDS = {
+    **dict.fromkeys(
+        ("backlog", "backlog:partitions", "dead", "delayed", "failing", "joins", "retries"), "zset"
+    ),
+    **dict.fromkeys(("dead:fields", "dead:notes", "delayed:fields", "errors", "moved"), "hash"),
+    **dict.fromkeys(("backlog:fields", "cancelled", "notes", "totals", "workers"), "hash"),
+}
+
+
+class QueueStats(NamedTuple):
+    """`totals` are the fleet's settlements by outcome; two readings and `at` give a rate."""
+
+    entries: int
+    ready: int
+    running: int
+    delayed: int
+    dead: int
+    paused: bool
+    oldest_ready_age: float
+    totals: dict[str, int]
+    at: float
+    blocked: int = 0  # of the ready ones, if their partitions' limits hold back the whole backlog
+    failing: int = 0
+
+
+class WorkerRecord(NamedTuple):
+    name: str
+    replica: str
+    pid: int
+    concurrency: int
+    leased: int
+    stopping: bool
+    visibility_timeout: float
+    silent_for: float
+    renewal_period: float
+    # What the worker says holds it back: "gate", or the name of a limit.
+    held_back_by: str | None
+    partition_limit: str | None  # the options by which it limits each partition
+
+
+class HeldLease(NamedTuple):
+    id: str
+    owner: str
+    age: float
+
+
+class Roster(NamedTuple):
+    """`stuck` are handlers past `warn_timeout`, if nothing at all was settled for that long.
+
+    `settled` has, by outcome, how many seconds ago each worker settled its last few deliveries.
+    """
+
+    workers: list[WorkerRecord]
+    longest_held: list[HeldLease]
+    stuck: list[HeldLease]
+    settled: dict[str, list[float]]
+
+
+class Admin(DeadLetters, LiveMessages):
+    def __init__(self, address: Address, key: str, group: str) -> None:
+        super().__init__(address, keys_of(key))
+        self.group = group
+
+    def stats(self) -> QueueStats:
+        return _stats(self.run("stats", group=self.group))
+
+    def roster(self, leases: int = 5) -> Roster:
+        now, flat, owners, quiet_for = self.run("workers", group=self.group, limit=leases)
+        records = {text_of(name): json.loads(record) for name, record in sorted(pairs(flat))}
+        for record in records.values():
+            record["silent_for"] = (now - record["seen"]) / 1000
+        leased = {text_of(owner): count for owner, count, _ in owners}
+        held = [
+            _lease(row, text_of(owner), records.get(text_of(owner), {}))
+            for owner, _, rows in owners
+            for row in rows
+        ]
+        workers, stuck, settled = [], [], dict[str, list[float]]()
+        for name, record in records.items():
+            if "replica" in record:
+                workers.append(_worker(name, record, leased.get(name, 0)))
+            slow, silent_for = record.get("slow"), record["silent_for"]
+            if slow and name in leased and quiet_for >= slow["after"]:
+                stuck.append(HeldLease(slow["id"], name, slow["age"] + silent_for))
+            for outcome, ages in record.get("settled", {}).items():
+                settled.setdefault(outcome, []).extend(age + silent_for for age in ages)
+        return Roster(workers, _longest_first(held)[:leases], _longest_first(stuck), settled)
+
+    def wrong_type(self) -> str | None:
+        """Names a key that makes the queue unreadable, since Redis's own error does not."""
+        if not (found := self.run("wrong_type", kinds=_KINDS)):
+            return None
+        name, kind, wanted = map(text_of, found)
+        return f"the key {name!r} has the wrong type: it holds a {kind}, not a {wanted}"
+
+    def flatten(self) -> int:
+        """Move all that only a poll can reach into the stream, and return how many messages."""
+        total, has_more = 0, True
+        while has_more:
+            moved, has_more = self.run("flatten", group=self.group)
+            total += moved
+        return total
+
+    def advance(self, millis: int) -> int | None:
+        """For tests: make what waits due that much sooner. Returns the time until the next is."""
+        due_in: int | None = self.run("advance", by=millis)
+        return due_in
+
+    def exists(self) -> bool:
+        """Whether it has ever had a worker or a message, as far as Redis knows."""
+        outside = (self.keys.prefix + name for name in ("delayed", "backlog", "dead"))
+        return bool(self.call(("EXISTS", self.keys.stream, *outside)))
+
+    def set_paused(self, paused: bool) -> None:
+        self.run("pause", paused=paused)
+
+
+class IdleDetector:
+    """Queues are read one by one and may feed each other, so one idle reading proves nothing."""
+
+    def __init__(self) -> None:
+        self._totals: object = None
+
+    def confirms(self, readings: Sequence[QueueStats], *, look_idle: bool) -> bool:
+        """Whether this reading and the last both looked idle, with no settlement between them."""
+        before, self._totals = (
+            self._totals,
+            [each.totals for each in readings] if look_idle else None,
+        )
+        return look_idle and before == self._totals
+
+
+def stats_of(admins: Iterable[Admin]) -> dict[str, QueueStats | WorkqueueError]:
+    """Each key's counts or Redis's refusal, in one round trip for each server or Cluster slot."""
+    by_server = defaultdict[object, list[Admin]](list)
+    for admin in admins:
+        by_server[admin.server].append(admin)
+    found = {}
+    for own in by_server.values():
+        replies = own[0].attempt([script("stats", each.keys, group=each.group) for each in own])
+        for admin, reply in zip(own, replies, strict=True):
+            found[admin.keys.stream] = reply if isinstance(reply, WorkqueueError) else _stats(reply)
+    return found
+
+
+def _stats(reply: bytes) -> QueueStats:
+    found = json.loads(reply)
+    totals = {outcome: int(total) for outcome, total in dict(found.pop("totals")).items()}
+    return QueueStats(totals=totals, at=found.pop("now") / 1000, **found)
+
+
+def _worker(name: str, record: Mapping[str, Any], leased: int) -> WorkerRecord:
+    return WorkerRecord(
+        name=name,
+        replica=record["replica"],
+        pid=record["pid"],
+        concurrency=record["concurrency"],
+        leased=leased,
+        stopping=record["stopping"],
+        visibility_timeout=record["visibility"] / 1000,
+        silent_for=record["silent_for"],
+        renewal_period=record.get("renewal", record["visibility"] / 4) / 1000,
+        held_back_by=record.get("held_back_by"),
+        partition_limit=record.get("partition_limit"),
+    )
+
+
+def _lease(pending: Sequence[Any], owner: str, record: Mapping[str, Any]) -> HeldLease:
+    entry, idle = pending[0].decode(), pending[2]
+    # Renewal resets the idle time, so a worker publishes the ages of its oldest leases.
+    message_id, age = dict(record.get("oldest", {})).get(entry, (entry, None))
+    return HeldLease(message_id, owner, idle / 1000 if age is None else age + record["silent_for"])
+
+
+def _longest_first(leases: list[HeldLease]) -> list[HeldLease]:
+    return sorted(leases, key=lambda lease: -lease.age)

@@ -1,0 +1,119 @@
+"""A queue's dead letters."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any, Literal, NamedTuple, TypeAlias
+
+from workers.broker.inspect.listing import Listing, Outcome, Selection, Step
+from workers.broker.replies import text_of
+from workers.core import tracebacks
+from workers.redis.connection import unless_refused
+
+Action: TypeAlias = Literal["retry", "purge"]
+
+# How the reason begins for which an older release parked a message that had raised.
+_RAISED = "it failed, "
+
+
+class DeadLetter(NamedTuple):
+    """`data` may be only the beginning of the payload's `size` bytes."""
+
+    id: str
+    data: bytes
+    size: int
+    reason: str
+    error: str
+    failures: int
+    crashes: int
+    delivery: int
+    parked_at: float
+    task: str | None
+    cause: str
+    stamp: str
+
+
+class DeadCount(NamedTuple):
+    """An order with this `cutoff` reaches these letters, and none that is parked later."""
+
+    total: int
+    cutoff: str
+
+
+class DeadLetters(Listing):
+    def count_dead(self) -> DeadCount:
+        total, cutoff = self.run("dead_count")
+        return DeadCount(total, cutoff.decode())
+
+    def dead_ids(self, offset: int, count: int) -> list[str]:
+        """Newest first."""
+        found = self.call(("ZREVRANGE", self.keys.prefix + "dead", offset, offset + count - 1))
+        return [text_of(message_id) for message_id in found]
+
+    def dead_letters(self, ids: Sequence[str], *, whole: bool) -> Iterator[DeadLetter]:
+        return map(_letter, self._in_steps("dead_read", ids, whole=whole))
+
+    def scan_dead(self, cursor: list[str] | None, *, whole: bool) -> Step[DeadLetter]:
+        """Newest first, so a scan never meets a letter that was parked after it began."""
+        rows, examined, after = self.run("dead_scan", after=cursor, whole=whole)
+        return Step(list(map(_letter, rows)), examined, after and list(map(text_of, after)))
+
+    def act_on_dead(
+        self, action: Action, selection: Selection, sent_back: set[bytes] | None = None
+    ) -> Iterator[tuple[str, Outcome]]:
+        """Send letters back or delete them, each in one atomic step, in the order of parking.
+
+        The calls that make up one order share a set, `sent_back`, for `_outcomes`.
+        """
+        ids = self._oldest_first(list(selection)) if action == "retry" else list(selection)
+        rows = self._in_steps("dead_clear", ids, selection, action=action)
+        return _outcomes(rows, set() if sent_back is None else sent_back)
+
+    def clear_dead_until(self, action: Action, cutoff: str) -> Iterator[tuple[str, Outcome]]:
+        sent_back: set[bytes] = set()
+        while rows := self.run("dead_clear", action=action, cutoff=cutoff)[1]:
+            yield from _outcomes(rows, sent_back)
+
+    def _oldest_first(self, ids: list[str]) -> list[str]:
+        if len(ids) < 2:
+            return ids
+        commands = [
+            ("ZSCORE", self.keys.prefix + "dead", each.encode(errors="replace")) for each in ids
+        ]
+        parked_at = dict(zip(ids, unless_refused(self.attempt(commands)), strict=True))
+        return sorted(ids, key=lambda each: float(parked_at[each] or 0))
+
+
+def _outcomes(rows: Iterable[list[Any]], sent_back: set[bytes]) -> Iterator[tuple[str, Outcome]]:
+    """If a debounced letter replaces one that this order sent back, only one of the two is back.
+
+    That one has been counted already, so the other is now reported as dropped.
+    """
+    for message_id, outcome, *debounced in rows:
+        if debounced:
+            sent_back.add(message_id)
+            if replaced := sent_back.intersection(debounced[0]):
+                sent_back -= replaced
+                message_id, outcome = replaced.pop(), b"dropped"
+        yield text_of(message_id), outcome.decode()
+
+
+def _letter(row: list[Any]) -> DeadLetter:
+    message_id, data, size, reason, error, failures, crashes, delivery, at, task, cause, stamp = row
+    reason, error = text_of(reason), text_of(error)
+    if cause:
+        cause = text_of(cause)
+    else:
+        cause = tracebacks.cause_in(error) if error and reason.startswith(_RAISED) else reason
+    return DeadLetter(
+        id=text_of(message_id),
+        data=data,
+        size=size,
+        reason=reason,
+        error=error,
+        failures=failures,
+        crashes=crashes,
+        delivery=delivery,
+        parked_at=at / 1000,
+        task=task and text_of(task),
+        cause=cause,
+        stamp=text_of(stamp or b""),
+    )

@@ -1,0 +1,1 @@
+"""Renewing leases, and taking them back from workers that are gone."""

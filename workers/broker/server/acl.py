@@ -1,0 +1,118 @@
+"""The least that a Redis user must be allowed, and what the connected user lacks of it."""
+
+import json
+from typing import NamedTuple
+
+from workers.broker.keys import QueueKeys
+from workers.broker.scripts import bare_script
+from workers.redis.connection import Connection
+
+# Each command is written as a well-formed call, since Redis looks for keys among the arguments.
+# Every worker runs these, to poll, renew and acknowledge.
+_ESSENTIAL = (
+    "DEL key",
+    "EVALSHA digest 0",
+    "EXISTS key",
+    "HEXISTS key field",
+    "HINCRBY key field 1",
+    "HKEYS key",
+    "HRANDFIELD key",
+    "HSET key field value",
+    "PEXPIRE key 1",
+    "SCRIPT|LOAD source",
+    "SET key value",
+    "TIME",
+    "TYPE key",
+    "XACK key group 1",
+    "XDEL key 1",
+    "XINFO|CONSUMERS key group",
+    "XINFO|GROUPS key",
+    "XPENDING key group",
+    "XREADGROUP GROUP group name STREAMS key >",
+    "ZRANGE key 0 0",
+    "ZRANGEBYSCORE key 0 0",
+)
+# Each serves some feature, so an ACL that was written for fewer features goes on working.
+_FOR_FEATURES = (
+    "GET key",
+    "HDEL key field",
+    "HGET key field",
+    "HGETALL key",
+    "HLEN key",
+    "HMGET key field",
+    "HSCAN key 0",
+    "HSETNX key field value",
+    "HSTRLEN key field",
+    "LINDEX key 0",
+    "LLEN key",
+    "LPOP key",
+    "LRANGE key 0 0",
+    "LREM key 0 value",
+    "LSET key 0 value",
+    "LTRIM key 0 0",
+    "PERSIST key",
+    "PTTL key",
+    "RPUSH key value",
+    "UNLINK key",
+    "XADD key * field value",
+    "XCLAIM key group name 0 1",
+    "XGROUP|CREATE key group 0",
+    "XGROUP|DELCONSUMER key group name",
+    "XGROUP|SETID key group 0",
+    "XLEN key",
+    "XRANGE key - +",
+    "XREAD STREAMS key 0",
+    "XREVRANGE key + -",
+    "ZADD key 0 member",
+    "ZCARD key",
+    "ZCOUNT key 0 0",
+    "ZINCRBY key 1 member",
+    "ZLEXCOUNT key - +",
+    "ZRANDMEMBER key",
+    "ZRANGEBYLEX key - +",
+    "ZREM key member",
+    "ZREMRANGEBYRANK key 0 0",
+    "ZREVRANGE key 0 0",
+    "ZREVRANGEBYSCORE key 0 0",
+    "ZSCORE key member",
+)
+# For connecting, the checks at boot and the operator's commands. Workers do without them.
+_OPTIONAL = (
+    "CLIENT|SETNAME name",
+    "CLUSTER|SLOTS",
+    "INFO",
+    "PING",
+    "ROLE",
+    "SCAN 0",
+    "SELECT 0",
+)
+
+
+def _rule_of(call: str) -> str:
+    return "+" + call.split()[0].lower()
+
+
+RULES = sorted(map(_rule_of, _ESSENTIAL + _FOR_FEATURES + _OPTIONAL))
+
+
+class Lacking(NamedTuple):
+    """Rules, written as ACL SETUSER takes them."""
+
+    essential: list[str]
+    for_features: list[str]
+    optional: list[str]
+
+
+def find_lacking(connection: Connection, keys: QueueKeys) -> Lacking | None:
+    """None if the server cannot say, as before Redis 7. Raises if the queue's keys are denied."""
+    groups = _ESSENTIAL, _FOR_FEATURES, _OPTIONAL
+    calls = [[call.replace("|", " ").split() for call in group] for group in groups]
+    denied = connection.call(bare_script("denied", keys, json.dumps(calls)))
+    if denied is None:
+        return None
+    return Lacking(
+        *(
+            [_rule_of(group[at - 1]) for at in ats]
+            for group, ats in zip(groups, denied, strict=True)
+        )
+    )

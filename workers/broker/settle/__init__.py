@@ -1,0 +1,1 @@
+"""What follows a lease, and how a message ends."""

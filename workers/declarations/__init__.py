@@ -1,0 +1,1 @@
+"""What an app declares: its queues, their consumers and tasks, and the options of each."""

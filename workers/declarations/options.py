@@ -1,0 +1,105 @@
+"""The options of one queue, and how they are worked out from its code and from the settings."""
+
+from typing import Annotated, Any
+
+from pydantic import PlainValidator, PositiveInt
+
+from workers.core.backoff import BackoffPolicy, to_backoff
+from workers.core.errors import ConfigurationError
+from workers.core.settings import Name, Period, Seconds, Settings, Size
+from workers.core.units import Duration, format_duration
+from workers.features.options import FeatureOptions, FeatureSettings
+
+
+class ConsumerOptions(FeatureOptions, total=False):
+    """The overrides that code may set. docs/handlers.md describes each."""
+
+    processes: int
+    concurrency: int
+    visibility_timeout: Duration | None
+    poll_interval: Duration | None
+    timeout: Duration | None
+    backoff: BackoffPolicy | Duration | None
+    max_attempts: int | None
+    max_crashes: int
+
+
+class QueueOverrides(FeatureSettings, frozen=True):
+    """What one queue may set, in code or in its own table. None leaves it to the next source."""
+
+    consumer_group: Name | None = None
+    processes: PositiveInt | None = None
+    concurrency: PositiveInt | None = None
+    visibility_timeout: Period | None = None
+    renewal_period: Period | None = None
+    max_lease_age: Period | None = None
+    poll_interval: Period | None = None
+    warn_timeout: Period | None = None
+    stall_timeout: Period | None = None
+    invalid_timeout: Seconds | None = None
+    timeout: Period | None = None
+    backoff: Annotated[BackoffPolicy, PlainValidator(to_backoff)] | None = None
+    max_attempts: PositiveInt | None = None
+    max_crashes: PositiveInt | None = None
+    max_payload_size: Size | None = None
+    recycle_after_messages: PositiveInt | None = None
+    recycle_after_memory: Size | None = None
+
+
+class QueueOptions(FeatureSettings, frozen=True):
+    """All that governs one queue. Durations are in seconds."""
+
+    consumer_group: str
+    group_is_chosen: bool
+    visibility_timeout: float
+    renewal_period: float
+    max_lease_age: float
+    poll_interval: float
+    warn_timeout: float
+    stall_timeout: float
+    invalid_timeout: float
+    max_payload_size: int
+    recycle_after_messages: int | None
+    recycle_after_memory: int | None
+    processes: int = 1
+    concurrency: int = 1
+    timeout: float | None = None
+    backoff: BackoffPolicy | None = None
+    max_attempts: int | None = None
+    max_crashes: int = 3
+    # Only a task has these.
+    keep_result: float | None = None
+    retry_on: tuple[type[BaseException], ...] | None = None
+
+
+class FleetSettings(Settings, frozen=True):
+    """The fleet-wide settings, and each queue's own table."""
+
+    queues: dict[str, QueueOverrides] = {}  # noqa: RUF012
+
+    def for_queue(self, key: str, overrides: QueueOverrides | None = None) -> QueueOptions:
+        """The queue's own table beats its options in code, which beat the fleet's settings."""
+        chosen: dict[str, Any] = {
+            name: value for name, value in self if name in QueueOverrides.model_fields
+        }
+        own = {
+            name: value
+            for layer in (overrides, self.queues.get(key))
+            for name, value in layer or ()
+            if value is not None
+        }
+        chosen |= own
+        visibility = chosen["visibility_timeout"]
+        chosen["renewal_period"] = chosen["renewal_period"] or visibility / 4
+        chosen["max_lease_age"] = chosen["max_lease_age"] or visibility * 3
+        if chosen["renewal_period"] >= visibility:
+            raise ConfigurationError(
+                f"{f'queue {key!r}: ' if key else ''}the renewal period "
+                f"({format_duration(chosen['renewal_period'])}) must be below the visibility "
+                f"timeout ({format_duration(visibility)}), or leases expire between renewals. "
+                "Lower or unset WORKQUEUE_RENEWAL_PERIOD."
+            )
+        group_is_chosen = "consumer_group" in own or "consumer_group" in self.model_fields_set
+        options = QueueOptions.model_construct(group_is_chosen=group_is_chosen, **chosen)
+        options.check_fit(key)
+        return options

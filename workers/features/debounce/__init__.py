@@ -1,0 +1,1 @@
+"""`debounce`: a new message replaces the one that waits under its key."""

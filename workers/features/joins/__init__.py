@@ -1,0 +1,1 @@
+"""Joins: a callback that is enqueued when many messages have ended."""

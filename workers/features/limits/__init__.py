@@ -1,0 +1,1 @@
+"""`max_running` and `rate`: limits on a queue across the whole fleet."""

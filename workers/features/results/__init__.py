@@ -1,0 +1,1 @@
+"""A task's state and result, and those who wait for them."""

@@ -1,0 +1,34 @@
+"""Reads the state of a message: from where it lies while it lives, and from its record after."""
+
+import json
+from typing import NamedTuple
+
+from workers.broker.pooled import Pooled
+from workers.broker.replies import text_of
+from workers.core import tracebacks
+from workers.features.results.state import TaskState
+
+
+class Record(NamedTuple):
+    task: str
+    state: TaskState
+    result: bytes | None  # this and the payload are as `Codec.decode` takes them
+    # These are read only with `whole`, and only while the message is in its queue or parked.
+    payload: bytes | None = None
+    deliveries: int = 0
+    parked_at: int | None = None
+
+
+class ResultStore(Pooled):
+    def read(
+        self, message_id: str, waiter: str | None = None, *, whole: bool = False
+    ) -> Record | None:
+        """A `waiter` is given the result, or else is notified when the message ends."""
+        reply = self.run("state", id=message_id, waiter=waiter, whole=whole or None)
+        if not reply:
+            return None
+        task, status, failures, reason, error, progress, result, details = reply
+        causes = (text_of(reason or b""), tracebacks.last_exception(text_of(error or b"")))
+        cause = ": ".join(filter(None, causes)) or None
+        state = TaskState(status.decode(), json.loads(progress or b"null"), cause, failures)
+        return Record(text_of(task or b""), state, result, *details or ())

@@ -1,0 +1,111 @@
+"""The thread that fires schedules.
+
+Every replica tries every tick, and Redis lets the first one through. So there is no leader to
+elect or to lose, and a schedule that no replica declares simply stops.
+"""
+
+import logging
+import threading
+from collections.abc import Sequence
+
+from workers.core.clock import monotonic
+from workers.core.errors import WorkqueueError
+from workers.features.schedules.declared import Schedule
+
+log = logging.getLogger(__name__)
+
+# In milliseconds, as all times here are.
+_LATE_BUT_NOT_MISSED = 5000
+_REMEMBERED_PAST_NEXT_TICK = 30 * 86_400_000
+_PAUSE_AFTER_FAULT = 1000
+# This host's clock may drift from Redis's, or stand still while it is suspended.
+_LONGEST_SLEEP = 30_000
+
+
+class Scheduler:
+    def __init__(self, schedules: Sequence[Schedule]) -> None:
+        self._tickers = [_Ticker(schedule) for schedule in schedules]
+        self._stopped = threading.Event()
+
+    def start(self) -> None:
+        if self._tickers:
+            threading.Thread(target=self._run, name="workqueue-schedules", daemon=True).start()
+
+    def stop(self) -> None:
+        """Returns at once. A tick on its way is atomic, so there is nothing to wait for."""
+        self._stopped.set()
+
+    def _run(self) -> None:
+        wake_at = dict.fromkeys(self._tickers, monotonic())
+        while True:
+            ticker = min(wake_at, key=wake_at.__getitem__)
+            if self._stopped.wait(wake_at[ticker] - monotonic()):
+                return
+            pause = min(ticker.tick_if_due(), _LONGEST_SLEEP)
+            wake_at[ticker] = monotonic() + pause / 1000
+
+
+class _Ticker:
+    """One replica's view of one schedule, on Redis's clock."""
+
+    def __init__(self, schedule: Schedule) -> None:
+        self._schedule = schedule
+        self._done_until: int | None = None
+        self._watching_since: int | None = None
+        self._failing = False
+
+    def tick_if_due(self) -> int:
+        """Fire the next tick if it is due, and return how long to wait. Never raises."""
+        extra = {"queue": self._schedule.queue.key}
+        try:
+            pause = self._advance()
+        except Exception as error:
+            if not self._failing:
+                log.warning(
+                    "%s cannot tick, and will keep trying: %s",
+                    self._schedule,
+                    error,
+                    exc_info=not isinstance(error, WorkqueueError),
+                    extra=extra,
+                )
+            self._failing, self._watching_since = True, None
+            return _PAUSE_AFTER_FAULT
+        if self._failing:
+            log.info("%s ticks again", self._schedule, extra=extra)
+            self._failing = False
+        return pause
+
+    def _advance(self) -> int:
+        producer, name, rule = (
+            self._schedule.queue.producer,
+            self._schedule.name,
+            self._schedule.rule,
+        )
+        now, last_tick, rule_since = producer.read_schedule(name, str(rule))
+        if self._done_until is None:
+            self._done_until = rule_since or now
+            if not rule_since:
+                producer.adopt_rule(name, str(rule), now, self._keep(now), rewind=False)
+        if rule.after(rule.after(now)) <= max(self._done_until, last_tick):
+            # The clock has stepped back past several ticks. Waiting would silence the schedule.
+            producer.adopt_rule(name, str(rule), now, self._keep(now), rewind=True)
+            self._done_until = self._watching_since = now
+            return 0
+        if self._watching_since is None:
+            self._watching_since = now
+
+        due = rule.after(max(self._done_until, last_tick))
+        if due > now:
+            return due - now
+        missed = due < max(self._watching_since, now - _LATE_BUT_NOT_MISSED)
+        # One message stands for all the ticks that were missed.
+        through = now if missed else due
+        if self._schedule.catch_up or not missed:
+            message = self._schedule.envelope
+            self._schedule.queue.check_size(message.payload)
+            producer.tick(name, str(rule), due, through, self._keep(now), message)
+        self._done_until = through
+        return 0
+
+    def _keep(self, now: int) -> int:
+        return self._schedule.rule.after(now) - now + _REMEMBERED_PAST_NEXT_TICK
