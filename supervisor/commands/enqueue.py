@@ -14,9 +14,9 @@ from supervisor.commands.records import read_records
 from supervisor.commands.terminal import Progress, add_json_flag, say, show, show_json
 from supervisor.reports.targets import address_of, options_of
 from workers.broker.enqueue.batches import add_batch
-from workers.broker.enqueue.producer import Producer
 from workers.broker.enqueue.spool import spooled
 from workers.broker.keys import keys_of
+from workers.broker.producer import Producer
 from workers.core.codec import Codec, check_size
 from workers.core.envelope import NO_METADATA
 from workers.core.errors import ConfigurationError, InvalidMessageError

@@ -7,6 +7,7 @@ from supervisor.commands.terminal import add_json_flag, say, show, show_json
 from supervisor.reports.targets import find_queues
 from workers.core.text import counted
 from workers.declarations.options import FleetSettings
+from workers.features.partitions.admin import flatten
 
 _DESCRIPTION = """\
 Messages with a partition, a priority or a debounce key wait outside the stream, where plain
@@ -25,7 +26,7 @@ def add_parser(subparsers: Any) -> None:
 
 def run(args: argparse.Namespace, settings: FleetSettings) -> int:
     admin = find_queues(settings, [args.key])[args.key]
-    if not ((moved := admin.flatten()) or admin.stats().entries):
+    if not ((moved := flatten(admin)) or admin.stats().entries):
         say(f"warning: {args.key} has no ready messages: is that the queue's key?")
     if args.json:
         show_json({"queue": args.key, "moved": moved})

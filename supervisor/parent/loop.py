@@ -20,7 +20,6 @@ from supervisor.parent.sidecar_handle import SidecarHandle
 from supervisor.parent.worker_handle import State
 from supervisor.plan import Plan
 from supervisor.worker_process import DUMP_STACKS
-from workers.broker import scripts
 from workers.core.clock import monotonic
 from workers.core.errors import ConfigurationError
 from workers.core.units import format_duration
@@ -78,8 +77,6 @@ class SupervisorLoop:
         pool = self._pool
         setproctitle("workqueue supervisor")
         providers.preload()
-        if self._method == "fork":
-            scripts.link_ahead()
         gc.freeze()  # or the children's collectors would touch, and so copy, every shared page
         self.turn_until(
             lambda: (

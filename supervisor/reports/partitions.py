@@ -6,6 +6,7 @@ from typing import Any
 from supervisor.reports.lists import trouble_of
 from supervisor.reports.states import Fields
 from workers.broker.inspect.admin import Admin
+from workers.features.partitions.admin import scan_partitions
 
 _MOST_FAILING = 1000
 
@@ -52,7 +53,7 @@ class Survey:
             self._step = self._step_through_partitions
 
     def _step_through_partitions(self) -> None:
-        found, examined, self._cursor = self._admin.scan_partitions(self._cursor)
+        found, examined, self._cursor = scan_partitions(self._admin, self._cursor)
         self.examined += examined
         for name, backlog in found:
             if name in self._failing:

@@ -4,7 +4,6 @@ import time
 from collections import deque
 from collections.abc import Mapping
 from itertools import islice
-from typing import Any
 
 from supervisor.reports import joins
 from supervisor.reports.jobs import job_counts
@@ -15,7 +14,7 @@ from workers.broker.inspect.admin import Admin, QueueStats
 from workers.core.errors import ConfigurationError
 from workers.features.schedules import declared
 from workers.jobs.store import find_stores, holds_jobs
-from workers.jobs.wire import manager_of
+from workers.jobs.wire import pending_key_of
 
 _JOINS_SHOWN = 5
 
@@ -79,7 +78,7 @@ def _queue(admin: Admin, before: QueueStats, stats: QueueStats) -> Fields:
         each._asdict() | {"state": worker_state(each)} for each in roster.workers
     ]
     lag = max((each["silent_for"] for each in workers if each["state"] == "up"), default=0)
-    manager: Mapping[str, Any] | None = manager_of(admin.keys.stream) if holds_jobs(admin) else None
+    manager = pending_key_of(admin.keys.stream) if holds_jobs(admin) else None
     queue: Fields = {
         "ready": stats.ready,
         "running": stats.running,
@@ -91,8 +90,8 @@ def _queue(admin: Admin, before: QueueStats, stats: QueueStats) -> Fields:
         "entries": stats.entries,
         "oldest_ready_age": stats.oldest_ready_age,
         "group": admin.group,
-        "holds_jobs": manager and manager["role"],
-        "manager": manager and manager["pending"]["stream"],
+        "holds_jobs": manager and ("pending" if manager == admin.keys.stream else "processing"),
+        "manager": manager,
         "rates": steadied(measured, max(1, stats.at - before.at), roster.settled, lag),
         "workers": workers,
         "longest_held": [lease._asdict() for lease in roster.longest_held],

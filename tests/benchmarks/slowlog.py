@@ -1,29 +1,17 @@
 """Which of the product's scripts kept Redis busy for longest."""
 
-from functools import cache
-
-from workers.broker import scripts
-
-from .rig import ROOT, SLOWLOG_LENGTH
-
-
-@cache
-def script_names():
-    """SLOWLOG knows a script only by its digest."""
-    files = (ROOT / "workers" / "store" / "lua").glob("*.lua")
-    return {
-        scripts._digest(file.stem, is_bare).encode(): file.stem
-        for file in files
-        for is_bare in (False, True)
-    }
+from .rig import SLOWLOG_LENGTH
 
 
 def script_calls(entries):
     """The product's script calls among entries of SLOWLOG, as (milliseconds, script)."""
     for entry in entries:
-        command, *arguments = entry["command"].split(b" ", 2)
+        command, *arguments = entry["command"].split(b" ", 6)
         if entry["client_name"].startswith(b"wq") and command.upper().startswith(b"EVAL"):
-            yield entry["duration"] / 1000, script_names().get(arguments[0], "unknown")
+            yield (
+                entry["duration"] / 1000,
+                arguments[4].rpartition(b".")[2].decode(errors="replace"),
+            )
 
 
 def longest_script(rig):

@@ -1,12 +1,12 @@
 """The owner check of the scripts that take a batch, for any batch and any losses from it."""
 
-from types import SimpleNamespace
-
 import pytest
 from hypothesis import HealthCheck, example, given, settings
 from hypothesis import strategies as st
 
 from workers.broker.leases import LeaseStore
+from workers.broker.settle.requests import OnAck, SettleRequest
+from workers.core.settlement import ACK
 from workers.declarations.options import FleetSettings
 from workers.redis import pipelining
 from workers.redis.connection import Connection
@@ -27,19 +27,17 @@ def store(admin):
     connection.close()
 
 
-def with_result(entry):
-    empty = {"own_id": "", "dedup": "", "follow_ups": ()}
-    return SimpleNamespace(entry=entry, count=1, task="t", keep_for=60_000, result=b"1", **empty)
-
-
 def refused_by(script, store, entries):
     if script == "renew":
         return store.renew({}, dict.fromkeys(entries, 1))
-    plain, stored = (entries, []) if script == "ack" else ([], list(map(with_result, entries)))
-    return pipelining.run(store.connection, store.settling(plain, stored, [])).refused
+    if script == "ack":
+        return pipelining.run(store.connection, store.settling(entries, [])).refused
+    facts = {"task": "t", "keep": 60_000}
+    results = store.settle([SettleRequest(each, 1, ACK, facts, OnAck(b"1")) for each in entries])
+    return {entry for entry, result in zip(entries, results, strict=True) if result == b"refused"}
 
 
-@pytest.mark.parametrize("script", ["ack", "ack_stored", "renew"])
+@pytest.mark.parametrize("script", ["ack", "settle", "renew"])
 @settings(max_examples=50, suppress_health_check=[HealthCheck.function_scoped_fixture])
 @given(
     batch=st.lists(PLACES, min_size=1, unique=True),
@@ -63,4 +61,4 @@ def test_just_the_lost_leases_are_refused(client, store, script, batch, losses):
     deleted = set(entries) - {entry for entry, _ in client.xrange("jobs")}
     with_results = {key.rpartition(b":")[2] for key in client.keys("*:result:*")}
     assert deleted == (set() if script == "renew" else owned)
-    assert with_results == (owned if script == "ack_stored" else set())
+    assert with_results == (owned if script == "settle" else set())

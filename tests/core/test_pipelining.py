@@ -20,8 +20,8 @@ from workers import (
     current_lease,
     enqueue_all,
 )
+from workers.broker.inspect.admin import FindWrongType
 from workers.broker.keys import keys_of
-from workers.broker.scripts import script
 from workers.engine.batching import MOST_AHEAD
 from workers.redis.address import parse_address
 from workers.redis.connection import Connection, unless_refused
@@ -91,7 +91,7 @@ def test_a_refusal_is_raised_only_after_the_others_have_their_replies(connection
 def test_a_script_is_loaded_and_sent_again_while_another_request_is_in_flight(connection, client):
     client.script_flush()
     answers = []
-    first = InFlight(connection, asking(script("wrong_type", keys_of("q"), kinds={}), answers))
+    first = InFlight(connection, asking(FindWrongType().on(keys_of("q")), answers))
     second = InFlight(connection, asking(("INCR", "count"), answers))
     first.finish()
     second.finish()

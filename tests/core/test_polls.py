@@ -11,6 +11,7 @@ from workers.broker.leases import LeaseStore
 from workers.broker.settle.requests import SettleRequest
 from workers.core import settlement
 from workers.declarations.options import FleetSettings, QueueOverrides
+from workers.features.partitions.admin import flatten
 from workers.redis.address import parse_address
 from workers.redis.connection import Connection
 from workers.redis.pipelining import run
@@ -104,6 +105,6 @@ def test_a_partition_whose_key_is_lost_stops_no_other_and_comes_back_by_flatten(
     assert len(poll(store)) == 1
 
     client.delete("{q}:wq1:backlog:order:lost")
-    Admin(store.connection.address, "q", "workqueue").flatten()
+    flatten(Admin(store.connection.address, "q", "workqueue"))
 
     assert len(poll(store)) == 1

@@ -1,51 +1,105 @@
-"""How Lua files are linked into scripts, and loaded."""
+"""How the Lua files make one program, and what holds between them and their signatures."""
 
 import re
-from itertools import compress
+from typing import get_type_hints
 
 import pytest
 
+import workers.jobs  # noqa: F401
 from tests.support import ROOT
-from workers import Queue, RedisUnavailableError, Worker
-from workers.broker.keys import keys_of
-from workers.broker.scripts import script
+from workers import Queue, RedisUnavailableError
+from workers.broker.scripts import DIGEST, Script, program
+from workers.features.partitions import admin  # noqa: F401
 from workers.redis import connection
-from workers.redis.scripts import SOURCES
-from workers.store.linker import link
 
-NAMES = sorted(file.stem for file in (ROOT / "workers" / "store" / "lua").glob("*.lua"))
-
-
-@pytest.mark.parametrize("name", NAMES)
-def test_redis_compiles_the_script(name, client):
-    """Lua allows a script 200 local names, and those that its libraries share count too."""
-    digest = script(name, keys_of("q"))[1]
-
-    assert client.script_load(SOURCES[digest]) == digest
-
-
-def held_by_redis(client, *names):
-    digests = [script(name, keys_of("q"))[1] for name in names]
-    return list(compress(names, client.script_exists(*digests)))
+SOURCE = ROOT / "workers"
+FILES = {
+    ".".join(file.relative_to(SOURCE).with_suffix("").parts): file.read_text()
+    for file in SOURCE.rglob("*.lua")
+}
+SCRIPTS = {name for name, text in FILES.items() if re.match(r"local queue(, args)? = \.\.\.", text)}
+SIGNATURES = {each._name: each for each in Script.__subclasses__()}
+# These scripts hand their arguments on, to be read as `poll.args` or `args`.
+ALSO_READ_IN = {
+    "broker.claim.poll": ["broker.claim.polls", "broker.claim.suspects"],
+    "broker.inspect.message_scan": ["features.partitions.views"],
+}
 
 
-def test_a_worker_loads_all_its_scripts_when_it_misses_the_first(client):
-    queue = Queue("q", int)
-    queue.consumer()(lambda message: None)
-    client.script_flush()
-
-    with Worker(queue):
-        held = held_by_redis(client, "ack", "ack_stored", "settle", "dead_read")
-
-    assert held == ["ack", "ack_stored", "settle"]
+def required_by(name):
+    return set(re.findall(r"require\('([\w.]+)'\)", FILES[name]))
 
 
-def test_a_producer_loads_only_the_script_that_it_needs(client):
-    client.script_flush()
+def test_redis_compiles_the_program(client):
+    assert client.script_load(program()) == DIGEST
 
-    Queue("q", int).enqueue(1, delay=60)
 
-    assert held_by_redis(client, "enqueue_delayed", "enqueue", "poll") == ["enqueue_delayed"]
+def test_each_script_has_one_signature():
+    assert sorted(each._name for each in Script.__subclasses__()) == sorted(SCRIPTS)
+
+
+@pytest.mark.parametrize("name", sorted(SCRIPTS))
+def test_a_script_reads_just_the_arguments_of_its_signature(name):
+    text = "".join(FILES[each] for each in [name, *ALSO_READ_IN.get(name, ())])
+
+    declared = get_type_hints(SIGNATURES[name]).keys() - {"_name"}
+
+    assert set(re.findall(r"\bargs\.(\w+)", text)) == declared
+
+
+def test_just_the_libraries_are_required():
+    """Lua would notice a wrong name only on the day that the line runs."""
+    registered = re.findall(r"'([\w.]+)',", FILES["hooks"])
+
+    assert set(registered).union(*map(required_by, FILES)) == FILES.keys() - SCRIPTS
+
+
+def test_all_that_is_taken_from_a_library_is_exported_by_it():
+    taken = set()
+    for text in FILES.values():
+        taken.update(re.findall(r"require\('([\w.]+)'\)\.(\w+)", text))
+        for alias, library in [
+            *re.findall(r"(?m)^local (\w+) = require\('([\w.]+)'\)$", text),
+            *re.findall(r"local function (\w+\(\))\n  return require\('([\w.]+)'\)\n", text),
+        ]:
+            uses = re.findall(
+                rf"(?<![\w.]){re.escape(alias)}\.(\w+)", re.sub("--.*|'.*?'", "", text)
+            )
+            taken.update((library, name) for name in uses)
+
+    missing = {
+        (library, name)
+        for library, name in taken
+        if not re.search(rf"(?m)^function \w+\.{name}\(|(?:[{{,]|^ ) {name} = ", FILES[library])
+    }
+
+    assert len(taken) > 100
+    assert not missing
+
+
+def test_each_hook_is_a_point_that_is_documented_and_called():
+    documented = set(re.findall(r"(?m)(?:^--   |\), )(\w+)\(", FILES["broker.lib.hooks"]))
+    called = set(re.findall(r"hooks\.(?:at|each|first)\('(\w+)'", "".join(FILES.values())))
+    defined = {
+        point
+        for name, text in FILES.items()
+        if name.endswith(".hooks") and not name.startswith("broker.")
+        for point in re.findall(r"(?m)^(?:function )?hooks\.(\w+)", text)
+    }
+
+    assert defined == called == documented
+
+
+def test_the_broker_requires_no_feature_and_no_feature_requires_jobs():
+    layers = ["broker", "features", "jobs"]
+    upward = {
+        (name, library)
+        for name in FILES.keys() - {"hooks"}
+        for library in required_by(name) - {"hooks"}
+        if layers.index(library.split(".")[0]) > layers.index(name.split(".")[0])
+    }
+
+    assert not upward
 
 
 def test_scripts_that_never_stay_loaded_are_named_as_the_cause(client, monkeypatch):
@@ -54,25 +108,3 @@ def test_scripts_that_never_stay_loaded_are_named_as_the_cause(client, monkeypat
 
     with pytest.raises(RedisUnavailableError, match="SCRIPT FLUSH"):
         Queue("q", int).enqueue(1, delay=60)
-
-
-def test_a_script_keeps_the_definitions_that_it_reaches_and_no_others():
-    source = link("lib/queue", "ack")
-
-    assert "function split_by_ownership(" in source
-    assert "function uncount_crash(" in source  # by way of three others
-    assert "function add_to_backlog(" not in source
-    assert "local SORTED_SETS = " in link("lib/queue", "enqueue")
-    assert "local SORTED_SETS = " not in link("lib/queue", "enqueue_delayed")
-
-
-@pytest.mark.parametrize("name", NAMES)
-def test_nothing_is_left_out_that_the_script_names(name, monkeypatch):
-    """Lua would notice only on the day that the line runs."""
-    code = re.sub(r"--.*|'[^'\n]*'", "", link("lib/queue", name))
-    monkeypatch.setattr("workers.store.linker._without_unused_definitions", str)
-    defined = re.compile(r"(?m)^local (?:function )?(\w+)(?: =|\()").findall
-
-    left_out = set(defined(link("lib/queue", name))) - set(defined(code))
-
-    assert not left_out & set(re.findall(r"\w+", code))

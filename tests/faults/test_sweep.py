@@ -6,7 +6,8 @@ import time
 import pytest
 
 from tests.faults.scenes import GROUP
-from workers.broker.leases import LeaseStore, SteadyClock
+from workers.broker.leases import LeaseStore
+from workers.broker.recover.recovering import SteadyClock
 from workers.declarations.options import FleetSettings, QueueOverrides
 from workers.engine.clock import RedisClock
 from workers.redis.address import parse_address

@@ -7,7 +7,7 @@ import pytest
 from tests.support import stays, wait_until
 from workers import ConfigurationError, Queue, ReplyLostError
 from workers.api.client import client_of
-from workers.broker.enqueue.producer import Producer
+from workers.broker.producer import Producer
 from workers.core.envelope import NO_METADATA
 from workers.features.schedules import declared
 from workers.features.schedules.declared import Schedule

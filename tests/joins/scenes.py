@@ -57,13 +57,13 @@ def entry_of(client, number):
 
 def before_script(monkeypatch, script, call, action):
     """Run `action` just before the producer sends that script for the `call`th time."""
-    method = "store" if script == "join_store" else "run"
+    method = "store" if script == "StoreJoin" else "run"
     run, calls = getattr(JoinStore, method), []
 
-    def interrupted(store, name, *binary, **named):
-        calls.append(name)
+    def interrupted(store, sent):
+        calls.append(name := type(sent).__name__)
         if name == script and calls.count(name) == call:
             action()
-        return run(store, name, *binary, **named)
+        return run(store, sent)
 
     monkeypatch.setattr(JoinStore, method, interrupted)

@@ -70,7 +70,7 @@ def die_before(fleet, script, call):
 
 
 def test_a_half_stored_join_is_seen_never_fires_and_expires(scene, fleet, ask, client, work):
-    die_before(fleet, "join_store", 3)
+    die_before(fleet, "StoreJoin", 3)
     work(scene.tasks)
 
     (join,) = ask("joins", "list", "jobs")
@@ -86,7 +86,7 @@ def test_a_half_stored_join_is_seen_never_fires_and_expires(scene, fleet, ask, c
 
 
 def test_workers_start_the_members_that_a_dead_producer_left(scene, fleet, client, work):
-    die_before(fleet, "join_start", 1)
+    die_before(fleet, "StartJoin", 1)
     assert client.xlen("jobs") == 200
     work(scene.tasks)
 

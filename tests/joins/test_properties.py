@@ -61,7 +61,7 @@ class Run:
         entry, fields = self.entry_of(number)
         self.client.xclaim("jobs", "workqueue", "wq:test", 0, [entry], retrycount=1, force=True)
         how = {"ack": settlement.ACK, "park": settlement.park("no"), "release": settlement.RELEASE}
-        facts = {"id": self.ids[number], "join": fields[b"wq1.join"].decode()}
+        facts = {"map": {"wq1.id": self.ids[number], "wq1.join": fields[b"wq1.join"]}}
         request = SettleRequest(entry, 1, how[action], facts, OnAck(b"%d" % number))
         first, repeated = self.store.settle([request, request])
         assert (first in (b"done", b"parked"), repeated) == (True, b"refused")

@@ -31,7 +31,7 @@ def fill(server):
 
 
 def test_a_join_that_fills_redis_is_removed_at_once(server, fill, go, monkeypatch):
-    before_script(monkeypatch, "join_store", 2, fill)
+    before_script(monkeypatch, "StoreJoin", 2, fill)
     with pytest.raises(RedisFullError, match="will not run"):
         Scene(go, url=server.url).join(*range(500)).enqueue()
     assert server.client().keys() == []
@@ -39,7 +39,7 @@ def test_a_join_that_fills_redis_is_removed_at_once(server, fill, go, monkeypatc
 
 def test_a_join_that_is_stored_whole_completes_on_a_full_redis(server, fill, go, work, monkeypatch):
     scene, client = Scene(go, url=server.url), server.client()
-    before_script(monkeypatch, "join_start", 1, fill)
+    before_script(monkeypatch, "StartJoin", 1, fill)
     scene.join(*range(500)).enqueue()
     assert client.xlen("jobs") == 200
 
@@ -63,7 +63,7 @@ def test_a_join_whose_first_member_cannot_start_yet_is_not_said_to_be_lost(
 ):
     pages = Queue("pages", int)
     pages.consumer(poll_interval="50ms")(lambda page: None)
-    before_script(monkeypatch, "join_store", 2, lambda: client.set("pages", "text"))
+    before_script(monkeypatch, "StoreJoin", 2, lambda: client.set("pages", "text"))
     scene.join(pages.prepare(1), *range(300)).enqueue()
 
     client.delete("pages")
@@ -75,7 +75,7 @@ def test_a_join_whose_first_member_cannot_start_yet_is_not_said_to_be_lost(
 @pytest.mark.parametrize("lose", ["expiry", "eviction"])
 def test_a_join_that_loses_its_first_part_is_never_completed(scene, client, monkeypatch, lose):
     pattern = {"expiry": "*:join:*", "eviction": "*:staged"}[lose]
-    before_script(monkeypatch, "join_store", 2, lambda: client.delete(*client.keys(pattern)))
+    before_script(monkeypatch, "StoreJoin", 2, lambda: client.delete(*client.keys(pattern)))
     with pytest.raises(RedisUnavailableError, match="will not run"):
         scene.join(*range(300)).enqueue()
     assert not client.exists("jobs")

@@ -10,6 +10,7 @@ from tests.partitions.scene import GROUP, KEY, PREFIX, fail, reject, retry_in
 from tests.support import wait_until
 from tests.support.letters import clear_dead
 from workers import Queue, Worker, WorkqueueError
+from workers.features.partitions.admin import scan_partitions
 
 # What holds a2 back while a1 runs: options of the consumer, and of the messages.
 HOLDS = {
@@ -250,7 +251,7 @@ def test_names_that_keys_could_confuse_are_partitions_of_their_own(declare_queue
     for name in names * 2:
         scene.put(name, partition=name)
 
-    assert dict(scene.admin.scan_partitions(None).found) == dict.fromkeys(names, 2)
+    assert dict(scan_partitions(scene.admin, None).found) == dict.fromkeys(names, 2)
     assert all(key.count(b"}") == 1 for key in scene.client.keys(PREFIX + "*"))
     assert sorted(scene.drain()) == sorted(names * 2)
     scene.expect_nothing_left()

@@ -5,30 +5,26 @@ import pytest
 from tests.support import wait_until
 from workers import Queue, Worker
 from workers.broker import scripts
+from workers.redis.scripts import register
 
 ROUND = 100_000  # seconds
-AS_THOSE_VERSIONS = """call = function(...)
+AS_THOSE_VERSIONS = """local real = redis
+local redis = setmetatable({}, { __index = real })
+function redis.call(...)
   local words = { ... }
   for at, word in ipairs(words) do
     if type(word) == 'number' and word ~= 0 and word % 1e8 == 0 then
       words[at] = string.format('%g', word)
     end
   end
-  return redis.call(unpack(words))
-end"""
+  return real.call(unpack(words))
+end
+"""
 
 
 @pytest.fixture(autouse=True)
 def _exponents(monkeypatch, redis_url):
-    link = scripts.link
-
-    def changed(*names):
-        return link(*names).replace("call = redis.call", AS_THOSE_VERSIONS)
-
-    monkeypatch.setattr(scripts, "link", changed)
-    scripts._digest.cache_clear()
-    yield
-    scripts._digest.cache_clear()
+    monkeypatch.setattr(scripts, "DIGEST", register(AS_THOSE_VERSIONS + scripts.program()))
 
 
 def test_a_dedup_key_is_kept():

@@ -6,8 +6,8 @@ from hypothesis import HealthCheck, example, given, settings
 from hypothesis import strategies as st
 
 from workers import Queue
-from workers.broker.enqueue.producer import Producer
 from workers.broker.keys import keys_of
+from workers.broker.producer import Producer
 from workers.jobs.store import JobStore
 from workers.redis.address import parse_address
 from workers.testing import drain

@@ -7,9 +7,9 @@ from typing import Any, Generic, TypeVar
 
 from workers import config
 from workers.broker.enqueue.batches import add_batch
-from workers.broker.enqueue.producer import Producer
 from workers.broker.enqueue.spool import spooled
 from workers.broker.keys import keys_of
+from workers.broker.producer import Producer
 from workers.core.codec import check_size
 from workers.core.envelope import Envelope, Metadata
 from workers.core.errors import ConfigurationError, WorkqueueError

@@ -8,8 +8,8 @@ from typing import Any
 
 from workers.api.client import BaseQueue, client_of, describe_stored, traced
 from workers.broker.enqueue.batches import add_batch
-from workers.broker.enqueue.producer import Producer
 from workers.broker.enqueue.spool import batched
+from workers.broker.producer import Producer
 from workers.core.envelope import Envelope
 from workers.core.errors import WorkqueueError
 from workers.telemetry import tracing

@@ -24,6 +24,10 @@ class QueueKeys(NamedTuple):
     def slot(self) -> int:
         return slot_of(self.stream)
 
+    def described(self) -> dict[str, str]:
+        """As a script is told of another queue."""
+        return {"stream": self.stream, "prefix": self.prefix}
+
 
 @cache
 def keys_of(stream: str) -> QueueKeys:

@@ -2,10 +2,10 @@
 
 import asyncio
 from collections.abc import Callable, Sequence
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 from workers.broker.keys import QueueKeys
-from workers.broker.scripts import script
+from workers.broker.scripts import Script
 from workers.broker.server.eviction import EvictionWatch
 from workers.redis.address import Address
 from workers.redis.connection import unless_refused
@@ -18,13 +18,14 @@ T = TypeVar("T")
 class Pooled:
     """Sends one queue's commands, each on a connection borrowed for the round trip."""
 
-    def __init__(self, address: Address, keys: QueueKeys) -> None:
+    def __init__(self, address: Address, keys: QueueKeys, group: str = "") -> None:
         self.address = address
         self.keys = keys
+        self.group = group
         self.server = address, keys.slot if address.topology == "cluster" else None
 
-    def run(self, script_name: str, /, *binary: bytes | int, **named: object) -> Any:
-        return self.call(script(script_name, self.keys, *binary, **named))
+    def run(self, script: Script[T]) -> T:
+        return cast(T, self.call(script.on(self.keys, self.group)))
 
     def call(self, command: Command) -> Any:
         return unless_refused(self.attempt([command]))[0]
@@ -32,9 +33,9 @@ class Pooled:
     def attempt(self, commands: Sequence[Command]) -> list[Any]:
         return self._pool().attempt(commands)
 
-    def store(self, script_name: str, /, *binary: bytes | int, **named: object) -> Any:
+    def store(self, script: Script[T]) -> T:
         """Like `run`, for a script that enqueues."""
-        return unless_refused(self.enqueue([script(script_name, self.keys, *binary, **named)]))[0]
+        return cast(T, unless_refused(self.enqueue([script.on(self.keys, self.group)]))[0])
 
     def enqueue(self, commands: Sequence[Command]) -> list[Any]:
         """Like `attempt`, for commands that enqueue, which need a server that will keep it."""

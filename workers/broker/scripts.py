@@ -1,56 +1,73 @@
-"""Builds the commands that run the Lua scripts."""
+"""Makes one program of all the Lua files, and gives each script in it a typed signature.
 
-import json
-from collections.abc import Iterable, Mapping
-from functools import cache
+A file is a *script* if it begins with `local queue, args = ...`, and otherwise a library, which
+returns what it exports. Redis has no `require`, so the program brings its own. It runs a library
+when a call first needs it, and so a call pays only for the features that it uses.
+"""
+
+from pathlib import Path
+from typing import Any, ClassVar, Generic, TypeVar, dataclass_transform
+
+import msgpack
 
 from workers.broker.keys import QueueKeys
 from workers.redis.scripts import Command, register
-from workers.store.linker import link
 
-_OF_EVERY_WORKER = (
-    *("create_group", "evicts", "poll", "sweep", "idle", "wake", "renew"),
-    *("ack", "settle", "release", "stats"),
-)
+Reply = TypeVar("Reply")
 
-_to_json = json.JSONEncoder(ensure_ascii=False, separators=(",", ":")).encode
-
-
-def script(name: str, keys: QueueKeys, /, *binary: bytes | int, **named: object) -> Command:
-    """The command that runs lua/NAME.lua on a queue. The script finds `named` in `args`."""
-    from workers.jobs.wire import manager_of
-
-    named["jobs"] = manager_of(keys.stream)
-    args = _to_json(without_none(named)).encode(errors="surrogatepass")
-    return encoded_script(name, keys, args, binary)
-
-
-def encoded_script(name: str, keys: QueueKeys, args: bytes, binary: Iterable[object]) -> Command:
-    """Like `script`, given the JSON of its `args`."""
-    return "EVALSHA", _digest(name), 2, *keys, args, *binary
+_ROOT = Path(__file__).parent.parent
+_BEFORE = """\
+local require
+local function run(name, ...)
+"""
+_AFTER = """\
+end
+local loaded = {}
+function require(name)
+  loaded[name] = loaded[name] or run(name)
+  return loaded[name]
+end
+local queue = require('broker.lib.queues').open({ stream = KEYS[1], prefix = KEYS[2] }, ARGV[2])
+return run(ARGV[1], queue, cmsgpack.unpack(ARGV[3]))
+"""
 
 
-def bare_script(name: str, keys: QueueKeys, *args: str) -> Command:
-    """Like `script`, without the library that all others share, which itself runs a command."""
-    return "EVALSHA", _digest(name, is_bare=True), 2, *keys, *args
+def program() -> str:
+    """Each file stands in it as it is written, under its path with dots for slashes."""
+    branches = (
+        f"if name == '{'.'.join(file.relative_to(_ROOT).with_suffix('').parts)}' then\n"
+        + file.read_text("utf-8")
+        for file in sorted(_ROOT.rglob("*.lua"))
+    )
+    return f"{_BEFORE}{'else'.join(branches)}end\n{_AFTER}"
 
 
-def link_ahead() -> None:
-    """Link what every worker runs, so that forked workers share the time and the memory."""
-    for name in _OF_EVERY_WORKER:
-        _digest(name)
-    _digest("denied", is_bare=True)
+DIGEST = register(program())
 
 
-def without_none(values: Mapping[str, object]) -> dict[str, object]:
-    """To Lua, JSON's null is true."""
-    return {name: value for name, value in values.items() if value is not None}
+@dataclass_transform(kw_only_default=True)
+class Script(Generic[Reply]):
+    """One call of a script. A subclass names the `file` beside it, and has its `args` as fields.
+
+    Times are in milliseconds. Lua gets text and bytes alike as strings, and None as nil.
+    """
+
+    _name: ClassVar[str]
+
+    def __init_subclass__(cls, *, file: str) -> None:
+        super().__init_subclass__()
+        _, *folders, _ = cls.__module__.split(".")
+        cls._name = ".".join([*folders, file.removesuffix(".lua")])
+
+    def __init__(self, **args: object) -> None:
+        vars(self).update(args)
+
+    def on(self, keys: QueueKeys, group: str = "") -> Command:
+        # Redis knows only the first version of MessagePack, which has one type of string.
+        args = msgpack.packb(vars(self), use_bin_type=False, unicode_errors="surrogatepass")
+        return "EVALSHA", DIGEST, 2, *keys, self._name, group, args
 
 
-@cache
-def _digest(name: str, is_bare: bool = False) -> str:
-    source = link(name) if is_bare else link("lib/queue", name)
-    # A server that lacks one of a worker's scripts is given them all, since each would otherwise
-    # stall the worker for two round trips when it is first needed.
-    companions = _OF_EVERY_WORKER if name in _OF_EVERY_WORKER else ()
-    return register(source, lambda: map(_digest, companions))
+def unpack(packed: bytes) -> dict[str, Any]:
+    """A table that a script has packed. Its strings, but for its own keys, are bytes."""
+    return {name.decode(): value for name, value in msgpack.unpackb(packed, raw=True).items()}

@@ -3,7 +3,7 @@
 import math
 from collections import deque
 
-from workers.broker.leases import SteadyClock
+from workers.broker.recover.recovering import SteadyClock
 from workers.core.clock import monotonic
 
 _SAMPLES = 16

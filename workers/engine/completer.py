@@ -7,7 +7,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from workers.broker.leases import LeaseStore
-from workers.broker.settle.requests import Result, Settled
+from workers.broker.settle.settling import Result, Settled
 from workers.core import settlement
 from workers.core.clock import monotonic
 from workers.core.errors import ConfigurationError, WorkqueueError

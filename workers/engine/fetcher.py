@@ -11,7 +11,9 @@ from collections.abc import Iterator
 from functools import partial
 from itertools import starmap
 
-from workers.broker.leases import LeaseStore, Poll, Read, Recovery, Row
+from workers.broker.claim.claiming import Poll, Read, Row
+from workers.broker.leases import LeaseStore
+from workers.broker.recover.recovering import Recovery
 from workers.broker.replies import text_of
 from workers.broker.settle.requests import SettleRequest
 from workers.core.clock import monotonic

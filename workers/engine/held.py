@@ -7,7 +7,6 @@ from contextlib import suppress
 from itertools import islice
 from time import time
 
-from workers.broker.scripts import without_none
 from workers.broker.settle.requests import SettleRequest
 from workers.core.clock import monotonic
 from workers.core.settlement import GIVE_BACK, Settlement
@@ -150,4 +149,4 @@ def _charge_for(timeout: SettleRequest) -> dict[str, object]:
     error = (how.error or "").partition("\n")[0]
     charge = {"count": timeout.delivery_count, "error": error, "cause": how.cause}
     charge["delay"] = to_millis(how.delay)
-    return without_none({**charge, "reason": how.reason, "keep": timeout.facts.get("keep")})
+    return {**charge, "reason": how.reason, "keep": timeout.facts.get("keep")}

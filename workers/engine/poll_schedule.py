@@ -2,7 +2,8 @@
 
 import math
 
-from workers.broker.leases import Poll, Recovery
+from workers.broker.claim.claiming import Poll
+from workers.broker.recover.recovering import Recovery
 from workers.core.clock import monotonic
 from workers.declarations.options import QueueOptions
 

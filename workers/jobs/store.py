@@ -10,14 +10,22 @@ from typing import Any, Generic, Literal, NamedTuple, TypeAlias, get_args
 from typing_extensions import TypeVar
 
 from workers.broker.inspect.admin import Admin
-from workers.broker.keys import QueueKeys, keys_of
+from workers.broker.keys import keys_of
 from workers.broker.pooled import Pooled
 from workers.broker.replies import pairs, text_of
-from workers.broker.scripts import script
 from workers.core.codec import BEFORE_HINTS, Codec
 from workers.core.errors import ConfigurationError, RedisUnavailableError
 from workers.core.units import to_millis
-from workers.jobs.wire import UNNAMED_PENDING, JobEntry, Role, manager_of, processing_key
+from workers.jobs.scripts import (
+    BeginJob,
+    CancelJob,
+    FindStopping,
+    IndexJobs,
+    ReadJob,
+    RecordJob,
+    SubmitJob,
+)
+from workers.jobs.wire import UNNAMED_PENDING, JobEntry, Role, pending_key_of, processing_key
 from workers.redis.address import Address
 from workers.redis.connection import unless_refused
 from workers.redis.scripts import Command
@@ -77,13 +85,12 @@ class JobStore(Pooled):
         group: str,
         results: Codec[Any] | None = None,
     ) -> None:
-        super().__init__(address, keys_of(pending))
+        super().__init__(address, keys_of(pending), group)
         self._processing = keys_of(processing)
-        self._group = group
         self._results = results
 
     def counts(self) -> dict[str, int]:
-        counts, _, unread = self._index(STATUSES, 0, 0)
+        counts, _, unread = self.run(IndexJobs(statuses=STATUSES, offset=0, count=0))
         found: dict[str, int] = dict(zip(STATUSES, counts, strict=True))
         # A plain producer's jobs have no record until they are claimed.
         return found | {"pending": max(found["pending"], unread)}
@@ -91,14 +98,14 @@ class JobStore(Pooled):
     def list(self, status: str | None, offset: int, count: int) -> Sequence[JobState]:
         """Jobs of one status, or of each in turn. Unended: oldest first. Ended: newest first."""
         statuses = [status] if status else STATUSES
-        _, ids, _ = self._index(statuses, offset, count)
-        ids = [job_id.decode() for job_id in ids]
+        _, found, _ = self.run(IndexJobs(statuses=statuses, offset=offset, count=count))
+        ids = [job_id.decode() for job_id in found]
         records = unless_refused(self.attempt(list(map(self._read, ids)))) if ids else []
         return [_state(i, _decoded(flat)) for i, flat in zip(ids, records, strict=True) if flat]
 
     def stopping(self, ids: Sequence[str] = ()) -> tuple[int, set[str]]:
         """How many cancelled jobs still hold their places, and which of `ids` are being stopped."""
-        count, found = self.run("job_stopping", ids=[_encoded(each).decode() for each in ids])
+        count, found = self.run(FindStopping(ids=list(map(_encoded, ids))))
         return count, {each.decode() for each in found}
 
     def get(self, job_id: str) -> JobState | None:
@@ -122,7 +129,7 @@ class JobStore(Pooled):
 
     def cancel(self, job_id: str, keep: float = DEFAULT_KEEP) -> bool:
         """False if the job has ended already, or is unknown."""
-        outcome = self._run_on(job_id, "job_cancel")
+        outcome = self.run(CancelJob(id=_encoded(job_id)))
         if outcome == -1:
             found = None
             if entry := self._search(job_id):
@@ -132,24 +139,32 @@ class JobStore(Pooled):
                     "submitted_at": entry.queued_at or to_millis(time.time()),
                     "keep": to_millis(keep),
                 }
-            outcome = self._run_on(job_id, "job_cancel", found=found)
-        return bool(outcome == 1)
+            outcome = self.run(CancelJob(id=_encoded(job_id), found=found))
+        return outcome == 1
 
     def submit(
         self, job_id: str, fields: Sequence[bytes], keep: float, max_duration: float | None
     ) -> None:
-        job = {"group": self._group, "id": _encoded(job_id).decode()}
-        self.store("job_submit", *fields, **job, **_limits(keep, max_duration))
+        millis, longest = _limits(keep, max_duration)
+        self.store(SubmitJob(id=_encoded(job_id), fields=fields, keep=millis, max_duration=longest))
 
     def begin(self, entry: JobEntry, keep: float, max_duration: float | None) -> Turn | None:
         """None if the job needs nothing of this entry: it is over, or another entry has it."""
-        where = {"role": entry.role, "message": entry.message_id, "queued_at": entry.queued_at}
-        reply = self._run_on(entry.job_id, "job_begin", **where, **_limits(keep, max_duration))
+        millis, longest = _limits(keep, max_duration)
+        begin = BeginJob(
+            id=_encoded(entry.job_id),
+            role=entry.role,
+            message=entry.message_id,
+            queued_at=entry.queued_at,
+            keep=millis,
+            max_duration=longest,
+        )
+        reply = self.run(begin)
         return _turn(entry.job_id, *reply) if reply else None
 
     def record(self, job_id: str, event: str, *details: bytes | int) -> Turn:
-        """`event` names a function in lua/job_record.lua."""
-        reply = self._run_on(job_id, "job_record", *details, event=event)
+        """`event` names a function in job_record.lua."""
+        reply = self.run(RecordJob(id=_encoded(job_id), event=event, details=details))
         if not reply:
             raise RedisUnavailableError(f"the record of job {job_id!r} was deleted or evicted")
         return _turn(job_id, *reply)
@@ -161,16 +176,8 @@ class JobStore(Pooled):
                 "Redis Cluster cannot move a job between them: give the JobManager a name="
             )
 
-    def _index(self, statuses: Sequence[str], offset: int, count: int) -> Any:
-        return self.run(
-            "job_index", group=self._group, statuses=statuses, offset=offset, count=count
-        )
-
-    def _run_on(self, job_id: str, name: str, *binary: bytes | int, **named: object) -> Any:
-        return self.run(name, *binary, group=self._group, id=_encoded(job_id).decode(), **named)
-
     def _read(self, job_id: str) -> Command:
-        return script("job_read", self.keys, id=_encoded(job_id).decode())
+        return ReadJob(id=_encoded(job_id)).on(self.keys)
 
     def _search(self, job_id: str) -> JobEntry | None:
         # In the order in which a job travels, so that one on the move is not missed.
@@ -204,10 +211,9 @@ def find_stores(admins: Mapping[str, Admin]) -> dict[str, JobStore]:
 
 def holds_jobs(queue: Pooled) -> bool:
     """A plain queue may have a key like a manager's, so it takes a declaration or a job to tell."""
-    manager: Mapping[str, Any] | None = manager_of(queue.keys.stream)
-    if not manager:
+    if not (key := pending_key_of(queue.keys.stream)):
         return False
-    pending = QueueKeys(**manager["pending"])
+    pending = keys_of(key)
     if pending.stream in declared_managers or pending.stream == UNNAMED_PENDING:
         return True
     indexes = (f"{pending.prefix}jobs:{status}" for status in STATUSES)
@@ -249,8 +255,8 @@ def _encoded(text: str) -> bytes:
     return text.encode(errors="backslashreplace")
 
 
-def _limits(keep: float, max_duration: float | None) -> dict[str, int | None]:
-    return {"keep": to_millis(keep), "max_duration": to_millis(max_duration or 0) or None}
+def _limits(keep: float, max_duration: float | None) -> tuple[int, int | None]:
+    return to_millis(keep), to_millis(max_duration or 0) or None
 
 
 def _time(millis: str | int | None) -> datetime | None:

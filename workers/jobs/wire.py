@@ -2,12 +2,10 @@
 
 import re
 from collections.abc import Mapping, Sequence
-from functools import cache
 from typing import Any, Literal, NamedTuple, TypeAlias
 
 from pydantic_core import from_json
 
-from workers.broker.keys import keys_of
 from workers.core.envelope import DATA_FIELD, DELIVERED_FIELD, ID_FIELD
 from workers.features.dedup.options import DEDUP_FIELD
 
@@ -36,17 +34,10 @@ def processing_key(pending: str) -> str | None:
     return f"{named[1]}:processing" if named else None
 
 
-@cache
-def manager_of(key: str) -> Mapping[str, object] | None:
-    """If this is a key of a job manager's queue, what store/lua/lib/jobs.lua needs to know."""
+def pending_key_of(key: str) -> str | None:
+    """If this is a key of either of a manager's queues, that of its pending queue."""
     pending = UNNAMED_PENDING if key == UNNAMED_PROCESSING else _PROCESSING.sub(":pending", key)
-    if not (processing := processing_key(pending)):
-        return None
-    return {
-        "role": "pending" if key == pending else "processing",
-        "pending": keys_of(pending)._asdict(),
-        "processing": keys_of(processing)._asdict(),
-    }
+    return pending if processing_key(pending) else None
 
 
 def members_of(payload: bytes) -> Mapping[str, Any]:

@@ -6,17 +6,14 @@ sent only once that one has stored them all.
 """
 
 import itertools
-import os
-import time
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from typing import Any, TypeAlias
 
-from pydantic_core import to_json
-
+from workers.broker.enqueue.outgoing import with_id
 from workers.broker.keys import QueueKeys
 from workers.broker.pooled import Pooled
-from workers.broker.scripts import encoded_script, script
+from workers.broker.scripts import Script
 from workers.core.envelope import Envelope, Terms
 from workers.core.errors import WorkqueueError
 from workers.redis.refusals import explain
@@ -25,26 +22,24 @@ from workers.redis.scripts import Command
 # Commands, and the positions in the batch of the messages that they store.
 _Part: TypeAlias = tuple[list[Command], list[int]]
 
-_WAITS_OUTSIDE = {"delay", "at", "backlog"}
-# These keep a script call to a few milliseconds, and under the 3,999 arguments of some hosts.
-_MOST_MESSAGES, _MOST_BYTES, _MOST_FIELDS = 200, 1024 * 1024, 3900
-_MESSAGES_PER_DEBOUNCE = 4
-# For a single message with just these terms.
-_SHORT_SCRIPTS: dict[tuple[str, ...], str] = {
-    ("delay",): "enqueue_delayed",
-    ("dedup", "keep"): "enqueue_once",
-}
-_sequence = itertools.count()
+# These keep a script call to a few milliseconds. A message is as much work as it has terms.
+_MOST_WORK, _MOST_BYTES = 200, 1024 * 1024
+
+
+class Enqueue(Script[list[Any]], file="enqueue.lua"):
+    """Store messages, each given as its fields and its terms. Returns their ids.
+
+    It stops at a refusal, which then takes the place of the next id.
+    """
+
+    messages: Sequence[tuple[Sequence[bytes], Terms]]
 
 
 def adding(keys: QueueKeys, envelope: Envelope) -> Command:
     """The command that stores one message. `id_in` reads its reply."""
-    fields, terms = envelope.fields, envelope.terms
-    if not terms:
-        return "XADD", keys.stream, "*", *fields
-    if name := _SHORT_SCRIPTS.get(tuple(terms)):
-        return encoded_script(name, keys, to_json(with_id(terms)), fields)
-    return _script_for(keys, [envelope])
+    if envelope.terms:
+        return _script_for(keys, [envelope])
+    return "XADD", keys.stream, "*", *envelope.fields  # it needs no right to run scripts
 
 
 def id_in(reply: bytes | list[bytes]) -> str:
@@ -71,13 +66,8 @@ def add_batch(messages: Sequence[tuple[Pooled, Envelope]]) -> Iterator[str | Non
     yield from ids
 
 
-def with_id(terms: Terms) -> dict[str, object]:
-    """A message that waits outside the stream has no entry yet to take its id from."""
-    return {**terms} if _WAITS_OUTSIDE.isdisjoint(terms) else {**terms, "id": _new_id()}
-
-
 def _parts(keys: QueueKeys, positions: list[int], envelopes: list[Envelope]) -> Iterator[_Part]:
-    """What each round trip sends to one queue. Plain messages need no right to run scripts."""
+    """What each round trip sends to one queue."""
     if not any(envelopes[at].terms for at in positions):
         yield [adding(keys, envelopes[at]) for at in positions], positions
         return
@@ -87,27 +77,19 @@ def _parts(keys: QueueKeys, positions: list[int], envelopes: list[Envelope]) -> 
 
 def _script_shares(positions: list[int], envelopes: list[Envelope]) -> Iterator[list[int]]:
     share: list[int] = []
-    work = size = width = 0
+    work = size = 0
     for position in positions:
-        fields, terms = envelopes[position].fields, envelopes[position].terms
-        if work >= _MOST_MESSAGES or size >= _MOST_BYTES or width + len(fields) > _MOST_FIELDS:
+        if work >= _MOST_WORK or size >= _MOST_BYTES:
             yield share
-            share, work, size, width = [], 0, 0, 0
+            share, work, size = [], 0, 0
         share.append(position)
-        work += _MESSAGES_PER_DEBOUNCE if "debounce" in terms else 1
-        size += sum(map(len, fields))
-        width += len(fields)
+        work += len(envelopes[position].terms) or 1
+        size += envelopes[position].size
     yield share
 
 
 def _script_for(keys: QueueKeys, envelopes: Sequence[Envelope]) -> Command:
-    name, messages, all_fields = "enqueue", [], list[bytes]()
-    for each in envelopes:
-        if "debounce" in each.terms:
-            name = "debounce"
-        messages.append(with_id(each.terms) | {"size": len(each.fields)})
-        all_fields += each.fields
-    return script(name, keys, *all_fields, messages=messages)
+    return Enqueue(messages=[(each.fields, with_id(each.terms)) for each in envelopes]).on(keys)
 
 
 def _send(server: Pooled, parts: list[_Part], ids: list[str | None]) -> None:
@@ -125,8 +107,3 @@ def _send(server: Pooled, parts: list[_Part], ids: list[str | None]) -> None:
                 refusal = refusal or answer
     if refusal:
         raise explain(server.address, refusal)
-
-
-def _new_id() -> str:
-    """Later ones sort later, since Redis orders messages that are due together by their ids."""
-    return f"{time.time_ns() // 1000:013x}{next(_sequence) % 16**7:07x}{os.urandom(6).hex()}"

@@ -1,10 +1,14 @@
-"""Describes messages to a script. Payloads are not text, so they travel outside its JSON."""
+"""A message that a script is to store in some queue."""
 
+import itertools
+import os
+import time
 from dataclasses import dataclass
 
-from workers.broker.enqueue.batches import with_id
 from workers.broker.keys import QueueKeys
-from workers.core.envelope import Envelope
+from workers.core.envelope import Envelope, Terms
+
+_sequence = itertools.count()
 
 
 @dataclass(slots=True)
@@ -12,28 +16,17 @@ class Outgoing:
     keys: QueueKeys
     envelope: Envelope
 
+    def described(self) -> dict[str, object]:
+        """A join stores its members in this form."""
+        fields, terms = self.envelope.fields, with_id(self.envelope.terms)
+        return {"queue": self.keys.described(), "fields": fields, "terms": terms}
 
-class Packer:
-    """All binary data goes into one argument, since some hosts allow only a few thousand."""
 
-    def __init__(self) -> None:
-        self._pieces: list[bytes] = []
-        self.size = 0
-        self.messages = 0
+def with_id(terms: Terms) -> Terms:
+    """A message that its terms keep outside the stream has no entry to take its id from."""
+    return terms and {**terms, "id": _new_id()}
 
-    @property
-    def binary(self) -> bytes:
-        return b"".join(self._pieces)
 
-    def data(self, data: bytes) -> tuple[int, int]:
-        """Its offset and size, for `sent_data` in lua/lib/messages.lua."""
-        self._pieces.append(data)
-        self.size += len(data)
-        return self.size - len(data), len(data)
-
-    def message(self, message: Outgoing) -> dict[str, object]:
-        keys, fields, terms = message.keys, message.envelope.fields, message.envelope.terms
-        offset, _ = self.data(b"".join(fields))
-        sizes = list(map(len, fields))
-        self.messages += 1
-        return {"queue": keys._asdict(), "terms": with_id(terms), "offset": offset, "sizes": sizes}
+def _new_id() -> str:
+    """Later ones sort later, since Redis orders messages that are due together by their ids."""
+    return f"{time.time_ns() // 1000:013x}{next(_sequence) % 16**7:07x}{os.urandom(6).hex()}"

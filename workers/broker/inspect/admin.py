@@ -9,18 +9,37 @@ from workers.broker.inspect.dead import DeadLetters
 from workers.broker.inspect.messages import LiveMessages
 from workers.broker.keys import keys_of
 from workers.broker.replies import pairs, text_of
-from workers.broker.scripts import script
+from workers.broker.scripts import Script
 from workers.core.errors import WorkqueueError
 from workers.redis.address import Address
 
-# The keys that an operator's tools read, after the queue's prefix.
-_KINDS = {
-    **dict.fromkeys(
-        ("backlog", "backlog:partitions", "dead", "delayed", "failing", "joins", "retries"), "zset"
-    ),
-    **dict.fromkeys(("dead:fields", "dead:notes", "delayed:fields", "errors", "moved"), "hash"),
-    **dict.fromkeys(("backlog:fields", "cancelled", "notes", "totals", "workers"), "hash"),
-}
+
+class ReadStats(Script[bytes], file="stats.lua"):
+    """Returns the fields of `QueueStats`, as JSON."""
+
+
+class ReadWorkers(Script[tuple[int, list[bytes], list[Any], int]], file="workers.lua"):
+    """Returns Redis's time, the workers' records, the owners of leases, and how long ago the fleet
+    last settled anything. An owner has its name, how many it holds and the first `limit` of them.
+    """
+
+    limit: int
+
+
+class FindWrongType(Script[tuple[bytes, bytes, bytes] | None], file="wrong_type.lua"):
+    """Returns a key of the queue, the type that it has, and the one that it should have."""
+
+
+class Pause(Script[None], file="pause.lua"):
+    """Pause the queue, or resume it."""
+
+    paused: bool
+
+
+class Advance(Script[int | None], file="advance.lua"):
+    """Make delayed messages and retries due sooner. Returns how long it is until the next is."""
+
+    by: int
 
 
 class QueueStats(NamedTuple):
@@ -74,14 +93,13 @@ class Roster(NamedTuple):
 
 class Admin(DeadLetters, LiveMessages):
     def __init__(self, address: Address, key: str, group: str) -> None:
-        super().__init__(address, keys_of(key))
-        self.group = group
+        super().__init__(address, keys_of(key), group)
 
     def stats(self) -> QueueStats:
-        return _stats(self.run("stats", group=self.group))
+        return _stats(self.run(ReadStats()))
 
     def roster(self, leases: int = 5) -> Roster:
-        now, flat, owners, quiet_for = self.run("workers", group=self.group, limit=leases)
+        now, flat, owners, quiet_for = self.run(ReadWorkers(limit=leases))
         records = {text_of(name): json.loads(record) for name, record in sorted(pairs(flat))}
         for record in records.values():
             record["silent_for"] = (now - record["seen"]) / 1000
@@ -104,23 +122,14 @@ class Admin(DeadLetters, LiveMessages):
 
     def wrong_type(self) -> str | None:
         """Names a key that makes the queue unreadable, since Redis's own error does not."""
-        if not (found := self.run("wrong_type", kinds=_KINDS)):
+        if not (found := self.run(FindWrongType())):
             return None
         name, kind, wanted = map(text_of, found)
         return f"the key {name!r} has the wrong type: it holds a {kind}, not a {wanted}"
 
-    def flatten(self) -> int:
-        """Move all that only a poll can reach into the stream, and return how many messages."""
-        total, has_more = 0, True
-        while has_more:
-            moved, has_more = self.run("flatten", group=self.group)
-            total += moved
-        return total
-
     def advance(self, millis: int) -> int | None:
         """For tests: make what waits due that much sooner. Returns the time until the next is."""
-        due_in: int | None = self.run("advance", by=millis)
-        return due_in
+        return self.run(Advance(by=millis))
 
     def exists(self) -> bool:
         """Whether it has ever had a worker or a message, as far as Redis knows."""
@@ -128,7 +137,7 @@ class Admin(DeadLetters, LiveMessages):
         return bool(self.call(("EXISTS", self.keys.stream, *outside)))
 
     def set_paused(self, paused: bool) -> None:
-        self.run("pause", paused=paused)
+        self.run(Pause(paused=paused))
 
 
 class IdleDetector:
@@ -153,7 +162,7 @@ def stats_of(admins: Iterable[Admin]) -> dict[str, QueueStats | WorkqueueError]:
         by_server[admin.server].append(admin)
     found = {}
     for own in by_server.values():
-        replies = own[0].attempt([script("stats", each.keys, group=each.group) for each in own])
+        replies = own[0].attempt([ReadStats().on(each.keys, each.group) for each in own])
         for admin, reply in zip(own, replies, strict=True):
             found[admin.keys.stream] = reply if isinstance(reply, WorkqueueError) else _stats(reply)
     return found

@@ -3,8 +3,18 @@
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, Literal, NamedTuple, TypeAlias
 
-from workers.broker.inspect.listing import Listing, Outcome, Selection, Step
+from workers.broker.inspect.listing import (
+    Outcome,
+    Scanned,
+    Selection,
+    Step,
+    Through,
+    in_steps,
+    stamps_of,
+)
+from workers.broker.pooled import Pooled
 from workers.broker.replies import text_of
+from workers.broker.scripts import Script
 from workers.core import tracebacks
 from workers.redis.connection import unless_refused
 
@@ -12,6 +22,37 @@ Action: TypeAlias = Literal["retry", "purge"]
 
 # How the reason begins for which an older release parked a message that had raised.
 _RAISED = "it failed, "
+
+
+class CountDead(Script[tuple[int, bytes]], file="dead_count.lua"):
+    """Returns the number of letters and the newest one's score, as of one moment."""
+
+
+class ReadDead(Script[Through], file="dead_read.lua"):
+    """A row for each of these letters that exists."""
+
+    ids: Sequence[str]
+    whole: bool
+
+
+class ScanDead(Script[Scanned], file="dead_scan.lua"):
+    """The next letters, newest first."""
+
+    after: Sequence[str] | None
+    whole: bool
+
+
+class ClearDead(Script[Through], file="dead_clear.lua"):
+    """Send back or delete the letters `ids`, or else the oldest that were parked by the `cutoff`.
+
+    One whose score is not as in `stamps` was parked anew, and stays. A row has an id, its outcome
+    and, if a message that is sent back can replace others, their ids.
+    """
+
+    action: Action
+    ids: Sequence[str] | None = None
+    stamps: Selection | None = None
+    cutoff: str | None = None
 
 
 class DeadLetter(NamedTuple):
@@ -38,9 +79,9 @@ class DeadCount(NamedTuple):
     cutoff: str
 
 
-class DeadLetters(Listing):
+class DeadLetters(Pooled):
     def count_dead(self) -> DeadCount:
-        total, cutoff = self.run("dead_count")
+        total, cutoff = self.run(CountDead())
         return DeadCount(total, cutoff.decode())
 
     def dead_ids(self, offset: int, count: int) -> list[str]:
@@ -49,11 +90,11 @@ class DeadLetters(Listing):
         return [text_of(message_id) for message_id in found]
 
     def dead_letters(self, ids: Sequence[str], *, whole: bool) -> Iterator[DeadLetter]:
-        return map(_letter, self._in_steps("dead_read", ids, whole=whole))
+        return map(_letter, in_steps(self, ids, lambda some: ReadDead(ids=some, whole=whole)))
 
     def scan_dead(self, cursor: list[str] | None, *, whole: bool) -> Step[DeadLetter]:
         """Newest first, so a scan never meets a letter that was parked after it began."""
-        rows, examined, after = self.run("dead_scan", after=cursor, whole=whole)
+        rows, examined, after = self.run(ScanDead(after=cursor, whole=whole))
         return Step(list(map(_letter, rows)), examined, after and list(map(text_of, after)))
 
     def act_on_dead(
@@ -64,12 +105,16 @@ class DeadLetters(Listing):
         The calls that make up one order share a set, `sent_back`, for `_outcomes`.
         """
         ids = self._oldest_first(list(selection)) if action == "retry" else list(selection)
-        rows = self._in_steps("dead_clear", ids, selection, action=action)
+        rows = in_steps(
+            self,
+            ids,
+            lambda some: ClearDead(action=action, ids=some, stamps=stamps_of(some, selection)),
+        )
         return _outcomes(rows, set() if sent_back is None else sent_back)
 
     def clear_dead_until(self, action: Action, cutoff: str) -> Iterator[tuple[str, Outcome]]:
         sent_back: set[bytes] = set()
-        while rows := self.run("dead_clear", action=action, cutoff=cutoff)[1]:
+        while rows := self.run(ClearDead(action=action, cutoff=cutoff))[1]:
             yield from _outcomes(rows, sent_back)
 
     def _oldest_first(self, ids: list[str]) -> list[str]:
@@ -83,14 +128,14 @@ class DeadLetters(Listing):
 
 
 def _outcomes(rows: Iterable[list[Any]], sent_back: set[bytes]) -> Iterator[tuple[str, Outcome]]:
-    """If a debounced letter replaces one that this order sent back, only one of the two is back.
+    """If a letter replaces one that this order sent back, only one of the two is back.
 
     That one has been counted already, so the other is now reported as dropped.
     """
-    for message_id, outcome, *debounced in rows:
-        if debounced:
+    for message_id, outcome, *others in rows:
+        if others:
             sent_back.add(message_id)
-            if replaced := sent_back.intersection(debounced[0]):
+            if replaced := sent_back.intersection(others[0]):
                 sent_back -= replaced
                 message_id, outcome = replaced.pop(), b"dropped"
         yield text_of(message_id), outcome.decode()

@@ -1,9 +1,10 @@
 """What the two lists of a queue share: its live messages and its dead letters."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, Generic, Literal, NamedTuple, TypeAlias, TypeVar
 
 from workers.broker.pooled import Pooled
+from workers.broker.scripts import Script
 
 T = TypeVar("T")
 # What became of one message in an order. It has `changed` if it failed anew since it was read,
@@ -12,6 +13,10 @@ T = TypeVar("T")
 Outcome: TypeAlias = Literal["done", "running", "changed", "successor", "dropped", "gone"]
 # Ids, each with the stamp that it was read with, or None to take it as it is now.
 Selection: TypeAlias = Mapping[str, str | None]
+# How many ids a script got through, and its rows.
+Through: TypeAlias = tuple[int, list[Any]]
+# A script's rows, how many messages it looked at, and the next cursor unless none is left.
+Scanned: TypeAlias = tuple[list[Any], int, list[bytes] | None]
 
 _IDS_PER_CALL = 100
 
@@ -24,14 +29,16 @@ class Step(NamedTuple, Generic[T]):
     cursor: Any
 
 
-class Listing(Pooled):
-    def _in_steps(
-        self, script: str, ids: Sequence[str], stamps: Selection | None = None, **named: object
-    ) -> Iterator[Any]:
-        done = 0
-        while done < len(ids):
-            some = ids[done : done + _IDS_PER_CALL]
-            own = stamps and {each: stamps[each] for each in some if stamps[each]}
-            got_through, results = self.run(script, ids=some, stamps=own, **named)
-            done += got_through
-            yield from results
+def in_steps(
+    queue: Pooled, ids: Sequence[str], script_for: Callable[[Sequence[str]], Script[Through]]
+) -> Iterator[Any]:
+    """The rows of a script that goes through ids, in as many calls as that takes."""
+    done = 0
+    while done < len(ids):
+        got_through, rows = queue.run(script_for(ids[done : done + _IDS_PER_CALL]))
+        done += got_through
+        yield from rows
+
+
+def stamps_of(ids: Sequence[str], selection: Selection) -> Selection:
+    return {each: selection[each] or None for each in ids}

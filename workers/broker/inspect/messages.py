@@ -1,51 +1,84 @@
 """A queue's live messages, as an operator reads them and acts on them."""
 
-import json
 import re
 from collections.abc import Iterator, Sequence
+from itertools import starmap
 from typing import Any, Literal, NamedTuple, TypeAlias, get_args
-from urllib.parse import unquote_to_bytes
 
-from workers.broker.inspect.listing import Listing, Outcome, Selection, Step
-from workers.broker.replies import pairs, text_of
+from workers.broker.inspect.listing import (
+    Outcome,
+    Scanned,
+    Selection,
+    Step,
+    Through,
+    in_steps,
+    stamps_of,
+)
+from workers.broker.pooled import Pooled
+from workers.broker.replies import text_of
+from workers.broker.scripts import Script, unpack
 from workers.core import tracebacks
-from workers.core.envelope import DELIVERED_FIELD, ID_FIELD
-from workers.features.partitions.options import PARTITION_FIELD
+from workers.core.envelope import DELIVERED_FIELD
 
 Action: TypeAlias = Literal["run", "park", "delete"]
 State: TypeAlias = Literal["ready", "running", "delayed", "failing"]
 STATES: tuple[State, ...] = get_args(State)
 
-_PREVIEW_BYTES = 1024
-_STEP_HINTS = b"\xff"  # how lua/step.lua begins the field of a step's hints
-# The sources of lua/message_scan.lua that can hold each state. Messages move from the later ones to
-# the earlier, so a scan meets none twice.
-_SOURCES: dict[State | None, tuple[str, ...]] = {
-    None: ("stream", "backlog", "delayed"),
-    "ready": ("stream", "backlog", "delayed"),
-    "delayed": ("pending", "delayed"),
-    "running": ("pending",),
-    "failing": ("pending",),
-}
+
+class ReadMessages(Script[Through], file="message_read.lua"):
+    """A row for each of these messages that is live."""
+
+    ids: Sequence[str]
+    whole: bool
+
+
+class FindEnds(Script[list[tuple[bytes, bytes]]], file="message_ends.lua"):
+    """Returns each source of `ScanMessages` that has any, and where it ends now.
+
+    Messages move from the later ones to the earlier, so a scan meets none twice.
+    """
+
+
+class ScanMessages(Script[Scanned], file="message_scan.lua"):
+    """The next messages of one `source` that are in any given `state`, no further than `last`."""
+
+    source: str
+    after: Sequence[str] | None
+    last: str
+    state: State | None
+    partition: str | None
+    whole: bool
+
+
+class ActOnMessages(Script[Through], file="message_act.lua"):
+    """A row has an id and its outcome. One that runs, or has failed since its stamp, stays."""
+
+    action: Action
+    ids: Sequence[str]
+    stamps: Selection
+
+
+class SampleFailing(Script[tuple[bytes, bytes, int, int] | None], file="failing_sample.lua"):
+    """Returns a `CommonCause`, from an even sample of the failing messages."""
 
 
 class Message(NamedTuple):
     """`data` may be only the beginning of the payload's `size` bytes, and `fields` are the rest.
 
     `reason` says why it last failed validation. `progress` is JSON. `steps` names those that are
-    done, if it was read whole by its id.
+    done, if it was read whole.
     """
 
     id: str
     state: State
     data: bytes
     size: int
-    task: str | None
-    partition: str | None
     fields: dict[str, str]
-    queued_at: float | None
-    due_at: float | None
-    deliveries: int
+    task: str | None = None
+    partition: str | None = None
+    queued_at: float | None = None
+    due_at: float | None = None
+    deliveries: int = 0
     failures: int = 0
     crashes: int = 0
     error: str = ""
@@ -75,13 +108,11 @@ class CommonCause(NamedTuple):
     sampled: int
 
 
-class LiveMessages(Listing):
-    group: str
-
+class LiveMessages(Pooled):
     def messages(self, ids: Sequence[str], *, whole: bool) -> Iterator[Message]:
-        for row, fields in self._in_steps("message_read", ids, **self._reading(whole)):
-            steps = [text_of(name) for name in fields if not name.startswith(_STEP_HINTS)]
-            yield _message(row)._replace(steps=sorted(steps, key=_by_number))
+        return starmap(
+            _message, in_steps(self, ids, lambda some: ReadMessages(ids=some, whole=whole))
+        )
 
     def scan_messages(
         self,
@@ -99,79 +130,60 @@ class LiveMessages(Listing):
         if not sources:
             return Step([], 0, None)
         source, last = sources[0]
-        rows, examined, after = self.run(
-            "message_scan",
-            source=source,
-            after=after,
-            last=last,
-            state=state,
-            partition=partition,
-            **self._reading(whole),
+        rows, examined, next_after = self.run(
+            ScanMessages(
+                source=source, after=after, last=last, state=state, partition=partition, whole=whole
+            )
         )
-        cursor = Cursor(sources, list(map(text_of, after))) if after else Cursor(sources[1:])
-        return Step(list(map(_message, rows)), examined, cursor if cursor.sources else None)
-
-    def scan_partitions(self, cursor: bytes | None) -> Step[tuple[str, int]]:
-        """The name and the backlog of each partition that has one."""
-        rows, cursor = self.run("partitions", cursor or b"")
-        found = [(text_of(unquote_to_bytes(name)), length) for name, length in rows]
-        return Step(found, len(rows), cursor)
+        cursor = (
+            Cursor(sources, list(map(text_of, next_after))) if next_after else Cursor(sources[1:])
+        )
+        return Step(list(starmap(_message, rows)), examined, cursor if cursor.sources else None)
 
     def act_on_messages(
         self, action: Action, selection: Selection
     ) -> Iterator[tuple[str, Outcome]]:
         """Each in one atomic step."""
-        order = {"action": action, "group": self.group}
-        for message_id, outcome in self._in_steps("message_act", [*selection], selection, **order):
+
+        def order(some: Sequence[str]) -> ActOnMessages:
+            return ActOnMessages(action=action, ids=some, stamps=stamps_of(some, selection))
+
+        for message_id, outcome in in_steps(self, [*selection], order):
             yield text_of(message_id), outcome.decode()
 
     def commonest_cause(self) -> CommonCause | None:
-        if not (reply := self.run("failing_sample")):
+        if not (reply := self.run(SampleFailing())):
             return None
         cause, error, found, sampled = reply
         return CommonCause(text_of(cause), text_of(error), found, sampled)
 
     def _first_cursor(self, state: State | None) -> Cursor:
-        ends = {name.decode(): last.decode() for name, last in pairs(self.run("message_ends"))}
-        ends["pending"] = ends.get("stream", "")
-        return Cursor([(name, ends[name]) for name in _SOURCES[state] if ends.get(name)])
+        ends = [(name.decode(), last.decode()) for name, last in self.run(FindEnds())]
+        if state in (None, "ready"):
+            return Cursor(ends)
+        # The stream's unread entries are all ready.
+        pending = [("pending", last) for name, last in ends if name == "stream"]
+        return Cursor(pending + [each for each in ends if each[0] == state == "delayed"])
 
-    def _reading(self, whole: bool) -> dict[str, Any]:
-        return {"group": self.group, "longest": None if whole else _PREVIEW_BYTES}
 
-
-def _message(row: list[Any]) -> Message:
-    message_id, queued, state, due, data, size, task, flat, *history = row
-    fields = dict(pairs(flat)) if flat else {}
-    fields.pop(ID_FIELD, None)
-    partition, earlier = fields.pop(PARTITION_FIELD, None), fields.pop(DELIVERED_FIELD, b"")
-    message = Message(
-        text_of(message_id),
-        state.decode(),
-        data,
-        size,
-        task and text_of(task),
-        partition and text_of(partition),
-        {text_of(name): text_of(value) for name, value in sorted(fields.items())},
-        queued_at=queued and int(queued) / 1000,
-        due_at=due and float(due) / 1000,
-        deliveries=int(earlier[:15]) if earlier.isdigit() else 0,
-    )
-    return _with_history(message, json.loads(text_of(history[0]))) if history else message
+def _message(packed: bytes, data: bytes) -> Message:
+    found: dict[str, Any] = {
+        name: text_of(value) if isinstance(value, bytes) else value
+        for name, value in unpack(packed).items()
+    }
+    fields, cause = dict(found.pop("fields")), found.pop("cause", None)
+    earlier = fields.pop(DELIVERED_FIELD, b"")
+    found["fields"] = {text_of(name): text_of(value) for name, value in sorted(fields.items())}
+    found["deliveries"] = found.get("deliveries", 0) + int(earlier[:15] if earlier.isdigit() else 0)
+    if "steps" in found:
+        found["steps"] = sorted(map(text_of, found["steps"]), key=_by_number)
+    if found.pop("failing", False):
+        found["cause"] = found.get("reason") or cause or tracebacks.cause_in(found["error"])
+        if found["state"] != "running":
+            found["state"] = "failing"
+    return Message(data=data, **found)
 
 
 def _by_number(name: str) -> str:
     """Puts part-2 before part-10."""
     return re.sub(r"\d+", lambda number: number[0].zfill(20), name)
-
-
-def _with_history(message: Message, history: dict[str, Any]) -> Message:
-    history["deliveries"] += message.deliveries
-    cause = history.pop("cause", None)
-    if history.pop("failing"):
-        history["cause"] = history.get("reason") or cause or tracebacks.cause_in(history["error"])
-        if message.state != "running":
-            history["state"] = "failing"
-    if "failed_at" in history:
-        history["failed_at"] = float(history["failed_at"]) / 1000
-    return message._replace(**history)

@@ -1,10 +1,10 @@
 """The least that a Redis user must be allowed, and what the connected user lacks of it."""
 
-import json
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from workers.broker.keys import QueueKeys
-from workers.broker.scripts import bare_script
+from workers.broker.scripts import Script
 from workers.redis.connection import Connection
 
 # Each command is written as a well-formed call, since Redis looks for keys among the arguments.
@@ -19,6 +19,7 @@ _ESSENTIAL = (
     "HRANDFIELD key",
     "HSET key field value",
     "PEXPIRE key 1",
+    "PTTL key",
     "SCRIPT|LOAD source",
     "SET key value",
     "TIME",
@@ -32,7 +33,7 @@ _ESSENTIAL = (
     "ZRANGE key 0 0",
     "ZRANGEBYSCORE key 0 0",
 )
-# Each serves some feature, so an ACL that was written for fewer features goes on working.
+# Each serves some feature, so a queue that does not use it does without.
 _FOR_FEATURES = (
     "GET key",
     "HDEL key field",
@@ -51,7 +52,6 @@ _FOR_FEATURES = (
     "LSET key 0 value",
     "LTRIM key 0 0",
     "PERSIST key",
-    "PTTL key",
     "RPUSH key value",
     "UNLINK key",
     "XADD key * field value",
@@ -95,6 +95,15 @@ def _rule_of(call: str) -> str:
 RULES = sorted(map(_rule_of, _ESSENTIAL + _FOR_FEATURES + _OPTIONAL))
 
 
+class Denied(Script[list[int] | None], file="denied.lua"):
+    """Returns the positions of the calls that the ACL would refuse, unless the server cannot say.
+
+    In a call, the word `key` stands for one of the queue's keys.
+    """
+
+    calls: Sequence[Sequence[str]]
+
+
 class Lacking(NamedTuple):
     """Rules, written as ACL SETUSER takes them."""
 
@@ -106,13 +115,9 @@ class Lacking(NamedTuple):
 def find_lacking(connection: Connection, keys: QueueKeys) -> Lacking | None:
     """None if the server cannot say, as before Redis 7. Raises if the queue's keys are denied."""
     groups = _ESSENTIAL, _FOR_FEATURES, _OPTIONAL
-    calls = [[call.replace("|", " ").split() for call in group] for group in groups]
-    denied = connection.call(bare_script("denied", keys, json.dumps(calls)))
-    if denied is None:
+    calls = [call for group in groups for call in group]
+    asking = Denied(calls=[call.replace("|", " ").split() for call in calls])
+    if (positions := connection.call(asking.on(keys))) is None:
         return None
-    return Lacking(
-        *(
-            [_rule_of(group[at - 1]) for at in ats]
-            for group, ats in zip(groups, denied, strict=True)
-        )
-    )
+    denied = {calls[at] for at in positions}
+    return Lacking(*([_rule_of(call) for call in group if call in denied] for group in groups))

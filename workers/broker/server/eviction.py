@@ -8,7 +8,7 @@ import re
 from typing import NamedTuple
 
 from workers.broker.keys import keys_of
-from workers.broker.scripts import script
+from workers.broker.scripts import Script
 from workers.core.clock import monotonic
 from workers.core.errors import ConfigurationError, RedisUnavailableError, WorkqueueError
 from workers.redis.connection import Connection
@@ -21,6 +21,12 @@ SETTING = "WORKQUEUE_REDIS_ALLOW_EVICTION"
 # The policy can be changed at any time, and a failover may bring another.
 _CHECK_PERIOD = 60.0
 _INFO_LINE = re.compile(r"(?m)^(\w+):(.*?)\r?$")
+
+
+class MarkEviction(Script[None], file="mark_eviction.lua"):
+    """Note whether the server `evicts` keys that have a TTL. See lib/lifetimes.lua."""
+
+    evicts: bool
 
 
 class Risk(NamedTuple):
@@ -56,7 +62,7 @@ def number_in(info: dict[str, str], name: str) -> int | None:
 def mark(connection: Connection, key: str, policy: str | None, max_memory: int | None) -> None:
     """Tell the queue's scripts whether a TTL is safe. It is not if the server will not say."""
     evicts = policy != "noeviction" and max_memory != 0
-    connection.call(script("evicts", keys_of(key), evicts=evicts))
+    connection.call(MarkEviction(evicts=evicts).on(keys_of(key)))
 
 
 class EvictionWatch:

@@ -1,17 +1,30 @@
-"""How a cancel keeps a message from starting that a worker has already claimed.
+"""Cancels a message, and keeps it from starting if a worker has already claimed it.
 
 A worker starts a message only within `NOTICE` seconds and a round trip of hearing that it is not
 cancelled, and a cancel that meets a lease returns only after that long.
 """
 
 import time
+from typing import Literal
 
+from workers.broker.scripts import Script
 from workers.core.clock import monotonic
 
-WAS_CLAIMED = 2  # an answer of lua/cancel.lua
 NOTICE = 0.05
 _TO_REACH_THE_HANDLER = 0.01
 _LONGEST_ROUND_TRIP = 0.5
+
+
+class Cancel(Script[Literal[b"ended", b"claimed"] | None], file="cancel.lua"):
+    """Cancel the message if it is one of any `task` that is given, and a leased one with `running`.
+
+    `keep` is how long its final state is kept, if the message does not say.
+    """
+
+    id: str
+    running: bool
+    task: str | None
+    keep: int | None
 
 
 def outwait_start(asked_at: float) -> None:

@@ -1,18 +1,19 @@
-"""Stores, reads and cancels joins. lua/lib/join_members.lua describes their keys."""
+"""Stores, reads and cancels joins. joins.lua describes their keys."""
 
 import json
 import uuid
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from functools import partial
 from itertools import count
 from typing import Any, NamedTuple
 
-from workers.broker.enqueue.outgoing import Outgoing, Packer
+from workers.broker.enqueue.outgoing import Outgoing
 from workers.broker.enqueue.spool import batched
 from workers.broker.keys import QueueKeys
 from workers.broker.pooled import Pooled
 from workers.broker.replies import text_of
+from workers.broker.scripts import Script
 from workers.broker.settle.cancelling import outwait_start
 from workers.core.clock import monotonic
 from workers.core.codec import Codec
@@ -24,6 +25,48 @@ from workers.redis.address import Address
 _MEMBERS_PER_CALL = 200
 _JOINS_PER_CALL = 20
 _RESULTS = Codec[Any](Any)
+
+
+class StoreJoin(Script[int], file="join_store.lua"):
+    """Store a part of a join, as plans.lua describes it. Once it is whole, start the first members.
+
+    Returns whether members are left to start, or -1 if the earlier parts have expired.
+    """
+
+    plan: Mapping[str, object]
+
+
+class StartJoin(Script[int], file="join_start.lua"):
+    """Start more members. Returns whether any are left."""
+
+    id: str
+
+
+class ReadJoins(Script[list[list[Any] | None]], file="join_read.lua"):
+    """Returns for each known join its status, total, succeeded and failed, when it was made, and up
+    to `sample` messages that it awaits.
+    """
+
+    ids: Sequence[str]
+    sample: int
+
+
+class ReadResults(Script[list[bytes] | None], file="join_results.lua"):
+    """Returns as many results from number `first` on as fit, or nothing if the join is gone."""
+
+    id: str
+    first: int
+    total: int
+
+
+class CancelJoin(Script[tuple[bytes, int] | None], file="join_cancel.lua"):
+    """Cancel a join, and its members from a `cursor` on.
+
+    Returns the next cursor and whether any are left, or nothing if it had ended or was cancelled.
+    """
+
+    id: str
+    cursor: bytes | None = None
 
 
 class JoinPlan(NamedTuple):
@@ -40,18 +83,18 @@ class JoinPlan(NamedTuple):
     def messages(self) -> list[Outgoing]:
         return [*self.members, self.then, *filter(None, [self.otherwise])]
 
-    def packed(
-        self, packer: Packer, join_id: str, first: int = 0, last: int | None = None
+    def described(
+        self, join_id: str | None = None, first: int = 0, last: int | None = None
     ) -> dict[str, object]:
-        """The arguments of `store_join` in lua/lib/joins.lua, for a range of the members."""
+        """A range of the members, as plans.lua takes it."""
         callbacks = {"then": self.then, "otherwise": self.otherwise} if first == 0 else {}
         return {
-            "id": join_id,
-            "home": self.home._asdict(),
+            "id": join_id or _new_id(),
+            "home": self.home.described(),
             "total": len(self.members),
             "first": first,
-            "members": [packer.message(member) for member in self.members[first:last]],
-            **{name: packer.message(each) for name, each in callbacks.items() if each},
+            "members": [member.described() for member in self.members[first:last]],
+            **{name: each.described() for name, each in callbacks.items() if each},
         }
 
 
@@ -74,20 +117,20 @@ class JoinStore(Pooled):
     """The joins whose home is this queue."""
 
     def add(self, plan: JoinPlan) -> str:
-        join_id, first = new_join_id(), 0
+        join_id, first = _new_id(), 0
         chunks = batched(plan.members, lambda each: each.envelope.size, _MEMBERS_PER_CALL)
         for size in list(map(len, chunks)) or [0]:
             has_more = self._store(plan, join_id, first, first + size)
             first += size
         with suppress(WorkqueueError):  # it is stored whole, so a sweep will start the rest
             while has_more:
-                has_more = self.run("join_start", id=join_id)
+                has_more = self.run(StartJoin(id=join_id))
         return join_id
 
     def read(self, ids: Sequence[str], sample: int = 0) -> list[JoinRecord]:
         """Those of these joins that are known, each with a `sample` of what it waits for."""
         records = []
-        for join_id, row in zip(ids, self.run("join_read", ids=ids, sample=sample), strict=True):
+        for join_id, row in zip(ids, self.run(ReadJoins(ids=ids, sample=sample)), strict=True):
             if row:
                 status, total, succeeded, failed, made_at, waits_for = row
                 results = partial(self.results, join_id, int(total))
@@ -114,7 +157,7 @@ class JoinStore(Pooled):
     def results(self, join_id: str, total: int) -> Iterator[Any]:
         done = 0
         while done < total:
-            if not (page := self.run("join_results", id=join_id, first=done, total=total)):
+            if not (page := self.run(ReadResults(id=join_id, first=done, total=total))):
                 raise UnknownMessageError(
                     f"the results of join {join_id} are gone: they last until its callback ends"
                 )
@@ -123,20 +166,17 @@ class JoinStore(Pooled):
 
     def cancel(self, join_id: str) -> bool:
         asked_at = monotonic()
-        if not (reply := self.run("join_cancel", id=join_id)):
+        if not (reply := self.run(CancelJoin(id=join_id))):
             return False
-        cursor, has_more = reply
-        while has_more:
-            cursor, has_more = self.run("join_cancel", id=join_id, cursor=cursor.decode())
+        while reply and reply[1]:
+            reply = self.run(CancelJoin(id=join_id, cursor=reply[0]))
         outwait_start(asked_at)
         return True
 
-    def _store(self, plan: JoinPlan, join_id: str, first: int, last: int) -> bool:
+    def _store(self, plan: JoinPlan, join_id: str, first: int, last: int) -> int:
         """Returns whether the join is whole and has members left to start."""
-        packer = Packer()
-        arguments = plan.packed(packer, join_id, first, last)
         try:
-            outcome: int = self.store("join_store", packer.binary, **arguments)
+            outcome = self.store(StoreJoin(plan=plan.described(join_id, first, last)))
         except WorkqueueError as error:
             may_run = isinstance(error, ReplyLostError) and last == len(plan.members)
             error.add_note(f"Join {join_id} {'may' if may_run else 'will not'} run.")
@@ -148,10 +188,10 @@ class JoinStore(Pooled):
             raise RedisUnavailableError(
                 f"join {join_id} was cancelled or expired while being stored: it will not run"
             )
-        return bool(outcome)
+        return outcome
 
 
-def new_join_id() -> str:
+def _new_id() -> str:
     return uuid.uuid4().hex
 
 

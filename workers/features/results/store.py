@@ -1,12 +1,26 @@
 """Reads the state of a message: from where it lies while it lives, and from its record after."""
 
 import json
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from workers.broker.pooled import Pooled
 from workers.broker.replies import text_of
+from workers.broker.scripts import Script
 from workers.core import tracebacks
 from workers.features.results.state import TaskState
+
+
+class ReadState(Script[list[Any] | None], file="read_state.lua"):
+    """Returns a message's task, status, failures, why it is parked or invalid, its last error, its
+    progress, its result and the rest of a `Record`; or nothing if it is not known.
+
+    A `waiter` is given the result, or else is notified when the message ends. With `whole` the
+    result and the rest are given too.
+    """
+
+    id: str
+    waiter: str | None
+    whole: bool
 
 
 class Record(NamedTuple):
@@ -24,7 +38,7 @@ class ResultStore(Pooled):
         self, message_id: str, waiter: str | None = None, *, whole: bool = False
     ) -> Record | None:
         """A `waiter` is given the result, or else is notified when the message ends."""
-        reply = self.run("state", id=message_id, waiter=waiter, whole=whole or None)
+        reply = self.run(ReadState(id=message_id, waiter=waiter, whole=whole))
         if not reply:
             return None
         task, status, failures, reason, error, progress, result, details = reply

@@ -4,7 +4,7 @@ from collections.abc import Collection
 from dataclasses import dataclass, field
 from typing import Protocol
 
-from workers.broker.enqueue.producer import Producer
+from workers.broker.producer import Producer
 from workers.core.envelope import Envelope
 from workers.core.modules import Origin, refuse_a_second_import
 from workers.features.schedules.rules import Rule

@@ -8,9 +8,12 @@ import logging
 import threading
 from collections.abc import Sequence
 
+from workers.broker.enqueue.outgoing import with_id
+from workers.broker.producer import Producer
 from workers.core.clock import monotonic
 from workers.core.errors import WorkqueueError
 from workers.features.schedules.declared import Schedule
+from workers.features.schedules.scripts import AdoptRule, ReadSchedule, Tick
 
 log = logging.getLogger(__name__)
 
@@ -76,19 +79,15 @@ class _Ticker:
         return pause
 
     def _advance(self) -> int:
-        producer, name, rule = (
-            self._schedule.queue.producer,
-            self._schedule.name,
-            self._schedule.rule,
-        )
-        now, last_tick, rule_since = producer.read_schedule(name, str(rule))
+        name, rule = self._schedule.name, self._schedule.rule
+        now, last_tick, rule_since = self._producer.run(ReadSchedule(name=name, rule=str(rule)))
         if self._done_until is None:
             self._done_until = rule_since or now
             if not rule_since:
-                producer.adopt_rule(name, str(rule), now, self._keep(now), rewind=False)
+                self._adopt_rule(now, rewind=False)
         if rule.after(rule.after(now)) <= max(self._done_until, last_tick):
             # The clock has stepped back past several ticks. Waiting would silence the schedule.
-            producer.adopt_rule(name, str(rule), now, self._keep(now), rewind=True)
+            self._adopt_rule(now, rewind=True)
             self._done_until = self._watching_since = now
             return 0
         if self._watching_since is None:
@@ -101,11 +100,31 @@ class _Ticker:
         # One message stands for all the ticks that were missed.
         through = now if missed else due
         if self._schedule.catch_up or not missed:
-            message = self._schedule.envelope
-            self._schedule.queue.check_size(message.payload)
-            producer.tick(name, str(rule), due, through, self._keep(now), message)
+            self._tick(due, through, now)
         self._done_until = through
         return 0
+
+    def _adopt_rule(self, now: int, *, rewind: bool) -> None:
+        name, rule, keep = self._schedule.name, str(self._schedule.rule), self._keep(now)
+        self._producer.run(AdoptRule(name=name, rule=rule, since=now, keep=keep, rewind=rewind))
+
+    def _tick(self, due: int, through: int, now: int) -> None:
+        schedule, message = self._schedule, self._schedule.envelope
+        schedule.queue.check_size(message.payload)
+        tick = Tick(
+            name=schedule.name,
+            rule=str(schedule.rule),
+            due=due,
+            through=through,
+            keep=self._keep(now),
+            fields=message.fields,
+            terms=with_id(message.terms),
+        )
+        self._producer.store(tick)
+
+    @property
+    def _producer(self) -> Producer:
+        return self._schedule.queue.producer
 
     def _keep(self, now: int) -> int:
         return self._schedule.rule.after(now) - now + _REMEMBERED_PAST_NEXT_TICK

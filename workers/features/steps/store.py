@@ -5,11 +5,28 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from workers.broker.pooled import Pooled
+from workers.broker.scripts import Script
 from workers.core.backoff import Backoff
 from workers.core.errors import RedisFullError, RedisUnavailableError
 from workers.features.steps.run import MOST_STEPS, LeaseLostError
 
 _RECONNECT = Backoff("50ms", cap="1s")
+
+
+class Step(Script[list[bytes]], file="step.lua"):
+    """Read a message's step or, if it has none by that name, store any `value`.
+
+    Returns "lost" unless the worker owns that delivery, "full" past the `most` steps, and otherwise
+    "ok" and any stored value.
+    """
+
+    worker: str
+    id: str
+    entry: str
+    count: int
+    name: str
+    value: bytes | None
+    most: int
 
 
 class Owner(NamedTuple):
@@ -36,12 +53,14 @@ class StepStore(Pooled):
 
         It is safe to repeat, so an outage or a full server is waited out until the run `is_over`.
         """
-        binary, outcome, tries = () if value is None else (value,), b"lost", 0
+        group, worker, id, entry, count = owner
+        step = Step(
+            worker=worker, id=id, entry=entry, count=count, name=name, value=value, most=MOST_STEPS
+        )
+        outcome, tries = b"lost", 0
         while not is_over():
             try:
-                outcome, *stored = self.run(
-                    "step", *binary, name=name, most=MOST_STEPS, **owner._asdict()
-                )
+                outcome, *stored = self.call(step.on(self.keys, group))
                 break
             except RedisFullError:
                 on_no_room()

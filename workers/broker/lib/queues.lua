@@ -1,0 +1,104 @@
+-- A queue as one call sees it: its `stream`, the `prefix` of its other keys, and its `group`.
+
+local basics = require('broker.lib.basics')
+
+local call = redis.call
+
+local queues = {}
+local Queue = {}
+Queue.__index = Queue
+
+local opened, writable = {}, {}
+
+-- `names` has the `stream` and the `prefix`.
+function queues.open(names, group)
+  local queue = opened[names.prefix]
+  if not queue or queue.stream ~= names.stream then
+    queue = { stream = names.stream, prefix = names.prefix, group = group, in_use = {} }
+    opened[names.prefix] = setmetatable(queue, Queue)
+  end
+  return queue
+end
+
+function Queue:other(names)
+  return queues.open(names, self.group)
+end
+
+function Queue:names()
+  return { stream = self.stream, prefix = self.prefix }
+end
+
+function Queue:key(name)
+  return self.prefix .. name
+end
+
+-- The key named by a user's text. One that was stored unescaped keeps its name.
+function Queue:key_for(kind, text)
+  local plain = self.prefix .. kind .. ':' .. text
+  if not string.find(text, '[{}]') or redis.pcall('EXISTS', plain) == 1 then return plain end
+  return self.prefix .. kind .. '%' .. basics.escaped(text)
+end
+
+-- Whether one of its keys exists. Redis is asked once in a call, so that a feature that is not used
+-- costs nothing for each message. Whoever makes such a key calls `note_use`.
+function Queue:uses(name)
+  local in_use = self.in_use
+  if in_use[name] == nil then in_use[name] = redis.pcall('EXISTS', self.prefix .. name) == 1 end
+  return in_use[name]
+end
+
+function Queue:note_use(name)
+  self.in_use[name] = true
+end
+
+-- These two keep a record as JSON, in a field of a hash.
+function Queue:load(hash, field)
+  local json = call('HGET', self.prefix .. hash, field)
+  return json and cjson.decode(json) or nil
+end
+
+function Queue:save(hash, field, record)
+  self.in_use[hash] = true
+  call('HSET', self.prefix .. hash, field, cjson.encode(record))
+end
+
+-- At maxmemory Redis judges a script by its first write. Workers must be able to drain a full
+-- server, so their scripts begin with a write that is always allowed and changes nothing.
+function Queue:allow_when_full()
+  call('DEL', self.prefix)
+end
+
+local function may_write(key, kind)
+  local check = rawget(redis, 'acl_check_cmd') -- from Redis 7, which has read-only keys
+  if kind == 'stream' then return 'XADD', not check or check('XADD', key, '*', 'field', '') end
+  if kind == 'hash' then return 'HSET', not check or check('HSET', key, 'field', '') end
+  if kind == 'zset' then return 'ZADD', not check or check('ZADD', key, '0', '') end
+  return 'SET', not check or check('SET', key, '')
+end
+
+-- Scripts do not roll back, so a step with several writes first checks each key that it needs.
+function queues.check_key(key, kind)
+  if writable[key] then return end
+  local found = redis.pcall('TYPE', key)
+  if found.err and (found.err:find('non local key') or found.err:find('same slot')) then
+    local fix = 'give the queues one hash tag, as in {shop}:orders'
+    error('CROSSSLOT ' .. key .. ' is not in the hash slot of ' .. KEYS[1] .. ': ' .. fix, 0)
+  end
+  local command, is_allowed = may_write(key, kind)
+  if found.err or not is_allowed then
+    error('NOPERM the ACL does not allow ' .. command .. ' on the key ' .. key, 0)
+  end
+  if found.ok ~= kind and found.ok ~= 'none' then
+    error('WRONGTYPE the key ' .. key .. ' holds a ' .. found.ok .. ', not a ' .. kind, 0)
+  end
+  writable[key] = true
+end
+
+-- The same for the queue's own keys of one kind, by their names.
+function Queue:check(kind, name, ...)
+  local key = self.prefix .. name
+  if not writable[key] then queues.check_key(key, kind) end
+  if ... then return self:check(kind, ...) end
+end
+
+return queues

@@ -1,0 +1,51 @@
+-- Where dedup takes part. A message's terms have its `dedup` key, and how long to `keep` that.
+
+local FIELD = 'wq1.dedup'
+
+local hooks = {}
+
+local function claims()
+  return require('features.dedup.claims')
+end
+
+function hooks.check_storing(queue, terms)
+  if terms.dedup then claims().check(queue, terms.dedup) end
+end
+
+function hooks.storing(queue, new)
+  if not new.terms.dedup then return end
+  require('broker.lib.fields').add(new.fields, FIELD, new.terms.dedup)
+  return claims().original_of(queue, new.terms.dedup)
+end
+
+function hooks.stored(queue, new)
+  if new.terms.dedup then claims().take(queue, new) end
+end
+
+-- Its key was freed when it was parked.
+function hooks.reviving(_, letter)
+  letter.fields = require('broker.lib.fields').without(letter.fields, FIELD)
+end
+
+function hooks.check_ending(queue, message)
+  if message.map[FIELD] then queue:check('hash', 'dedup') end
+end
+
+-- `dedup_for` counts from a run's end, so a message that never ran frees its key at once.
+function hooks.ending(queue, message, how)
+  local key = message.map[FIELD]
+  if key then claims().release(queue, key, message.id, how ~= 'cancelled' and how ~= 'expired') end
+end
+
+-- Its work is dropped, so it cannot stand for new work.
+function hooks.cancelling(queue, message)
+  hooks.ending(queue, message, 'cancelled')
+end
+
+function hooks.tidy(queue)
+  for _, key in ipairs(require('broker.recover.tidying').sample(queue, 'dedup')) do
+    claims().confirm(queue, key)
+  end
+end
+
+return hooks

@@ -1,0 +1,132 @@
+-- Where partitions take part. A message's terms name its partition as `backlog`, and a poll's
+-- terms may have `partition_limits`.
+
+local PARTITION, PRIORITY = 'wq1.partition', 'wq1.priority'
+
+local call = redis.call
+
+local hooks = {}
+
+local function backlog()
+  return require('features.partitions.backlog')
+end
+
+local function places()
+  return require('features.partitions.places')
+end
+
+local function belongs_in_backlog(list)
+  local get = require('broker.lib.fields').get
+  return #list > 2 and (get(list, PARTITION) or get(list, PRIORITY))
+end
+
+function hooks.check_storing(queue, terms)
+  if terms.backlog then backlog().check(queue, backlog().partition_named(terms.backlog)) end
+end
+
+function hooks.keep_ready(queue, id, list, arrival)
+  return belongs_in_backlog(list) and backlog().add(queue, id, list, arrival)
+end
+
+function hooks.find(queue, id)
+  local packed = call('HGET', queue:key('backlog:fields'), id)
+  return packed and backlog().message(id, packed)
+end
+
+function hooks.holds(queue, id)
+  return call('HEXISTS', queue:key('backlog:fields'), id) == 1 and 'backlog'
+end
+
+function hooks.holds_back(poll, entry, list, count)
+  return poll.terms.partition_limits
+    and not require('features.partitions.limits').may_restart(poll, entry, list, count)
+end
+
+-- Another language has given it a partition.
+function hooks.diverts(poll, entry, list)
+  return belongs_in_backlog(list)
+    and require('features.partitions.admission').divert(poll, entry, list)
+end
+
+function hooks.has_ready(queue)
+  return call('EXISTS', queue:key('turns'), queue:key('skipped')) > 0
+end
+
+function hooks.before_new(poll)
+  if poll.queue:uses('blocked') then backlog().unblock_due(poll.queue) end
+  if poll.queue:uses('skipped') then require('features.partitions.admission').rewind(poll.queue) end
+end
+
+function hooks.take_ready(poll, limit)
+  if hooks.has_ready(poll.queue) then require('features.partitions.admission').take(poll, limit) end
+end
+
+function hooks.polled(poll)
+  if poll.has_looked and poll.queue:uses('blocked') then
+    poll:again_by(require('broker.lib.waking').earliest(poll.queue, 'blocked'))
+  end
+end
+
+function hooks.suspended(queue, entry)
+  if queue:uses('places') then places().suspend(queue, entry) end
+end
+
+function hooks.given_back(queue, lease)
+  if lease.counted_at then require('features.partitions.limits').uncount_start(queue, lease) end
+end
+
+function hooks.check_ending(queue)
+  if queue:uses('places') then places().check(queue) end
+end
+
+function hooks.ended(queue, message)
+  if message.place == 'backlog' then backlog().remove(queue, message.id, message.map) end
+end
+
+function hooks.removing(queue, entries)
+  if queue:uses('places') then places().release(queue, entries) end
+end
+
+function hooks.tidy(queue)
+  places().tidy(queue)
+end
+
+function hooks.keys()
+  return {
+    backlog = 'zset',
+    ['backlog:fields'] = 'hash',
+    ['backlog:partitions'] = 'zset',
+    places = 'hash',
+  }
+end
+
+function hooks.group_created(queue)
+  call('DEL', queue:key('skipped'))
+end
+
+function hooks.unread_after(queue)
+  return call('GET', queue:key('skipped'))
+end
+
+function hooks.count(queue, stats)
+  require('features.partitions.views').count(queue, stats)
+end
+
+function hooks.describe(queue, message, details)
+  details.partition, details.fields[PARTITION] = message.map[PARTITION], nil
+  if message.place == 'backlog' then
+    details.queued_at = (backlog().arrival_of(queue, message.id) or 0) / 1e6
+  end
+end
+
+function hooks.source()
+  return 'backlog'
+end
+
+function hooks.scan(queue, args, visit)
+  return args.source == 'backlog'
+    and args.partition
+    and require('features.partitions.views').scanner(queue, args, visit)
+end
+
+return hooks

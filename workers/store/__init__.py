@@ -1,1 +1,0 @@
-"""Every Redis command and script. docs/redis-layout.md describes what they store."""

@@ -1,4 +1,0 @@
--- Enqueue messages that need more than an XADD.
--- uses: enqueueing
-
-return enqueue_each(add_new)
