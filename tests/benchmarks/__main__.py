@@ -1,4 +1,4 @@
-"""Measure the queue against its peers, its first release and raw Redis calls."""
+"""Measure the queue against its peers, its releases and raw Redis calls."""
 
 import argparse
 import shutil
@@ -125,7 +125,7 @@ def run(rig, trial, results):
         say(f"{trial} failed: {traceback.format_exc(-1)}")
         say(rig.log.read_text(errors="replace")[-3000:])
         return
-    if not trial.endswith(".release"):
+    if not trial.endswith((".release", ".latest")):
         figures |= longest_script(rig)
     figures["stolen_ms"] = (stolen_seconds() - stolen) * 1000
     results.trials.setdefault(trial, []).append(figures)

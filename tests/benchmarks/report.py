@@ -20,6 +20,7 @@ MARKED = re.compile(f"{BEGIN}.*{END}", re.DOTALL)
 
 CONTENDERS = {
     "ours": "workqueue",
+    "latest": "workqueue, latest release",
     "release": "workqueue, first release",
     "bare": "bare redis-py loop",
     **{peer.name: peer.title for peer in peers.PEERS},

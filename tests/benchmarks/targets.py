@@ -54,6 +54,18 @@ class Target:
         return operator.ge if self.figure in ("rate", "earliest_ms") else operator.le
 
 
+class Excess(Target):
+    """A bound on by how much a figure exceeds another."""
+
+    def measure(self, results):
+        name, base = self.against(results, self.trial, self.figure)
+        excess = results.value(self.trial, self.figure) - base
+        return excess, f"{quantity(excess, self.figure)} over {name}"
+
+    def describe(self, bound):
+        return "" if bound is None else f"≤ {quantity(bound, self.figure)} over"
+
+
 def other(name, trial, its_figure=None):
     return lambda results, _, figure: (name, results.value(trial, its_figure or figure))
 
@@ -83,6 +95,8 @@ def ideal(rate):
 
 
 RELEASE = rival("the first release", "release")
+LATEST = rival("the latest release", "latest")
+LATEST_IN_ORDER = other("the latest release", "partitions.few.latest")
 CELERY = rival("Celery", "celery")
 BARE = rival("the bare loop", "bare")
 RAW_READ = rival("a raw read", "bare")
@@ -97,6 +111,12 @@ ALL_ASLEEP = ideal(SLEEPERS / SLEEP)
 ALL_BUSY = ideal(SLOTS / (LONGEST / 2))
 FLAT = 1.1  # Memory counts as the same within a tenth.
 
+DRAINS = {
+    "sync": ("sync handler", 0.9),
+    "async": ("async handler", 0.9),
+    "tasks": ("tasks of 20 kinds", 0.9),
+    "results": ("tasks with results stored", 0.8),
+}
 FEATURES = {
     "dedup": "a dedup key on each",
     "delayed": "each delayed",
@@ -125,6 +145,16 @@ TARGETS = [
         Target(f"drain, {title}", f"feature.{name}.ours", "rate", 2, 3, RELEASE)
         for name, title in FEATURES.items()
     ],
+    *[
+        Target(f"drain, {title}", f"drain.{name}.ours", "rate", must, None, LATEST)
+        for name, (title, must) in DRAINS.items()
+    ],
+    *[
+        Target(f"drain, {title}", f"feature.{name}.ours", "rate", 0.8, None, LATEST)
+        for name, title in FEATURES.items()
+    ],
+    Target("ordered drain, 1,000 partitions", "partitions.few", "rate", 0.8, None, LATEST_IN_ORDER),
+    Excess("memory (PSS), fleet of one worker", "drain.sync.ours", "pss_mib", 20, None, LATEST),
     Target("`aenqueue`, one at a time", "aenqueue.single.ours", "rate", 1, 1.5, best_peer),
     Target("`aenqueue` from 200 tasks", "aenqueue.many.ours", "rate", 1, 1.5, best_peer),
     *[target for limit in LIMITS.items() for target in limit_targets(*limit)],

@@ -23,6 +23,9 @@ ROUNDS = {
         "aenqueue.single.cauli",
     ],
     5: [
+        "drain.*.latest",
+        "feature.*.ours",
+        "feature.*.latest",
         "feature.retry",
         "aenqueue.single.taskiq",
         "partitions.few",

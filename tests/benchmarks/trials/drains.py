@@ -1,4 +1,4 @@
-"""One worker process empties a backlog: ours, the release's and each peer's.
+"""One worker process empties a backlog: ours, the releases' and each peer's.
 
 All are timed alike. The backlog comes first, then the worker starts, and the handler's stamps give
 the rate. Afterwards every message must have run exactly once.
@@ -92,8 +92,15 @@ def against_release(group, ours, release, **options):
     """Each tree gets a backlog that lasts it about two seconds."""
     return {
         f"{group}.{tree}": partial(drain_queue, count=count, tree=tree, **options)
-        for tree, count in zip(trees.TREES, (ours, release), strict=True)
+        for tree, count in {"ours": ours, "latest": ours, "release": release}.items()
     }
+
+
+def tasks_against_latest(group, count, **work):
+    def drain(rig, tree):
+        return drain_tasks(rig, count, trees.environment(rig, tree), **work)
+
+    return {f"drain.{group}.{tree}": partial(drain, tree=tree) for tree in ("ours", "latest")}
 
 
 ASYNC = {"handler": "nothing_async", "consumer": {"concurrency": 100}}
@@ -107,9 +114,9 @@ TRIALS = {
     **against_release("drain.async", 200_000, 120_000, **ASYNC),
     **against_peers("async", PEERS, work="async"),
     "drain.threads.ours": partial(drain_queue, count=200_000, consumer={"concurrency": 8}),
-    "drain.tasks.ours": partial(drain_tasks, count=150_000, **MIXED),
+    **tasks_against_latest("tasks", 150_000, **MIXED),
     **against_peers("tasks", RUST_CORES, **MIXED),
-    "drain.results.ours": partial(drain_tasks, count=80_000, **MIXED, results=True),
+    **tasks_against_latest("results", 80_000, **MIXED, results=True),
     **against_peers("results", RUST_CORES, **MIXED, results=True),
     **against_release("feature.dedup", 60_000, 25_000, enqueue={"dedup": True}),
     **against_release("feature.delayed", 50_000, 20_000, enqueue={"delay": 0.001}),

@@ -6,6 +6,7 @@ from operator import itemgetter
 
 from workers import Queue, enqueue_all
 
+from .. import trees
 from ..apps import probe
 from ..apps.model import Message
 from ..fleet import start_fleet
@@ -21,7 +22,7 @@ def open_queue(rig):
     return Queue(probe.KEY, Message, url=rig.url)
 
 
-def drain_in_order(rig, partitions, watch=drain_figures):
+def drain_in_order(rig, partitions, watch=drain_figures, tree="ours"):
     """Time the front of a backlog in which every partition has more than one message."""
     waiting, count, partitions = rig.size(
         (200_000, 40_000, partitions), (4000, 2000, partitions // 50)
@@ -33,7 +34,8 @@ def drain_in_order(rig, partitions, watch=drain_figures):
     )
     rig.load(("partitions", partitions), lambda: enqueue_all(backlog))
     rig.redis.slowlog_reset()
-    with start_fleet(rig, consumer={"ordered": True}, stride=count // STAMPS) as fleet:
+    env = trees.environment(rig, tree)
+    with start_fleet(rig, env=env, consumer={"ordered": True}, stride=count // STAMPS) as fleet:
         figures = watch(rig, count)
         fleet.stop()
         fleet.require_processed(waiting - queue.length())
@@ -97,6 +99,7 @@ def overtake(rig, crowd, **options):
 
 TRIALS = {
     "partitions.few": partial(drain_in_order, partitions=1000),
+    "partitions.few.latest": partial(drain_in_order, partitions=1000, tree="latest"),
     "partitions.many": partial(drain_in_order, partitions=100_000),
     "partitions.scripts": partial(drain_in_order, partitions=100_000, watch=watch_scripts),
     "partitions.priority": partial(overtake, crowd=None, priority=1),
