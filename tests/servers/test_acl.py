@@ -16,7 +16,7 @@ from workers.redis.address import parse_address
 from workers.redis.connection import Connection
 
 STORE, REDIS = ROOT / "workers" / "store", ROOT / "workers" / "redis"
-SENT_BY_REDIS_PY = {"+select"}
+SENT_BY_REDIS_PY = {"+select", "+cluster|slots"}
 # Any user may AUTH, only a setting asks for WAIT, and the others go to a Sentinel and to the
 # embedded server.
 NEED_NO_RULE = {"auth", "wait", "sentinel", "shutdown"}

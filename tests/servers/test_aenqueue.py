@@ -198,10 +198,10 @@ def test_a_message_that_fills_the_socket_leaves_the_loop_free(server, monkeypatc
 def test_a_connection_that_the_server_closed_is_replaced_off_the_loop(server, queue, monkeypatch):
     threads, connect = [], Transport.__init__
 
-    def note_thread(transport, address, node, timeout, **session):
+    def note_thread(transport, address, node, *timeouts, **login):
         if node[1] == server.port:
             threads.append(threading.current_thread())
-        connect(transport, address, node, timeout, **session)
+        connect(transport, address, node, *timeouts, **login)
 
     monkeypatch.setattr(Transport, "__init__", note_thread)
     server.restart()

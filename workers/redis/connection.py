@@ -23,6 +23,7 @@ from workers.redis.refusals import explain
 from workers.redis.resending import code_of, is_rejection, resends_for, up_to_a_rejection
 from workers.redis.scripts import Command, loading
 from workers.redis.sockets import Overflow
+from workers.redis.topology import cluster_nodes
 from workers.redis.transport import Refusal, Transport
 
 TIMEOUT = 5.0
@@ -87,11 +88,20 @@ class Connection:
         sent = Sent(commands, self.address.replication_timeout, None, confirmation)
         return self.receive(self._send(self._live(), sent))
 
+    def masters(self) -> list[Node]:
+        """Those of a Cluster."""
+        try:
+            nodes = cluster_nodes(self._live())
+        except (OSError, Refusal) as error:
+            self.close()
+            raise explain(self.address, error) from None
+        return [node for node, role in nodes.items() if role == "primary"]
+
     def send(
         self, commands: Sequence[Command], blocks_for: float = 0, max_reply: int | None = None
     ) -> Sent:
         """The first half of an `attempt`. The connection may be used before the second."""
-        if self._unread and self._discovery.is_due(self.node, monotonic()):
+        if self._unread and monotonic() >= self._discovery.due_at(self.node):
             self._read_through(self._unread[-1])
         transport = self._transport if self._transport and self._unread else self._live()
         return self._send(transport, Sent(commands, blocks_for, max_reply))
@@ -224,7 +234,7 @@ class Connection:
         ):
             self.close()
         transport, self.used_at = self._transport, now
-        if transport and not discovery.is_due(transport.node, now):
+        if transport and now < discovery.due_at(transport.node):
             return transport
         if transport and not self._node and discovery.is_replaced(transport.node):
             self.close()

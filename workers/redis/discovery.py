@@ -1,7 +1,7 @@
 """Chooses the node to speak to, and follows a failover.
 
-redis-py's own `Sentinel` and `RedisCluster` will not do. They need commands that the least ACL
-lacks, and the first goes on naming the old master until a failover has ended.
+redis-py asks Sentinel for the master and a Cluster for its nodes. Whom to ask first, how long to
+wait and when to ask again are decided here.
 """
 
 import math
@@ -10,10 +10,11 @@ from contextlib import suppress
 from typing import Any
 
 from workers.core.clock import monotonic
-from workers.core.errors import ConfigurationError, RedisUnavailableError, WorkqueueError
+from workers.core.errors import RedisUnavailableError, WorkqueueError
 from workers.redis.address import Address, Node
 from workers.redis.credentials import Login
 from workers.redis.refusals import explain
+from workers.redis.topology import SentinelClient, cluster_nodes, host_of
 from workers.redis.transport import Refusal, Transport, closed_on_error
 
 # Each node gets this long at first, so that a hung one costs little while others answer.
@@ -44,9 +45,9 @@ class Discovery:
     def connect(self) -> Transport:
         return self.open(self._address.nodes[0])
 
-    def is_due(self, node: Node, now: float) -> bool:
-        """Whether an open transport needs `is_replaced`, or a new login, before it is used."""
-        return now >= self.login.refresh_at
+    def due_at(self, node: Node) -> float:
+        """When an open transport next needs `is_replaced`, or a new login, before it is used."""
+        return self.login.refresh_at
 
     def is_replaced(self, node: Node) -> bool:
         """Whether another is known to be the master. Only Sentinel says so before the node does."""
@@ -58,14 +59,9 @@ class Discovery:
     def close(self) -> None:
         """Close what it keeps open for itself."""
 
-    def open(self, node: Node, timeout: float | None = None) -> Transport:
-        options = self._address.options
-        session = {"db": options.get("db", 0)}
-        if self._address.credentials:
-            session["credential_provider"] = self.login
-        else:
-            session |= {"username": options.get("username"), "password": options.get("password")}
-        transport = Transport(self._address, node, timeout or self._timeout, **session)
+    def open(self, node: Node, first_wait: float | None = None) -> Transport:
+        timeouts = self._timeout, first_wait or self._timeout
+        transport = Transport(self._address, node, *timeouts, **self.login.options)
         with closed_on_error(transport):
             # Also draws out a refusal (no password, too many clients) before any real command.
             _ask_if_allowed(transport, "CLIENT", "SETNAME", self._name)
@@ -90,11 +86,9 @@ class Discovery:
     def _tries(self, faults: dict[Node, Exception]) -> Iterator[tuple[Node, float]]:
         """Every node briefly, then one that was silent at full length, in case it is only slow."""
         nodes = self._nodes()
-        if len(nodes) > 1:
-            yield from ((node, min(_FIRST_TRY, self._timeout)) for node in nodes)
-            nodes = tuple(node for node in nodes if isinstance(faults[node], TimeoutError))
-        if nodes:
-            yield nodes[0], self._timeout
+        yield from ((node, min(_FIRST_TRY, self._timeout)) for node in nodes)
+        if silent := [node for node in nodes if isinstance(faults[node], TimeoutError)]:
+            yield silent[0], self._timeout
 
     def _nodes(self) -> tuple[Node, ...]:
         return _candidates.get(self._address, self._address.nodes)
@@ -106,16 +100,16 @@ class Discovery:
 class SentinelDiscovery(Discovery):
     """Asks again before a command, rather than subscribe, which would take a thread."""
 
-    _sentinel: Transport | None = None
+    _sentinel: SentinelClient | None = None
 
     def connect(self) -> Transport:
         master = self._through_any(self._master_named_by)
         _named[self._address] = master.node, monotonic() + _TRUSTED_FOR
         return master
 
-    def is_due(self, node: Node, now: float) -> bool:
+    def due_at(self, node: Node) -> float:
         master, until = _named.get(self._address, (None, -math.inf))
-        return now >= until or master not in (node, None) or super().is_due(node, now)
+        return min(until, super().due_at(node)) if master in (node, None) else -math.inf
 
     def is_replaced(self, node: Node) -> bool:
         master, until = _named.get(self._address, (None, -math.inf))
@@ -142,6 +136,7 @@ class SentinelDiscovery(Discovery):
         return None
 
     def _master_named_by(self, sentinel: Node, timeout: float) -> Transport:
+        """A sentinel that missed a failover names the old master."""
         node = self._ask_sentinel(sentinel, timeout)
         master = self.open(node, timeout)
         with closed_on_error(master):
@@ -151,33 +146,10 @@ class SentinelDiscovery(Discovery):
         return master
 
     def _ask_sentinel(self, node: Node, timeout: float) -> Node:
-        address = self._address
-        try:
-            sentinel = self._open_sentinel(node, timeout)
-            master = sentinel.ask("SENTINEL", "GET-MASTER-ADDR-BY-NAME", address.service)
-        except BaseException as error:
+        if not (self._sentinel and self._sentinel.terms == (node, timeout)):
             self.close()
-            if isinstance(error, Refusal) and error.code in ("NOAUTH", "WRONGPASS", "NOPERM"):
-                raise ConfigurationError(
-                    f"Sentinel at {address} refused this user ({error}): "
-                    "correct sentinel_username and sentinel_password in the Redis URL"
-                ) from None
-            raise
-        if not master:
-            raise ConfigurationError(
-                f"Sentinel at {address} watches no service named {address.service!r}: "
-                "correct the name in the Redis URL"
-            )
-        return master[0].decode(), int(master[1])
-
-    def _open_sentinel(self, node: Node, timeout: float) -> Transport:
-        address, sentinel = self._address, self._sentinel
-        if not (sentinel and sentinel.node == node and sentinel.is_usable()):
-            self.close()
-            login = {"username": address.sentinel_username, "password": address.sentinel_password}
-            sentinel = self._sentinel = Transport(address, node, timeout, **login)
-        sentinel.timeout = timeout
-        return sentinel
+            self._sentinel = SentinelClient(self._address, node, timeout)
+        return self._sentinel.master()
 
 
 class ClusterDiscovery(Discovery):
@@ -194,7 +166,7 @@ class ClusterDiscovery(Discovery):
 
     def follow(self, moved: Refusal, source: Node) -> Transport:
         host, _, port = str(moved).split()[2].rpartition(":")
-        target = _node(host, int(port), source)
+        target = host_of(host, source), int(port)
         try:
             if self._failure:
                 node, failed_at, error = self._failure
@@ -226,13 +198,8 @@ class ClusterDiscovery(Discovery):
     def _open_member(self, node: Node, timeout: float) -> Transport:
         """Remember every node, since those in the URL may be the ones that fail."""
         transport = self.open(node, timeout)
-        with closed_on_error(transport):
-            ranges = _ask_if_allowed(transport, "CLUSTER", "SLOTS")
-            if ranges == []:
-                raise ConnectionError(f"{_written(node)} is in no cluster that serves slots")
-        if ranges:
-            found = (each for holders in holders_in(ranges, node) for each in holders)
-            current = dict.fromkeys([*self._address.nodes, *found])
+        with closed_on_error(transport), suppress(Refusal):  # redirects will then have to do
+            current = dict.fromkeys([*self._address.nodes, *cluster_nodes(transport)])
             in_order = [each for each in self._nodes() if each in current]
             _candidates[self._address] = tuple(dict.fromkeys([*in_order, *current]))
         return transport
@@ -241,17 +208,6 @@ class ClusterDiscovery(Discovery):
 def discovery_for(address: Address, name: str, timeout: float) -> Discovery:
     kinds = {"single": Discovery, "sentinel": SentinelDiscovery, "cluster": ClusterDiscovery}
     return kinds[address.topology](address, name, timeout)
-
-
-def holders_in(ranges: list[Any], asked: Node) -> Iterator[list[Node]]:
-    """For each range in a reply to CLUSTER SLOTS, its master and then its replicas."""
-    for _, _, *holders in ranges:
-        yield [_node((host or b"").decode(), port, asked) for host, port, *_ in holders]
-
-
-def _node(host: str, port: int, asked: Node) -> Node:
-    """A node that announces no host is reached where the one that was asked is."""
-    return asked[0] if host in ("", "?") else host, port
 
 
 def _written(node: Node) -> str:

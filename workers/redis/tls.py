@@ -2,7 +2,8 @@
 
 import ssl
 import traceback
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import redis
@@ -15,41 +16,52 @@ from workers.redis.address import Address, Node
 _WRONG_NAME = {62, 64}
 _ONLY_STRICT = range(78, 95)
 _BAD_FILE = FileNotFoundError, IsADirectoryError, NotADirectoryError, PermissionError
+_ON_THE_WIRE = "do_handshake", "read", "send"
 
 
-def secure(address: Address, node: Node, connect: Callable[..., Any]) -> Any:
+def try_each_name(address: Address, node: Node, connect: Callable[..., None]) -> None:
     """Cluster and Sentinel often give IP addresses, while certificates hold the URL's names."""
+    given = [] if node in address.nodes else [host for host, _ in address.nodes]
+    *names, last = dict.fromkeys([node[0], *given])
+    with explained(address):
+        for name in names:
+            try:
+                return connect(host=name, **options_of(address))
+            except redis.ConnectionError as error:
+                if getattr(error.__context__, "verify_code", None) not in _WRONG_NAME:
+                    raise
+        return connect(host=last, **options_of(address))
+
+
+def options_of(address: Address) -> dict[str, Any]:
     options = {name: value for name, value in address.options.items() if name.startswith("ssl_")}
     # Before version 6, redis-py checks no host name unless it is told to.
     checks_name = options.get("ssl_check_hostname", True) and options.get("ssl_cert_reqs") != "none"
-    options["ssl_check_hostname"] = checks_name
-    given = [] if node in address.nodes else [host for host, _ in address.nodes]
-    mismatches = []
-    for name in dict.fromkeys([node[0], *given]):
-        try:
-            return connect(host=name, **options)
-        except (ValueError, redis.RedisError) as error:
-            cause = error.__context__ if isinstance(error, redis.ConnectionError) else error
-            if isinstance(cause, ssl.SSLCertVerificationError):
-                if cause.verify_code not in _WRONG_NAME:
-                    raise _unverified(address, cause) from None
-                mismatches.append(cause)
-            elif _is_of_the_options(cause):
-                raise ConfigurationError(
-                    f"the TLS options for Redis at {address} cannot be used ({cause}): "
-                    "correct the ssl_* options in the Redis URL, and the files that they name"
-                ) from None
-            else:
-                raise
-    raise _unverified(address, mismatches[0])
+    return options | {"ssl_check_hostname": checks_name}
+
+
+@contextmanager
+def explained(address: Address) -> Iterator[None]:
+    """redis-py reports a certificate, a file or a cipher that is wrong as a network fault."""
+    try:
+        yield
+    except (ValueError, redis.RedisError) as error:
+        cause = error.__context__ if isinstance(error, redis.ConnectionError) else error
+        if isinstance(cause, ssl.SSLCertVerificationError):
+            raise _unverified(address, cause) from None
+        if address.tls and _is_of_the_options(cause):
+            raise ConfigurationError(
+                f"the TLS options for Redis at {address} cannot be used ({cause}): "
+                "correct the ssl_* options in the Redis URL, and the files that they name"
+            ) from None
+        raise
 
 
 def _is_of_the_options(cause: BaseException | None) -> bool:
-    """redis-py reports a file or a cipher that it cannot use as it does a network fault."""
     if isinstance(cause, ssl.SSLError):
         steps = traceback.walk_tb(cause.__traceback__)
-        return all(frame.f_code.co_name != "do_handshake" for frame, _ in steps)
-    return isinstance(cause, (ValueError, *_BAD_FILE)) or type(cause) is redis.RedisError
+        return all(frame.f_code.co_name not in _ON_THE_WIRE for frame, _ in steps)
+    return isinstance(cause, _BAD_FILE) or type(cause) in (ValueError, redis.RedisError)
 
 
 def _unverified(address: Address, error: ssl.SSLCertVerificationError) -> ConfigurationError:

@@ -2,18 +2,21 @@
 
 import math
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
+from functools import partial
 from typing import Any
 
 import hiredis
 import redis
 
-from workers.redis import sockets
+from workers.redis import sockets, tls
 from workers.redis.address import Address, Node
 from workers.redis.scripts import Command
 
 # redis-py's own packer calls this too, but only after a pass in Python over every argument.
 pack = hiredis.pack_command
+# The timeout applies to each piece that is written or read, so a slow link is not a dead one.
+_PIECE = 64 * 1024
 
 
 class Refusal(redis.ResponseError):
@@ -40,27 +43,52 @@ class _Parser(redis.connection.DefaultParser):  # type: ignore[misc,valid-type]
 class Transport:
     """A network fault is an OSError. After any exception but a Refusal, it must be closed."""
 
-    def __init__(self, address: Address, node: Node, timeout: float, **session: Any) -> None:
-        """`session` holds redis-py's options for the login and the database."""
+    def __init__(
+        self, address: Address, node: Node, timeout: float, first_wait: float, **login: Any
+    ) -> None:
+        """`first_wait` takes the place of `timeout` until it has shown that the node answers."""
         self.node = node
-        self.timeout = timeout
-        with _faults():
-            self._redis = sockets.connect(address, node, timeout, parser_class=_Parser, **session)
-        self._socket = self._redis.socket
-        self._socket.limit(timeout)
-        with closed_on_error(self), _faults():
-            self._redis.on_connect()
+        self.timeout = first_wait
+        self._settings = {
+            "socket_timeout": timeout,
+            "socket_connect_timeout": address.options.get("socket_connect_timeout", first_wait),
+            "socket_read_size": _PIECE,
+            "parser_class": _Parser,
+            **login,
+        }
+        db = address.options.get("db", 0)
+        tcp = {"port": node[1], "db": db, "socket_keepalive": True}
+        with faults():
+            if "path" in address.options:
+                self._connect(sockets.Unix, path=address.options["path"], db=db)
+            elif address.tls:
+                secure = partial(self._connect, sockets.Tls, dial=node[0], **tcp)
+                tls.try_each_name(address, node, secure)
+            else:
+                self._connect(sockets.Tcp, host=node[0], **tcp)
+
+    def _connect(self, kind: Any, **target: Any) -> None:
+        self.kind, self.target = kind, target
+        self._redis = kind(protocol=2, redis_connect_func=log_in, **self._settings, **target)
+        self._redis.patience = self.timeout
+        with closed_on_error(self):
+            self._redis.connect()
+
+    def _expect(self, seconds: float, max_bytes: int | None = None) -> None:
+        self._redis.socket.allowance = max_bytes or math.inf
+        self._redis.patience = None if seconds == self._redis.socket_timeout else seconds
 
     def send(self, commands: Sequence[Command]) -> None:
-        self._socket.limit(self.timeout)
-        with _faults():
-            self._redis.send_packed_command([b"".join(map(pack, commands))])
+        packed = b"".join(map(pack, commands))
+        pieces = [packed[at : at + _PIECE] for at in range(0, len(packed), _PIECE)]
+        with faults():
+            self._redis.send_packed_command(pieces)
 
     def receive(self, count: int, blocks_for: float = 0, max_bytes: int | None = None) -> list[Any]:
         """The next so many replies. A Refusal takes the place of its command's."""
-        self._socket.limit(self.timeout + blocks_for, max_bytes or math.inf)
+        self._expect(self.timeout + blocks_for, max_bytes)
         replies: list[Any] = []
-        with _faults(replies):
+        with faults(replies):
             for _ in range(count):
                 try:
                     replies.append(self._redis.read_response())
@@ -79,15 +107,30 @@ class Transport:
                 raise reply
         return replies
 
+    @contextmanager
+    def as_client(self) -> Iterator[redis.Redis]:
+        """Lend it to a part of redis-py that asks through a client."""
+        client = redis.Redis(connection_pool=redis.ConnectionPool())
+        client.connection = self._redis
+        self._expect(self.timeout)
+        try:
+            yield client
+        finally:
+            client.connection = None
+
     def is_usable(self) -> bool:
         """False once the server has hung up, or has sent what nobody asked for."""
-        self._socket.limit(self.timeout)
-        with suppress(redis.RedisError):
-            return not self._redis.can_read()
-        return False
+        self._expect(self.timeout)
+        return bool(self._redis.is_silent_for(0))
 
     def close(self) -> None:
         self._redis.disconnect()
+
+
+def log_in(connection: Any) -> Any:
+    """Without CLIENT SETINFO, which the least ACL forbids. The switch differs between versions."""
+    connection.lib_name = connection.lib_version = connection.driver_info = None
+    return connection.on_connect()
 
 
 @contextmanager
@@ -100,7 +143,8 @@ def closed_on_error(transport: Transport) -> Iterator[None]:
 
 
 @contextmanager
-def _faults(replies: Sequence[Any] = ()) -> Iterator[None]:
+def faults(replies: Sequence[Any] = ()) -> Iterator[None]:
+    """Turn redis-py's network errors into Python's."""
     try:
         yield
     except Refusal:
