@@ -13,7 +13,6 @@ from workers.core.errors import ConfigurationError, WorkqueueError
 from workers.redis import replication
 from workers.redis.address import Address, Node
 from workers.redis.connection import Connection
-from workers.redis.discovery import holders_in
 
 OLDEST_VERSION = (6, 2)
 _SIBLING = re.compile(rf"(?s)(.*:{FORMAT}:)(?:backlog|delayed|dead|joins|paused)")
@@ -150,8 +149,7 @@ def _masters(address: Address) -> set[Node | None]:
     if address.topology != "cluster":
         return {None}
     with closing(Connection(address, "wq-command")) as connection:
-        ranges = connection.call(("CLUSTER", "SLOTS"))
-        return {master for master, *_ in holders_in(ranges, connection.node)}
+        return set(connection.masters())
 
 
 def _scan(connection: Connection, *condition: str) -> Iterator[str]:
