@@ -1,3 +1,5 @@
+import asyncio
+
 import pytest
 
 from tests.servers.topologies import Cluster, Sentinels
@@ -20,3 +22,10 @@ def cluster(start_redis):
 @pytest.fixture
 def sentinels(fleet):
     return Sentinels(fleet)
+
+
+@pytest.fixture
+def on_loop():
+    """Runs coroutines on one event loop, which stands still between them."""
+    with asyncio.Runner() as runner:
+        yield runner.run

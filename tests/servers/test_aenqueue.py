@@ -13,19 +13,19 @@ import pytest
 from opentelemetry import baggage, context
 from pydantic import AfterValidator, BaseModel
 
-from tests.servers.pools import outcomes, producers_on
+from tests.servers.pools import begun, connect_the_loop, outcomes, producers_on, together
 from tests.support import wait_until
 from tests.support.proxy import Proxy
 from workers import ConfigurationError, Queue, RedisUnavailableError, ReplyLostError, TaskQueue
 from workers.redis import pool
-from workers.redis.async_calls import MAX_ROUND_TRIPS
+from workers.redis.async_transport import AsyncTransport
 from workers.redis.connection import Connection
 from workers.redis.transport import Transport
 
 
 @pytest.fixture
 def queue(server):
-    return connected(Queue("q", int, url=server.url), server)
+    return Queue("q", int, url=server.url)
 
 
 @pytest.fixture
@@ -33,31 +33,21 @@ def short_timeout(monkeypatch):
     monkeypatch.setattr(pool, "Connection", partial(Connection, timeout=0.5))
 
 
-def connected(queue, server):
-    """Open a connection for each round trip."""
+@pytest.fixture(params=["borrowing", "connected"])
+def prepare(request, on_loop):
+    """Readies `on_loop` to send to a URL on the pool's connection, or on one of its own."""
 
-    async def lengths():
-        await asyncio.gather(*(queue.alength() for _ in range(MAX_ROUND_TRIPS)))
+    def prepare(url):
+        Queue("first", int, url=url).enqueue(0)  # it reads the eviction policy
+        if request.param == "connected":
+            on_loop(connect_the_loop(url))
+        return Queue("q", int, url=url)
 
-    def is_connected():
-        client.client_pause(30)
-        asyncio.run(lengths())
-        return producers_on(client) >= MAX_ROUND_TRIPS
-
-    with server.client() as client:
-        wait_until(is_connected)
-    Queue("first", int, url=queue._client.spec.url).enqueue(0)  # it reads the eviction policy
-    return queue
+    return prepare
 
 
 def stored(server):
     return {key.decode(): int(fields[b"data"]) for key, fields in server.client().xrange("q")}
-
-
-async def begun(calls):
-    tasks = list(map(asyncio.create_task, calls))
-    await asyncio.sleep(0)
-    return tasks
 
 
 def test_an_enqueue_does_not_wait_for_the_threads_of_other_async_calls(server, queue):
@@ -108,56 +98,80 @@ def test_the_apps_own_validation_does_not_run_on_the_loop(server, kind):
     assert threading.current_thread() not in threads
 
 
-def test_a_burst_shares_round_trips_and_each_call_gets_its_own_id(server, queue, monkeypatch):
-    sizes, send = [], Transport.send
+def test_a_burst_shares_round_trips_and_each_call_gets_its_own_id(
+    server, prepare, on_loop, monkeypatch
+):
+    queue, sizes, send, ask = prepare(server.url), [], Transport.send, AsyncTransport.ask
     monkeypatch.setattr(Transport, "send", lambda *a: sizes.append(len(a[1])) or send(*a))
+    monkeypatch.setattr(AsyncTransport, "ask", lambda *a: sizes.append(len(a[1])) or ask(*a))
 
-    ids = outcomes(map(queue.aenqueue, range(1504)))
+    ids = on_loop(together(map(queue.aenqueue, range(1500))))
 
-    assert stored(server) == dict(zip(ids, range(1504), strict=True))
-    assert sorted(sizes) == [1, 1, 1, 1, 500, 1000]
-    assert producers_on(server.client()) == MAX_ROUND_TRIPS
+    assert stored(server) == dict(zip(ids, range(1500), strict=True))
+    assert sizes == [1000, 500]
+    assert producers_on(server.client()) <= 2
 
 
-def test_a_refusal_is_that_of_one_call_and_nothing_is_stored_twice(server, queue):
-    wrong = Queue("wrong", int, url=server.url)
+def test_a_refusal_is_that_of_one_call_and_nothing_is_stored_twice(server, prepare, on_loop):
+    queue, wrong = prepare(server.url), Queue("wrong", int, url=server.url)
     server.client().set("wrong", "text")
     # The server has no script yet, so each call with a dedup key is sent again.
     ways = [queue.aenqueue, wrong.aenqueue, lambda n: queue.aenqueue(n, dedup=str(n))]
 
-    found = outcomes(ways[number % 3](number) for number in range(60))
+    found = on_loop(together(ways[number % 3](number) for number in range(60)))
 
     assert {type(each) for each in found[1::3]} == {ConfigurationError}
     assert stored(server) == {found[number]: number for number in range(60) if number % 3 != 1}
 
 
-def test_a_cancelled_call_harms_no_other_and_is_not_sent_if_it_waited(server, queue):
+def test_a_cancelled_call_harms_no_other_and_is_not_sent_if_it_waited(server, prepare, on_loop):
+    queue = prepare(server.url)
+
     async def main():
         with server.frozen():
-            tasks = await begun(map(queue.aenqueue, range(10)))
-            for number in 7, *reversed(range(MAX_ROUND_TRIPS)):
+            tasks = await begun(map(queue.aenqueue, range(5)))
+            tasks += await begun(map(queue.aenqueue, range(5, 10)))
+            for number in 7, 3, 2, 1, 0:
                 tasks.pop(number).cancel()
         return await asyncio.wait_for(asyncio.gather(*tasks), 10)
 
-    ids = asyncio.run(main())
+    ids = on_loop(main())
 
     assert [stored(server)[each] for each in ids] == [4, 5, 6, 8, 9]
     assert 7 not in stored(server).values()
 
 
-def test_a_lost_reply_is_told_to_each_of_its_calls_and_none_is_sent_again(server):
-    with closing(Proxy(server.port)) as proxy:
-        queue = connected(Queue("q", int, url=proxy.url), server)
-        proxy.lose_reply(containing=b"\r\n$")  # only a shared round trip has a second id
-        found = outcomes(map(queue.aenqueue, range(20)))
+def test_an_app_that_cancels_the_sender_strands_no_call(server, prepare, on_loop):
+    queue = prepare(server.url)
 
-    errors = found[MAX_ROUND_TRIPS:]
+    async def main():
+        with server.frozen():
+            calls = await begun([queue.aenqueue(1)]) + await begun([queue.aenqueue(2)])
+            (sender,) = asyncio.all_tasks() - {asyncio.current_task(), *calls}
+            sender.cancel()
+            await asyncio.wait([sender])
+        return await asyncio.wait_for(together(calls), 10)
+
+    under_way, waiting = on_loop(main())
+
+    assert isinstance(under_way, ReplyLostError)
+    assert stored(server)[waiting] == 2
+
+
+def test_a_lost_reply_is_told_to_each_of_its_calls_and_none_is_sent_again(server, prepare, on_loop):
+    with closing(Proxy(server.port)) as proxy:
+        queue = prepare(proxy.url)
+        proxy.lose_reply()
+        errors = on_loop(together(map(queue.aenqueue, range(20))))
+
     assert {(type(each), len(each.__notes__)) for each in errors} == {(ReplyLostError, 1)}
     assert sorted(stored(server).values()) == list(range(20))
 
 
-def test_a_hung_server_times_out_and_its_late_reply_answers_no_other_call(short_timeout, server):
-    queue = connected(Queue("q", int, url=server.url), server)
+def test_a_hung_server_times_out_and_its_late_reply_answers_no_other_call(
+    short_timeout, server, prepare, on_loop
+):
+    queue = prepare(server.url)
 
     async def main():
         with server.frozen():
@@ -166,18 +180,20 @@ def test_a_hung_server_times_out_and_its_late_reply_answers_no_other_call(short_
             (task,) = await begun([queue.aenqueue(2)])
         return await task
 
-    message_id = asyncio.run(main())
+    message_id = on_loop(main())
 
     assert stored(server)[message_id] == 2
 
 
-def test_a_loop_that_was_held_up_loses_no_reply(short_timeout, queue):
+def test_a_loop_that_was_held_up_loses_no_reply(short_timeout, server, prepare, on_loop):
+    queue = prepare(server.url)
+
     async def main():
         (task,) = await begun([queue.aenqueue(1)])
         time.sleep(0.6)
         return await task
 
-    assert asyncio.run(main())
+    assert on_loop(main())
 
 
 def test_a_message_that_fills_the_socket_leaves_the_loop_free(server, monkeypatch):
@@ -195,7 +211,10 @@ def test_a_message_that_fills_the_socket_leaves_the_loop_free(server, monkeypatc
     assert [each[b"data"] == payload for _, each in server.client().xrange("q")] == [True]
 
 
-def test_a_connection_that_the_server_closed_is_replaced_off_the_loop(server, queue, monkeypatch):
+def test_a_connection_that_the_server_closed_is_replaced_off_the_loop(
+    server, prepare, on_loop, monkeypatch
+):
+    queue = prepare(server.url)
     threads, connect = [], Transport.__init__
 
     def note_thread(transport, address, node, *timeouts, **login):
@@ -206,10 +225,10 @@ def test_a_connection_that_the_server_closed_is_replaced_off_the_loop(server, qu
     monkeypatch.setattr(Transport, "__init__", note_thread)
     server.restart()
 
-    assert asyncio.run(queue.aenqueue(1)) in stored(server)
+    assert on_loop(queue.aenqueue(1)) in stored(server)
     assert [each is threading.current_thread() for each in threads] == [False]
     server.stop()
-    assert {type(each) for each in outcomes(map(queue.aenqueue, range(9)))} == {
+    assert {type(each) for each in on_loop(together(map(queue.aenqueue, range(9))))} == {
         RedisUnavailableError
     }
 
@@ -232,13 +251,20 @@ def test_a_sync_call_on_the_loop_finds_a_connection(server, monkeypatch, limit):
 
 
 def test_loops_that_end_in_the_middle_of_a_round_trip_cost_no_connection(server, queue, caplog):
-    with server.frozen():
-        asyncio.run(begun(map(queue.aenqueue, range(MAX_ROUND_TRIPS))))
+    client = server.client()
 
+    async def main():
+        await connect_the_loop(server.url)
+        client.client_pause(20_000, all=False)
+        await begun(map(queue.aenqueue, range(4)))
+
+    asyncio.run(main())
+    client.client_unpause()
     ids = outcomes(map(queue.aenqueue, range(9)))
 
     assert [stored(server)[each] for each in ids] == list(range(9))
-    assert (producers_on(server.client()), caplog.text) == (MAX_ROUND_TRIPS, "")
+    wait_until(lambda: producers_on(client) == 1)
+    assert caplog.text == ""
 
 
 def test_with_no_thread_to_be_had_a_message_is_stored_once(server, monkeypatch):
@@ -255,16 +281,18 @@ def test_with_no_thread_to_be_had_a_message_is_stored_once(server, monkeypatch):
 
 
 def test_the_loops_of_many_threads_share_the_pool(server, queue):
+    async def one_by_one(numbers):
+        return {await queue.aenqueue(number): number for number in numbers}
+
     def send(first):
-        numbers = range(first, first + 50)
-        return dict(zip(outcomes(map(queue.aenqueue, numbers)), numbers, strict=True))
+        return asyncio.run(one_by_one(range(first, first + 50)))
 
     with ThreadPoolExecutor(12) as threads:
         sent = list(threads.map(send, range(0, 2400, 50)))
 
     assert stored(server) == {key: number for each in sent for key, number in each.items()}
     assert len(stored(server)) == 2400
-    assert producers_on(server.client()) <= pool.MAX_CONNECTIONS
+    wait_until(lambda: producers_on(server.client()) <= pool.MAX_CONNECTIONS)
 
 
 def test_each_call_of_a_round_trip_carries_its_own_context(server, queue):

@@ -7,6 +7,7 @@ from tests.servers.front import Front
 from tests.servers.pools import outcomes
 from tests.servers.topologies import catch_up, tell
 from tests.support import wait_until
+from tests.support.servers import cluster_port
 from workers import ConfigurationError, Join, Queue, RedisUnavailableError, Worker
 from workers.broker.keys import keys_of
 from workers.broker.server.facts import find_queue_keys
@@ -154,3 +155,37 @@ def test_a_master_that_is_loading_is_left_for_its_replacement(cluster):
             connection.call(("XADD", "q", "*", "data", 2))
 
     assert standby.client().xlen("q") == 2
+
+
+@pytest.mark.parametrize("endpoint", ["unknown-endpoint", "hostname"])
+def test_a_node_that_announces_no_host_is_reached_at_the_urls(start_redis, endpoint):
+    server = start_redis("--cluster-enabled", "yes", port=cluster_port())
+    if server.client().info()["redis_version"].startswith("6."):
+        pytest.skip("needs Redis 7")
+    server.client().config_set("cluster-preferred-endpoint-type", endpoint)
+    tell(server, "ADDSLOTSRANGE", 0, 16383)
+    wait_until(lambda: b"state:ok" in tell(server, "INFO"))
+
+    Queue("q", int, url=url_of(server)).enqueue(1)
+
+    assert find_queue_keys(parse_address(url_of(server))) == ["q"]
+
+
+def test_a_user_that_may_not_list_the_nodes_follows_redirects(cluster):
+    owner, other, _ = cluster.split("q")
+    for master in cluster.masters:
+        master.client().execute_command("ACL", "SETUSER", "default", "-cluster")
+
+    Queue("q", int, url=url_of(other)).enqueue(1)
+
+    assert owner.client().xlen("q") == 1
+    with pytest.raises(ConfigurationError, match="does not allow this user"):
+        find_queue_keys(parse_address(url_of(other)))
+
+
+def test_a_node_that_hangs_is_passed_over_without_the_full_wait(cluster):
+    owner, hung, _ = cluster.split("q")
+    connection = Connection(parse_address(url_of(hung, owner)), "test", timeout=3600)
+
+    with hung.frozen(), closing(connection):
+        assert connection.call(("BLPOP", "q", 0.6)) is None

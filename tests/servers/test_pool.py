@@ -3,16 +3,18 @@
 import asyncio
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 import pytest
 
-from tests.servers.pools import outcomes, producers_on
+from tests.servers.pools import begun, connect_the_loop, producers_on, together
 from tests.support import wait_until
 from workers import Queue, RedisUnavailableError
 from workers.broker.keys import keys_of
 from workers.broker.pooled import Pooled
 from workers.redis import pool
 from workers.redis.address import parse_address
+from workers.redis.connection import Connection
 
 
 def occupy(server, threads, count):
@@ -90,19 +92,26 @@ def test_a_hung_server_holds_up_no_other_servers_aenqueue(server, redis_url):
     assert (healthy.length(), hung.length()) == (1, 3 * pool.MAX_THREADS)
 
 
-def test_async_calls_wait_for_a_slow_server_and_not_for_a_hung_one(server, monkeypatch):
+@pytest.mark.parametrize("is_connected", [False, True])
+def test_async_calls_wait_for_a_slow_server_and_not_for_a_hung_one(
+    server, on_loop, monkeypatch, is_connected
+):
     monkeypatch.setattr(pool, "_LONGEST_WAIT", 0.05)
+    monkeypatch.setattr(pool, "Connection", partial(Connection, timeout=2))
     queue = Queue("q", int, url=server.url)
+    if is_connected:
+        on_loop(connect_the_loop(server.url))
 
-    def burst():
-        return outcomes(map(queue.aenqueue, range(100)))
+    async def burst():
+        under_way = await begun(map(queue.aenqueue, range(4)))
+        return await together([*under_way, *map(queue.aenqueue, range(96))])
 
     with server.client() as client:
         client.client_pause(300)
-    assert all(isinstance(outcome, str) for outcome in burst())
+    assert all(isinstance(outcome, str) for outcome in on_loop(burst()))
 
     with server.frozen():
-        errors = burst()
+        errors = on_loop(burst())
 
     assert all(isinstance(error, RedisUnavailableError) for error in errors)
-    assert sum("was not sent" in str(error) for error in errors) == 100 - pool.MAX_THREADS
+    assert sum("was not sent" in str(error) for error in errors) == 96

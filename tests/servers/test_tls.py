@@ -13,7 +13,7 @@ import pytest
 import redis
 import trustme
 
-from tests.servers.pools import outcomes
+from tests.servers.pools import connect_the_loop, together
 from tests.servers.topologies import Cluster, start_with_tls
 from tests.support import free_port
 from tests.support.proxy import Proxy
@@ -95,7 +95,7 @@ def test_a_server_may_ask_for_the_clients_certificate(start_redis, certify):
     assert enqueue(f"rediss://localhost:{port}?ssl_ca_certs=ca.pem&ssl_certfile=localhost.pem")
 
 
-def test_a_redirect_to_an_ip_address_is_verified_by_the_urls_name(start_redis, certify):
+def test_a_redirect_to_an_ip_address_is_verified_by_the_urls_name(start_redis, certify, on_loop):
     def start(name, *options, port):
         tls = "--tls-port", port, "--tls-cluster", "yes", *certify(name)
         server = start_with_tls(start_redis, *options, *tls)
@@ -106,12 +106,28 @@ def test_a_redirect_to_an_ip_address_is_verified_by_the_urls_name(start_redis, c
     url = f"rediss+cluster://localhost:{seed.port}"
 
     enqueue(f"{url}?ssl_ca_certs=ca.pem")
+    on_loop(connect_the_loop(f"{url}?ssl_ca_certs=ca.pem"))
 
     assert owner.client().xlen("q") == 1
     in_use = shutil.copy(certify("other.test")[1], Path("localhost.pem").resolve())
     owner.plain().config_set("tls-cert-file", f"{in_use.parent}/./{in_use.name}")  # reloads it
     with pytest.raises(ConfigurationError, match="use a name that it holds"):
         enqueue(f"{url}/0?ssl_ca_certs=ca.pem")
+
+
+def test_sentinels_are_asked_over_tls_and_their_certificate_is_checked(
+    start_redis, certify, sentinels
+):
+    master = SimpleNamespace(port=serve(start_redis, *certify("localhost")))
+    port, options = free_port(), iter(certify("localhost"))
+    lines = [f"{name[2:]} {next(options)}" for name in options]
+    sentinels.start(master, f"tls-port {port}", "tls-replication yes", *lines)
+
+    assert enqueue(f"rediss+sentinel://localhost:{port}/main?ssl_ca_certs=ca.pem")
+    with pytest.raises(ConfigurationError, match="use a name that it holds"):
+        enqueue(f"rediss+sentinel://127.0.0.1:{port}/main?ssl_ca_certs=ca.pem")
+    with pytest.raises(ConfigurationError, match="the files that they name"):
+        enqueue(f"rediss+sentinel://localhost:{port}/main?ssl_ca_certs=missing.pem")
 
 
 def test_a_certificate_that_fails_only_the_strict_checks_gets_advice_that_works(start_redis):
@@ -133,13 +149,14 @@ def test_a_certificate_that_fails_only_the_strict_checks_gets_advice_that_works(
     assert enqueue(url + "&" + re.search(r"add \?(\S+)", str(caught.value))[1])
 
 
-def test_awaited_enqueues_of_any_size_go_over_tls(start_redis, certify):
+def test_awaited_enqueues_of_any_size_go_over_tls(start_redis, certify, on_loop):
     port = serve(start_redis, *certify("localhost"))
-    queue = Queue("q", bytes, url=f"rediss://localhost:{port}?ssl_ca_certs=ca.pem")
-    queue.length()
+    url = f"rediss://localhost:{port}?ssl_ca_certs=ca.pem"
+    queue = Queue("q", bytes, url=url)
+    on_loop(connect_the_loop(url))
 
     for payload, count in (b"small", 2000), (bytes(1_000_000), 12):
-        ids = outcomes(map(queue.aenqueue, [payload] * count))
+        ids = on_loop(together(map(queue.aenqueue, [payload] * count)))
         assert (set(map(type, ids)), len(set(ids))) == ({str}, count)
 
     assert queue.length() == 2012

@@ -6,7 +6,7 @@ A command is sent again only where Redis said that it did not run.
 import time
 from collections import deque
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from workers.core.clock import monotonic
@@ -47,6 +47,16 @@ class Sent:
     outcome: list[Any] | Exception | None = None
 
 
+@dataclass(frozen=True)
+class Route:
+    """Where a connection went and how it logged in, so that another can do the same."""
+
+    kind: type
+    options: dict[str, Any] = field(repr=False)
+    timeout: float
+    holds_until: float = field(compare=False)
+
+
 class Connection:
     """Connects on first use and after any fault. For one thread at a time.
 
@@ -65,9 +75,11 @@ class Connection:
         self._unread: deque[Sent] = deque()
 
     @property
-    def node(self) -> Node:
-        """Where it is connected."""
-        return (self._transport or self._live()).node
+    def route(self) -> Route | None:
+        if not (transport := self._transport):
+            return None
+        options = transport.target | self._discovery.login.current
+        return Route(transport.kind, options, self.timeout, self._discovery.due_at(transport.node))
 
     def call(self, command: Command, blocks_for: float = 0, *, max_reply: int | None = None) -> Any:
         return unless_refused(self.attempt([command], blocks_for, max_reply=max_reply))[0]
@@ -84,9 +96,13 @@ class Connection:
 
     def enqueue(self, commands: Sequence[Command]) -> list[Any]:
         """An `attempt` that also waits for as many replicas as the settings ask for."""
-        confirmation = replication.confirmation(self.address, commands)
-        sent = Sent(commands, self.address.replication_timeout, None, confirmation)
-        return self.receive(self._send(self._live(), sent))
+        return self.receive(self._send(self._live(), self._enqueueing(commands)))
+
+    def conclude(self, commands: Sequence[Command], answers: list[Any]) -> list[Any]:
+        """The rest of an `enqueue` that went by another connection, and got these answers."""
+        sent = self._enqueueing(commands)
+        sent.outcome = self._confirmed(answers, sent.confirmation)
+        return self.receive(sent)
 
     def masters(self) -> list[Node]:
         """Those of a Cluster."""
@@ -101,9 +117,11 @@ class Connection:
         self, commands: Sequence[Command], blocks_for: float = 0, max_reply: int | None = None
     ) -> Sent:
         """The first half of an `attempt`. The connection may be used before the second."""
-        if self._unread and monotonic() >= self._discovery.due_at(self.node):
+        transport = self._transport
+        if transport and self._unread and monotonic() >= self._discovery.due_at(transport.node):
             self._read_through(self._unread[-1])
-        transport = self._transport if self._transport and self._unread else self._live()
+        if not (transport and self._unread):
+            transport = self._live()
         return self._send(transport, Sent(commands, blocks_for, max_reply))
 
     def receive(self, sent: Sent) -> list[Any]:
@@ -123,10 +141,14 @@ class Connection:
         if self._unread:
             self._give_up(ConnectionAbortedError("the connection was closed"))
 
+    def _enqueueing(self, commands: Sequence[Command]) -> Sent:
+        confirmation = replication.confirmation(self.address, commands)
+        return Sent(commands, self.address.replication_timeout, None, confirmation)
+
     def _give_up(self, error: Exception) -> None:
         """Abandon what has been sent. Those who wait for it raise."""
         if isinstance(error, OSError):
-            error = ReplyLostError(f"no reply from Redis at {self.address}: {error}")
+            error = lost(self.address, error)
         while self._unread:
             self._unread.pop().outcome = error
         self.close()  # replies still on their way would answer the next commands
@@ -219,7 +241,7 @@ class Connection:
             time.sleep(_PAUSE_WHILE_SLOT_MOVES)
             return self._live()
         if refusal.code == "MOVED" and isinstance(self._discovery, ClusterDiscovery):
-            source = self.node
+            source = (self._transport or self._live()).node
             self.close()
             self._transport = self._discovery.follow(refusal, source)
             return self._transport
@@ -254,6 +276,10 @@ class Connection:
         except (OSError, Refusal) as error:
             raise explain(self.address, error) from None
         return self._transport
+
+
+def lost(address: Address, cause: object) -> ReplyLostError:
+    return ReplyLostError(f"no reply from Redis at {address}: {cause}")
 
 
 def unless_refused(replies: list[Any]) -> list[Any]:

@@ -38,14 +38,20 @@ class Login(redis.CredentialProvider):
         self._question: _Question | None = None
         in_url = {name: address.options.get(name) for name in ("username", "password")}
         self.options = {"credential_provider": self} if address.credentials else in_url
-        self.in_use: Credentials = ()
+        self._in_use: Credentials = ()
+
+    @property
+    def current(self) -> dict[str, Any]:
+        """Like `options`, with the provider's last answer in its place."""
+        given = dict(zip(("password", "username"), reversed(self._in_use), strict=False))
+        return given or self.options
 
     def get_credentials(self) -> Any:
         question = _ask(self._address.credentials)
         wait([question.answer], self._timeout)
-        self.in_use = question.result(self._timeout)
+        self._in_use = question.result(self._timeout)
         self._question, self.refresh_at = None, monotonic() + _REFRESH_PERIOD
-        return self.in_use
+        return self._in_use
 
     def refresh(self, transport: Transport) -> None:
         """Never waits for the provider: a later call picks up the answer, so renewals go on."""
@@ -54,9 +60,9 @@ class Login(redis.CredentialProvider):
             return
         self._question, self.refresh_at = None, monotonic() + _REFRESH_PERIOD
         try:
-            if (newest := question.result(_REFRESH_PERIOD)) != self.in_use:
+            if (newest := question.result(_REFRESH_PERIOD)) != self._in_use:
                 transport.ask("AUTH", *newest)
-                self.in_use = newest
+                self._in_use = newest
         except (Refusal, WorkqueueError) as error:
             log.warning("%s; keeping the earlier credentials", explain(self._address, error))
 

@@ -19,8 +19,6 @@ from workers.redis.transport import Refusal, Transport, closed_on_error
 
 # Each node gets this long at first, so that a hung one costs little while others answer.
 _FIRST_TRY = 0.5
-# A redirect to a node that failed this recently is not followed.
-_JUST_FAILED = 0.5
 # How long Sentinel's word on the master holds. A master that was replaced goes on taking writes
 # for about 10 s, all of which are lost, so only Sentinel can tell that it is time to leave.
 _TRUSTED_FOR = 0.25
@@ -155,45 +153,24 @@ class SentinelDiscovery(Discovery):
 class ClusterDiscovery(Discovery):
     """Starts at any node that is part of the cluster, and stays where a redirect leads."""
 
-    _owner: Node | None = None
-    _failure: tuple[Node, float, OSError] | None = None
-
     def connect(self) -> Transport:
-        if self._owner:
-            with suppress(OSError, Refusal):
-                return self._open_owner(self._owner)
         return self._through_any(self._open_member)
 
     def follow(self, moved: Refusal, source: Node) -> Transport:
         host, _, port = str(moved).split()[2].rpartition(":")
         target = host_of(host, source), int(port)
         try:
-            if self._failure:
-                node, failed_at, error = self._failure
-                if node == target and monotonic() - failed_at < _JUST_FAILED:
-                    raise error
-            return self._open_owner(target)
+            return self._open_member(target, self._timeout)
         except OSError as error:
-            self.distrust(source)  # its map may be out of date
+            self._ask_last(source)  # its map may be out of date
+            self._ask_last(target)
             raise ConnectionError(
                 f"the master of the queue's slot, {_written(target)}, does not answer and has not "
                 f"been replaced yet ({error})"
             ) from None
 
     def distrust(self, node: Node) -> None:
-        self._owner = None
         self._ask_last(node)
-
-    def _open_owner(self, node: Node) -> Transport:
-        self._owner = None
-        try:
-            transport = self._open_member(node, self._timeout)
-        except OSError as error:
-            self._failure = node, monotonic(), error
-            self._ask_last(node)
-            raise
-        self._owner = node
-        return transport
 
     def _open_member(self, node: Node, timeout: float) -> Transport:
         """Remember every node, since those in the URL may be the ones that fail."""
@@ -219,6 +196,6 @@ def _ask_if_allowed(transport: Transport, *command: str) -> Any:
     try:
         return transport.ask(*command)
     except Refusal as refusal:
-        if refusal.code in ("NOAUTH", "DENIED") or "max number of clients" in str(refusal):
+        if refusal.is_of_the_connection:
             raise
         return None

@@ -10,14 +10,15 @@ import os
 import threading
 from collections import deque
 from collections.abc import Callable, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import Executor, Future, ThreadPoolExecutor
+from functools import partial
 from typing import Any, Protocol, TypeAlias, TypeVar
 
 from workers.core.clock import monotonic
 from workers.core.errors import RedisUnavailableError
 from workers.core.units import format_duration
 from workers.redis.address import Address
-from workers.redis.async_calls import MAX_ROUND_TRIPS, AsyncCalls
+from workers.redis.async_calls import PRODUCER, AsyncCalls, Step
 from workers.redis.connection import LONGEST_IDLE, TIMEOUT, Connection
 from workers.redis.scripts import Command
 
@@ -31,6 +32,10 @@ _LONGEST_SPARE = 10.0
 
 
 class Guard(Protocol):
+    @property
+    def is_due(self) -> bool:
+        """Whether `check` has anything to do."""
+
     def check(self, connection: Connection, command: Command) -> None:
         """Raise if the server is no place for the message that this command stores."""
 
@@ -52,10 +57,10 @@ class Pool:
 
     def __init__(self, address: Address, guard: Guard) -> None:
         self.limit = MAX_CONNECTIONS
-        self._address = address
+        self.address = address
         self._threads = ThreadPoolExecutor(MAX_THREADS, thread_name_prefix="workqueue-call")
         # Apart from the others, so that no enqueue waits behind the app's code or a long batch.
-        self._senders = ThreadPoolExecutor(MAX_ROUND_TRIPS, thread_name_prefix="workqueue-send")
+        self._senders = ThreadPoolExecutor(MAX_THREADS, thread_name_prefix="workqueue-send")
         self._of_thread = threading.local()
         self._failing_since: float | None = None
         self._guard = guard
@@ -65,34 +70,50 @@ class Pool:
         self._idle: list[Connection] = []  # the last was used last
         self._waiting: deque[Future[Connection]] = deque()
 
+    def round_trip(self, send: Step) -> list[Any]:
+        connection = self._borrow()
+        began_at, has_failed = monotonic(), True
+        try:
+            replies = send(connection)
+            has_failed = any(isinstance(each, RedisUnavailableError) for each in replies)
+            return replies
+        finally:
+            self.note(began_at, has_failed=has_failed)
+            self._give_back(connection)
+
     def attempt(self, commands: Sequence[Command]) -> list[Any]:
-        return self._round_trip(lambda connection: connection.attempt(commands))
+        return self.round_trip(lambda connection: connection.attempt(commands))
 
     def enqueue(self, commands: Sequence[Command]) -> list[Any]:
-        def send(connection: Connection) -> list[Any]:
-            self._guard.check(connection, commands[0])
-            return connection.enqueue(commands)
+        return self.round_trip(lambda connection: self.checked_enqueue(connection, commands))
 
-        return self._round_trip(send)
+    def is_check_due(self) -> bool:
+        return self._guard.is_due
+
+    def checked_enqueue(self, connection: Connection, commands: Sequence[Command]) -> list[Any]:
+        self._guard.check(connection, commands[0])
+        return connection.enqueue(commands)
 
     def async_calls(self) -> AsyncCalls:
         """Those of the running event loop."""
         loop = asyncio.get_running_loop()
         calls: AsyncCalls | None = getattr(self._of_thread, "calls", None)
         if not calls or calls.loop is not loop:
-            calls = self._of_thread.calls = AsyncCalls(self, self._senders, loop)
+            calls = self._of_thread.calls = AsyncCalls(self, loop)
         return calls
 
     def offload(self, call: Callable[[], T]) -> asyncio.Future[T]:
         """A call that has begun runs to its end, so a cancelled task abandons no reply."""
-        context, queued_at = contextvars.copy_context(), monotonic()
+        in_context = partial(contextvars.copy_context().run, call)
+        return self._on_a_thread(self._threads, in_context, monotonic())
 
-        def run() -> T:
-            if self.is_overdue(queued_at):
-                raise self.no_turn()
-            return context.run(call)
+    def aside(self, call: Callable[[], T], queued_at: float) -> asyncio.Future[T]:
+        """Like `offload`, for a step of an enqueue."""
+        return self._on_a_thread(self._senders, call, queued_at)
 
-        return asyncio.get_running_loop().run_in_executor(self._threads, run)
+    def note(self, began_at: float, *, has_failed: bool) -> None:
+        """How a round trip went."""
+        self._failing_since = (self._failing_since or began_at) if has_failed else None
 
     def is_overdue(self, queued_at: float) -> bool:
         """A long queue is worked off while the server answers, and dropped when it does not."""
@@ -101,7 +122,7 @@ class Pool:
 
     def no_turn(self) -> RedisUnavailableError:
         return RedisUnavailableError(
-            f"Redis at {self._address} is not available: this call waited "
+            f"Redis at {self.address} is not available: this call waited "
             f"{format_duration(_LONGEST_WAIT)} behind earlier ones, and was not sent"
         )
 
@@ -120,16 +141,26 @@ class Pool:
             for connection in self._idle:
                 connection.close()
 
-    def _round_trip(self, send: Callable[[Connection], list[Any]]) -> list[Any]:
-        connection = self._borrow()
-        began_at, has_failed = monotonic(), True
+    def _on_a_thread(
+        self, threads: Executor, call: Callable[[], T], queued_at: float
+    ) -> asyncio.Future[T]:
+        outcome: Future[T] = Future()
+        once = threading.Lock()  # a `submit` that raises may still have queued its work
+
+        def run() -> None:
+            if once.acquire(blocking=False) and outcome.set_running_or_notify_cancel():
+                try:
+                    if self.is_overdue(queued_at):
+                        raise self.no_turn()
+                    outcome.set_result(call())
+                except BaseException as error:
+                    outcome.set_exception(error)
+
         try:
-            replies = send(connection)
-            has_failed = any(isinstance(each, RedisUnavailableError) for each in replies)
-            return replies
-        finally:
-            self._failing_since = (self._failing_since or began_at) if has_failed else None
-            self._give_back(connection)
+            threads.submit(run)
+        except RuntimeError:  # no thread can be started, as when Python is exiting
+            run()
+        return asyncio.wrap_future(outcome)
 
     def _borrow(self) -> Connection:
         with self._lock:
@@ -137,7 +168,7 @@ class Pool:
                 return self._idle.pop()
             if self._size < self.limit:
                 self._size += 1
-                return Connection(self._address, "wq-producer")
+                return Connection(self.address, PRODUCER)
             turn: Future[Connection] = Future()
             self._waiting.append(turn)
         try:

@@ -32,6 +32,8 @@ def confirmation(address: Address, commands: Sequence[Command]) -> list[Command]
 
 def confirmed(address: Address, replies: list[Any], asked: Sequence[Command]) -> list[Any]:
     """Take the answers to a `confirmation` off the replies. If it failed, so did each command."""
+    if not asked:
+        return replies
     own, answers = replies[: -len(asked)], replies[-len(asked) :]
     if refusal := next((each for each in answers if isinstance(each, Exception)), None):
         cause = f"{SETTING} needs WAIT and SET, and {explain(address, refusal)}"

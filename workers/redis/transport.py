@@ -26,6 +26,11 @@ class Refusal(redis.ResponseError):
     def code(self) -> str:
         return str(self).partition(" ")[0]
 
+    @property
+    def is_of_the_connection(self) -> bool:
+        """Whether the server will refuse every command that comes this way."""
+        return self.code in ("NOAUTH", "DENIED") or "max number of clients" in str(self)
+
 
 class HangUp(ConnectionError):
     """The connection ended, having given only the first few `replies`."""
@@ -68,11 +73,13 @@ class Transport:
                 self._connect(sockets.Tcp, host=node[0], **tcp)
 
     def _connect(self, kind: Any, **target: Any) -> None:
-        self.kind, self.target = kind, target
         self._redis = kind(protocol=2, redis_connect_func=log_in, **self._settings, **target)
         self._redis.patience = self.timeout
         with closed_on_error(self):
             self._redis.connect()
+            if "port" in target:  # the name may lead elsewhere by the time that this is used again
+                target["dial" if "dial" in target else "host"] = self._redis.socket.getpeername()[0]
+        self.kind, self.target = kind, target
 
     def _expect(self, seconds: float, max_bytes: int | None = None) -> None:
         self._redis.socket.allowance = max_bytes or math.inf
