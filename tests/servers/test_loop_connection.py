@@ -99,8 +99,9 @@ def test_a_server_with_no_room_for_it_is_still_served(server, on_loop):
     assert client.info("stats")["rejected_connections"] == 2
 
 
-@pytest.mark.filterwarnings("ignore::ResourceWarning")
+@pytest.mark.filterwarnings("error::pytest.PytestUnraisableExceptionWarning")
 def test_loops_that_are_closed_without_warning_leave_no_connections(server):
+    client = server.client()
     gc.disable()
     try:
         for _ in range(5):
@@ -108,9 +109,10 @@ def test_loops_that_are_closed_without_warning_leave_no_connections(server):
                 loop.run_until_complete(connect_the_loop(server.url))
         asyncio.run(Queue("q", int, url=server.url).aenqueue(1))
 
-        wait_until(lambda: producers_on(server.client()) == 1)
+        wait_until(lambda: producers_on(client) == 1)
     finally:
         gc.enable()
+    gc.collect()
 
 
 FORKING = """
@@ -125,6 +127,7 @@ async def send():
 
 async def main():
     await send()
+    await asyncio.sleep(0)  # the loop lets go of the sender
     if not os.fork():
         asyncio.run(send())
         gc.collect()

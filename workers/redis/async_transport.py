@@ -44,6 +44,7 @@ class AsyncTransport:
         async with self._within(timeout):
             await self._redis.connect()
         _open.add(self._redis)
+        self._loop = asyncio.get_running_loop()
         self._stream = sockets.stream_of(self._redis)
         self._socket = self._stream.get_extra_info("socket")
         self._keeper = _closed_with_the_loop(self._redis, self._stream, self._pid)
@@ -84,6 +85,9 @@ class AsyncTransport:
             _open.discard(self._redis)
             with suppress(OSError, TypeError):  # uvloop refuses, and has closed it
                 self._socket.shutdown(socket.SHUT_RDWR)
+            if self._loop.is_closed():
+                with suppress(RuntimeError):  # or redis-py would try it, and print the error
+                    self._stream.close()
 
     @asynccontextmanager
     async def _within(self, seconds: float) -> AsyncIterator[None]:
