@@ -140,7 +140,7 @@ asyncio.run(main())
 
 
 def test_a_forked_child_leaves_its_parents_connection_alone(server, fleet):
-    program = fleet.launch([sys.executable, "-c", FORKING, server.url])
+    program = fleet.launch([sys.executable, "-Wignore:This process", "-c", FORKING, server.url])
 
     assert (program.wait(), program.log) == (0, "")
     assert numbers_on(server) == [*range(20)] * 3

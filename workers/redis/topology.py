@@ -12,7 +12,10 @@ from redis.sentinel import Sentinel
 from workers.core.errors import ConfigurationError
 from workers.redis import tls
 from workers.redis.address import Address, Node
-from workers.redis.transport import Refusal, Transport, faults, log_in
+from workers.redis.transport import Refusal, Transport, faults
+
+# redis-py parses the reply. Its method for this command raises TypeError in version 6.4.
+_MASTER_BY_NAME = "SENTINEL GET-MASTER-ADDR-BY-NAME"
 
 
 class SentinelClient:
@@ -32,7 +35,6 @@ class SentinelClient:
             "socket_connect_timeout": address.options.get("socket_connect_timeout", timeout),
             "retry": Retry(NoBackoff(), 0),
             "protocol": 2,
-            "redis_connect_func": log_in,
             **({"ssl": True, **tls.options_of(address)} if address.tls else {}),
         }
         self._client: Any = Sentinel([node], sentinel_kwargs=options).sentinels[0]
@@ -41,7 +43,7 @@ class SentinelClient:
         address = self._address
         with faults(), tls.explained(address):
             try:
-                master = self._client.sentinel_get_master_addr_by_name(address.service)
+                master = self._client.execute_command(_MASTER_BY_NAME, address.service)
             except (redis.AuthenticationError, NoPermissionError) as error:
                 raise ConfigurationError(
                     f"Sentinel at {address} refused this user ({error}): "
