@@ -28,6 +28,8 @@ class SentinelClient:
     def __init__(self, address: Address, node: Node, timeout: float) -> None:
         self.terms = node, timeout
         self._address = address
+        # CLIENT SETINFO stays on. Unless a reply is read at connect, redis-py's pool may take a TLS
+        # session ticket for stray data.
         options = {
             "username": address.sentinel_username,
             "password": address.sentinel_password,
