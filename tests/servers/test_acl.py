@@ -4,6 +4,7 @@ import ast
 import json
 import re
 from contextlib import closing
+from pathlib import Path
 
 import pytest
 
@@ -15,7 +16,7 @@ from workers.broker.server import acl
 from workers.redis.address import parse_address
 from workers.redis.connection import Connection
 
-STORE, REDIS = ROOT / "workers" / "store", ROOT / "workers" / "redis"
+LIBRARY = ROOT / "workers"
 SENT_BY_REDIS_PY = {"+select", "+cluster|slots"}
 # Any user may AUTH, only a setting asks for WAIT, and the others go to a Sentinel and to the
 # embedded server.
@@ -52,12 +53,12 @@ def can_say(server):
 
 
 def runs_of_capitals():
-    """In the store's scripts and modules, each text in capitals with the text that follows it."""
-    for file in STORE.rglob("*.lua"):
+    """In the library's scripts and modules, each text in capitals with the text that follows it."""
+    for file in LIBRARY.rglob("*.lua"):
         yield from re.findall(
             r"""['"]([A-Z]+)['"](?=(?:,\s*['"]([A-Z]+)['"])?)""", file.read_text()
         )
-    for file in {*STORE.rglob("*.py"), *REDIS.rglob("*.py")} - {STORE / "acl.py"}:
+    for file in set(LIBRARY.rglob("*.py")) - {Path(acl.__file__)}:
         for node in ast.walk(ast.parse(file.read_text())):
             texts = [getattr(child, "value", None) for child in ast.iter_child_nodes(node)]
             for text, following in zip(texts, [*texts[1:], ""], strict=False):
@@ -75,9 +76,7 @@ def test_the_list_holds_every_command_in_the_source_and_no_other(server):
         if word.lower() in known - NEED_NO_RULE
     }
 
-    assert used | SENT_BY_REDIS_PY == set(acl.RULES), (
-        "change workers/store/acl.py and docs/servers.md"
-    )
+    assert used | SENT_BY_REDIS_PY == set(acl.RULES), f"change {acl.__name__} and docs/servers.md"
 
 
 def test_the_documented_acl_is_the_list():
