@@ -43,7 +43,6 @@ _FOR_FEATURES = (
     "HMGET key field",
     "HSCAN key 0",
     "HSETNX key field value",
-    "HSTRLEN key field",
     "LINDEX key 0",
     "LLEN key",
     "LPOP key",
