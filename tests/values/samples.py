@@ -27,6 +27,10 @@ class Patch(BaseModel):
 PATCH = Patch(name="Ada", at=NOON, details=MIXED)
 
 
+def nested(value, depth):
+    return nested([value], depth - 1) if depth else value
+
+
 def exact(value):
     """Equal only for values of the same types, zones and set fields."""
     if isinstance(value, BaseModel):

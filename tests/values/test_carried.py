@@ -20,7 +20,7 @@ from hypothesis import strategies as st
 from pydantic import AfterValidator, BaseModel, Field, RootModel, SecretStr, create_model
 from typing_extensions import TypedDict
 
-from tests.values.samples import MIXED, NOON, PATCH, ROME, Patch, exact
+from tests.values.samples import MIXED, NOON, PATCH, ROME, Patch, exact, nested
 from workers import InvalidMessageError, Queue, TaskQueue
 from workers.core.codec import Codec
 from workers.testing import RecordingLease
@@ -94,10 +94,6 @@ def filled_in_place():
     model = Unvalidated()
     model.tags.append("fragile")
     return model
-
-
-def nested(value, depth):
-    return nested([value], depth - 1) if depth else value
 
 
 def arrival(kind, value):

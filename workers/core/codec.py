@@ -3,17 +3,18 @@
 import re
 import sys
 from contextlib import suppress
-from functools import cached_property, partial
+from functools import cached_property
 from typing import Any, Generic, TypeVar, cast
 
 from pydantic import TypeAdapter, ValidationError
 from pydantic.errors import PydanticUserError
-from pydantic_core import from_json, to_json
+from pydantic_core import to_json
 
 from workers.core import tracebacks
 from workers.core.errors import ConfigurationError, InvalidMessageError
 from workers.core.values import choices, conversions, defaults, hints, problems, round_trip
 from workers.core.values.carried import simplified
+from workers.core.values.exact import Test, exactness
 from workers.core.values.numpy_numbers import unboxed
 from workers.core.values.places import Place
 from workers.core.values.restoring import restore
@@ -22,11 +23,6 @@ M = TypeVar("M")
 
 # No JSON has this byte. `split_hints` in store/lua/lib/messages.lua looks for it too.
 BEFORE_HINTS = b"\0"
-# Keys of pydantic's core schemas.
-_INERT = ("metadata", "default")
-_HOOKS = ("post_init", "custom_init", "computed_fields")
-# Most results are of these types. They need no options, and their short JSON needs no check.
-_SIMPLE = frozenset({int, bool, type(None)})
 _LARGEST_PROGRESS = 64 * 1024
 
 _TOO_DEEP = re.compile(
@@ -47,8 +43,8 @@ class FailedValidationError(InvalidMessageError):
 class Codec(Generic[M]):
     """`str` and `bytes` travel as they are, unless `as_json`. Other types travel as JSON.
 
-    An encoded value is that data and, only if it loses something, `BEFORE_HINTS` and the hints.
-    Redis holds the two apart, so that whoever knows nothing of hints can read the data.
+    Beside that data go hints, if it loses something. Redis holds the two apart, so that whoever
+    knows nothing of hints can read the data.
     """
 
     _is_call = False
@@ -65,26 +61,31 @@ class Codec(Generic[M]):
                 "dict, str, bytes or another type that pydantic validates"
             ) from error
 
-    def encode(self, message: M) -> bytes:
-        """Raises `InvalidMessageError` unless it would arrive as it is."""
+    def encode_apart(self, message: M) -> tuple[bytes, bytes]:
+        """The data and the hints. Raises `InvalidMessageError` unless it would arrive as it is."""
         try:
             if not self.is_json:
                 raw = self._adapter.validator.validate_python(message, strict=True)
-                return raw.encode() if isinstance(raw, str) else cast(bytes, raw)
-            validate = self._adapter.validator.validate_python
+                return raw.encode() if isinstance(raw, str) else raw, b""
+            if self._is_exact(message):
+                # All that its JSON loses is which fields were given.
+                noted = self._hints_for(message, message) if self._place.may_omit_fields else b""
+                return self._dump(message), noted
             given = unboxed(message, self._place) if "numpy" in sys.modules else message
-            valid: M = validate(given)
-            if valid is given and type(valid) in _SIMPLE and not self._runs_python:
-                data = self._adapter.serializer.to_json(valid)
-                if len(data) < 20:
-                    return data
-            self._check_conversion(given, valid)
-            noted = hints.write(self._hint_for(message, valid))
-            data = self._write(valid, noted)
+            valid: M = self._adapter.validator.validate_python(given)
+            conversions.check(given, valid, self._place)
+            noted = self._hints_for(message, valid)
+            if valid is not message and self._is_exact(valid):
+                return self._dump(valid), noted
+            return self._write(valid, noted), noted
         except InvalidMessageError:
             raise
         except (ValueError, RecursionError) as error:
             raise InvalidMessageError(self._explain(error)) from None
+
+    def encode(self, message: M) -> bytes:
+        """Both in one, as a result and a step's value are stored."""
+        data, noted = self.encode_apart(message)
         return data + BEFORE_HINTS + noted if noted else data
 
     def split(self, encoded: bytes) -> tuple[bytes, bytes]:
@@ -93,13 +94,25 @@ class Codec(Generic[M]):
         return data, noted
 
     def decode(self, encoded: bytes) -> M:
-        return self._read(*self.split(encoded), [])
+        return self.receive(*self.split(encoded), may_drop_fields=True)
 
-    def receive(self, data: bytes, noted: bytes) -> M:
+    def receive(self, data: bytes, noted: bytes, *, may_drop_fields: bool = False) -> M:
         """Decode a message for its handler, which must not run without a field that was sent."""
+        try:
+            if not self.is_json:
+                return cast(M, data.decode() if self.type is str else data)
+            message = self._parse(data)
+        except UnicodeDecodeError:
+            raise UnreadableError("the payload is not UTF-8 text") from None
+        except ValidationError as error:
+            failure = FailedValidationError(self._explain(error))
+            failure.for_log = self._explain(error, for_log=True)
+            raise failure from None
+        if not noted:
+            return message
         dropped: list[str] = []
-        message = self._read(data, noted, dropped)
-        if dropped:
+        message = self._restore(message, hints.read(noted), dropped)
+        if dropped and not may_drop_fields:
             raise InvalidMessageError(
                 f"not a valid {self._label}: it has the field {dropped[0][1:]!r:.200}, which this "
                 'release does not know: deploy one that does, or give its type extra="ignore"'
@@ -108,23 +121,22 @@ class Codec(Generic[M]):
 
     def may_block_on(self, message: M) -> bool:
         """Whether encoding it runs Python code, such as a validator that asks a database."""
-        return self._runs_python
-
-    @cached_property
-    def _runs_python(self) -> bool:
-        schema = self._adapter.core_schema  # not yet a dict if it refers to a later class
-        return not isinstance(schema, dict) or _has_functions(schema)
+        return self._place.runs_python
 
     @cached_property
     def _place(self) -> Place:
-        """Only once the validator has been used, when the schema is sure to be complete."""
+        """Not made before it is needed, since the type may name a class that is defined later."""
         return Place([dict(self._adapter.core_schema)], {})
 
-    def _check_conversion(self, message: M, valid: M) -> None:
-        conversions.check(message, valid, self._place)
+    @cached_property
+    def _is_exact(self) -> Test:
+        return exactness(dict(self._adapter.core_schema))
 
-    def _hint_for(self, message: M, valid: M) -> dict[str, Any]:
-        return hints.hint_for(valid, self._place)
+    def _hints_for(self, message: M, valid: M) -> bytes:
+        return hints.write(hints.hint_for(valid, self._place))
+
+    def _restore(self, message: M, hint: hints.Hint, dropped: list[str]) -> M:
+        return cast(M, restore(message, hint, self._place, dropped))
 
     def _write(self, message: M, noted: bytes) -> bytes:
         try:
@@ -137,8 +149,13 @@ class Codec(Generic[M]):
 
     def _checked(self, message: M, data: bytes, noted: bytes) -> bytes:
         """Reading it back catches what only a worker would: deep nesting, one-way aliases."""
+
+        def read_back() -> M:
+            arrived = self._parse(data)
+            return self._restore(arrived, hints.read(noted), []) if noted else arrived
+
         try:
-            round_trip.check(message, partial(self._restored, data, noted, []), self._place)
+            round_trip.check(message, read_back, self._place)
         except ValidationError as error:
             found = problems.describe(error, self._place, is_call=self._is_call)
             kind = error.errors(include_input=False)[0]["type"]
@@ -154,30 +171,14 @@ class Codec(Generic[M]):
                 round_trip.refuse_unwritable(message, self._place)
             raise
 
-    def _read(self, data: bytes, noted: bytes, dropped: list[str]) -> M:
+    def _parse(self, data: bytes) -> M:
         try:
-            if self.is_json:
-                return self._restored(data, noted, dropped)
-            return cast(M, data.decode() if self.type is str else data)
-        except UnicodeDecodeError:
-            raise UnreadableError("the payload is not UTF-8 text") from None
-        except ValidationError as error:
-            failure = FailedValidationError(self._explain(error))
-            failure.for_log = self._explain(error, for_log=True)
-            raise failure from None
-
-    def _restored(self, data: bytes, noted: bytes, dropped: list[str]) -> M:
-        try:
-            message: M = self._adapter.validator.validate_json(data)
+            return self._adapter.validator.validate_json(data)  # type: ignore[no-any-return]
         except ValidationError as error:
             _refuse_what_is_no_json(error)
-            if not choices.may_explain(error):
+            if (with_members := choices.reread(data, error, self._place)) is None:
                 raise
-            plain = from_json(data)
-            if (with_members := choices.with_members(plain, self._place)) == plain:
-                raise
-            message = self._adapter.validator.validate_python(with_members)
-        return restore(message, hints.read(noted), self._place, dropped) if noted else message
+            return self._adapter.validate_python(with_members)
 
     def _explain(self, error: Exception, *, for_log: bool = False) -> str:
         if isinstance(error, ValidationError):
@@ -197,10 +198,10 @@ class UndeclaredCodec(Codec[Any]):
     def __init__(self, label: str) -> None:
         super().__init__(Any, label=label)
 
-    def encode(self, message: Any) -> bytes:
+    def encode_apart(self, message: Any) -> tuple[bytes, bytes]:
         with suppress(RecursionError):  # which is explained below
             message = simplified(message)
-        return super().encode(message)
+        return super().encode_apart(message)
 
 
 def causes_of(error: BaseException) -> tuple[str, str]:
@@ -219,16 +220,6 @@ def _refuse_what_is_no_json(error: ValidationError) -> None:
         cause = first["msg"].removeprefix("Invalid JSON: ")
         cause = cause.replace("recursion limit exceeded", "nesting is past the limit of 200")
         raise UnreadableError(f"the payload is not readable JSON: {cause}") from None
-
-
-def _has_functions(schema: object) -> bool:
-    if isinstance(schema, dict):
-        is_node = isinstance(schema.get("type"), str)  # and not a table of fields by their names
-        parts = [part for name, part in schema.items() if not (is_node and name in _INERT)]
-        return any(map(schema.get, _HOOKS)) or _has_functions(parts)
-    if isinstance(schema, list | tuple):
-        return any(map(_has_functions, schema))
-    return callable(schema) and not isinstance(schema, type)
 
 
 def check_size(payload: bytes, limit: int, what: str = "payload") -> None:

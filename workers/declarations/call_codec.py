@@ -4,8 +4,9 @@ from functools import cached_property
 from typing import Any
 
 from workers.core.codec import Codec
-from workers.core.values import conversions, hints
+from workers.core.values import hints
 from workers.core.values.places import Place
+from workers.core.values.restoring import restore
 
 
 class Arguments(dict[str, Any]):
@@ -21,22 +22,20 @@ class CallCodec(Codec[Any]):
 
     _is_call = True
 
-    def receive(self, data: bytes, noted: bytes) -> Any:
-        call = super().receive(data, noted)
-        if noted and (positional := hints.read(noted).get("positional")):
-            call["args"] = Arguments(call.get("args", ()), positional)
-        return call
-
     @cached_property
     def _arguments(self) -> Place:
-        return self._place.records[0].fields["args"].place
+        return self._place.under("args")
 
-    def _check_conversion(self, message: Any, valid: Any) -> None:
-        conversions.check(message.get("args"), valid.get("args"), self._arguments, "args")
-
-    def _hint_for(self, message: Any, valid: Any) -> dict[str, Any]:
+    def _hints_for(self, message: Any, valid: Any) -> bytes:
         inner = hints.hint_for(valid.get("args"), self._arguments, names_all=True)
         hint: dict[str, Any] = {"parts": {"args": inner}} if inner else {}
         if isinstance(given := message.get("args"), Arguments):
             hint["positional"] = given.positional
-        return hint
+        return hints.write(hint)
+
+    def _restore(self, message: Any, hint: hints.Hint, dropped: list[str]) -> Any:
+        if "args" in message and (inner := hint.get("parts", {}).get("args")):
+            message["args"] = restore(message["args"], inner, self._arguments, dropped, ".args")
+        if positional := hint.get("positional"):
+            message["args"] = Arguments(message.get("args", ()), positional)
+        return message

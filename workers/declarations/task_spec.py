@@ -158,19 +158,19 @@ class TaskCodec(Codec[Any]):
         super().__init__(Any)
         self.tasks: dict[str, TaskSpec] = {}
 
-    def encode(self, message: Any) -> bytes:
+    def encode_apart(self, message: Any) -> tuple[bytes, bytes]:
         if not (isinstance(message, dict) and message.get("task") in self.tasks):
             raise InvalidMessageError("it is no call of a task: make one with task.prepare(...)")
-        return self.tasks[message["task"]].codec.encode(message)
+        return self.tasks[message["task"]].codec.encode_apart(message)
 
     def may_block_on(self, message: Any) -> bool:
         task = self.tasks.get(message.get("task", "")) if isinstance(message, dict) else None
         return bool(task and task.codec.may_block_on(message))
 
-    def _read(self, data: bytes, noted: bytes, dropped: list[str]) -> Any:
+    def receive(self, data: bytes, noted: bytes, *, may_drop_fields: bool = False) -> Any:
         if task := self.tasks.get(name := task_named_in(data) or ""):
-            return task.codec.receive(data, noted)
-        super()._read(data, b"", dropped)  # what is not even JSON says so
+            return task.codec.receive(data, noted, may_drop_fields=may_drop_fields)
+        super().receive(data, b"")  # what is not even JSON says so
         raise InvalidMessageError(
             f"no task is named {name!r:.80}"
             if name

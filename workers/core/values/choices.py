@@ -7,7 +7,7 @@ Literal's number as a key.
 from typing import Any
 
 from pydantic import ValidationError
-from pydantic_core import to_jsonable_python
+from pydantic_core import from_json, to_jsonable_python
 
 from workers.core.values.parts import as_json_key
 from workers.core.values.places import Place
@@ -15,20 +15,23 @@ from workers.core.values.places import Place
 _ERRORS = ("enum", "literal_error", "union_tag_invalid")
 
 
-def may_explain(error: ValidationError) -> bool:
-    return any(each["type"] in _ERRORS for each in error.errors(include_input=False))
+def reread(data: bytes, error: ValidationError, place: Place) -> Any:
+    """The parsed JSON with members in the place of theirs, or None if that cannot mend `error`."""
+    if not any(each["type"] in _ERRORS for each in error.errors(include_input=False)):
+        return None
+    plain = from_json(data)
+    return None if (found := _with_members(plain, place)) == plain else found
 
 
-def with_members(plain: Any, place: Place) -> Any:
-    """Parsed JSON, with members in the place of their JSON."""
+def _with_members(plain: Any, place: Place) -> Any:
     place = place.past_root_model
     for member in place.choices:
         written = to_jsonable_python(member, serialize_unknown=True)
         if type(written) is type(plain) and written == plain:
             return member
     if isinstance(plain, list):
-        return [with_members(item, place.item(at)) for at, item in enumerate(plain)]
+        return [_with_members(item, place.item(at)) for at, item in enumerate(plain)]
     if isinstance(plain, dict):
         keys = {as_json_key(each): each for each in place.keys.choices}
-        return {keys.get(k, k): with_members(item, place.under(k)) for k, item in plain.items()}
+        return {keys.get(k, k): _with_members(item, place.under(k)) for k, item in plain.items()}
     return plain

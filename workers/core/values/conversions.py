@@ -7,7 +7,6 @@ import math
 from collections.abc import Collection, Mapping
 from datetime import date, datetime
 from numbers import Number
-from operator import is_
 from typing import Any
 
 from workers.core.values.parts import HIDDEN_KEY, SEQUENCES, SETS, is_equal, is_plain, subject
@@ -16,9 +15,7 @@ from workers.core.values.round_trip import items_lost, refuse_a_subclass
 
 
 def check(given: Any, valid: Any, place: Place, path: str = "") -> None:
-    if given is valid or _has_the_same_items(given, valid):
-        return
-    if is_plain(given) and is_equal(given, valid):
+    if given is valid or (is_plain(given) and is_equal(given, valid)):
         return
     if isinstance(given, Mapping):
         _check_mapping(given, valid, place, path)
@@ -39,14 +36,6 @@ def check(given: Any, valid: Any, place: Place, path: str = "") -> None:
             )
     else:
         refuse_a_subclass(given, valid, path)
-
-
-def _has_the_same_items(given: Any, valid: Any) -> bool:
-    """A quick answer for the lists and dicts that validation has only copied."""
-    if type(given) is dict and type(valid) is dict:
-        given, valid = [*given, *given.values()], [*valid, *valid.values()]
-    is_list = type(given) is list and type(valid) is list
-    return is_list and len(given) == len(valid) and all(map(is_, given, valid))
 
 
 def _check_mapping(given: Mapping[Any, Any], valid: Any, place: Place, path: str) -> None:

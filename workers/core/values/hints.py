@@ -3,7 +3,7 @@
 import json
 import re
 from collections.abc import Mapping
-from functools import cache, lru_cache
+from functools import lru_cache
 from typing import Any
 
 from pydantic import TypeAdapter
@@ -33,6 +33,9 @@ class Hint(TypedDict, total=False):
     keys: "Hint"  # its `parts` or `each` are those of a dict's keys
 
 
+_ADAPTER = TypeAdapter(Hint)
+
+
 def hint_for(
     value: Any, place: Place, names_all: bool = False, is_in_set: bool = False
 ) -> dict[str, Any]:
@@ -43,9 +46,7 @@ def hint_for(
     if record := place.record(kind):
         is_named = names_all or record.has_optional_fields
         hint = _fields_given(value, record) if is_named else {}
-        # Most models hold only scalars. A dataclass may have slots, or fields that are not stored.
-        is_flat = fields_set_of(value) is not None and not value.__pydantic_extra__
-        if is_flat and SCALARS.issuperset(map(type, value.__dict__.values())):
+        if _is_flat_model(value):
             return hint
     elif not place.may_drop_keys and is_plain(value):
         return {}
@@ -70,6 +71,12 @@ def write(hint: Mapping[str, Any]) -> bytes:
 def read(text: bytes) -> Hint:
     """Anyone may have written them, and those that are malformed count as none."""
     return _read_short(text) if len(text) <= _LONGEST_CACHED else _read(text)
+
+
+def _is_flat_model(value: Any) -> bool:
+    """Most are. A dataclass may have slots, or fields that are not stored."""
+    is_model = fields_set_of(value) is not None and not value.__pydantic_extra__
+    return is_model and SCALARS.issuperset(map(type, value.__dict__.values()))
 
 
 def _for_type(value: Any, place: Place, is_in_set: bool) -> dict[str, Any]:
@@ -134,14 +141,9 @@ def _gathered(hints: Mapping[str, dict[str, Any]]) -> dict[str, Any]:
 
 def _read(text: bytes) -> Hint:
     try:
-        return _adapter().validate_python(json.loads(text))
+        return _ADAPTER.validate_python(json.loads(text))
     except (ValueError, RecursionError):
         return {}
 
 
 _read_short = lru_cache(256)(_read)
-
-
-@cache
-def _adapter() -> TypeAdapter[Hint]:
-    return TypeAdapter(Hint)

@@ -10,12 +10,15 @@ from typing import Any, TypeAlias, get_origin
 Node: TypeAlias = Mapping[str, Any]
 
 NO_DEFAULT: Any = object()
-_ANY: Node = {"type": "any"}
+ANY: Node = {"type": "any"}
 _MAPPINGS = ("dict", "ordered-dict", "counter", "frozendict")
 _COLLECTIONS = ("list", "set", "frozenset", "deque", "generator")
 _VALIDATORS = ("function-before", "function-after", "function-wrap")
 _WRAPPERS = (*_VALIDATORS, "default", "nullable", "custom-error", "json", "definitions")
 _RESHAPERS = ("function-before", "function-wrap")
+# Keys of a schema that hold the app's own data, and keys that have pydantic call a class's methods.
+_INERT = ("metadata", "default")
+_HOOKS = ("post_init", "custom_init", "computed_fields")
 
 
 @dataclass(frozen=True)
@@ -54,10 +57,6 @@ class Record:
         return {alias: field for field in self.fields.values() for alias in field.aliases}
 
     @cached_property
-    def aliases(self) -> frozenset[str]:
-        return frozenset(self.by_alias)
-
-    @cached_property
     def has_optional_fields(self) -> bool:
         return any(field.is_optional for field in self.fields.values())
 
@@ -66,16 +65,18 @@ class Place:
     """All the types that a value may have here. A schema of an unknown kind declares nothing."""
 
     def __init__(self, schemas: Iterable[Node], definitions: dict[str, Node]) -> None:
-        self._definitions = definitions
+        self._schemas, self._definitions = list(schemas), definitions
         self._nodes: list[Node] = []
         self._records: dict[type, Record | None] = {}
-        self._under: dict[str, Place] = {}
         self.has_validators = self.is_reshaped = self.is_union = False
         self.takes_any_sequence = False  # it is a `Sequence`, which JSON always gives as a list
-        for schema in schemas:
+        for schema in self._schemas:
             self._add(schema)
         # It is `Any`, or has no annotation, so nothing tells a worker what to make of the JSON.
-        self.is_open = any(node["type"] == "any" for node in self._nodes)
+        self.is_open = bool(self._of("any"))
+        self.is_literal = bool(self._of("literal"))
+        self.takes_any_key = bool(self._of("any", *_MAPPINGS))
+        self.takes_items = bool(self._of(*_COLLECTIONS, "tuple", "named-tuple", "call"))
 
     def declares(self, kind: type) -> bool:
         # The schemas of Python's own types have those types' names.
@@ -87,10 +88,6 @@ class Place:
         """The members of its Enums and Literals."""
         nodes = self._of("enum", "literal")
         return [each for node in nodes for each in node.get("members") or node["expected"]]
-
-    @cached_property
-    def is_literal(self) -> bool:
-        return bool(self._of("literal"))
 
     @cached_property
     def takes_any_int(self) -> bool:
@@ -107,30 +104,15 @@ class Place:
 
     def under(self, key: Any) -> "Place":
         """For a dict that is yet to be validated, and may become any member of a union."""
-        if key not in self._under:
-            fields = [field for each in self.records if (field := each.by_alias.get(key))]
-            if not fields:
-                return self.values
-            places = [field.place for field in fields] + [self.values] * self.takes_any_key
-            nodes = {id(node): node for each in places for node in each._nodes}  # noqa: SLF001
-            self._under[key] = self._inside(nodes.values()) if places[1:] else places[0]
-        return self._under[key]
+        return self._by_key.get(key, self.values)
 
     @cached_property
     def keys(self) -> "Place":
-        return self._inside(node.get("keys_schema", _ANY) for node in self._of(*_MAPPINGS))
+        return self._inside(node.get("keys_schema", ANY) for node in self._of(*_MAPPINGS))
 
     @cached_property
     def values(self) -> "Place":
-        return self._inside(node.get("values_schema", _ANY) for node in self._of(*_MAPPINGS))
-
-    @cached_property
-    def takes_any_key(self) -> bool:
-        return self.is_open or bool(self._of(*_MAPPINGS))
-
-    @cached_property
-    def takes_items(self) -> bool:
-        return bool(self._of(*_COLLECTIONS, "tuple", "named-tuple", "call"))
+        return self._inside(node.get("values_schema", ANY) for node in self._of(*_MAPPINGS))
 
     @cached_property
     def typed_dict(self) -> Record | None:
@@ -158,19 +140,52 @@ class Place:
     @cached_property
     def may_drop_keys(self) -> bool:
         """Whether a TypedDict that takes undeclared keys lies here, or anywhere below."""
-        seen: set[str] = set()
+        typed_dicts = (node for node in self._all_below if node["type"] == "typed-dict")
+        return any(node.get("extra_behavior") != "forbid" for node in typed_dicts)
 
-        def search(part: object) -> bool:
-            if not isinstance(part, dict):
-                return isinstance(part, list | tuple) and any(map(search, part))
-            if part.get("type") == "typed-dict" and part.get("extra_behavior") != "forbid":
-                return True
-            if part.get("type") == "definition-ref" and part["schema_ref"] not in seen:
-                seen.add(part["schema_ref"])
-                return search(self._definitions.get(part["schema_ref"]))
-            return any(map(search, part.values()))
+    @cached_property
+    def may_omit_fields(self) -> bool:
+        """Whether a default or a TypedDict lies here, or anywhere below."""
+        return any(node["type"] in ("default", "typed-dict") for node in self._all_below)
 
-        return search(self._nodes)
+    @cached_property
+    def runs_python(self) -> bool:
+        """Whether a function of the app's is called here, or anywhere below."""
+        return any(
+            (key in _HOOKS and part) or (callable(part) and not isinstance(part, type))
+            for node in self._all_below
+            for key, part in node.items()
+            if key not in _INERT
+        )
+
+    @cached_property
+    def _all_below(self) -> list[Node]:
+        found: dict[int, Node] = {}
+        waiting: list[Any] = [*self._schemas]
+        while waiting:
+            match part := waiting.pop():
+                case {"type": str()} if id(part) not in found:
+                    found[id(part)] = part
+                    waiting += [inner for key, inner in part.items() if key not in _INERT]
+                    waiting.append(self._definitions.get(part.get("schema_ref")))
+                case dict() if id(part) not in found:  # such as fields by their names
+                    waiting += part.values()
+                case list() | tuple():
+                    waiting += part
+        return list(found.values())
+
+    @cached_property
+    def _by_key(self) -> dict[str, "Place"]:
+        places: dict[str, list[Place]] = {}
+        for record in self.records:
+            for key, field in record.by_alias.items():
+                places.setdefault(key, []).append(field.place)
+        others = [self.values] * self.takes_any_key
+        return {key: self._either(each + others) for key, each in places.items()}
+
+    def _either(self, places: list["Place"]) -> "Place":
+        nodes = {id(node): node for each in places for node in each._nodes}  # noqa: SLF001
+        return self._inside(nodes.values()) if places[1:] else places[0]
 
     def _add(self, node: Node) -> None:
         kind = node["type"]
@@ -188,7 +203,7 @@ class Place:
     def _alternatives(self, node: Node) -> list[Node] | None:
         match node["type"]:
             case kind if kind in _WRAPPERS:
-                return [node.get("schema", _ANY)]
+                return [node.get("schema", ANY)]
             case "definition-ref":
                 return [self._definitions.get(node["schema_ref"], {"type": "unknown"})]
             case "union":
@@ -228,7 +243,7 @@ class Place:
                 body, is_reshaped = body["schema"], is_reshaped or body["type"] in _RESHAPERS
             for name, field in _fields_in(body):
                 described.setdefault(name, []).append(field)
-            extras.append(body.get("extras_schema", _ANY))
+            extras.append(body.get("extras_schema", ANY))
         return Record(
             {name: self._field(name, fields) for name, fields in described.items()},
             Place(extras, self._definitions),
@@ -263,7 +278,7 @@ def _is_any_sequence(node: Node) -> bool:
 def _items_of(node: Node) -> list[Node]:
     match node["type"]:
         case kind if kind in _COLLECTIONS:
-            return [node.get("items_schema", _ANY)]
+            return [node.get("items_schema", ANY)]
         case "tuple":
             return list(node["items_schema"])
         case "named-tuple":
@@ -289,4 +304,4 @@ def _aliases(alias: Any) -> Iterator[str]:
         yield from (path[0] for path in paths)
 
 
-OPEN = Place([_ANY], {})
+OPEN = Place([ANY], {})

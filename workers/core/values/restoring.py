@@ -105,8 +105,8 @@ def _restored_key(key: Any, hint: Hint, place: Place) -> Any:
 
 def _restore_fields(value: Any, hint: Hint, record: Record, dropped: list[str], path: str) -> None:
     given, unset = hint.get("set", _NONE), hint.get("unset", _NONE)
-    if not (dropped or record.has_rule_for_extras or given <= record.aliases):
-        dropped.append(f"{path}.{min(given - record.aliases)}")
+    if not record.has_rule_for_extras and (unknown := given.difference(record.by_alias)):
+        dropped.append(f"{path}.{min(unknown)}")
     if (fields_set := fields_set_of(value)) is not None:
         for name, field in record.fields.items():
             if field.wire in unset:
