@@ -1,9 +1,10 @@
 """The producer's side of a queue: it checks messages, and sends them to the queue's server."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import nullcontext
 from functools import cached_property
 from itertools import groupby
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic, TypeAlias, TypeVar
 
 from workers import config
 from workers.broker.enqueue.batches import add_batch
@@ -21,6 +22,7 @@ from workers.redis.locate import locate, located_property
 from workers.telemetry import propagation, tracing
 
 M = TypeVar("M")
+Batch: TypeAlias = Sequence[tuple[Producer, Envelope]]
 
 
 class Client(Generic[M]):
@@ -38,44 +40,40 @@ class Client(Generic[M]):
         return Producer(locate(config.current(), self.spec.url), keys_of(self.spec.key))
 
     def envelope(self, message: M, metadata: Metadata) -> Envelope:
-        return metadata.around(*self.spec.codec.split(self._encode(message)))
+        return metadata.around(*self._encode(message))
 
     def enqueue(self, message: M, metadata: Metadata) -> str:
-        with tracing.sending(self.spec.key) as span:
-            return tracing.sent(span, self.producer.add(traced(self.envelope(message, metadata))))
+        return self.send(lambda: self.envelope(message, metadata))
 
     async def aenqueue(self, message: M, metadata: Metadata) -> str:
-        with tracing.sending(self.spec.key) as span:
-            if self.spec.codec.may_block_on(message):
-                envelope = await self.producer.offload(lambda: self.envelope(message, metadata))
-            else:
-                envelope = self.envelope(message, metadata)
-            return tracing.sent(span, await self.producer.aadd(traced(envelope)))
+        may_block = self.spec.codec.may_block_on(message)
+        return await self.asend(lambda: self.envelope(message, metadata), may_block=may_block)
 
     def enqueue_many(self, messages: Iterable[M], metadata: Metadata) -> list[str]:
-        producer, ids = self.producer, list[str | None]()
-        with (
-            tracing.sending(self.spec.key) as span,
-            spooled(map(self._encode, messages)) as (total, batches),
-        ):
+        """All are checked before the first is sent."""
+        producer, encoded = self.producer, map(self._encode, messages)
+        with tracing.sending(self.key) as span, spooled(encoded, _size_of) as (total, batches):
             tracing.set_batch_size(span, total)
-            wrap = Metadata(metadata.fields + propagation.inject(), metadata.terms).around
-            split = self.spec.codec.split
-            try:
-                for batch in batches:
-                    ids.extend(add_batch([(producer, wrap(*split(each))) for each in batch]))
-            except WorkqueueError as error:
-                error.add_note(describe_stored(ids, total))
-                raise
-        return list(filter(None, ids))
+            wrapped = ([(producer, metadata.around(*each)) for each in batch] for batch in batches)
+            return send_all(wrapped, total=total, spans=False)
+
+    def send(self, make: Callable[[], Envelope]) -> str:
+        """For one message. It is made within the span, which thus tells of one that is refused."""
+        with tracing.sending(self.key) as span:
+            return tracing.sent(span, self.producer.add(traced(make())))
+
+    async def asend(self, make: Callable[[], Envelope], *, may_block: bool = False) -> str:
+        with tracing.sending(self.key) as span:
+            envelope = await self.producer.offload(make) if may_block else make()
+            return tracing.sent(span, await self.producer.aadd(traced(envelope)))
 
     def check_size(self, payload: bytes) -> None:
         check_size(payload, self.options.max_payload_size)
 
-    def _encode(self, message: M) -> bytes:
-        encoded = self.spec.codec.encode(message)
-        check_size(encoded, self.options.max_payload_size)
-        return encoded
+    def _encode(self, message: M) -> tuple[bytes, bytes]:
+        data, hints = self.spec.codec.encode_apart(message)
+        check_size(data + hints, self.options.max_payload_size)
+        return data, hints
 
 
 class BaseQueue(Generic[M]):
@@ -99,17 +97,20 @@ def traced(envelope: Envelope) -> Envelope:
     return envelope.with_fields(propagation.inject())
 
 
-def describe_stored(ids: Sequence[str | None], total: int | None = None) -> str:
-    """Which messages of a batch that failed have an id. They need not be the first ones."""
-    spans, start = [], 0
-    for is_stored, run in groupby(ids, bool):
-        end = start + sum(1 for _ in run)
-        if is_stored:
-            spans.append(f"{start} to {end - 1}" if end - start > 1 else str(start))
-        start = end
-    count = f"{sum(map(bool, ids))}{'' if total is None else f' of {total}'}"
-    which = f": those at positions {', '.join(spans)}" if spans else ""
-    return f"{count} messages are known to be enqueued{which}."
+def send_all(batches: Iterable[Batch], *, total: int | None = None, spans: bool) -> list[str]:
+    """Return the ids in order, or note on the error which messages are stored.
+
+    With `spans`, each part that goes to a single queue gets a span of its own.
+    """
+    ids: list[str | None] = []
+    try:
+        for batch in batches:
+            _send_batch(batch, ids, spans)
+    except Exception as error:
+        if isinstance(error, WorkqueueError) or ids:
+            error.add_note(_describe_stored(ids, total))
+        raise
+    return list(filter(None, ids))
 
 
 def require_one_step(address: Address, key: str, other: BaseQueue[Any]) -> None:
@@ -124,3 +125,37 @@ def require_one_step(address: Address, key: str, other: BaseQueue[Any]) -> None:
             f"queues {key!r} and {other.key!r} lie in different cluster slots, so no "
             "atomic step can reach both: give their keys one hash tag, as in {shop}:orders"
         )
+
+
+def _send_batch(batch: Batch, ids: list[str | None], spans: bool) -> None:
+    """Send to each server in turn. A message that was not stored leaves None in `ids`."""
+    first = len(ids)
+    ids += [None] * len(batch)
+    producers = dict.fromkeys(producer for producer, _ in batch)
+    for server in dict.fromkeys(producer.server for producer in producers):
+        key, *others = {each.keys.stream for each in producers if each.server == server}
+        positions = [at for at, (producer, _) in enumerate(batch) if producer.server == server]
+        with tracing.sending(key) if spans and not others else nullcontext() as span:
+            tracing.set_batch_size(span, len(positions))
+            context, messages = propagation.inject(), [batch[at] for at in positions]
+            if context:
+                messages = [(producer, each.with_fields(context)) for producer, each in messages]
+            for at, message_id in zip(positions, add_batch(messages), strict=True):
+                ids[first + at] = message_id
+
+
+def _describe_stored(ids: Sequence[str | None], total: int | None) -> str:
+    """Which messages of a batch that failed have an id. They need not be the first ones."""
+    runs, start = [], 0
+    for is_stored, run in groupby(ids, bool):
+        end = start + sum(1 for _ in run)
+        if is_stored:
+            runs.append(f"{start} to {end - 1}" if end - start > 1 else str(start))
+        start = end
+    count = f"{sum(map(bool, ids))}{'' if total is None else f' of {total}'}"
+    which = f": those at positions {', '.join(runs)}" if runs else ""
+    return f"{count} messages are known to be enqueued{which}."
+
+
+def _size_of(encoded: tuple[bytes, bytes]) -> int:
+    return len(encoded[0]) + len(encoded[1])

@@ -1,18 +1,12 @@
 """Messages that have been checked, and can be enqueued later and any number of times."""
 
 import asyncio
-from collections import defaultdict
-from collections.abc import Iterable, Sequence
-from contextlib import nullcontext
+from collections.abc import Iterable
 from typing import Any
 
-from workers.api.client import BaseQueue, client_of, describe_stored, traced
-from workers.broker.enqueue.batches import add_batch
+from workers.api.client import BaseQueue, client_of, send_all
 from workers.broker.enqueue.spool import batched
-from workers.broker.producer import Producer
 from workers.core.envelope import Envelope
-from workers.core.errors import WorkqueueError
-from workers.telemetry import tracing
 
 
 class Prepared:
@@ -29,13 +23,10 @@ class Prepared:
 
     def enqueue(self) -> str:
         """Store the message and return its id."""
-        with tracing.sending(self._queue.key) as span:
-            return tracing.sent(span, client_of(self._queue).producer.add(traced(self._envelope)))
+        return client_of(self._queue).send(lambda: self._envelope)
 
     async def aenqueue(self) -> str:
-        with tracing.sending(self._queue.key) as span:
-            producer = client_of(self._queue).producer
-            return tracing.sent(span, await producer.aadd(traced(self._envelope)))
+        return await client_of(self._queue).asend(lambda: self._envelope)
 
 
 def parts_of(prepared: object) -> tuple[BaseQueue[Any], Envelope]:
@@ -49,32 +40,9 @@ def parts_of(prepared: object) -> tuple[BaseQueue[Any], Envelope]:
 
 def enqueue_all(messages: Iterable[Prepared]) -> list[str]:
     """Store messages of any queues, and return their ids in order. It is pipelined, not atomic."""
-    ids: list[str | None] = []
-    try:
-        for batch in batched(map(parts_of, messages), lambda parts: parts[1].size):
-            _send(batch, ids)
-    except Exception as error:
-        if isinstance(error, WorkqueueError) or ids:
-            error.add_note(describe_stored(ids))
-        raise
-    return [message_id for message_id in ids if message_id]
+    rows = ((client_of(queue).producer, envelope) for queue, envelope in map(parts_of, messages))
+    return send_all(batched(rows, lambda row: row[1].size), spans=True)
 
 
 async def aenqueue_all(messages: Iterable[Prepared]) -> list[str]:
     return await asyncio.to_thread(enqueue_all, messages)
-
-
-def _send(batch: Sequence[tuple[BaseQueue[Any], Envelope]], ids: list[str | None]) -> None:
-    """Send to each server in turn. A message that was not stored leaves None in `ids`."""
-    by_server: defaultdict[object, list[tuple[int, Producer, Envelope]]] = defaultdict(list)
-    for place, (queue, envelope) in enumerate(batch, len(ids)):
-        producer = client_of(queue).producer
-        by_server[producer.server].append((place, producer, envelope))
-    ids += [None] * len(batch)
-    for rows in by_server.values():
-        key, *other_keys = {producer.keys.stream for _, producer, _ in rows}
-        with nullcontext() if other_keys else tracing.sending(key) as span:
-            tracing.set_batch_size(span, len(rows))
-            stored = add_batch([(producer, traced(envelope)) for _, producer, envelope in rows])
-            for (place, _, _), message_id in zip(rows, stored, strict=True):
-                ids[place] = message_id

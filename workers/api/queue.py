@@ -83,10 +83,9 @@ class AnyQueue(BaseQueue[M]):
 
     def _to_schedule(self, message: M | Prepared) -> Envelope:
         if not isinstance(message, Prepared):
-            codec = self._client.spec.codec
-            return NO_METADATA.around(*codec.split(codec.encode(message)))
+            return NO_METADATA.around(*self._client.spec.codec.encode_apart(message))
         queue, envelope = parts_of(message)
-        if client_of(queue).spec.identity != self._client.spec.identity:
+        if client_of(queue).identity != self._client.identity:
             raise ValueError(f"the message is prepared for {queue.key!r}: schedule it there")
         if "at" in envelope.terms:
             raise ValueError("at= would be the same moment for every tick: use delay=")

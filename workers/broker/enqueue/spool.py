@@ -4,7 +4,7 @@ import marshal
 import tempfile
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
-from typing import IO, TypeVar
+from typing import IO, Any, TypeVar
 
 from workers.core.errors import ConfigurationError
 
@@ -16,11 +16,13 @@ _BATCH_MESSAGES, _BATCH_BYTES = 1000, 4 * 1024 * 1024
 
 
 @contextmanager
-def spooled(payloads: Iterable[bytes]) -> Iterator[tuple[int, Iterator[list[bytes]]]]:
-    """Take in every payload, and only then give their number and the payloads, in batches."""
+def spooled(
+    messages: Iterable[T], size_of: Callable[[Any], int] = len
+) -> Iterator[tuple[int, Iterator[list[T]]]]:
+    """Take in every message, and only then give their number and the messages, in batches."""
     with tempfile.SpooledTemporaryFile(_IN_MEMORY) as file:
         count, sizes = 0, []
-        for batch in batched(payloads, len):
+        for batch in batched(messages, size_of):
             count += len(batch)
             sizes.append(_write(file, marshal.dumps(batch)))
         file.seek(0)

@@ -116,7 +116,7 @@ def _for_typed_dict(fields: Mapping[str, Node], inner: Callable[[Node], Test]) -
     return is_exact
 
 
-def _for_model(kind: type, fields: Mapping[str, Node], inner: Callable[[Node], Test]) -> Test:
+def _for_model(kind: Any, fields: Mapping[str, Node], inner: Callable[[Node], Test]) -> Test:
     """Assignment and `model_construct` go round validation, so an instance proves nothing."""
     required = {name for name, field in fields.items() if not _has_default(field)}
     names, tests = list(fields), list(map(inner, fields.values()))
