@@ -4,7 +4,7 @@ import copy
 import functools
 import inspect
 from collections.abc import Callable, Coroutine, Mapping, Sequence
-from typing import Any, Generic, Protocol, Self, TypeAlias, TypedDict, Unpack, overload
+from typing import Any, Generic, Protocol, Self, Unpack, overload
 
 from typing_extensions import ParamSpec, TypeVar
 
@@ -12,16 +12,16 @@ from workers.api.client import client_of
 from workers.api.handle import TaskHandle
 from workers.api.prepared import Prepared
 from workers.api.queue import AnyQueue, Gate, Hook, Lifespan
-from workers.core.backoff import BackoffPolicy
 from workers.core.callables import known
 from workers.core.envelope import Metadata
 from workers.core.errors import ConfigurationError
 from workers.core.text import plain
-from workers.core.units import Duration, to_seconds
+from workers.core.units import Duration
 from workers.declarations import registry, signatures
 from workers.declarations.consumer import Consumer
 from workers.declarations.options import ConsumerOptions
 from workers.declarations.queue_spec import QueueSpec
+from workers.declarations.task_options import ErrorTypes, TaskOptions, to_overrides
 from workers.declarations.task_spec import TaskCodec, TaskSpec
 from workers.features.options import EnqueueOptions, to_metadata
 from workers.features.results.options import keeping
@@ -29,17 +29,6 @@ from workers.features.results.options import keeping
 P = ParamSpec("P")
 Result = TypeVar("Result")
 Returned = TypeVar("Returned", default=Any)
-ErrorTypes: TypeAlias = type[BaseException] | Sequence[type[BaseException]]
-
-
-class TaskOptions(TypedDict, total=False):
-    """One that is left out is the queue's, and None turns it off."""
-
-    max_attempts: int | None
-    backoff: BackoffPolicy | Duration | None
-    timeout: Duration | None
-    keep_result: Duration | None
-    retry_on: ErrorTypes | None
 
 
 class Task(Generic[P, Result, Returned]):
@@ -128,7 +117,7 @@ class TaskQueue(AnyQueue[Any]):
         overrides = spec.overrides(**{"backoff": "1s", **known(options, ConsumerOptions)})
         self._tasks = codec.tasks
         self._consumer = Consumer(spec, None, overrides, ready, lifespan, around, codec.tasks)
-        self._defaults = _checked(spec, {"keep_result": keep_result, "retry_on": retry_on})
+        self._defaults = to_overrides(spec, {"keep_result": keep_result, "retry_on": retry_on})
         super().__init__(spec)
         earlier = registry.before_reload(self._consumer)
         if earlier and earlier.tasks:
@@ -153,7 +142,7 @@ class TaskQueue(AnyQueue[Any]):
         self, function: Any = None, /, *, name: str | None = None, **options: Unpack[TaskOptions]
     ) -> Any:
         """Declare a task, bare or with options."""
-        overrides = self._defaults | _checked(self._client.spec, known(options, TaskOptions))
+        overrides = self._defaults | to_overrides(self._client.spec, options)
         # Annotations may be text that names a class local to the caller.
         caller: Any = inspect.currentframe()
         local_names = caller.f_back.f_locals
@@ -187,25 +176,3 @@ class TaskQueue(AnyQueue[Any]):
         if not self._tasks:
             registry.add_consumer(self._consumer)
         self._tasks[task.name] = task
-
-
-def _checked(queue: QueueSpec[Any], options: Mapping[str, Any]) -> dict[str, Any]:
-    """A task's options, in the form of `QueueOptions`."""
-    checked = dict(options)
-    keep, errors = checked.pop("keep_result", None), checked.pop("retry_on", None)
-    valid = queue.overrides(**checked)
-    checked = {name: getattr(valid, name) for name in checked}
-    try:
-        if "keep_result" in options:
-            checked["keep_result"] = None if keep is None else to_seconds(keep) or None
-    except ValueError as error:
-        raise ConfigurationError(f"queue {queue.key!r}: keep_result: {error}") from None
-    if "retry_on" in options:
-        kinds = tuple(errors) if isinstance(errors, list | tuple | set) else (errors,)
-        is_valid = all(isinstance(kind, type) and issubclass(kind, BaseException) for kind in kinds)
-        if errors is not None and not is_valid:
-            raise ConfigurationError(
-                f"queue {queue.key!r}: retry_on takes exception types, such as (ConnectionError,)"
-            )
-        checked["retry_on"] = None if errors is None else kinds
-    return checked

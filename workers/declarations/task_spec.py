@@ -1,8 +1,7 @@
 """What declaring a task says about it, and how its calls and results travel."""
 
 import inspect
-from collections import abc
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from functools import cached_property
 from typing import Annotated, Any, Literal, NotRequired, cast
 
@@ -116,7 +115,7 @@ class TaskSpec:
                 kept.append(each.replace(kind=each.KEYWORD_ONLY) if is_moved else each)
         return signature.replace(parameters=kept)
 
-    def _message_codec(self, parameters: abc.Collection[inspect.Parameter]) -> Codec[Any]:
+    def _message_codec(self, parameters: Collection[inspect.Parameter]) -> Codec[Any]:
         fields: dict[str, Any] = {}
         for each in parameters:
             _check_parameter(each)
