@@ -58,6 +58,7 @@ PLAIN = [None, True, *NUMBERS, *FLOATS, *TEXTS, {"a": [1.0]}, {"\ud800": 1}, nes
 STRAYS = [*PLAIN, *MOMENTS, Colour.RED, Size.SMALL, UUID(int=1), b"a", (1,), {1}, {1: 1}, [], {}]
 # Each type, with values that are meant for it.
 LEAVES = [
+    *[(str, [" A "])] * 8,  # which a config can change
     *((int, NUMBERS), (float, FLOATS), (str, TEXTS), (bool, [True]), (type(None), [None])),
     *((UUID, [UUID(int=1)]), (date, [date.min, NOON]), (datetime, MOMENTS)),
     *((Any, PLAIN), (dict, [{"a": 1}]), (list, [[1]]), (int | str, [1, "1"])),
@@ -69,8 +70,8 @@ LEAVES = [
     (Annotated[str, Field(max_length=1, pattern="a")], TEXTS),
     (Annotated[list[int], Field(max_length=0)], [[], [1]]),
     (Annotated[str, StringConstraints(to_lower=True)], TEXTS),
-    (Annotated[int, AfterValidator(lambda number: number + 1)], [1]),
-    (Annotated[int, PlainSerializer(lambda number: number + 1)], [1]),
+    (Annotated[str, AfterValidator(repr)], ["a"]),
+    (Annotated[str, PlainSerializer(repr)], ["a"]),
 ]
 CONFIGS = [
     *[{}] * 6,

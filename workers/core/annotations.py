@@ -27,14 +27,13 @@ def resolve(
     holder = SimpleNamespace(__annotations__={"value": annotation})
     global_names = getattr(inspect.unwrap(function), "__globals__", {})
     try:
-        return typing.get_type_hints(holder, global_names, local_names, include_extras=True)[
-            "value"
-        ]
+        found = typing.get_type_hints(holder, global_names, local_names, include_extras=True)
     except NameError as error:
         raise ConfigurationError(
             f"the type of {what} cannot be found ({error}): define or import it before the "
             "function, and not only under TYPE_CHECKING"
         ) from None
+    return found["value"]
 
 
 def json_codec(what: str, hint: Any) -> Codec[Any]:

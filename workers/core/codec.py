@@ -21,7 +21,7 @@ from workers.core.values.restoring import restore
 
 M = TypeVar("M")
 
-# No JSON has this byte. `split_hints` in store/lua/lib/messages.lua looks for it too.
+# No JSON has this byte. Lua's `split_hints` looks for it too.
 BEFORE_HINTS = b"\0"
 _LARGEST_PROGRESS = 64 * 1024
 

@@ -17,7 +17,7 @@ from uuid import UUID
 
 from pydantic_core import SchemaValidator, TzInfo
 
-from workers.core.values.places import ANY, Node
+from workers.core.values.schemas import ANY, Node, definitions_in
 
 Test: TypeAlias = Callable[[Any], bool]
 
@@ -53,7 +53,8 @@ _LIMITS = {"gt", "ge", "lt", "le", "min_length", "max_length", "pattern", "tz_co
 
 
 def exactness(schema: Node) -> Test:
-    return _test_for(schema, {each["ref"]: each for each in schema.get("definitions", ())}, 0)
+    """A function that says whether a value is exact for this schema."""
+    return _test_for(schema, definitions_in(schema), 0)
 
 
 def _test_for(node: Node, definitions: Mapping[str, Node], depth: int) -> Test:

@@ -1,24 +1,16 @@
 """What a declared type says about each place in a value, as read from pydantic's core schema."""
 
 import sys
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, TypeAlias, get_origin
+from typing import Any
 
-Node: TypeAlias = Mapping[str, Any]
+from workers.core.values import schemas
+from workers.core.values.schemas import ANY, COLLECTIONS, MAPPINGS, RESHAPERS, VALIDATORS, Node
 
 NO_DEFAULT: Any = object()
-ANY: Node = {"type": "any"}
-_MAPPINGS = ("dict", "ordered-dict", "counter", "frozendict")
-_COLLECTIONS = ("list", "set", "frozenset", "deque", "generator")
-_VALIDATORS = ("function-before", "function-after", "function-wrap")
-_WRAPPERS = (*_VALIDATORS, "default", "nullable", "custom-error", "json", "definitions")
-_RESHAPERS = ("function-before", "function-wrap")
-# Keys of a schema that hold the app's own data, and keys that have pydantic call a class's methods.
-_INERT = ("metadata", "default")
-_HOOKS = ("post_init", "custom_init", "computed_fields")
 
 
 @dataclass(frozen=True)
@@ -64,19 +56,19 @@ class Record:
 class Place:
     """All the types that a value may have here. A schema of an unknown kind declares nothing."""
 
-    def __init__(self, schemas: Iterable[Node], definitions: dict[str, Node]) -> None:
-        self._schemas, self._definitions = list(schemas), definitions
+    def __init__(self, declared: Iterable[Node], definitions: dict[str, Node]) -> None:
+        self._declared, self._definitions = list(declared), definitions
         self._nodes: list[Node] = []
         self._records: dict[type, Record | None] = {}
         self.has_validators = self.is_reshaped = self.is_union = False
         self.takes_any_sequence = False  # it is a `Sequence`, which JSON always gives as a list
-        for schema in self._schemas:
+        for schema in self._declared:
             self._add(schema)
         # It is `Any`, or has no annotation, so nothing tells a worker what to make of the JSON.
         self.is_open = bool(self._of("any"))
         self.is_literal = bool(self._of("literal"))
-        self.takes_any_key = bool(self._of("any", *_MAPPINGS))
-        self.takes_items = bool(self._of(*_COLLECTIONS, "tuple", "named-tuple", "call"))
+        self.takes_any_key = bool(self._of("any", *MAPPINGS))
+        self.takes_items = bool(self._of(*COLLECTIONS, "tuple", "named-tuple", "call"))
 
     def declares(self, kind: type) -> bool:
         # The schemas of Python's own types have those types' names.
@@ -108,11 +100,11 @@ class Place:
 
     @cached_property
     def keys(self) -> "Place":
-        return self._inside(node.get("keys_schema", ANY) for node in self._of(*_MAPPINGS))
+        return self._inside(node.get("keys_schema", ANY) for node in self._of(*MAPPINGS))
 
     @cached_property
     def values(self) -> "Place":
-        return self._inside(node.get("values_schema", ANY) for node in self._of(*_MAPPINGS))
+        return self._inside(node.get("values_schema", ANY) for node in self._of(*MAPPINGS))
 
     @cached_property
     def typed_dict(self) -> Record | None:
@@ -151,28 +143,11 @@ class Place:
     @cached_property
     def runs_python(self) -> bool:
         """Whether a function of the app's is called here, or anywhere below."""
-        return any(
-            (key in _HOOKS and part) or (callable(part) and not isinstance(part, type))
-            for node in self._all_below
-            for key, part in node.items()
-            if key not in _INERT
-        )
+        return any(map(schemas.calls_python, self._all_below))
 
     @cached_property
     def _all_below(self) -> list[Node]:
-        found: dict[int, Node] = {}
-        waiting: list[Any] = [*self._schemas]
-        while waiting:
-            match part := waiting.pop():
-                case {"type": str()} if id(part) not in found:
-                    found[id(part)] = part
-                    waiting += [inner for key, inner in part.items() if key not in _INERT]
-                    waiting.append(self._definitions.get(part.get("schema_ref")))
-                case dict() if id(part) not in found:  # such as fields by their names
-                    waiting += part.values()
-                case list() | tuple():
-                    waiting += part
-        return list(found.values())
+        return schemas.all_in(self._declared, self._definitions)
 
     @cached_property
     def _by_key(self) -> dict[str, "Place"]:
@@ -189,46 +164,26 @@ class Place:
 
     def _add(self, node: Node) -> None:
         kind = node["type"]
-        if kind == "definitions":
-            self._definitions.update((each["ref"], each) for each in node["definitions"])
-        self.has_validators |= kind in _VALIDATORS
-        self.is_reshaped |= kind in _RESHAPERS
+        self._definitions.update(schemas.definitions_in(node))
+        self.has_validators |= kind in VALIDATORS
+        self.is_reshaped |= kind in RESHAPERS
         self.is_union |= kind == "union"
-        self.takes_any_sequence |= _is_any_sequence(node)
-        if (alternatives := self._alternatives(node)) is None:
+        self.takes_any_sequence |= schemas.is_any_sequence(node)
+        if (alternatives := schemas.alternatives(node, self._definitions)) is None:
             self._nodes.append(node)
         for each in alternatives or ():
             self._add(each)
 
-    def _alternatives(self, node: Node) -> list[Node] | None:
-        match node["type"]:
-            case kind if kind in _WRAPPERS:
-                return [node.get("schema", ANY)]
-            case "definition-ref":
-                return [self._definitions.get(node["schema_ref"], {"type": "unknown"})]
-            case "union":
-                return [each[0] if isinstance(each, tuple) else each for each in node["choices"]]
-            case "tagged-union":
-                return [each for each in node["choices"].values() if isinstance(each, dict)]
-            case "json-or-python":  # `JsonValue` reads any JSON, and yet is no `Any`
-                is_any = node["json_schema"]["type"] == "any"
-                return [node["python_schema" if is_any else "json_schema"]]
-            case "lax-or-strict":
-                return [node["lax_schema"]]
-            case "chain":
-                return [node["steps"][0]]
-        return None
-
     def _of(self, *kinds: str) -> list[Node]:
         return [node for node in self._nodes if node["type"] in kinds]
 
-    def _inside(self, schemas: Iterable[Node]) -> "Place":
-        return OPEN if self.is_open else Place(schemas, self._definitions)
+    def _inside(self, declared: Iterable[Node]) -> "Place":
+        return OPEN if self.is_open else Place(declared, self._definitions)
 
     @cached_property
     def _items(self) -> list["Place"]:
         """By position. The last stands for all that follow."""
-        rows = [row for row in map(_items_of, self._nodes) if row]
+        rows = [row for row in map(schemas.items_of, self._nodes) if row]
         positions = range(max(map(len, rows), default=1))
         return [self._inside(row[min(at, len(row) - 1)] for row in rows) for at in positions]
 
@@ -239,9 +194,9 @@ class Place:
             body = node if node["type"] == "typed-dict" else node["schema"]
             if node.get("root_model"):
                 body = {"type": "model-fields", "fields": {"root": {"schema": body}}}
-            while body["type"] in _VALIDATORS:
-                body, is_reshaped = body["schema"], is_reshaped or body["type"] in _RESHAPERS
-            for name, field in _fields_in(body):
+            while body["type"] in VALIDATORS:
+                body, is_reshaped = body["schema"], is_reshaped or body["type"] in RESHAPERS
+            for name, field in schemas.fields_in(body):
                 described.setdefault(name, []).append(field)
             extras.append(body.get("extras_schema", ANY))
         return Record(
@@ -256,7 +211,7 @@ class Place:
     def _field(self, name: str, nodes: list[Node]) -> Field:
         first = nodes[0]
         wire = first.get("serialization_alias") or name
-        aliases = (alias for node in nodes for alias in _aliases(node.get("validation_alias")))
+        aliases = (alias for node in nodes for alias in schemas.aliases_of(node))
         return Field(
             name,
             wire,
@@ -267,41 +222,6 @@ class Place:
             first["schema"].get("default", NO_DEFAULT),
             first["schema"].get("default_factory"),
         )
-
-
-def _is_any_sequence(node: Node) -> bool:
-    check = node.get("python_schema", {})
-    kind = check.get("steps", [check])[0].get("cls")
-    return (get_origin(kind) or kind) is Sequence
-
-
-def _items_of(node: Node) -> list[Node]:
-    match node["type"]:
-        case kind if kind in _COLLECTIONS:
-            return [node.get("items_schema", ANY)]
-        case "tuple":
-            return list(node["items_schema"])
-        case "named-tuple":
-            return [field["schema"] for field in node["fields"]]
-        case "call":  # a named tuple, in older releases of pydantic
-            return [each["schema"] for each in node["arguments_schema"]["arguments_schema"]]
-    return []
-
-
-def _fields_in(body: Node) -> Iterable[tuple[str, Node]]:
-    fields = body.get("fields", {})
-    if isinstance(fields, dict):
-        return fields.items()
-    return ((field["name"], field) for field in fields if not field.get("init_only"))
-
-
-def _aliases(alias: Any) -> Iterator[str]:
-    """It is a name, a path, or a list of paths."""
-    if isinstance(alias, str):
-        yield alias
-    elif alias:
-        paths = alias if isinstance(alias[0], list) else [alias]
-        yield from (path[0] for path in paths)
 
 
 OPEN = Place([ANY], {})

@@ -103,15 +103,8 @@ def _compare(sent: Any, arrived: Any, place: Place, path: str) -> set[str]:
         _compare_whole(sent, arrived, path)
         return set()
 
-    parts, others = list(parts_of(sent, place)), {p.step: p for p in parts_of(arrived, place)}
-    if len(parts) > len(others) and isinstance(sent, Mapping):
-        raise items_lost(path)
-    if len(parts) != len(others):
-        raise _changed(path)
     private = set()
-    for part in parts:
-        if (other := others.get(part.step)) is None:
-            raise _changed(path + part.label)
+    for part, other in _paired_parts(sent, arrived, place, path):
         if isinstance(sent, Mapping):
             _compare(part.key, other.key, place.keys, f"{path}[a key]")
         elif record and _is_a_loose_default(part, other.value, record):
@@ -121,10 +114,20 @@ def _compare(sent: Any, arrived: Any, place: Place, path: str) -> set[str]:
         for name in (sent.model_fields_set ^ arrived.model_fields_set) & sent.__dict__.keys():
             raise _changed(f"{path}.{name}")
         mine, theirs = sent.__pydantic_private__ or {}, arrived.__pydantic_private__ or {}
-        for name in mine:
-            if not is_equal(mine[name], theirs.get(name, _UNSET)):
-                private.add(f"{path}.{name}")
+        private |= {f"{path}.{n}" for n in mine if not is_equal(mine[n], theirs.get(n, _UNSET))}
     return private
+
+
+def _paired_parts(sent: Any, arrived: Any, place: Place, path: str) -> Iterator[tuple[Part, Part]]:
+    parts, others = list(parts_of(sent, place)), {p.step: p for p in parts_of(arrived, place)}
+    if len(parts) > len(others) and isinstance(sent, Mapping):
+        raise items_lost(path)
+    if len(parts) != len(others):
+        raise _changed(path)
+    for part in parts:
+        if part.step not in others:
+            raise _changed(path + part.label)
+        yield part, others[part.step]
 
 
 def _is_plainly_same(sent: Any, arrived: Any) -> bool:
@@ -138,16 +141,12 @@ def _is_plainly_same(sent: Any, arrived: Any) -> bool:
         return sent.tzinfo in (None, UTC) and sent.fold == arrived.fold and bool(sent == arrived)
     if (fields_set := fields_set_of(sent)) is not None:
         is_bare = not (sent.__pydantic_extra__ or sent.__pydantic_private__)
-        if not (is_bare and fields_set == arrived.__pydantic_fields_set__):
-            return False
-        sent, arrived = sent.__dict__, arrived.__dict__
-        if [*sent] != [*arrived]:
+        is_set_alike = fields_set == arrived.__pydantic_fields_set__
+        return is_bare and is_set_alike and _is_plainly_same(sent.__dict__, arrived.__dict__)
+    if kind is dict:
+        if [*sent] != [*arrived] or not ONLY_TEXT.issuperset(map(type, sent)):
             return False
         sent, arrived = [*sent.values()], [*arrived.values()]
-    elif kind is dict:
-        if not (ONLY_TEXT.issuperset(map(type, sent)) and sent.keys() == arrived.keys()):
-            return False
-        sent, arrived = [*sent.values()], [*map(arrived.__getitem__, sent)]
     elif kind is not list or len(sent) != len(arrived):
         return False
     if _WHOLE.issuperset(kinds := [*map(type, sent)]):
