@@ -206,6 +206,10 @@ class Revalidated(BaseModel, revalidate_instances="always"):
     id: int
 
 
+class Renamed(BaseModel, extra="allow"):
+    count: int = Field(0, serialization_alias="N")
+
+
 class Private(BaseModel):
     _token: str = ""
 
@@ -247,6 +251,11 @@ REFUSED = {
         create_model("Read", count=(int, Field(validation_alias="N"))),
         {"N": 1},
         "alias= rather than validation_alias=",
+    ),
+    "an alias only for writing, which would become an extra": (
+        Renamed,
+        Renamed(count=1),
+        "count would arrive with another value",
     ),
     "an integer as a float": (float, BIG, "same number"),
     "a decimal as a float": (float, Decimal("0.1"), "same number"),

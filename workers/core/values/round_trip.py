@@ -119,15 +119,17 @@ def _compare(sent: Any, arrived: Any, place: Place, path: str) -> set[str]:
 
 
 def _paired_parts(sent: Any, arrived: Any, place: Place, path: str) -> Iterator[tuple[Part, Part]]:
-    parts, others = list(parts_of(sent, place)), {p.step: p for p in parts_of(arrived, place)}
-    if len(parts) > len(others) and isinstance(sent, Mapping):
+    parts, arrivals = list(parts_of(sent, place)), list(parts_of(arrived, place))
+    if len(parts) > len(arrivals) and isinstance(sent, Mapping):
         raise items_lost(path)
-    if len(parts) != len(others):
-        raise _changed(path)
+    # A field that is not read by the name that it is written under also arrives as an extra.
+    others = {each.step: each for each in reversed(arrivals)}
     for part in parts:
         if part.step not in others:
             raise _changed(path + part.label)
         yield part, others[part.step]
+    if len(parts) != len(arrivals):
+        raise _changed(path)
 
 
 def _is_plainly_same(sent: Any, arrived: Any) -> bool:
