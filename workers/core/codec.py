@@ -43,8 +43,8 @@ class FailedValidationError(InvalidMessageError):
 class Codec(Generic[M]):
     """`str` and `bytes` travel as they are, unless `as_json`. Other types travel as JSON.
 
-    Beside that data go hints, if it loses something. Redis holds the two apart, so that whoever
-    knows nothing of hints can read the data.
+    Hints go beside that data if it loses something. A stream's entry holds the two apart, so that
+    whoever knows nothing of hints can read the data.
     """
 
     _is_call = False
@@ -89,7 +89,7 @@ class Codec(Generic[M]):
         return data + BEFORE_HINTS + noted if noted else data
 
     def split(self, encoded: bytes) -> tuple[bytes, bytes]:
-        """The data and the hints."""
+        """Take apart what `encode` gave."""
         data, _, noted = encoded.partition(BEFORE_HINTS) if self.is_json else (encoded, b"", b"")
         return data, noted
 

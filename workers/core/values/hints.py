@@ -46,7 +46,9 @@ def hint_for(
     if record := place.record(kind):
         is_named = names_all or record.has_optional_fields
         hint = _fields_given(value, record) if is_named else {}
-        if _is_flat_model(value):
+        # Most models hold only scalars. A dataclass may have slots, or fields that are not stored.
+        is_flat = fields_set_of(value) is not None and not value.__pydantic_extra__
+        if is_flat and SCALARS.issuperset(map(type, value.__dict__.values())):
             return hint
     elif not place.may_drop_keys and is_plain(value):
         return {}
@@ -71,12 +73,6 @@ def write(hint: Mapping[str, Any]) -> bytes:
 def read(text: bytes) -> Hint:
     """Anyone may have written them, and those that are malformed count as none."""
     return _read_short(text) if len(text) <= _LONGEST_CACHED else _read(text)
-
-
-def _is_flat_model(value: Any) -> bool:
-    """Most are. A dataclass may have slots, or fields that are not stored."""
-    is_model = fields_set_of(value) is not None and not value.__pydantic_extra__
-    return is_model and SCALARS.issuperset(map(type, value.__dict__.values()))
 
 
 def _for_type(value: Any, place: Place, is_in_set: bool) -> dict[str, Any]:

@@ -143,10 +143,13 @@ def _is_plainly_same(sent: Any, arrived: Any) -> bool:
         return sent.tzinfo in (None, UTC) and sent.fold == arrived.fold and bool(sent == arrived)
     if (fields_set := fields_set_of(sent)) is not None:
         is_bare = not (sent.__pydantic_extra__ or sent.__pydantic_private__)
-        is_set_alike = fields_set == arrived.__pydantic_fields_set__
-        return is_bare and is_set_alike and _is_plainly_same(sent.__dict__, arrived.__dict__)
-    if kind is dict:
-        if [*sent] != [*arrived] or not ONLY_TEXT.issuperset(map(type, sent)):
+        if not (is_bare and fields_set == arrived.__pydantic_fields_set__):
+            return False
+        sent, arrived = sent.__dict__, arrived.__dict__
+    elif kind is dict and not ONLY_TEXT.issuperset(map(type, sent)):
+        return False
+    if type(sent) is dict:
+        if [*sent] != [*arrived]:
             return False
         sent, arrived = [*sent.values()], [*arrived.values()]
     elif kind is not list or len(sent) != len(arrived):
