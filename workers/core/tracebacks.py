@@ -104,7 +104,7 @@ def bounded(text: str) -> str:
 
 
 def share(text: str, shared: dict[str, str]) -> str:
-    """Move the long parts to `shared`, by digest, and leave markers for store/lua/lib/errors.lua.
+    """Move the long parts to `shared`, by digest, and leave markers for broker/lib/notes.lua.
 
     The beginning of the last exception's text stays, since it often differs between messages.
     """
