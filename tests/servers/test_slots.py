@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 from workers import Queue
 from workers.broker.keys import keys_of
 from workers.broker.producer import Producer
+from workers.features.schedules.scripts import AdoptRule, ReadSchedule
 from workers.jobs.store import JobStore
 from workers.redis.address import parse_address
 from workers.testing import drain
@@ -28,12 +29,12 @@ def test_each_text_has_its_own_key_in_the_queues_slot(redis_url, client, texts):
     producer = Producer(address, keys_of("q"))
     jobs = JobStore(address, "{q}:pending", "{q}:processing", "workqueue")
     for since, text in enumerate(texts, start=1):
-        producer.adopt_rule(text, "rule", since, 60_000, rewind=False)
+        producer.run(AdoptRule(name=text, rule="rule", since=since, keep=60_000, rewind=False))
         jobs.submit(text, (b"data", b"{}"), 60, None)
 
     assert last_tags(client) == {b"q"}
     for since, text in enumerate(texts, start=1):
-        assert producer.read_schedule(text, "rule")[2] == since
+        assert producer.run(ReadSchedule(name=text, rule="rule"))[2] == since
         assert jobs.recorded(text).id == text
 
 
@@ -53,4 +54,4 @@ def test_keys_that_were_stored_unescaped_still_count(redis_url, client):
     producer = Producer(parse_address(redis_url), keys_of("q"))
 
     assert Queue("q", int).enqueue(1, dedup="{a}") == "1-1"
-    assert tuple(producer.read_schedule("{a}", "rule")[1:]) == (7, 5)
+    assert tuple(producer.run(ReadSchedule(name="{a}", rule="rule"))[1:]) == (7, 5)
