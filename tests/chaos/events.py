@@ -55,8 +55,8 @@ def worker(until, pid=1, queue=terms.THREADS, memory=1):
     return event("worker", until + 0.1, pid=pid, since=0, seen=until, **facts)
 
 
-def renewal(at, queue=terms.THREADS):
-    return event("renewal", at, queue=queue, id="1-0", delivery=1, pid=1, since=1)
+def renewal(at, queue=terms.THREADS, delivery=1):
+    return event("renewal", at, queue=queue, id="1-0", delivery=delivery, pid=delivery, since=1)
 
 
 def stop(at, killed=False):

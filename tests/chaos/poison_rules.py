@@ -1,6 +1,7 @@
 """Which messages may be parked."""
 
 import math
+from collections import defaultdict
 
 from tests.chaos import terms
 from tests.chaos.history import RECOVERY, START_LAG
@@ -8,6 +9,7 @@ from tests.chaos.history import RECOVERY, START_LAG
 
 def only_the_guilty_are_parked(history):
     """A kill from outside looks like poison only if it hits a run that is alone in its replica."""
+    claimed = _last_deliveries_seen(history)
     for name, letter in history.parked.items():
         last = history.runs[name][-1] if history.runs.get(name) else None
         if last and last.parks:
@@ -15,10 +17,21 @@ def only_the_guilty_are_parked(history):
         was_struck = last and history.may_be_unsettled(last, letter["at"])
         if not (was_struck and letter["crashes"] >= terms.MAX_CRASHES):
             yield f"{name} was parked: {letter['reason']}"
+        elif (delivery := claimed[last.queue, last.id]) > last.delivery:
+            yield f"{name} was parked for delivery {delivery}, whose handler never began"
         elif letter["crashes"] < terms.CRASHES_IN_COMPANY and (
             other := next(_company_when_struck(history, last, letter["at"]), None)
         ):
             yield f"{name} was parked for a death that {other} could have caused"
+
+
+def _last_deliveries_seen(history):
+    """In Redis, where a claim shows even if no handler wrote of it."""
+    deliveries = defaultdict(int)
+    for renewal in history.events["renewal"]:
+        message = renewal["queue"], renewal["id"]
+        deliveries[message] = max(deliveries[message], renewal["delivery"])
+    return deliveries
 
 
 def _company_when_struck(history, run, by):

@@ -63,6 +63,7 @@ SOUND = {
     "a retry": [accepted(), run(1, 2, verdict="retry"), run(3, 4, 2)],
     "a kill": [KILLED, run(3, 4, 2)],
     "poison": [POISON],
+    "poison whose lease was seen": [POISON, renewal(1.5)],
     "poison, after a neighbour has finished": [POISON, neighbour(0.5, 0.9)],
     "poison, beside a neighbour that never ends": [
         KILLED + parked(terms.CRASHES_IN_COMPANY),
@@ -156,6 +157,7 @@ UNSOUND = [
     ("only_the_guilty_are_parked", [POISON, neighbour(0.5, 9)]),
     ("only_the_guilty_are_parked", [POISON, neighbour(0.5, None), event("death", 2, pid=9)]),
     ("only_the_guilty_are_parked", [POISON, run(3, 4, 2, verdict="retry")]),
+    ("only_the_guilty_are_parked", [POISON, renewal(2.5, delivery=2)]),
     ("only_the_guilty_are_parked", [CUT_OFF, neighbour(0.5, 9)]),
     ("failures_are_counted", [COUNTED_LATE, stop(1.5, killed=True)]),
     ("no_run_is_cut_short", [accepted(), run(1, None), run(3, 4, 2)]),
