@@ -1,11 +1,8 @@
 """A user's mistakes are type errors, and correct code has none."""
 
-import os
-import re
-import subprocess
-import sys
+import pytest
 
-from tests.support import ROOT
+from tests.support.type_checkers import CHECKERS, expect_only_the_wrong_lines_rejected
 
 PROGRAM = """
 from collections.abc import AsyncIterator, Iterator
@@ -80,16 +77,6 @@ with Worker(orders) as worker, Supervisor(orders) as fleet:
 """
 
 
-def test_mypy_rejects_exactly_the_wrong_lines(tmp_path):
-    (tmp_path / "program.py").write_text(PROGRAM)
-
-    result = subprocess.run(
-        [sys.executable, "-m", "mypy", "--strict", "--follow-imports=silent", "program.py"],
-        env=os.environ | {"MYPYPATH": str(ROOT)},
-        capture_output=True,
-        text=True,
-    )
-
-    rejected = {int(line) for line in re.findall(r"program.py:(\d+): error", result.stdout)}
-    wrong = {at for at, line in enumerate(PROGRAM.split("\n"), 1) if line.endswith("# wrong")}
-    assert rejected == wrong, result.stdout + result.stderr
+@pytest.mark.parametrize("checker", CHECKERS)
+def test_exactly_the_wrong_lines_are_rejected(checker):
+    expect_only_the_wrong_lines_rejected(checker, PROGRAM)

@@ -1,15 +1,8 @@
 """A wrong argument to a task is a type error, and correct code has none."""
 
-import json
-import os
-import re
-import shutil
-import subprocess
-import sys
-
 import pytest
 
-from tests.support import ROOT
+from tests.support.type_checkers import CHECKERS, expect_only_the_wrong_lines_rejected
 
 PROGRAM = """
 from __future__ import annotations
@@ -113,27 +106,8 @@ JobManager(int, name="untyped").submit(1)
 assert_type(JobManager(int, name="typed", result=Receipt).wait("id").result, Receipt)
 JobManager(int, name="typed", result=Receipt).submit("one")  # wrong
 """
-WRONG = {at for at, line in enumerate(PROGRAM.split("\n"), 1) if line.endswith("# wrong")}
 
 
-@pytest.fixture
-def check(tmp_path):
-    def check(*command):
-        (tmp_path / "program.py").write_text(PROGRAM)
-        env = os.environ | {"MYPYPATH": str(ROOT)}
-        done = subprocess.run([*command, "program.py"], env=env, capture_output=True, text=True)
-        rejected = re.findall(r"program.py:(\d+)(?::|:\d+ -) error", done.stdout)
-        assert set(map(int, rejected)) == WRONG, done.stdout + done.stderr
-
-    return check
-
-
-def test_mypy_rejects_exactly_the_wrong_lines(check):
-    check(sys.executable, "-m", "mypy", "--strict", "--follow-imports=silent")
-
-
-@pytest.mark.skipif(not shutil.which("pyright"), reason="needs pyright")
-def test_pyright_rejects_exactly_the_wrong_lines(check, tmp_path):
-    (tmp_path / "pyrightconfig.json").write_text(json.dumps({"extraPaths": [str(ROOT)]}))
-
-    check("pyright", "--pythonpath", sys.executable)
+@pytest.mark.parametrize("checker", CHECKERS)
+def test_exactly_the_wrong_lines_are_rejected(checker):
+    expect_only_the_wrong_lines_rejected(checker, PROGRAM)
