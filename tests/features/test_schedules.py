@@ -161,11 +161,11 @@ def test_it_outlives_a_redis_that_restarts_empty(start, start_redis, caplog):
     assert caplog.text.count("cannot tick") == 1
 
 
-def test_the_hosts_clock_plays_no_part(start, client, monkeypatch):
-    monkeypatch.setattr(time, "time", lambda: 0)
+def test_the_hosts_clock_plays_no_part(start, client):
     was_down(client, YEARLY)
-    start(YEARLY)
-    wait_until(lambda: client.xlen("reports") == 1)
+    with pytest.importorskip("time_machine").travel(0):
+        start(YEARLY)
+        wait_until(lambda: client.xlen("reports") == 1)
 
 
 def test_no_schedules_start_no_thread():
