@@ -12,7 +12,7 @@ import pytest
 pytest.register_assert_rewrite("tests.support")
 
 from tests import support  # noqa: E402
-from tests.support import servers  # noqa: E402
+from tests.support import quick, servers  # noqa: E402
 from workers.broker.server import acl  # noqa: E402
 
 hypothesis.settings.register_profile(
@@ -118,6 +118,12 @@ def fleet(tmp_path, redis_url):
 @pytest.fixture
 def wait_until():
     return support.wait_until
+
+
+@pytest.hookimpl(tryfirst=True)  # before -m selects
+def pytest_collection_modifyitems(items):
+    for item in quick.sample_of(items):
+        item.add_marker("quick")
 
 
 @pytest.hookimpl(wrapper=True, tryfirst=True)

@@ -77,6 +77,7 @@ with Worker(orders) as worker, Supervisor(orders) as fleet:
 """
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("checker", CHECKERS)
 def test_exactly_the_wrong_lines_are_rejected(checker):
     expect_only_the_wrong_lines_rejected(checker, PROGRAM)

@@ -108,6 +108,7 @@ JobManager(int, name="typed", result=Receipt).submit("one")  # wrong
 """
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("checker", CHECKERS)
 def test_exactly_the_wrong_lines_are_rejected(checker):
     expect_only_the_wrong_lines_rejected(checker, PROGRAM)
