@@ -11,6 +11,8 @@ import shlex
 import signal
 import sys
 
+import pytest
+
 from tests.support import ROOT, wait_until
 
 STEPS = (ROOT / "docs/tutorial.md").read_text().partition("\n## 1. ")[2]
@@ -91,6 +93,7 @@ class Reader:
         return self.fleet.directory / re.match(r" ?# (\S+)\n", block)[1]
 
 
+@pytest.mark.slow
 def test_the_tutorial_prints_what_it_shows(fleet):
     reader = Reader(fleet)
 

@@ -16,6 +16,7 @@ def handle(number):
 """
 
 
+@pytest.mark.quick
 def test_a_change_drains_the_fleet_and_starts_the_new_code(fleet):
     fleet.write_app(APP.format(version=1))
     Queue("q", int).enqueue_many([1, 2])

@@ -120,6 +120,7 @@ def test_a_dead_worker_is_replaced_while_the_program_does_other_things(run_progr
     assert program.wait() == 0
 
 
+@pytest.mark.quick
 def test_a_failed_boot_is_raised_from_start(run_program, fleet):
     fleet.release("outage")
 

@@ -38,6 +38,7 @@ def test_an_async_handler_is_cancelled_and_its_worker_lives(fleet, server, queue
 
 
 @pytest.mark.parametrize("call", ["os.read(os.pipe()[0], 1)", "ctypes.PyDLL(None).sleep(60)"])
+@pytest.mark.quick
 def test_a_sync_handler_ends_with_its_worker(fleet, queue, call):
     consume(
         fleet,

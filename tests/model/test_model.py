@@ -27,6 +27,7 @@ def _left_out():
     return names
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seeds", _batches(), ids=lambda seeds: f"{seeds[0]}-{seeds[-1]}")
 def test_every_message_ends_as_the_model_says_and_no_key_is_left(play, seeds):
     for seed in seeds:

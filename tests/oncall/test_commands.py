@@ -99,6 +99,7 @@ def test_a_task_is_chosen_by_name(ask):
     assert ask("dead", "purge", "orders", "--all", "--task", "invoice")["purged"] == 0
 
 
+@pytest.mark.quick
 def test_partitions_with_a_failing_head_come_before_the_longest(shop, ask, admin, wait_until):
     fleet, orders = shop("ordered=True"), Queue("orders", dict)
     head = orders.enqueue({"customer": "ada", "does": "charge"}, partition="broken")

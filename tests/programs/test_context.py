@@ -97,6 +97,7 @@ def test_in_process_handlers_start_from_the_callers_variables(redis_url, wait_un
 
 
 @pytest.mark.parametrize("kind", ["def", "async def"])
+@pytest.mark.quick
 def test_each_message_has_a_flask_context_like_the_imports(fleet, needs, kind):
     needs("flask")
     fleet.write_app(f"""

@@ -170,6 +170,7 @@ def test_set_up_in_the_lifespan_and_asked_for_variables(fleet, sentry):
     assert (exception_of(lifespan)["type"], lifespan["tags"]) == ("OSError", {"queue": "jobs"})
 
 
+@pytest.mark.quick
 def test_variables_that_the_app_has_turned_off_are_not_sent(fleet, sentry):
     fleet.write_app(f"""{SET_UP}
     if sentry_sdk.VERSION < "3":
