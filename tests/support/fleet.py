@@ -134,6 +134,13 @@ class Replica:
         self.signal(signal.SIGTERM)
         return self.wait(timeout)
 
+    def interrupt(self):
+        """Ctrl-C, and again for what is held. It may still be running afterwards."""
+        for patience in (0.5, 3):
+            self.signal(signal.SIGINT)
+            with suppress(subprocess.TimeoutExpired):
+                self.process.wait(patience)
+
     def kill(self):
         """The host dies: all stop first, so that none can tidy up after another."""
         self.freeze()
@@ -247,5 +254,7 @@ class Fleet:
                 with suppress(pytest.fail.Exception):
                     wait_until(lambda replica=replica: not replica.processes(), timeout=5)
                 orphans |= replica.titles()
+            elif "COVERAGE_PROCESS_CONFIG" in os.environ:
+                replica.interrupt()  # a process that is killed saves no coverage
             replica.kill()
         assert not orphans, f"processes outlived their supervisor: {orphans}"
