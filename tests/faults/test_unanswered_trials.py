@@ -12,10 +12,6 @@ from tests.faults.scenes import consume, dead_letters, wait_until_empty
 from tests.support.proxy import Proxy
 from tests.support.waiting import PATIENCE
 
-pytestmark = pytest.mark.xfail(
-    reason="a trial counts as begun though its answer was lost", raises=AssertionError, strict=True
-)
-
 # Longer than a replica that has no work tries to release its leases before it exits.
 OUTAGE = 3
 
@@ -49,6 +45,7 @@ def assert_it_runs_uncharged(fleet, server, queue):
     assert [run.delivery for run in fleet.records("start")] == [1, 2]
 
 
+@pytest.mark.xfail(reason="a stop forgets an unanswered trial", raises=AssertionError, strict=True)
 def test_a_drain_waits_for_redis_to_give_the_suspect_back(fleet, server, queue, link):
     (old,) = fleet.replicas
 
