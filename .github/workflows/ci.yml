@@ -18,10 +18,8 @@ jobs:
         with:
           python-version: "3.11"
       - run: python -m pip install -e '.[lint,test]'
-      - run: ruff check
-      - run: ruff format --check
-      - run: mypy
-      - run: lint-imports
+      - run: sudo apt-get update && sudo apt-get install -y lua-check
+      - run: .ci/lint
 
   lowest:
     name: Lowest versions, beside Celery
@@ -53,7 +51,7 @@ jobs:
     steps:
       - uses: actions/checkout@v6
         with:
-          fetch-depth: 0 # some tests run the first release beside this one
+          fetch-depth: 0 # some tests run the latest release beside this one
       - uses: actions/setup-python@v6
         with:
           python-version: ${{ matrix.python }}

@@ -218,9 +218,9 @@ def test_a_freed_place_does_not_wait_for_the_next_look(manage, run):
 def test_checks_that_free_no_place_wake_nobody(manage, run, monkeypatch):
     backend, woken, settling = Scripted(), [], LeaseStore.settling
 
-    def record(store, plain, stored, requests, wake=()):
-        woken.extend(wake if requests and not (plain or stored) else ())
-        return settling(store, plain, stored, requests, wake)
+    def record(store, plain, requests, wake=()):
+        woken.extend(wake if requests and not plain else ())
+        return settling(store, plain, requests, wake)
 
     builds = manage(backend, max_running=1)
     builds.submit({"id": "a"})

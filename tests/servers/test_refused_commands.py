@@ -16,7 +16,7 @@ from workers import (
     TaskQueue,
     Worker,
 )
-from workers.broker import leases
+from workers.broker.claim import claiming
 from workers.redis.address import parse_address
 from workers.redis.refusals import explain
 from workers.redis.transport import Refusal
@@ -85,6 +85,7 @@ def test_a_step_that_is_too_large_fails_its_message(server, limited):
     assert "RedisRefusedError" in letter.error
 
 
+@pytest.mark.quick
 def test_an_ack_that_is_too_large_fails_its_own_message_alone(server, limited, caplog):
     queue, mail, runs = Queue("q", str, url=limited), Queue("mail", str, url=limited), []
     together = threading.Barrier(4)
@@ -173,7 +174,7 @@ def test_a_refusal_at_the_start_ends_the_program_with_its_text(fleet, front, arg
 
 def test_a_read_that_redis_does_not_time_out_is_no_outage(server, monkeypatch, caplog):
     """As on Redis 7.2.0 to 7.2.4, for as long as other workers get the messages."""
-    monkeypatch.setattr(leases, "_blocking", lambda seconds: ("BLOCK", 0) if seconds else ())
+    monkeypatch.setattr(claiming, "_blocking", lambda seconds: ("BLOCK", 0) if seconds else ())
     queue, client = Queue("q", int, url=server.url), server.client()
     queue.consumer(poll_interval="50ms")(print)
 
