@@ -1,29 +1,14 @@
 """Reads the command line, runs the fleet or a subcommand, and turns errors into exit statuses."""
 
 import argparse
-import difflib
 import os
 import signal
 import sys
-from collections.abc import Collection
 from contextlib import redirect_stdout
 from importlib import metadata
 from typing import Any, NoReturn
 
-from supervisor.commands import (
-    dead,
-    doctor,
-    enqueue,
-    flatten,
-    fleet,
-    jobs,
-    joins,
-    messages,
-    pause,
-    reload,
-    status,
-    web,
-)
+from supervisor.commands import fleet, reload
 from supervisor.commands.terminal import say
 from supervisor.plan import load_app
 from supervisor.reports.targets import server_for
@@ -31,13 +16,6 @@ from workers import config
 from workers.core.errors import ConfigurationError, InvalidMessageError, WorkqueueError
 from workers.redis.address import hide_passwords
 from workers.telemetry import logs
-
-_COMMANDS = (enqueue, status, pause, messages, dead, jobs, joins, flatten, doctor, web)
-# What other tools call them.
-_OTHER_WORDS = {
-    **dict.fromkeys(("peek", "list", "ls", "inspect", "failing"), "messages list"),
-    **dict.fromkeys(("dlq", "failed"), "dead list"),
-}
 
 # Each flag is named after the setting that it beats.
 _FLAGS_OF_EVERY_COMMAND = {
@@ -121,25 +99,16 @@ def _parse(argv: list[str]) -> argparse.Namespace:
         return args
     parser = _fleet_parser(add_help=True)
     parser.add_argument("--version", action="version", version=_version())
-    subparsers = parser.add_subparsers(title="commands", metavar="COMMAND", prog=parser.prog)
-    for command in _COMMANDS:
-        command.add_parser(subparsers)
-    word = rest[0]
-    if word.isalpha() and word not in subparsers.choices:
-        parser.error(f"there is no command {word!r}: {_hint(word.lower(), subparsers.choices)}")
+    # Not at the top, or every replica would keep in memory what only the commands use.
+    from supervisor.commands import catalogue
+
+    catalogue.add_commands(parser, asked=rest[0])
     if "--" not in rest:
         rest.sort(key="--json".__eq__)  # argparse takes no optional positional after a flag
     parser.parse_args(rest, args)
     if "run" in args and (args.burst or args.reload):
         parser.error("--burst and --reload run the fleet, and go with no command")
     return args
-
-
-def _hint(word: str, commands: Collection[str]) -> str:
-    known = {name: name for name in commands} | _OTHER_WORDS
-    if nearest := difflib.get_close_matches(word, known, n=1):
-        return f"did you mean {known[nearest[0]]}?"
-    return f"the commands are {', '.join(commands)}"
 
 
 def _fleet_parser(*, add_help: bool) -> argparse.ArgumentParser:

@@ -12,13 +12,12 @@ from http import HTTPStatus
 from http.server import BaseHTTPRequestHandler
 from itertools import accumulate
 from socketserver import ThreadingTCPServer
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
+
+from prometheus_client import Metric, generate_latest
 
 from workers.telemetry.catalogue import INSTRUMENTS
 from workers.telemetry.metrics import BOUNDS, Snapshot
-
-if TYPE_CHECKING:
-    from prometheus_client import Metric
 
 log = logging.getLogger(__name__)
 
@@ -54,9 +53,6 @@ def _probe(why_not: Callable[[], str | None]) -> _Reply:
 
 
 def _metrics(collect: Callable[[], Snapshot]) -> _Reply:
-    # Only after the app, which may set the PROMETHEUS_* variables that this import reads.
-    from prometheus_client import generate_latest
-
     body = generate_latest(_Families(collect()))
     return _Reply(HTTPStatus.OK, body, "text/plain; version=0.0.4; charset=utf-8")
 
@@ -67,9 +63,7 @@ class _Families:
 
     snapshot: Snapshot
 
-    def collect(self) -> Iterator["Metric"]:
-        from prometheus_client import Metric
-
+    def collect(self) -> Iterator[Metric]:
         families = {
             name: Metric(
                 name.replace(".", "_"),

@@ -17,7 +17,6 @@ from supervisor.ipc.channel import Channel, wait_for_any
 from supervisor.ipc.descendants import kill_marked, kill_tree
 from supervisor.ipc.signals import STOPS, Signals
 from supervisor.plan import Plan
-from supervisor.sidecar import endpoint
 from supervisor.sidecar.lease_proxy import LeaseProxy
 from workers.broker.inspect.admin import Admin, IdleDetector
 from workers.core.clock import monotonic
@@ -84,6 +83,10 @@ class _Sidecar:
 
     def _serve(self, listener: socket.socket | None) -> None:
         if listener:
+            # Only this process needs it, and only now has the app had its chance to set the
+            # PROMETHEUS_* variables that this import reads.
+            from supervisor.sidecar import endpoint
+
             endpoint.serve(listener, self._snapshot, self._why_not_live, self._why_not_ready)
         if self._plan.burst:
             threading.Thread(target=self._watch_for_the_end, daemon=True).start()
