@@ -7,12 +7,13 @@ from collections.abc import Iterator, Mapping
 from contextlib import closing
 from typing import Any
 
+from supervisor import connections
 from supervisor.commands import checks
 from supervisor.commands.checks import Finding
 from supervisor.commands.terminal import add_json_flag, show, show_json, table
 from supervisor.reports.targets import address_of, find_queues, options_of
 from workers.broker.keys import keys_of
-from workers.broker.server import acl, budget
+from workers.broker.server import acl
 from workers.broker.server import facts as server
 from workers.core.errors import ConfigurationError, RedisRefusedError, WorkqueueError
 from workers.declarations import registry
@@ -105,7 +106,7 @@ def _examine_server(
     workers = [worker for admin in admins.values() for worker in admin.roster().workers]
     replicas = len({worker.replica for worker in workers})
     consumers = [each for each in registry.consumers() if each.key in queues]
-    per_replica = budget.of_replica(address, consumers, settings) or budget.of_workers(
+    per_replica = connections.of_replica(address, consumers, settings) or connections.of_workers(
         len(workers) // max(replicas, 1)
     )
     yield checks.connections(facts, per_replica, replicas)
