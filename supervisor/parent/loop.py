@@ -19,7 +19,7 @@ from supervisor.parent.pool import WorkerPool
 from supervisor.parent.sidecar_handle import SidecarHandle
 from supervisor.parent.worker_handle import State
 from supervisor.plan import Plan
-from supervisor.worker_process import DUMP_STACKS
+from supervisor.worker.process import DUMP_STACKS
 from workers.core.clock import monotonic
 from workers.core.errors import ConfigurationError
 from workers.core.units import format_duration

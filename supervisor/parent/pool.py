@@ -12,7 +12,7 @@ from supervisor.ipc.descendants import kill_marked
 from supervisor.parent.deaths import release_for
 from supervisor.parent.worker_handle import Kill, State, WorkerHandle, WorkerSlot
 from supervisor.plan import Plan
-from supervisor.worker_process import idle_report_interval, report_interval
+from supervisor.worker.reporter import idle_report_interval, report_interval
 from workers.core.clock import monotonic
 from workers.core.units import format_duration
 from workers.engine.seat import Referee

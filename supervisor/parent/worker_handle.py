@@ -10,13 +10,13 @@ from typing import NamedTuple
 
 import psutil
 
-from supervisor import worker_process
 from supervisor.ipc import messages
 from supervisor.ipc.children import Child
 from supervisor.ipc.messages import Cause
 from supervisor.ipc.start_methods import shared_memory
 from supervisor.parent.restarts import RestartPolicy
 from supervisor.plan import Plan
+from supervisor.worker import process
 from workers.broker.settle.requests import SettleRequest
 from workers.core.clock import monotonic
 from workers.core.units import format_duration
@@ -68,7 +68,7 @@ class WorkerHandle:
         self.shared = shared_memory(method, messages.SharedWithWorker)
         self.seat: Seat = self.shared.seat
         arguments = plan, slot.queue, slot.number, self.name, self.shared
-        self.child = Child(method, f"worker: {slot.queue}", worker_process.main, *arguments)
+        self.child = Child(method, f"worker: {slot.queue}", process.main, *arguments)
 
         self.state = State.BOOTING
         self.started_at = self.heard_at = self.ready_at = monotonic()
@@ -136,7 +136,7 @@ class WorkerHandle:
         sole_run = (runs.entry, runs.count) if runs.timeout and runs.entry else None
         self.killed = self.killed or why._replace(sole_run=sole_run)
         if after_stacks:
-            self.child.signal(worker_process.DUMP_STACKS)
+            self.child.signal(process.DUMP_STACKS)
             self.kill_at = monotonic() + 0.1
         else:
             self.kill_at = math.inf
