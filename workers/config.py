@@ -19,7 +19,6 @@ from workers.declarations.options import FleetSettings, QueueOverrides
 log = logging.getLogger(__name__)
 
 CONFIG_VARIABLE = "WORKQUEUE_CONFIG"
-_FORMER_NAME, _PRESENT_NAME = "claim_timeout", "visibility_timeout"
 _URL_VARIABLES = ("REDIS_URL", ENV_PREFIX + "REDIS_URL")
 # To fall back on the default of one of these would change where work goes, or how safely.
 _NEVER_EMPTY = (
@@ -176,14 +175,10 @@ class _Merger:
         known = {ENV_PREFIX + name.upper(): name for name in FleetSettings.model_fields}
         del known[ENV_PREFIX + "QUEUES"]
         given = {variable.upper(): value for variable, value in variables.items() if value.strip()}
-        former, present = (ENV_PREFIX + name.upper() for name in (_FORMER_NAME, _PRESENT_NAME))
-        if former in given and present not in given:
-            self._warn_of_former(former, present)
-            self.put(_PRESENT_NAME, given[former], former + remark)
         for variable, value in given.items():
             if variable in known:
                 self.put(known[variable], value, variable + remark)
-            elif variable.startswith(ENV_PREFIX) and variable not in (former, CONFIG_VARIABLE):
+            elif variable.startswith(ENV_PREFIX) and variable != CONFIG_VARIABLE:
                 self._warn_of_unknown(variable, known, "in the environment")
 
     def finish(self) -> LoadedSettings:
@@ -197,17 +192,10 @@ class _Merger:
 
     def _known(self, table: dict[str, Any], names: Collection[str], where: str) -> dict[str, Any]:
         values = {key.lower().replace("-", "_"): value for key, value in table.items()}
-        former = values.pop(_FORMER_NAME, None)
-        if former is not None and _PRESENT_NAME not in values:
-            self._warn_of_former(f"{_FORMER_NAME} {where}", _PRESENT_NAME)
-            values[_PRESENT_NAME] = former
         for name in sorted(values.keys() - set(names)):
             self._warn_of_unknown(name, names, where)
             del values[name]
         return values
-
-    def _warn_of_former(self, former: str, present: str) -> None:
-        self._warnings.append(f"{former} is the former name of {present}: please rename it")
 
     def _warn_of_unknown(self, name: str, names: Collection[str], where: str) -> None:
         # Not fatal: a release that is rolled back must boot on the newer release's settings.

@@ -49,15 +49,6 @@ def test_our_own_url_variable_beats_the_common_one_unless_it_is_empty(monkeypatc
     assert config.load().settings.redis_url.get_secret_value() == "unix:///own"
 
 
-def test_the_former_name_warns_only_while_it_is_used(monkeypatch):
-    monkeypatch.setenv("WORKQUEUE_CLAIM_TIMEOUT", "45s")
-    loaded = config.load()
-    assert (loaded.settings.visibility_timeout, len(loaded.warnings)) == (45, 1)
-    monkeypatch.setenv("WORKQUEUE_VISIBILITY_TIMEOUT", "1m")
-    loaded = config.load()
-    assert (loaded.settings.visibility_timeout, loaded.warnings) == (60, ())
-
-
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-le"])
 @pytest.mark.parametrize("newline", ["\n", "\r\n", "\r"])
 def test_a_file_reads_alike_however_it_was_saved(encoding, newline):

@@ -69,7 +69,7 @@ def test_each_setting_is_logged_with_its_source_and_no_password(shop, start_redi
         *("--burst", "--config", "fleet.toml", "--drain-timeout", "9s"),
         redis_url=server.url.replace("//", "//:hunter2@"),
         web_password="hunter2",
-        claim_timeout="40s",
+        visibility_timeout="40s",
         pol_interval="1s",
     )
 
@@ -78,9 +78,8 @@ def test_each_setting_is_logged_with_its_source_and_no_password(shop, start_redi
     for expected in (
         "drain_timeout=9s (--drain-timeout)",
         "warn_timeout=2m (fleet.toml)",
-        "visibility_timeout=40s (WORKQUEUE_CLAIM_TIMEOUT)",
+        "visibility_timeout=40s (WORKQUEUE_VISIBILITY_TIMEOUT)",
         "queues.orders.rate=30/1m (fleet.toml)",
-        "the former name of WORKQUEUE_VISIBILITY_TIMEOUT",
         "did you mean WORKQUEUE_POLL_INTERVAL?",
         "the settings of queue 'odrers' are ignored",
     ):

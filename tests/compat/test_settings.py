@@ -12,12 +12,11 @@ from workers import ConfigurationError, InvalidMessageError, Queue, Worker
 SHARED = {
     "consumer_group": ("shop", " "),
     "visibility_timeout": ("PT45S", "soon"),
-    "claim_timeout": ("1h30m", "soon"),
     "renewal_period": ("500ms", "soon"),
     "max_lease_age": ("2m", "soon"),
     "poll_interval": (0.5, "soon"),
     "warn_timeout": (15, "soon"),
-    "stall_timeout": ("5m", "soon"),
+    "stall_timeout": ("1h30m", "soon"),
     "invalid_timeout": (0, "soon"),
     "max_payload_size": ("8MiB", "large"),
     "recycle_after_messages": (1000, 0),
@@ -98,7 +97,7 @@ def test_the_boot_timeout(start_redis, put):
         Worker(orders).start()
 
 
-def test_a_fleet_obeys_its_file_and_the_former_name(fleet, client):
+def test_a_fleet_obeys_its_file_and_its_environment(fleet, client):
     fleet.write_app("""
         record("import")
         Queue("orders", int).consumer(concurrency=9)(lambda order: record("run"))
@@ -116,7 +115,7 @@ def test_a_fleet_obeys_its_file_and_the_former_name(fleet, client):
         consumer_group = "shop"
         visibility_timeout = "40s"
     """)
-    fleet.settings = {"redis_url": None, "config": "settings.toml", "claim_timeout": "50s"}
+    fleet.settings = {"redis_url": None, "config": "settings.toml", "visibility_timeout": "50s"}
     fleet.start()
     for key, data in (("orders", "1"), ("mail", '"no number"'), ("mail", "1")):
         client.xadd(key, {"data": data})
