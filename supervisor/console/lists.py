@@ -36,7 +36,6 @@ from supervisor.reports.progress import carry_out
 from supervisor.reports.search import Search
 from supervisor.reports.states import Fields
 from workers.broker.inspect.admin import Admin
-from workers.broker.inspect.dead import Action
 from workers.broker.inspect.listing import Outcome
 from workers.broker.inspect.messages import State
 from workers.core.clock import monotonic
@@ -81,18 +80,7 @@ class _OrderForChosen(BaseModel):
 
 
 class _Payload(One):
-    kind: _Kind = "dead"
-
-
-class _Page(BaseModel):
-    queue: str
-    page: PositiveInt = 1
-
-
-class _Letters(BaseModel):
-    queue: str
-    ids: Literal["all"] | list[str]
-    cutoff: Annotated[str, Field(pattern=r"^\d{1,16}(\.\d{1,20})?$")] | None = None
+    kind: _Kind
 
 
 class Lists:
@@ -110,10 +98,6 @@ class Lists:
             route("GET", "/payload", _Payload, self._payload),
             route("POST", "/order/found", _OrderForFound, changing(self._order_for_found)),
             route("POST", "/order/chosen", _OrderForChosen, changing(self._order_for_chosen)),
-            # The first release's, which scripts may use.
-            route("GET", "/dead", _Page, self._dead),
-            route("POST", "/dead/retry", _Letters, changing(partial(self._clear, "retry"))),
-            route("POST", "/dead/purge", _Letters, changing(partial(self._clear, "purge"))),
         ]
 
     def _search(self, asked: _NewSearch) -> object:
@@ -165,21 +149,6 @@ class Lists:
     def _order_for_chosen(self, asked: _OrderForChosen) -> object:
         lister = self._lister(asked.kind, asked.queue)
         return _carry_out(lister, asked.action, lister.act(asked.action, asked.stamps))
-
-    def _dead(self, asked: _Page) -> object:
-        admin = self._admin(asked.queue)
-        total, cutoff = admin.count_dead()
-        offset, paging = paged(asked.page, total)
-        letters = admin.dead_letters(admin.dead_ids(offset, PAGE_SIZE), whole=False)
-        return paging | {"cutoff": cutoff, "letters": list(map(_row, letters))}
-
-    def _clear(self, how: Action, asked: _Letters) -> object:
-        admin = self._admin(asked.queue)
-        if asked.ids == "all":
-            steps = admin.clear_dead_until(how, asked.cutoff or admin.count_dead().cutoff)
-        else:
-            steps = admin.act_on_dead(how, dict.fromkeys(asked.ids))
-        return {"cleared": _carry_out(Letters(admin), how, steps)["done"]}
 
     def _whole(self, kind: str, asked: One) -> Item | None:
         return next(self._lister(kind, asked.queue).read([asked.id], whole=True), None)

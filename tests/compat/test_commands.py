@@ -172,18 +172,15 @@ def test_the_console(fleet, client, stored):
     console = fleet.start("web", "orders", builds, *flags, web_password="secret")
     assert wait_until(lambda: scraping.get(port, "/")[0]) == 401
     ids, job = stored["orders"], {"queue": builds, "id": stored[builds]["running"]}
-    letter = {"queue": "orders", "id": ids["raised"]}
+    letter = {"queue": "orders", "kind": "dead", "id": ids["raised"]}
     reads = [
         ("fleet", {"span": "15m"}, {"queues": [{"key": "orders", "dead": 3}, {"key": builds}]}),
-        ("dead", {"queue": "orders", "page": 1}, {"total": 3, "letters": [{"id": str}] * 3}),
         ("letter", letter, {"data": "raised", "failures": 2}),
         ("jobs", {"queue": builds, "status": "failed"}, {"jobs": [{"error": "no space"}]}),
         ("job", job, {"status": "processing"}),
     ]
     actions = [
         ("pause", {"queue": "orders", "paused": True}, {"paused": True}),
-        ("dead/retry", {"queue": "orders", "ids": [ids["raised"]]}, {"cleared": 1}),
-        ("dead/purge", {"queue": "orders", "ids": "all"}, {"cleared": 2}),
         ("job/cancel", job, {"cancelled": True}),
     ]
 
@@ -197,6 +194,11 @@ def test_the_console(fleet, client, stored):
             assert_has(web.get(f"/api/{path}", params=query).json(), expected, path)
         for path, body, expected in actions:
             assert_has(web.post(f"/api/{path}", json=body).json(), expected, path)
+        for action, names in (("retry", ["raised"]), ("purge", ["killer", "rejected"])):
+            shown = [web.get("/api/letter", params=letter | {"id": ids[n]}).json() for n in names]
+            stamps = {each["id"]: each["stamp"] for each in shown}
+            order = {"queue": "orders", "kind": "dead", "action": action, "stamps": stamps}
+            assert web.post("/api/order/chosen", json=order).json() == {"done": len(names)}
 
     assert client.exists("{orders}:wq1:paused") and not client.exists("{orders}:wq1:dead")
     assert console.stop() == 0

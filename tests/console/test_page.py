@@ -1,3 +1,4 @@
+import json
 import re
 import threading
 from functools import partial
@@ -274,9 +275,12 @@ def test_a_token_that_was_kept_gives_way_to_a_password(console, visit, park):
 
 
 def test_a_page_on_another_port_cannot_purge(console, browser, park, tmp_path):
-    park(b"kept")
+    (letter,) = park(b"kept")
     http = console()
-    target = f"{http.base_url}/api/dead/purge"
+    target = f"{http.base_url}/api/order/chosen"
+    shown = partial(http.get, "/api/letter", params={"queue": "orders", "id": letter})
+    stamps = {letter: shown().json()["stamp"]}
+    order = {"queue": "orders", "kind": "dead", "action": "purge", "stamps": stamps}
     files = partial(SimpleHTTPRequestHandler, directory=tmp_path)
     with ThreadingHTTPServer(("127.0.0.1", 0), files) as other, browser.new_page() as page:
         threading.Thread(target=other.serve_forever, daemon=True).start()
@@ -284,8 +288,8 @@ def test_a_page_on_another_port_cannot_purge(console, browser, park, tmp_path):
         # The browser sends it, and keeps the answer from the script.
         page.evaluate(
             "([url, body]) => fetch(url, {method: 'POST', mode: 'no-cors', body}).catch(() => {})",
-            [target, '{"queue": "orders", "ids": "all"}'],
+            [target, json.dumps(order)],
         )
         other.shutdown()
 
-    assert http.get("/api/dead", params={"queue": "orders"}).json()["total"] == 1
+    assert shown().json()["data"] == "kept"
