@@ -83,11 +83,12 @@ def test_the_console_clears_only_what_it_counted(fleet, db, park, action):
     fleet.start("web", env={"PORT": port}, web_password="pw").wait_for_log("the console is at")
     with httpx.Client(base_url=f"http://127.0.0.1:{port}/api", trust_env=False, timeout=30) as http:
         http.auth = "me", "pw"
-        shown = http.get("/dead", params={"queue": "q"}).json()
+        search = http.post("/search", json={"queue": "q", "kind": "dead"}).json()
+        shown = http.get("/results", params=search | {"advance": True}).json()
         later = park(2)
 
-        order = {"queue": "q", "ids": "all", "cutoff": shown["cutoff"]}
-        replies = [http.post(f"/dead/{action}", json=order).json() for _ in range(2)]
+        order = search | {"action": action, "start": 0, "stop": shown["total"]}
+        replies = [http.post("/order/found", json=order).json() for _ in range(2)]
 
-    assert [reply["cleared"] for reply in replies] == [shown["total"], 0] == [3, 0]
+    assert [reply.get("done", 0) for reply in replies] == [shown["total"], 0] == [3, 0]
     assert {each.decode() for each in db.zrange(DEAD, 0, -1)} == set(later)
