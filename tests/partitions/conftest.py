@@ -2,9 +2,8 @@ from functools import partial
 
 import pytest
 
-pytest.register_assert_rewrite("tests.partitions.scene")
+pytest.register_assert_rewrite("tests.compat.output", "tests.partitions.scene")
 
-from tests.compat.conftest import first_release  # noqa: E402, F401
 from tests.features.conftest import no_polling  # noqa: E402, F401
 from tests.partitions.scene import Scene  # noqa: E402
 from tests.servers.conftest import cluster  # noqa: E402, F401

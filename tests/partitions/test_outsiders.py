@@ -1,22 +1,11 @@
-"""Other languages, the first release, and a rollback to it."""
+"""Producers and consumers that know nothing of partitions, and `flatten`."""
 
 import pytest
 
 from tests.compat.output import json_of
 from tests.partitions.scene import KEY, PREFIX, fail, leftovers, retry_in
 from tests.support import wait_until
-from tests.support.letters import clear_dead
-
-OLD_APP = """
-    from probe import record
-    from workers import Queue
-
-    @Queue("q", str).consumer()
-    def handle(name, lease):
-        record("run", name=name, id=lease.id)
-        if name.startswith("rejected"):
-            lease.reject("by the old release")
-"""
+from tests.support.wire import PlainConsumer
 
 
 def xadd(client, name, **options):
@@ -83,46 +72,33 @@ def test_a_malformed_field_loses_no_message_and_stops_no_worker(declare_queue, c
     scene.expect_nothing_left()
 
 
-def test_the_first_release_acknowledges_or_parks_heads(declare_queue, fleet, first_release):
-    fleet.write_app(OLD_APP, prelude="")
+def finish_plainly(client):
+    """The names of all that a plain consumer can reach, which it finishes."""
+    plain, names = PlainConsumer(client, timeout=0, key=KEY), []
+    while taken := plain.take():
+        names += [name.decode() for name in taken.values()]
+        plain.settle(taken)
+    return names
+
+
+def test_partitions_go_on_when_a_plain_consumer_finishes_their_heads(declare_queue, client):
     scene = declare_queue(ordered=True, concurrency=4, poll_interval="20ms")
-    parked = scene.fill("a1 a2 rejected r2")["rejected"]
+    scene.fill("a1 a2 b1 b2")
     scene.put("v1", debounce="row")
     with scene.holding():
-        for name in ("a1", "rejected", "v1"):
+        for name in ("a1", "b1", "v1"):
             scene.end(name, retry_in("1h"))
     scene.skip(3601)
 
-    assert fleet.run("--burst", env=first_release).returncode == 0
-    assert {each.name for each in fleet.records("run")} == {"a1", "rejected", "v1"}
+    assert sorted(finish_plainly(client)) == ["a1", "b1", "v1"]
 
     scene.started.clear()
     scene.put("v2", debounce="row")
-    assert sorted(scene.drain()) == ["a2", "r2", "v2"]
-    assert clear_dead(scene.admin, "purge", [parked]) == [parked]
+    assert sorted(scene.drain()) == ["a2", "b2", "v2"]
     scene.expect_nothing_left()
 
 
-def test_a_delayed_message_that_the_first_release_moves_keeps_its_partition(
-    declare_queue, fleet, first_release, client
-):
-    fleet.write_app(OLD_APP, prelude="")
-    scene = declare_queue(ordered=True, concurrency=4)
-    ids = scene.fill("a1", delay="1ms") | scene.fill("a2", delay="20ms")
-    scene.admin.set_paused(True)
-    old = fleet.start(env=first_release)
-    wait_until(lambda: client.xlen(KEY) == 2)
-    assert old.stop() == 0
-    scene.admin.set_paused(False)
-    with scene.holding():
-        scene.expect("a1")
-        scene.end("a1")
-        assert scene.lease("a2").id == ids["a2"]
-    scene.expect_nothing_left()
-
-
-def test_flatten_gives_the_first_release_everything(declare_queue, fleet, first_release):
-    fleet.write_app(OLD_APP, prelude="")
+def test_flatten_gives_a_plain_consumer_all_but_delayed_messages(declare_queue, fleet, client):
     scene = declare_queue(ordered=True)
     ids = {name: scene.put(name) for name in ("overtaken1", "overtaken2")}
     scene.put("v1", debounce="row", priority=9)
@@ -140,17 +116,18 @@ def test_flatten_gives_the_first_release_everything(declare_queue, fleet, first_
         assert moved["moved"] >= len(ids) - 1
     assert json_of(fleet, "flatten", KEY)["moved"] == 0
 
-    assert fleet.run("--burst", env=first_release).returncode == 0
-    runs = fleet.records("run")
-    assert sorted((each.name, each.id) for each in runs) == sorted(ids.items())
-    assert [each.name for each in runs if each.name in backlog] == backlog
+    names = finish_plainly(client)
+    assert [name for name in names if name in backlog] == backlog
+    assert set(ids) - set(names) <= {"v2", "b1"}
+    scene.started.clear()
+    assert sorted(names + scene.drain()) == sorted(ids)
 
 
 def test_flatten_warns_of_a_key_that_may_be_mistyped(fleet):
     assert "is that the queue's key?" in fleet.run("flatten", "mistyped").stderr
 
 
-def test_after_flatten_an_upgrade_orders_the_messages_again(declare_queue, fleet):
+def test_after_flatten_a_worker_orders_the_messages_again(declare_queue, fleet):
     scene = declare_queue(ordered=True, concurrency=4)
     ids = scene.fill("a1 a2 a3")
     done = fleet.run("flatten", KEY)
