@@ -1,4 +1,4 @@
-"""Replicas of the first release and of this tree share a queue, as in a deploy or a rollback."""
+"""Replicas of the latest release and of this tree share a queue, as in a deploy or a rollback."""
 
 import os
 import signal
@@ -46,11 +46,11 @@ def handle(name, lease):
 
 
 @pytest.fixture(params=["old-then-new", "new-then-old"])
-def versions(request, fleet, first_release):
+def versions(request, fleet, latest_release):
     """The environments of the version that starts, and of the one that takes over."""
     fleet.write_app(APP)
     fleet.settings |= {"visibility_timeout": "30s", "poll_interval": "50ms"}
-    pair = [first_release, {"PYTHONPATH": str(ROOT)}]
+    pair = [latest_release, {"PYTHONPATH": str(ROOT)}]
     return pair if request.param == "old-then-new" else pair[::-1]
 
 
@@ -91,11 +91,6 @@ def test_one_version_finishes_what_the_other_settled(fleet, client, versions):
     assert all(run.id == ids[run.name] for run in runs if run.name in ids)
     ids["later"] = fleet.records("run", name="delayed")[0].id
     assert {name: orders.enqueue("again", dedup=name) for name in ids} == ids
-    # The release does not know these keys, so it falls to the next sweep of a newer worker.
-    third = fleet.start(env={"PYTHONPATH": str(ROOT)})
-    wait_until(lambda: not client.exists("{orders}:wq1:errors", "{orders}:wq1:failing"))
-    third.wait_for_log("ready: ")
-    assert third.stop() == 0
     assert layout.left_over(client) == []
 
 
