@@ -1,4 +1,4 @@
-"""`flatten`: prepares a queue for consumers that know nothing of partitions."""
+"""`flatten`: repairs a partitioned backlog, by moving it into the stream."""
 
 import argparse
 from typing import Any
@@ -10,14 +10,15 @@ from workers.declarations.options import FleetSettings
 from workers.features.partitions.admin import flatten
 
 _DESCRIPTION = """\
-Messages with a partition, a priority or a debounce key wait outside the stream, where plain
-consumers and the first release cannot reach them. This moves them all into it, oldest first.
-Run it for a rollback, once the newer workers and producers have stopped."""
+Repair a queue whose messages count as ready and never start, because Redis has lost a key of its
+backlog. Messages with a partition, a priority or a debounce key wait outside the stream. This
+moves them all into it, oldest first, where workers sort them anew and plain consumers reach them.
+Stop the queue's workers first."""
 
 
 def add_parser(subparsers: Any) -> None:
     parser = subparsers.add_parser(
-        "flatten", help="move a partitioned backlog into the stream", description=_DESCRIPTION
+        "flatten", help="repair a partitioned backlog that is stuck", description=_DESCRIPTION
     )
     parser.add_argument("key", metavar="KEY", help="the queue")
     add_json_flag(parser)
