@@ -6,6 +6,7 @@ import math
 import signal
 import time
 from collections.abc import Callable
+from importlib import import_module
 
 from setproctitle import setproctitle
 
@@ -60,6 +61,7 @@ class SupervisorLoop:
         listener = listen(http, "set WORKQUEUE_HTTP to another host:port") if http else None
         if listener:
             PARENT_ONLY.add(listener)
+            import_module("supervisor.sidecar.endpoint")  # what breaks this fails the boot too
         self._sidecar = SidecarHandle(plan, self._method, listener)
         self._pool = WorkerPool(plan, self._method, self._new_totals, self._sidecar.release)
         self._signals = Signals(*STOPS, signal.SIGCHLD, signal.SIGUSR1)

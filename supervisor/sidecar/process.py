@@ -83,7 +83,7 @@ class _Sidecar:
 
     def _serve(self, listener: socket.socket | None) -> None:
         if listener:
-            # Only this process needs it, and only now has the app had its chance to set the
+            # Not every replica needs it, and it must follow the app, which may set the
             # PROMETHEUS_* variables that this import reads.
             from supervisor.sidecar import endpoint
 
