@@ -6,7 +6,7 @@ from itertools import islice
 from typing import Any
 
 from supervisor.commands import listing, terminal
-from supervisor.commands.terminal import ROWS, labelled, moment, say, show, table
+from supervisor.commands.terminal import labelled, moment, say, show, show_json_list, table
 from supervisor.reports.lists import Letters, payload_text, trouble_of
 from workers.broker.inspect.dead import DeadLetter
 from workers.core.text import counted, shorten
@@ -67,10 +67,10 @@ def run(args: argparse.Namespace, settings: FleetSettings) -> int:
 
 
 def _list(args: argparse.Namespace, letters: Letters, nothing: str) -> None:
-    wanted, limit = listing.filter_of(args), args.limit or (None if args.all or args.json else ROWS)
+    wanted, limit = listing.filter_of(args), terminal.limit_of(args)
     found = listing.find(letters, wanted, whole=args.json)
     if args.json:
-        listing.show_json_list(map(listing.as_json, islice(found, limit)))
+        show_json_list(map(listing.as_json, islice(found, limit)))
         return
     rows = list(map(_row, islice(found, limit and limit + 1)))
     headings = "ID", "PARKED", ">FAILURES", "REASON", "DATA"
@@ -86,7 +86,7 @@ def _show(args: argparse.Namespace, letters: Letters, ids: Sequence[str]) -> int
         named.values() if ids else listing.find(letters, listing.filter_of(args), whole=True)
     )
     if args.json:
-        listing.show_json_list(map(listing.as_json, found))
+        show_json_list(map(listing.as_json, found))
     else:
         for letter in found:
             show(_in_full(letter))

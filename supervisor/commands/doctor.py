@@ -10,7 +10,7 @@ from typing import Any
 from supervisor import connections
 from supervisor.commands import checks
 from supervisor.commands.checks import Finding
-from supervisor.commands.terminal import add_json_flag, show, show_json, table
+from supervisor.commands.terminal import add_json_flag, answer, table
 from supervisor.reports.targets import address_of, find_queues, options_of
 from workers.broker.keys import keys_of
 from workers.broker.server import acl
@@ -40,10 +40,8 @@ def add_parser(subparsers: Any) -> None:
 def run(args: argparse.Namespace, settings: FleetSettings) -> int:
     findings = list(_examine(settings))
     is_well = all(finding.level != "error" for finding in findings)
-    if args.json:
-        show_json({"ok": is_well, "checks": [finding._asdict() for finding in findings]})
-    else:
-        show(table(("RESULT", "CHECK", "FINDING"), _rows(findings)))
+    result = {"ok": is_well, "checks": [finding._asdict() for finding in findings]}
+    answer(args, result, table(("RESULT", "CHECK", "FINDING"), _rows(findings)))
     return 0 if is_well else 1
 
 

@@ -11,7 +11,7 @@ from contextlib import suppress
 from typing import Any
 
 from supervisor.commands.records import read_records
-from supervisor.commands.terminal import Progress, add_json_flag, say, show, show_json
+from supervisor.commands.terminal import Progress, add_json_flag, answer, say
 from supervisor.reports.targets import address_of, options_of
 from workers.broker.enqueue.batches import add_batch
 from workers.broker.enqueue.spool import spooled
@@ -50,18 +50,13 @@ def run(args: argparse.Namespace, settings: FleetSettings) -> int:
         raise ConfigurationError("give either one message as JSON, or --file FILE (- for a pipe)")
     payloads = _Payloads(settings, args.key)
     producer = Producer(address_of(settings, args.key), keys_of(args.key))
-    result: dict[str, object] = {"queue": args.key}
     if args.file is None:
-        summary = producer.add(NO_METADATA.around(payloads.of_argument(args.message)))
-        result |= {"enqueued": 1, "id": summary}
+        message_id = producer.add(NO_METADATA.around(payloads.of_argument(args.message)))
+        answer(args, {"queue": args.key, "enqueued": 1, "id": message_id}, message_id)
     else:
         count = _enqueue_file(producer, payloads, args.file, lines=args.lines)
-        summary = f"enqueued {counted(count, 'message')} on {args.key}"
-        result |= {"enqueued": count}
-    if args.json:
-        show_json(result)
-    else:
-        show(summary)
+        text = f"enqueued {counted(count, 'message')} on {args.key}"
+        answer(args, {"queue": args.key, "enqueued": count}, text)
     return 0
 
 

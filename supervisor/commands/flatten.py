@@ -3,7 +3,7 @@
 import argparse
 from typing import Any
 
-from supervisor.commands.terminal import add_json_flag, say, show, show_json
+from supervisor.commands.terminal import add_json_flag, answer, say
 from supervisor.reports.targets import find_queues
 from workers.core.text import counted
 from workers.declarations.options import FleetSettings
@@ -29,8 +29,6 @@ def run(args: argparse.Namespace, settings: FleetSettings) -> int:
     admin = find_queues(settings, [args.key])[args.key]
     if not ((moved := flatten(admin)) or admin.stats().entries):
         say(f"warning: {args.key} has no ready messages: is that the queue's key?")
-    if args.json:
-        show_json({"queue": args.key, "moved": moved})
-    else:
-        show(f"moved {counted(moved, 'message')} of {args.key} into its stream")
+    text = f"moved {counted(moved, 'message')} of {args.key} into its stream"
+    answer(args, {"queue": args.key, "moved": moved}, text)
     return 0

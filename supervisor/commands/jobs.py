@@ -10,15 +10,7 @@ from typing import Any
 from pydantic_core import to_jsonable_python
 
 from supervisor.commands import terminal
-from supervisor.commands.terminal import (
-    ROWS,
-    labelled,
-    moment,
-    say,
-    show,
-    show_json,
-    table,
-)
+from supervisor.commands.terminal import answer, labelled, moment, say, show, show_json, table
 from supervisor.reports.jobs import described
 from supervisor.reports.states import Fields
 from supervisor.reports.targets import find_queues
@@ -65,10 +57,7 @@ def run(args: argparse.Namespace, settings: FleetSettings) -> int:
     if args.action == "cancel":
         return _cancel(args, key, stores[key], state)
     (job,) = described(stores[key], [state])
-    if args.json:
-        show_json(_as_json(key, job))
-    else:
-        show(_in_full(key, job))
+    answer(args, _as_json(key, job), _in_full(key, job))
     return 0
 
 
@@ -93,7 +82,7 @@ def _find(stores: Mapping[str, JobStore], job_id: str) -> tuple[str, JobState]:
 
 
 def _list(args: argparse.Namespace, stores: Mapping[str, JobStore]) -> None:
-    limit = args.limit or (None if args.json else ROWS)
+    limit = terminal.limit_of(args)
     listed = {key: list(islice(_all(store, args.status), limit)) for key, store in stores.items()}
     if args.json:
         show_json([_as_json(key, job) for key, jobs in listed.items() for job in jobs])

@@ -1,13 +1,15 @@
 """`joins list|show|cancel`."""
 
 import argparse
+from collections.abc import Mapping
 from itertools import islice
 from typing import Any
 
 from supervisor.commands import terminal
-from supervisor.commands.terminal import ROWS, labelled, moment, say, show, show_json, table
+from supervisor.commands.terminal import answer, labelled, moment, say, show, show_json, table
 from supervisor.reports import joins
 from supervisor.reports.targets import find_queues
+from workers.broker.inspect.admin import Admin
 from workers.core.errors import ConfigurationError
 from workers.declarations.options import FleetSettings
 
@@ -37,13 +39,12 @@ def add_parser(subparsers: Any) -> None:
 def run(args: argparse.Namespace, settings: FleetSettings) -> int:
     admins = find_queues(settings, getattr(args, "keys", ()))
     if args.action == "list":
-        limit = args.limit or (None if args.json else ROWS)
-        _list(list(islice(joins.unfinished(admins), limit)), limit, as_json=args.json)
+        _list(args, admins)
         return 0
     if not (join := joins.find(admins, args.id)):
         raise ConfigurationError(f"there is no join {args.id!r}, or it has ended: see `joins list`")
     if args.action == "show":
-        show_json(join) if args.json else show(_in_full(join))
+        answer(args, join, _in_full(join))
         return 0
     cancelled = joins.store_of(admins[join["queue"]]).cancel(args.id)
     if args.json:
@@ -55,8 +56,10 @@ def run(args: argparse.Namespace, settings: FleetSettings) -> int:
     return 0 if cancelled else 1
 
 
-def _list(found: list[dict[str, Any]], limit: int | None, *, as_json: bool) -> None:
-    if as_json:
+def _list(args: argparse.Namespace, admins: Mapping[str, Admin]) -> None:
+    limit = terminal.limit_of(args)
+    found = list(islice(joins.unfinished(admins), limit))
+    if args.json:
         show_json(found)
     elif not found:
         show("there are no unfinished joins")

@@ -2,13 +2,12 @@
 
 import argparse
 import base64
-import json
 import sys
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import fields
 from typing import Any
 
-from supervisor.commands.terminal import Progress, say, show, show_json, table
+from supervisor.commands.terminal import Progress, answer, say, show, show_json, table
 from supervisor.reports.lists import Filter, Item, Lister, payload_text
 from supervisor.reports.partitions import Survey
 from supervisor.reports.progress import carry_out
@@ -84,12 +83,8 @@ def show_causes(args: argparse.Namespace, lister: Lister, wanted: Filter, nothin
     for item in find(lister, wanted, whole=False):
         causes.add(item)
     rows = causes.commonest()
-    if args.json:
-        show_json(rows)
-    elif rows:
-        show(table((">COUNT", "CAUSE", "SAMPLE", "ERROR", "DATA"), map(_cause_row, rows)))
-    else:
-        show(nothing)
+    headings = ">COUNT", "CAUSE", "SAMPLE", "ERROR", "DATA"
+    answer(args, rows, table(headings, map(_cause_row, rows)) if rows else nothing)
     if causes.others:
         say(f"{causes.others:,} more have other causes than these {len(causes):,}: use --match")
 
@@ -165,11 +160,3 @@ def as_json(item: Item) -> dict[str, Any]:
     if found["data"].encode() != item.data:
         found["data_base64"] = base64.b64encode(item.data).decode()
     return found
-
-
-def show_json_list(objects: Iterable[object]) -> None:
-    """One at a time, however many there are."""
-    sys.stdout.write("[")
-    for place, each in enumerate(objects):
-        sys.stdout.write((",\n" if place else "") + json.dumps(each))
-    sys.stdout.write("]\n")

@@ -7,7 +7,7 @@ from itertools import islice
 from typing import Any
 
 from supervisor.commands import listing, terminal
-from supervisor.commands.terminal import ROWS, labelled, moment, show, show_json, table
+from supervisor.commands.terminal import answer, labelled, moment, show, show_json, table
 from supervisor.reports.lists import Messages, payload_text, trouble_of
 from supervisor.reports.partitions import Survey
 from workers.broker.inspect.messages import STATES, Message
@@ -73,10 +73,10 @@ def run(args: argparse.Namespace, settings: FleetSettings) -> int:
 
 
 def _list(args: argparse.Namespace, messages: Messages) -> None:
-    wanted, limit = listing.filter_of(args), args.limit or (None if args.all or args.json else ROWS)
+    wanted, limit = listing.filter_of(args), terminal.limit_of(args)
     found = listing.find(messages, wanted, whole=args.json)
     if args.json:
-        listing.show_json_list(map(_as_json, islice(found, limit)))
+        terminal.show_json_list(map(_as_json, islice(found, limit)))
         return
     rows = list(map(_row, islice(found, limit and limit + 1)))
     if not rows:
@@ -89,7 +89,7 @@ def _list(args: argparse.Namespace, messages: Messages) -> None:
 
 
 def _partitions(args: argparse.Namespace, messages: Messages) -> None:
-    survey = Survey(messages.admin, args.limit or (None if args.json else ROWS))
+    survey = Survey(messages.admin, terminal.limit_of(args))
     listing.complete(survey)
     rows = survey.rows()
     if args.json:
@@ -119,10 +119,7 @@ def _show(args: argparse.Namespace, messages: Messages) -> None:
         if any(messages.admin.dead_letters([args.id], whole=False)):
             raise ConfigurationError(f"it has been parked: see `dead show {args.key} {args.id}`")
         raise ConfigurationError(listing.unknown(args, messages, args.id))
-    if args.json:
-        show_json(_as_json(message))
-    else:
-        show(_in_full(message))
+    answer(args, _as_json(message), _in_full(message))
 
 
 def _as_json(message: Message) -> dict[str, Any]:
@@ -140,7 +137,7 @@ def _row(message: Message) -> dict[str, object]:
         "STATE": message.state,
         "TASK": message.task or "",
         "PARTITION": message.partition or "",
-        "DUE": _when(message.due_at),
+        "DUE": moment(message.due_at),
         ">FAILURES": message.failures,
         "ERROR": shorten(trouble_of(message), 60),
         "PROGRESS": shorten(message.progress or "", 30),
@@ -155,9 +152,9 @@ def _in_full(message: Message) -> str:
         "task": message.task or "",
         "partition": message.partition or "",
         "held by": message.owner or "",
-        "queued": _when(message.queued_at),
-        "due": _when(message.due_at),
-        "failed": _when(message.failed_at),
+        "queued": moment(message.queued_at),
+        "due": moment(message.due_at),
+        "failed": moment(message.failed_at),
         "deliveries": message.deliveries,
         "failures": message.failures,
         "crashes": message.crashes,
@@ -170,7 +167,3 @@ def _in_full(message: Message) -> str:
         "error": message.error.rstrip(),
     }
     return labelled(fields, indent=12)
-
-
-def _when(at: float | None) -> str:
-    return "" if at is None else moment(at)

@@ -3,7 +3,7 @@
 import argparse
 from typing import Any
 
-from supervisor.commands.terminal import add_json_flag, say, show, show_json
+from supervisor.commands.terminal import add_json_flag, answer, say
 from supervisor.reports.targets import find_queues
 from workers.declarations.options import FleetSettings
 
@@ -30,8 +30,6 @@ def run(args: argparse.Namespace, settings: FleetSettings) -> int:
     admin.set_paused(args.paused)
     if args.paused and not (stats.entries or stats.delayed or admin.roster().workers):
         say(f"warning: {args.key} has no messages and no workers: is that the queue's key?")
-    if args.json:
-        show_json({"queue": args.key, "paused": args.paused})
-    else:
-        show(f"{args.key} is {'paused' if args.paused else 'no longer paused'}")
+    state = "paused" if args.paused else "no longer paused"
+    answer(args, {"queue": args.key, "paused": args.paused}, f"{args.key} is {state}")
     return 0

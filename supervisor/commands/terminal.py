@@ -10,7 +10,7 @@ from typing import Any, Self
 from workers.core.clock import monotonic
 from workers.telemetry.logs import escape
 
-ROWS = 50
+_ROWS = 50
 
 
 def say(text: str) -> None:
@@ -25,6 +25,22 @@ def show(text: str) -> None:
 
 def show_json(result: object) -> None:
     print(json.dumps(result), flush=True)
+
+
+def show_json_list(objects: Iterable[object]) -> None:
+    """One at a time, however many there are."""
+    sys.stdout.write("[")
+    for place, each in enumerate(objects):
+        sys.stdout.write((",\n" if place else "") + json.dumps(each))
+    sys.stdout.write("]\n")
+
+
+def answer(args: argparse.Namespace, result: object, text: str) -> None:
+    """The `result` under `--json`, and otherwise the `text`."""
+    if args.json:
+        show_json(result)
+    else:
+        show(text)
 
 
 def add_json_flag(parser: argparse.ArgumentParser) -> None:
@@ -45,8 +61,13 @@ def add_actions(parser: argparse.ArgumentParser, **summaries: str) -> dict[str, 
 
 
 def add_limit(parser: argparse.ArgumentParser) -> None:
-    meaning = f"default: {ROWS}, or all with --json"
+    meaning = f"default: {_ROWS}, or all with --json"
     parser.add_argument("--limit", metavar="N", type=_positive, help=meaning)
+
+
+def limit_of(args: argparse.Namespace) -> int | None:
+    wants_all = args.json or getattr(args, "all", False)
+    return args.limit or (None if wants_all else _ROWS)
 
 
 def _positive(text: str) -> int:
@@ -101,7 +122,9 @@ class Progress:
             print("\x1b[K", end="", file=sys.stderr, flush=True)
 
 
-def moment(epoch_seconds: float) -> str:
+def moment(epoch_seconds: float | None) -> str:
+    if epoch_seconds is None:
+        return ""
     try:
         return datetime.fromtimestamp(epoch_seconds, UTC).strftime("%Y-%m-%d %H:%M:%SZ")
     except (ValueError, OverflowError, OSError):  # a producer may give an entry any id
