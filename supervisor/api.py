@@ -1,7 +1,6 @@
 """Runs a fleet from a program."""
 
 import atexit
-import dataclasses
 import math
 import os
 import sys
@@ -41,8 +40,7 @@ class Supervisor:
             functions = [each for consumer in consumers for each in consumer.functions.values()]
             modules = {function.__module__ for function in functions} - {"__main__"}
             spawns = loaded.settings.start_method == "spawn" or sys.platform == "darwin"
-            settings = loaded.settings.model_copy(update={"app": (*modules,) if spawns else ()})
-            loaded = dataclasses.replace(loaded, settings=settings)
+            loaded = loaded.but(app=(*modules,) if spawns else ())
         self._plan = Plan(loaded, tuple(queue.key for queue in queues))
         self._child: Child | None = None
         self._heard: dict[type, Any] = {}

@@ -7,7 +7,7 @@ import tomllib
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 from pydantic import ValidationError
 
@@ -34,6 +34,9 @@ class LoadedSettings:
     sources: Mapping[str, str]
     warnings: tuple[str, ...]
 
+    def but(self, **values: object) -> Self:
+        return replace(self, settings=self.settings.model_copy(update=values))
+
 
 class Loader:
     """Reads the settings, again and again if need be, as the app's import may add variables.
@@ -56,10 +59,8 @@ class Loader:
         }
         if not added:
             return self.initial
-        loaded = self._merge(added)
         # It is too late to choose another app.
-        settings = loaded.settings.model_copy(update={"app": self.initial.settings.app})
-        return replace(loaded, settings=settings)
+        return self._merge(added).but(app=self.initial.settings.app)
 
     def _merge(self, added: Mapping[str, str]) -> LoadedSettings:
         merged = _Merger()

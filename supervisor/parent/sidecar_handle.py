@@ -1,6 +1,7 @@
 """The supervisor's side of its sidecar: keeps one running, and no order to it is lost."""
 
 import logging
+import math
 import socket
 from dataclasses import replace
 
@@ -50,7 +51,7 @@ class SidecarHandle:
             self.child.channel.send(message)
 
     def close(self, deadline: float) -> None:
-        self._start_at = float("inf")
+        self._start_at = math.inf
         self.send(messages.Close(deadline))
 
     def check(self) -> list[object]:
@@ -65,7 +66,7 @@ class SidecarHandle:
         if status is not None:
             self.child.channel.close()
             self.child = None
-            if self._start_at != float("inf"):
+            if self._start_at != math.inf:
                 log.error("the sidecar %s, and is replaced", explain_exit(status))
                 served_for = monotonic() - self._started_at if self._has_spoken else None
                 self._start_at = monotonic() + self._restarts.delay(served_for)

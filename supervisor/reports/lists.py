@@ -4,7 +4,7 @@ import json
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, ClassVar, TypeAlias
 
@@ -33,7 +33,7 @@ class Filter:
     cause: str | None = None
 
     def __bool__(self) -> bool:
-        return any(getattr(self, field.name) is not None for field in fields(self))
+        return self != Filter()
 
     def admits(self, item: Item) -> bool:
         return self.cause in (None, item.cause) and self.admits_any_cause(item)

@@ -4,7 +4,7 @@ import sqlite3
 import weakref
 from collections import Counter
 from collections.abc import Callable, Iterator
-from typing import Any, NamedTuple
+from typing import Any
 
 from supervisor.reports.lists import Filter, Item, Lister, payload_text, trouble_of
 from workers.broker.inspect.listing import Outcome, Selection
@@ -15,19 +15,13 @@ _LONGEST_SAMPLE = 200
 _PER_ORDER = 500
 
 
-class Sample(NamedTuple):
-    id: str
-    error: str
-    data: str
-
-
 class Causes:
     """Counts by cause. A reason may hold an id, so causes past a bound are counted as `others`."""
 
     def __init__(self) -> None:
         self.others = 0
         self._counts = Counter[str]()
-        self._samples: dict[str, Sample] = {}
+        self._samples: dict[str, dict[str, str]] = {}
 
     def __len__(self) -> int:
         return len(self._counts)
@@ -38,12 +32,12 @@ class Causes:
                 self.others += 1
                 return
             data = shorten(payload_text(item), _LONGEST_SAMPLE)
-            self._samples[item.cause] = Sample(item.id, trouble_of(item), data)
+            self._samples[item.cause] = {"id": item.id, "error": trouble_of(item), "data": data}
         self._counts[item.cause] += 1
 
     def commonest(self, limit: int | None = None) -> list[dict[str, Any]]:
         return [
-            {"cause": cause, "count": count, "sample": self._samples[cause]._asdict()}
+            {"cause": cause, "count": count, "sample": self._samples[cause]}
             for cause, count in self._counts.most_common(limit)
         ]
 

@@ -32,11 +32,8 @@ def server_for(
             f"no Redis URL is set: using the embedded server in {embedded.FOLDER}/, "
             "which serves this machine only and stops with the last command that uses it"
         )
-        served = replace(
-            loaded,
-            settings=loaded.settings.model_copy(update={"redis_url": SecretStr(url)}),
-            sources={**loaded.sources, "redis_url": "the embedded server"},
-        )
+        sources = {**loaded.sources, "redis_url": "the embedded server"}
+        served = replace(loaded.but(redis_url=SecretStr(url)), sources=sources)
         config.install(served)
         yield served
 

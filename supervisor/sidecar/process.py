@@ -50,18 +50,17 @@ class _Sidecar:
         self._state = messages.ReplicaState(Totals(), 0, [], "starting", False, monotonic())
         self._scheduler = Scheduler(declared.schedules(plan.keys or None))
 
-        options = {key: each.options(plan.settings) for key, each in plan.consumers().items()}
+        consumers = plan.consumers()
+        options = {key: each.options(plan.settings) for key, each in consumers.items()}
         self._admins: dict[str, Admin] = {}
         self._proxies: dict[str, LeaseProxy] = {}
         by_server: dict[object, LeaseProxy] = {}
-        for key, consumer in plan.consumers().items():
+        for key, consumer in consumers.items():
             address = locate(plan.settings, consumer.queue.url)
             admin = self._admins[key] = Admin(address, key, options[key].consumer_group)
             if admin.server not in by_server:
                 admin.keep_to_one_connection()
-                by_server[admin.server] = LeaseProxy(
-                    address, plan.consumers(), options, self._report
-                )
+                by_server[admin.server] = LeaseProxy(address, consumers, options, self._report)
             self._proxies[key] = by_server[admin.server]
         self._readings = Readings(QueueGauges(self._admins).read)
 

@@ -7,7 +7,6 @@ import threading
 from bisect import bisect_right
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
-from functools import cache
 from typing import NamedTuple, TypeAlias
 
 from workers.telemetry import catalogue
@@ -30,7 +29,6 @@ class Series(NamedTuple):
     task: str = ""
 
     @property
-    @cache  # noqa: B019 - the series are few, and last as long as the process
     def attributes(self) -> dict[str, str]:
         other = INSTRUMENTS[self.name].attribute
         further = {other: self.label} if other else {}
