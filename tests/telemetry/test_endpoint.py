@@ -104,6 +104,7 @@ def test_a_stuck_supervisor_fails_liveness(start, port, wait_until):
 
 def test_the_renewal_age_keeps_growing_while_a_worker_is_stuck(start, port, wait_until):
     replica = start(renewal_period="100ms")
+    replica.wait_for_log("ready: ")  # one that is stopped as it boots has no gauges
     os.kill(replica.wait_for_workers(2)[0], signal.SIGSTOP)
     wait_until(lambda: scrape(port, "workqueue_lease_renewal_age_seconds") > 2.5)
 
