@@ -12,8 +12,8 @@ from tests.support.scraping import scrape
 from tests.support.servers import free_port
 from tests.support.waiting import PATIENCE, stays, wait_until
 from workers.broker.leases import LeaseStore
-from workers.engine.activity import Activity
-from workers.engine.watchdog import Watchdog
+from workers.engine.health.watchdog import Watchdog
+from workers.engine.shared.wakeup import Activity
 from workers.telemetry import catalogue
 
 
@@ -136,7 +136,7 @@ def test_an_empty_queue_is_checked_and_not_polled(queue, work, monkeypatch):
 
 
 def test_the_check_finds_a_due_time_that_was_too_far_off_to_wake_anyone(queue, work, monkeypatch):
-    monkeypatch.setattr("workers.engine.poll_schedule._IDLE_PERIODS", 10_000)
+    monkeypatch.setattr("workers.engine.source.poll_schedule._IDLE_PERIODS", 10_000)
     seen = []
     queue.consumer(poll_interval="100ms", visibility_timeout="1h")(seen.append)
     idle_engine(work(queue))

@@ -22,7 +22,7 @@ from workers import (
 )
 from workers.broker.inspect.admin import FindWrongType
 from workers.broker.keys import keys_of
-from workers.engine.batching import MOST_AHEAD
+from workers.engine.source.batching import MOST_AHEAD
 from workers.redis.address import parse_address
 from workers.redis.connection import Connection, unless_refused
 from workers.redis.pipelining import InFlight, Request

@@ -8,9 +8,9 @@ from redis.crc import key_slot
 from supervisor.parent.restarts import HEALTHY_AFTER, RestartPolicy
 from workers import Backoff
 from workers.broker.keys import keys_of, slot_of
-from workers.core import settlement
 from workers.declarations.options import FleetSettings, QueueOverrides
-from workers.engine.batching import HORIZON, MOST_AHEAD, MOST_BYTES, BatchSizer
+from workers.engine.execution.failures import charge
+from workers.engine.source.batching import HORIZON, MOST_AHEAD, MOST_BYTES, BatchSizer
 
 seconds = st.floats(0, 86_400)
 factors = st.floats(1, 1000)
@@ -75,13 +75,13 @@ class TestKeys:
 class TestFailure:
     @given(counts)
     def test_without_a_limit_it_is_never_final(self, failures):
-        after = settlement.failure("boom", failures, options(visibility_timeout=7))
+        after = charge("boom", failures - 1, options(visibility_timeout=7))
 
         assert (after.action, after.outcome, after.delay) == ("wait", "errored", 7)
 
     @given(counts, counts)
     def test_it_is_parked_exactly_from_max_attempts_on(self, failures, limit):
-        after = settlement.failure("boom", failures, options(max_attempts=limit))
+        after = charge("boom", failures - 1, options(max_attempts=limit))
 
         assert after.action == ("park" if failures >= limit else "wait")
         assert after.error == "boom"
@@ -90,18 +90,18 @@ class TestFailure:
     def test_the_backoff_sets_the_delay(self, failures):
         policy = options(backoff=lambda failures: f"{failures}m")
 
-        assert settlement.failure("boom", failures, policy).delay == failures * 60
+        assert charge("boom", failures - 1, policy).delay == failures * 60
 
     @pytest.mark.parametrize("backoff", [lambda _: 1 / 0, lambda _: None, lambda _: -1])
     def test_a_broken_backoff_leaves_the_visibility_timeout(self, backoff):
         policy = options(backoff=backoff, visibility_timeout=7)
 
-        assert settlement.failure("boom", 1, policy).delay == 7
+        assert charge("boom", 0, policy).delay == 7
 
     @given(st.text(st.characters(exclude_categories=()), min_size=1), st.integers(1, 20_000))
     @example("\ud800", 20_000)
     def test_any_error_can_be_stored_and_keeps_its_end(self, text, repeats):
-        stored = settlement.failure(text * repeats + "the cause", 1, options()).error.encode()
+        stored = charge(text * repeats + "the cause", 0, options()).error.encode()
 
         assert stored.endswith(b"the cause")
         assert len(stored) < 100_000

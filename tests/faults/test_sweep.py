@@ -9,7 +9,7 @@ from tests.faults.scenes import GROUP
 from workers.broker.leases import LeaseStore
 from workers.broker.recover.recovering import SteadyClock
 from workers.declarations.options import FleetSettings, QueueOverrides
-from workers.engine.clock import RedisClock
+from workers.engine.source.clock import RedisClock
 from workers.redis.address import parse_address
 from workers.redis.connection import Connection
 from workers.redis.pipelining import run
@@ -113,7 +113,7 @@ def test_the_sidecars_renewal_ends_a_silence_even_after_a_step_back(silence):
     ],
 )
 def test_the_clock_is_steady_since_its_last_step_or_gap(monkeypatch, readings, seconds):
-    monkeypatch.setattr("workers.engine.clock.monotonic", lambda: 100)
+    monkeypatch.setattr("workers.engine.source.clock.monotonic", lambda: 100)
     watch = RedisClock(longest_gap=VISIBILITY)
 
     for ago, offset in readings:

@@ -7,7 +7,7 @@ import pytest
 
 from tests.support import wait_until
 from workers import Queue, Worker
-from workers.engine import pacer
+from workers.engine.source import pacer
 
 
 def is_claimed(client, message_id):

@@ -15,8 +15,8 @@ from workers.broker.settle.requests import SettleRequest
 from workers.core.settlement import GIVE_BACK
 from workers.core.units import Rate
 from workers.declarations.options import FleetSettings, QueueOverrides
-from workers.engine import pacer as pacing
-from workers.engine.clock import RedisClock
+from workers.engine.source import pacer as pacing
+from workers.engine.source.clock import RedisClock
 from workers.features.limits.rates import Reservation, start_slack
 from workers.redis.address import parse_address
 from workers.redis.connection import Connection
@@ -88,14 +88,15 @@ class TestPacer:
     def pacer(self, monkeypatch):
         self.now, self.pacer = 0.0, pacing.Pacer(Rate(1, 0.02))
         monkeypatch.setattr(pacing, "monotonic", lambda: self.now)
-        self.pacer.add([b"10", b"31", b"52", b"94"], clock_at(0))
+        self.pacer.add(SimpleNamespace(starts=[b"10", b"31", b"52", b"94"]), clock_at(0))
 
     def take(self, oversleep=0):
         """The millisecond at which a lease starts, if it does."""
-        lease = SimpleNamespace(start=None, claim=SimpleNamespace(arrived_at=0))
-        for seconds in self.pacer.waits(lease):
+        message = SimpleNamespace(claim=SimpleNamespace(arrived_at=0))
+        run = SimpleNamespace(start=None, message=message)
+        for seconds in self.pacer.waits(run):
             self.now, oversleep = self.now + seconds + 1e-9 + oversleep / 1000, 0
-        return round(self.now * 1000, 1) if self.now <= lease.start_by else None
+        return round(self.now * 1000, 1) if self.now <= run.start_by else None
 
     def test_each_start_waits_for_its_moment(self):
         assert [self.take() for _ in range(5)] == [10, 31, 52, 94, None]
@@ -109,22 +110,24 @@ class TestPacer:
     def test_a_start_that_the_one_before_may_be_using_is_not_returned(self):
         self.take(oversleep=5)
 
-        returned = [self.pacer.unused_start(None) for _ in range(4)]
+        given_back = [SimpleNamespace(start=None) for _ in range(4)]
+        for each in given_back:
+            self.pacer.return_start_with(each)
 
-        assert returned == [b"94", b"kept", b"kept", None]
+        assert [each.start for each in given_back] == [b"94", b"kept", b"kept", None]
 
     def test_the_next_poll_is_asked_to_replace_a_missed_start_once(self):
         unstarted = [SimpleNamespace(start=None, settlement=None)]
         self.take(), self.take(), self.take(oversleep=1)
         assert self.pacer.reservation(clock_at(0), unstarted).spare == 1
 
-        self.pacer.add([b"115"], clock_at(0))
+        self.pacer.add(SimpleNamespace(starts=[b"115"]), clock_at(0))
 
         assert self.pacer.reservation(clock_at(0), unstarted).spare == 0
 
     def test_a_better_estimate_of_the_clock_brings_no_start_too_near_the_last(self):
         assert [self.take() for _ in range(4)][-1] == 94
-        self.pacer.add([b"115", b"136"], clock_at(0.005))
+        self.pacer.add(SimpleNamespace(starts=[b"115", b"136"]), clock_at(0.005))
 
         assert self.take() == 114.3
 

@@ -9,8 +9,9 @@ import json
 from supervisor.ipc.messages import Release
 from supervisor.sidecar.lease_proxy import LeaseProxy
 from tests.model.app import KEY
+from workers.api.worker_lease import WorkerLease, run_of
 from workers.engine.engine import Engine
-from workers.engine.seat import Seat
+from workers.engine.source.seat import Seat
 from workers.redis.pipelining import InFlight, run
 
 # Enough for a timer to fire, and for the task that it cancels to end.
@@ -34,7 +35,9 @@ class _Sidecar(LeaseProxy):
 class Worker:
     def __init__(self, app, settings, clock, name):
         self._consumer = app.queue._consumer
-        engine = Engine(self._consumer, settings, replica=name, name=f"wq:{name}:0", seat=Seat())
+        engine = Engine(
+            self._consumer, settings, WorkerLease, replica=name, name=f"wq:{name}:0", seat=Seat()
+        )
         self._engine = engine
         self._held, self._store, self._runner = engine._held, engine._store, engine._runner
         self._fetcher = engine._dispatcher._fetcher
@@ -48,11 +51,11 @@ class Worker:
     def holding(self):
         """In the order of the stream, which is that in which Redis recovers them."""
         entries = sorted(self._held.all, key=lambda entry: [*map(int, entry.split(b"-"))])
-        return [name_in(self._held.all[entry].payload) for entry in entries]
+        return [name_in(self._held.all[entry].message.payload) for entry in entries]
 
     @property
     def prefetched(self):
-        return [name_in(lease.payload) for lease in self._held.prefetched]
+        return [name_in(each.message.payload) for each in self._held.prefetched]
 
     @property
     def may_claim(self):
@@ -74,9 +77,9 @@ class Worker:
         """Start all that is prefetched."""
         runner = self._runner
         while self._held.prefetched:
-            lease = self._held.prefetched.popleft()
-            task = self._loop.create_task(runner._run_task(lease, runner._router.find(lease)))
-            runner._tasks[lease] = task
+            each = self._held.prefetched.popleft()
+            task = self._loop.create_task(runner._run_task(each, runner._router.find(each)))
+            runner._tasks[each] = task
             self._tasks.append(task)
 
     def give_back(self):
@@ -89,7 +92,9 @@ class Worker:
         for task in [each for each in self._tasks if each.done()]:
             self._tasks.remove(task)
             task.result()
-        ended = {name_in(lease.payload): lease.settlement.action for lease in self._held.finished}
+        ended = {
+            name_in(each.message.payload): each.settlement.action for each in self._held.finished
+        }
         completer = self._engine._completer
         while completer.waiting:
             completer.collect()
@@ -110,12 +115,13 @@ class Worker:
 
     def publish_timeout(self, lease):
         self._runner.is_to_blame = lambda overdue: True
-        self._engine._watchdog._judge_overdue(lease, lease.options.timeout)
+        self._engine._watchdog._judge_overdue(run_of(lease), run_of(lease).options.timeout)
         self.renew()
 
     def kill(self, *, crashed=False, timed_out=None):
         """The sidecar then releases what it held, and charges any lease that `timed_out`."""
-        engine, overdue = self._engine, timed_out and (timed_out.entry, timed_out.count)
+        message = timed_out and run_of(timed_out).message
+        engine, overdue = self._engine, message and (message.entry, message.count)
         known = {KEY: self._consumer}, {KEY: engine.options}
         order = Release(engine.name, KEY, crashed=crashed, timed_out=overdue)
         _Sidecar(engine._context.address, *known, lambda report: None).carry_out(order)

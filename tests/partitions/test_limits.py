@@ -83,7 +83,9 @@ def test_a_retry_is_a_start(declare, ordered):
 @pytest.mark.parametrize("ordered", [False, True])
 def test_a_claim_that_never_starts_uses_up_none_of_the_rate(declare, monkeypatch, ordered):
     slack = iter([-1])  # so the first claim is too late to start, and is given back
-    monkeypatch.setattr("workers.engine.fetcher.partition_slack", lambda rate: next(slack, 60))
+    monkeypatch.setattr(
+        "workers.engine.source.fetcher.partition_slack", lambda rate: next(slack, 60)
+    )
     scene = declare(partition_rate="1/h", ordered=ordered)
     scene.fill("a1 a2")
     with scene.holding():

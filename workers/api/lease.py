@@ -1,13 +1,9 @@
-"""What a handler is given, and what it answers."""
+"""What a handler is given."""
 
-import asyncio
-import inspect
 from abc import ABC, abstractmethod
-from collections.abc import Awaitable, Callable, Iterator, Mapping
-from contextlib import contextmanager
-from enum import Enum
-from functools import cached_property
-from typing import Any, Generic, Unpack, cast, overload
+from collections.abc import Awaitable, Callable, Mapping
+from functools import partial
+from typing import Any, Generic, Unpack, overload
 
 from typing_extensions import TypeVar
 
@@ -15,32 +11,20 @@ from workers.api.client import BaseQueue, client_of, traced
 from workers.api.join import Join
 from workers.api.prepared import Prepared, parts_of
 from workers.core import settlement
-from workers.core.callables import is_async
-from workers.core.codec import Codec, progress_as_json
+from workers.core.codec import progress_as_json
 from workers.core.current import running_lease
 from workers.core.envelope import Envelope
-from workers.core.errors import InvalidMessageError
 from workers.core.settlement import Settlement
 from workers.core.text import plain
 from workers.core.units import Duration, to_seconds
 from workers.features.joins.state import JoinState
 from workers.features.options import EnqueueOptions, to_metadata
-from workers.features.steps import run as steps
-from workers.features.steps.run import StepsOfRun
+from workers.features.steps.run import Steps, refuse_follow_ups_in_a_step
 
 _NO_MESSAGE: Any = object()
 T = TypeVar("T")
 M = TypeVar("M")
 Resources_co = TypeVar("Resources_co", covariant=True, default=Any)
-
-
-class Decision(Enum):
-    ACK = "ack"
-    """Done: delete the message."""
-    RETRY = "retry"
-    """Not yet: it comes back after the visibility timeout, and no failure is counted."""
-    DEFERRED = "deferred"
-    """Keep the lease, and its slot, until some thread or task of this process settles it."""
 
 
 class Lease(ABC, Generic[Resources_co]):
@@ -49,6 +33,9 @@ class Lease(ABC, Generic[Resources_co]):
     The first settlement wins, from any thread or task. Later ones do nothing and never raise, and
     none blocks. One made while the handler still runs takes effect when the handler returns.
     """
+
+    headers: Mapping[str, str]
+    """What `enqueue` was given as `headers`."""
 
     @property
     @abstractmethod
@@ -86,56 +73,31 @@ class Lease(ABC, Generic[Resources_co]):
         """What the consumer's lifespan yielded."""
 
     @property
+    @abstractmethod
     def task(self) -> str | None:
         """The task's name, or None on a queue with one handler."""
-        return None
 
     @property
+    @abstractmethod
     def partition(self) -> str | None:
         """What `enqueue` was given as `partition`."""
-        return None
-
-    @cached_property
-    def headers(self) -> Mapping[str, str]:
-        """What `enqueue` was given as `headers`."""
-        return {}
 
     @property
+    @abstractmethod
     def cancelled(self) -> bool:
         """Whether the message has been cancelled. How it is then settled makes no difference."""
-        return False
 
     @property
+    @abstractmethod
     def join(self) -> JoinState | None:
         """In a join's `then` or `otherwise`, its counts and its members' `results()`."""
-        return None
 
     def step(self, name: str, function: Callable[[], T]) -> T:
         """Run the function and store its value, unless an earlier delivery has stored this name."""
-        name = steps.checked_name(name)
-        if is_async(function):
-            raise TypeError(f"the step {name!r} is async: write `await lease.astep(...)`")
-        with self._stepping(name, function) as codec:
-            if (stored := self._exchange_step(name, None)) is None:
-                self._yield_to_drain()
-                with self._steps.running(name):
-                    stored = self._exchange_step(name, codec.encode(function()))
-            return cast(T, codec.decode(stored or b""))
+        return self._steps.run(name, function)
 
     async def astep(self, name: str, function: Callable[[], Awaitable[T]]) -> T:
-        name = steps.checked_name(name)
-        with self._stepping(name, function) as codec:
-            if (stored := await asyncio.to_thread(self._exchange_step, name, None)) is None:
-                try:
-                    self._yield_to_drain()
-                except steps.Draining:
-                    await self._steps.let_others_finish()
-                    raise
-                with self._steps.running(name):
-                    made = function()
-                    value = codec.encode(await made if inspect.isawaitable(made) else made)
-                    stored = await asyncio.to_thread(self._exchange_step, name, value)
-            return cast(T, codec.decode(stored or b""))
+        return await self._steps.arun(name, function)
 
     def progress(self, value: object) -> None:
         """Publish any JSON value as the message's progress. It never blocks."""
@@ -170,7 +132,7 @@ class Lease(ABC, Generic[Resources_co]):
 
     def enqueue_on_ack(self, queue: Any, message: Any = _NO_MESSAGE, **options: Any) -> None:
         """Enqueue a message in the same atomic step as this lease's ack: both, or neither."""
-        steps.refuse_follow_ups_in_a_step()
+        refuse_follow_ups_in_a_step()
         if message is _NO_MESSAGE and not options:
             if isinstance(queue, Join):
                 self._follow_with_join(queue)
@@ -183,39 +145,24 @@ class Lease(ABC, Generic[Resources_co]):
         self._follow_with(queue, traced(envelope))
 
     @property
-    def _steps(self) -> StepsOfRun:
-        run: StepsOfRun = vars(self).setdefault("_steps_of_run", StepsOfRun())
-        return run
+    def _steps(self) -> Steps:
+        """Made on first use, which may come from two threads at once."""
+        give_back = partial(self._settle, lambda: settlement.RELEASE)
+        new = Steps(self._exchange_step, self._must_yield, give_back)
+        steps: Steps = vars(self).setdefault("_steps_of_run", new)
+        return steps
 
-    @contextmanager
-    def _stepping(self, name: str, function: Callable[[], object]) -> Iterator[Codec[Any]]:
-        codec = steps.codec_for(function)
-        self._steps.use(name)
-        try:
-            yield codec
-        except BaseException as error:
-            self._steps.used.discard(name)  # it is not stored, so the handler may try it again
-            if isinstance(error, InvalidMessageError):
-                error.add_note(f"In the step {name!r}. If its type has changed, rename it.")
-            elif isinstance(error, steps.Draining | steps.LeaseLostError):
-                self._settle(lambda: settlement.RELEASE)  # even if the handler catches it
-            raise
-
-    def _yield_to_drain(self) -> None:
-        if self.stopping:
-            raise steps.Draining
-
-    # These three are not abstract, so that an app's subclass need not define them.
-
-    def _set_progress(self, encoded: bytes) -> None:
-        """Keep it until it can be sent."""
-
+    @abstractmethod
     def _exchange_step(self, name: str, value: bytes | None) -> bytes | None:
         """The step's stored value. If it has none, `value` is stored."""
-        return value
 
-    def _follow_with_join(self, join: Join) -> None:
-        raise NotImplementedError
+    @abstractmethod
+    def _must_yield(self) -> bool:
+        """Whether the message is to go back rather than begin another step."""
+
+    @abstractmethod
+    def _set_progress(self, encoded: bytes) -> None:
+        """Keep it until it can be sent."""
 
     @abstractmethod
     def _settle(self, make: Callable[[], Settlement]) -> None:
@@ -224,16 +171,19 @@ class Lease(ABC, Generic[Resources_co]):
     @abstractmethod
     def _follow_with(self, queue: BaseQueue[Any], envelope: Envelope) -> None: ...
 
+    @abstractmethod
+    def _follow_with_join(self, join: Join) -> None: ...
+
     def __repr__(self) -> str:
         return f"<Lease {self.id} of {self.queue}, delivery {self.delivery}>"
 
 
 def current_lease() -> Lease[Any]:
     """The lease of the message that is running, in a handler or task and in all that it calls."""
-    lease: Lease[Any] | None = running_lease.get()
-    if lease is None:
+    if (running := running_lease.get()) is None:
         raise LookupError(
             "no message is running here: call it from a handler or task, or in a test "
             "within `with RecordingLease():`"
         )
+    lease: Lease[Any] = running if isinstance(running, Lease) else running.lease
     return lease

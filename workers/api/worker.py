@@ -8,14 +8,14 @@ from typing import Any, Self
 
 from workers import config
 from workers.api.client import BaseQueue, client_of
+from workers.api.worker_lease import WorkerLease
 from workers.core.callables import is_async
 from workers.core.clock import monotonic
 from workers.core.errors import ConfigurationError, RedisUnavailableError
 from workers.core.units import Duration, to_seconds
 from workers.declarations import registry
 from workers.engine.engine import Engine
-from workers.engine.queue_gauges import QueueGauges
-from workers.engine.stats import worker_gauges
+from workers.engine.health.gauges import QueueGauges, worker_gauges
 from workers.features.schedules import declared
 from workers.features.schedules.scheduler import Scheduler
 from workers.telemetry import otlp
@@ -51,7 +51,7 @@ class Worker:
         """Return once the lifespan is entered and Redis has answered, or raise the cause."""
         if not self._used.acquire(blocking=False):
             raise RuntimeError("a Worker starts only once: make a new one")
-        engine = self._engine = Engine(self._consumer, self._settings)
+        engine = self._engine = Engine(self._consumer, self._settings, WorkerLease)
         engine.boot()
         try:
             if not wait([engine.booted], self._settings.boot_timeout).done:

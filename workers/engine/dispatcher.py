@@ -14,15 +14,16 @@ from time import sleep
 from workers.broker.leases import LeaseStore
 from workers.core.clock import monotonic
 from workers.core.errors import WorkqueueError
-from workers.engine.batching import HORIZON, PATIENCE, BatchSizer, horizon_for, time_to_start
-from workers.engine.completer import Completer
-from workers.engine.context import WorkerContext
-from workers.engine.fetcher import Fetcher
-from workers.engine.gate import Gate
-from workers.engine.held import HeldLeases
-from workers.engine.outage import Outage
-from workers.engine.pacer import LONGEST_LEAD
-from workers.engine.runner import Runner
+from workers.engine.execution.completer import Completer
+from workers.engine.execution.runner import Runner
+from workers.engine.health.outage import Outage
+from workers.engine.shared.context import WorkerContext
+from workers.engine.source.batching import HORIZON, PATIENCE, BatchSizer, horizon_for, time_to_start
+from workers.engine.source.fetcher import Fetcher
+from workers.engine.source.gate import Gate
+from workers.engine.source.held import HeldLeases
+from workers.engine.source.pacer import LONGEST_LEAD
+from workers.engine.source.seat import Seated
 from workers.redis.pipelining import Exchange, InFlight
 from workers.telemetry import catalogue
 
@@ -41,6 +42,7 @@ class Dispatcher:
     _completer: Completer
     _runner: Runner
     _gate: Gate | None
+    _seated: Seated
 
     def __post_init__(self) -> None:
         # The stages of a stop: nothing unstarted is left; no work is left; all is settled.
@@ -50,7 +52,7 @@ class Dispatcher:
         self._options = self._context.options
         self._wakeup = self._context.wakeup
         self._sizer = BatchSizer(self._options.concurrency, horizon_for(self._options))
-        self._fetcher = Fetcher(self._context, self._held, self._store, self._sizer)
+        self._fetcher = Fetcher(self._context, self._held, self._store, self._sizer, self._seated)
         self._schedule = self._fetcher.schedule
         self._patience = PATIENCE + (LONGEST_LEAD if self._held.pacer else 0)
         self._next_skip = 0.0
@@ -109,7 +111,7 @@ class Dispatcher:
 
     def _prefetched_expire_at(self) -> float:
         try:
-            return self._held.prefetched[0].claim.arrived_at + self._patience
+            return self._held.prefetched[0].message.claim.arrived_at + self._patience
         except IndexError:
             return math.inf
 
@@ -211,7 +213,7 @@ class Dispatcher:
     def _may_claim(self) -> bool:
         """Not while another worker of the replica needs it for a suspect."""
         has_claims = bool(self._held.all or self._fetcher.arrived)
-        if not (may_claim := self._context.seated.may_claim(has_claims=has_claims)):
+        if not (may_claim := self._seated.may_claim(has_claims=has_claims)):
             self._context.condition.limited_by("a suspected poison message")
         return may_claim
 

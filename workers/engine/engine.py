@@ -14,29 +14,34 @@ from workers.core.settlement import Settlement
 from workers.core.units import format_duration
 from workers.declarations.consumer import Consumer
 from workers.declarations.options import FleetSettings
-from workers.engine.activity import Activity
-from workers.engine.cancels import Cancels
-from workers.engine.completer import Completer
-from workers.engine.context import StopSignal, WorkerContext
-from workers.engine.delivery import Delivery
 from workers.engine.dispatcher import Dispatcher
-from workers.engine.executor import Executor
-from workers.engine.failstop import FailStop
-from workers.engine.gate import Gate
-from workers.engine.heartbeat import Heartbeat
-from workers.engine.held import HeldLeases
-from workers.engine.identity import new_replica_name, new_worker_name
-from workers.engine.lifespan import Lifespan
-from workers.engine.loop import EventLoop
-from workers.engine.outage import Outage
-from workers.engine.routes import Router
-from workers.engine.runner import Runner
-from workers.engine.seat import Seat, Seated, SeatedInProcess
-from workers.engine.slots import Slots
-from workers.engine.stats import HeldLease, WorkerStats
-from workers.engine.threads import HandlerThreads
-from workers.engine.timed_runs import RunsInProgress
-from workers.engine.watchdog import Stuck, Watchdog
+from workers.engine.execution.completer import Completer
+from workers.engine.execution.executor import Executor
+from workers.engine.execution.hooks import Hooks
+from workers.engine.execution.lifespan import Lifespan
+from workers.engine.execution.routes import Router
+from workers.engine.execution.runner import Runner
+from workers.engine.execution.slots import Slots
+from workers.engine.execution.timed_runs import RunsInProgress, TimedRuns
+from workers.engine.health.gauges import HeldLease, WorkerStats
+from workers.engine.health.heartbeat import Heartbeat
+from workers.engine.health.outage import Outage
+from workers.engine.health.watchdog import Stuck, Watchdog
+from workers.engine.shared.context import (
+    StopSignal,
+    WorkerContext,
+    new_replica_name,
+    new_worker_name,
+)
+from workers.engine.shared.failstop import FailStop
+from workers.engine.shared.loop import EventLoop
+from workers.engine.shared.run import Run
+from workers.engine.shared.threads import HandlerThreads
+from workers.engine.shared.wakeup import Activity
+from workers.engine.source.cancels import Cancels
+from workers.engine.source.gate import Gate
+from workers.engine.source.held import HeldLeases
+from workers.engine.source.seat import Seat, Seated, SeatedInProcess
 from workers.redis.connection import TIMEOUT, Connection
 from workers.redis.locate import locate
 from workers.telemetry import log_writer
@@ -50,14 +55,15 @@ _LEASES_REPORTED = 20
 class Engine:
     """`boot`, `admit`, `stop_claiming` and `close` return at once; futures tell the rest.
 
-    No message starts once `may_start` is false. Tests of an app may watch each failure, and
-    `rewrite` each settlement before it is sent.
+    The app's code is given what `make_lease` makes of a run. No message starts once `may_start` is
+    false. Tests of an app may watch each failure, and `rewrite` each settlement before it is sent.
     """
 
     def __init__(
         self,
         consumer: Consumer,
         settings: FleetSettings,
+        make_lease: Callable[[Run], object],
         *,
         replica: str = "",
         name: str = "",
@@ -69,8 +75,8 @@ class Engine:
         publish_idle_until: Callable[[float], None] = lambda _: None,
         request_report: Callable[[], None] = lambda: None,
         may_start: Callable[[], bool] | None = None,
-        on_failure: Callable[[Delivery, BaseException], None] | None = None,
-        rewrite: Callable[[Delivery, Settlement], Settlement] | None = None,
+        on_failure: Callable[[Run, BaseException], None] | None = None,
+        rewrite: Callable[[Run, Settlement], Settlement] | None = None,
     ) -> None:
         replica = replica or new_replica_name()
         self.key = key = consumer.key
@@ -95,7 +101,7 @@ class Engine:
             renewed_for,
             activity,
             request_report,
-            Seated(seat) if seat else SeatedInProcess(),
+            make_lease,
             stop_signal,
         )
         self._context = context
@@ -103,18 +109,21 @@ class Engine:
         self._store = store = LeaseStore(Connection(address, name), key, options, name)
         self._outage = outage = Outage(key, activity.note)
         self._slots = slots = Slots(options.concurrency, activity.note)
-        self._held = held = HeldLeases(context, slots, runs)
+        self._held = held = HeldLeases(context)
+        self._seated = seated = Seated(seat) if seat else SeatedInProcess()
 
         threads, loop = HandlerThreads(context), EventLoop(failstop)
         self._lifespan = Lifespan(context, threads, loop, self.close)
-        gate = Gate(context, held, threads, loop, self._lifespan) if consumer.ready else None
+        gate = Gate(context, held, threads, loop, self._lifespan.in_use) if consumer.ready else None
         router = Router(context, loop)
-        executor = Executor(context, held, on_failure, may_start)
+        self._hooks = hooks = Hooks(context)
+        timed_runs = TimedRuns(runs) if runs and held.has_timeouts else None
+        executor = Executor(context, held, slots, hooks, timed_runs, on_failure, may_start)
         cancels = Cancels(context)
         runner = Runner(context, held, slots, router, executor, threads, loop, gate, cancels)
         self._runner = runner
-        self._completer = Completer(context, held, store, rewrite)
-        self._dispatcher = Dispatcher(context, held, store, outage, self._completer, runner, gate)
+        self._completer = completer = Completer(context, held, store, rewrite)
+        self._dispatcher = Dispatcher(context, held, store, outage, completer, runner, gate, seated)
         # A dead connection must be noticed in time to renew on a new one.
         renewals = Connection(address, name, min(TIMEOUT, max(options.renewal_period, 0.5)))
         renewing = LeaseStore(renewals, key, options, name)
@@ -176,8 +185,8 @@ class Engine:
 
     def stats(self) -> WorkerStats:
         oldest = [
-            HeldLease(lease.id, lease.subject, lease.claim.arrived_at, bool(lease.settlement))
-            for lease in self._held.snapshot(_LEASES_REPORTED)
+            HeldLease(run.id, run.subject, run.message.claim.arrived_at, bool(run.settlement))
+            for run in self._held.snapshot(_LEASES_REPORTED)
         ]
         return WorkerStats(
             leased=len(self._held.all),
@@ -195,7 +204,9 @@ class Engine:
                 self._lifespan.enter()
                 if (error := self._lifespan.entered.exception()) is not None:
                     raise error
-                self._runner.start(self._lifespan.entered.result())
+                variables = self._lifespan.entered.result()
+                variables.copy().run(self._hooks.install)
+                self._runner.start(variables)
                 self._heartbeat.start()
                 self._watchdog.start()
         except BaseException as error:
@@ -252,7 +263,7 @@ class Engine:
         self._dispatching.join()
         self._watchdog.stop()
         self._heartbeat.stop()
-        self._context.seated.leave()
+        self._seated.leave()
 
         # 6. Whatever Redis still lists as this worker's is released, and its name removed.
         is_removed = False
@@ -267,5 +278,5 @@ class Engine:
     def _wait_for(self, stage: threading.Event) -> None:
         """After a failure the stage may never come, so only the app's work is waited for."""
         while not stage.wait(0.1):
-            if self.has_failed and not any(lease.is_at_work for lease in self._held.snapshot()):
+            if self.has_failed and not any(run.is_at_work for run in self._held.snapshot()):
                 return

@@ -9,12 +9,13 @@ import threading
 from collections.abc import Callable
 from typing import Any
 
-from workers.api.lease import Lease
 
+def install() -> list[Callable[[Any, Any], Any]]:
+    """Returns the hooks to enter around each handler, outermost first. It may be called again.
 
-def install() -> list[Callable[[Any, Lease[Any]], Any]]:
-    """Returns the hooks to enter around each handler, outermost first. It may be called again."""
-    hooks: list[Callable[[Any, Lease[Any]], Any]] = []
+    Each is given the decoded message and the engine's `Run`.
+    """
+    hooks: list[Callable[[Any, Any], Any]] = []
     if _uses_sentry():
         from workers.integrations import sentry
 

@@ -24,7 +24,7 @@ _cache_clients = threading.local()
 class Request:
     """Around a sync handler it acts as the WSGI handler does, and around an async one as ASGI's."""
 
-    def __init__(self, message: object, lease: object) -> None:
+    def __init__(self, message: object, run: object) -> None:
         self._pid = os.getpid()
 
     def __enter__(self) -> None:

@@ -8,7 +8,7 @@ import flask
 
 
 @contextmanager
-def context_of_message(message: object, lease: object) -> Iterator[None]:
+def context_of_message(message: object, run: object) -> Iterator[None]:
     """`g` and all that is scoped to the context, such as a database session, end with it."""
     inherited: dict[str, Any] = {name: flask.g.get(name) for name in flask.g}
     with flask.current_app.app_context():

@@ -18,7 +18,7 @@ from workers.telemetry import failure_log, log_writer, logs, propagation
 
 _MECHANISM = {"type": "workqueue", "handled": False}
 # Their errors are failures that `_capture` is given too.
-_LOGGERS_OF_FAILURES = (failure_log.__name__, "workers.engine.watchdog")
+_LOGGERS_OF_FAILURES = (failure_log.__name__, "workers.engine.health.watchdog")
 _LOGGERS_OF_DJANGO_TASKS = ("django.tasks", "django_tasks")
 _PARKED_AFTER_A_FAILURE = ("parked: it failed", "parked: it raised")
 _OPERATION = "queue.process"
@@ -36,16 +36,16 @@ def install() -> None:
 
 
 @contextmanager
-def scope_of_message(message: object, lease: Any) -> Iterator[None]:
+def scope_of_message(message: object, run: Any) -> Iterator[None]:
     with sentry_sdk.isolation_scope() as scope:
         scope.clear_breadcrumbs()
-        for name, value in (lease.log_fields | {"delivery": lease.delivery}).items():
+        for name, value in (run.log_fields | {"delivery": run.message.delivery}).items():
             if value:
                 scope.set_tag(name, value)
         current = Scope.get_current_scope()
         current.span = None  # that of whoever started the worker
-        _scopes[lease] = scope, current
-        with _trace_of(lease, scope):
+        _scopes[run] = scope, current
+        with _trace_of(run, scope):
             yield
 
 
@@ -54,11 +54,11 @@ def flush(timeout: float) -> None:
     sentry_sdk.flush(timeout)
 
 
-def _trace_of(lease: Any, scope: Scope) -> AbstractContextManager[object]:
+def _trace_of(run: Any, scope: Scope) -> AbstractContextManager[object]:
     """Continue the sender's trace with a span, or else begin a new trace without one."""
     sdk: Any = sentry_sdk  # its names depend on its version
-    headers, name = propagation.sentry_headers(lease.fields), lease.task or lease.queue
-    about = {"messaging.destination.name": lease.queue, "messaging.message.id": lease.id}
+    headers, name = propagation.sentry_headers(run.message.fields), run.task or run.queue
+    about = {"messaging.destination.name": run.queue, "messaging.message.id": run.id}
     if _streams_spans():
         sdk.traces.new_trace()
         if not headers:
@@ -83,14 +83,14 @@ def _streams_spans() -> bool:
     )
 
 
-def _capture(error: BaseException, fields: Mapping[str, str], lease: object) -> None:
-    scopes = _scopes.get(lease) if lease else None
+def _capture(error: BaseException, fields: Mapping[str, str], run: object) -> None:
+    scopes = _scopes.get(run) if run else None
     isolation, current = scopes or (Scope.get_isolation_scope(), Scope.get_current_scope())
     with use_isolation_scope(isolation), use_scope(current):
         exc_info: Any = type(error), error, tracebacks.app_frames(error)
         options: Any = {"client_options": sentry_sdk.get_client().options} if _TAKES_OPTIONS else {}
         event, hint = event_from_exception(exc_info, mechanism=dict(_MECHANISM), **options)
-        if getattr(lease, "is_overdue", False):
+        if getattr(run, "is_overdue", False):
             _keep_end_of_stack(event["exception"]["values"][-1], str(error))
         event["tags"] = {name: value for name, value in fields.items() if value}
         sentry_sdk.capture_event(_without_variables(event), hint)

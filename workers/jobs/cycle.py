@@ -4,14 +4,18 @@ import logging
 from collections.abc import Callable
 from typing import Any, TypeVar
 
+from workers.api.worker_lease import WorkerLease, run_of
+from workers.broker.enqueue.outgoing import Outgoing
+from workers.broker.keys import keys_of
+from workers.broker.settle.requests import OnAck
 from workers.core import settlement, tracebacks
 from workers.core.callables import accepts, is_async
 from workers.core.codec import Codec, as_json
 from workers.core.envelope import Envelope
 from workers.core.text import storable
 from workers.core.units import to_millis
-from workers.engine import bridge
-from workers.engine.delivery import Delivery
+from workers.engine.shared.run import Run
+from workers.jobs import bridge
 from workers.jobs.backend import Job, Report, methods_of
 from workers.jobs.policy import Policy, own_max_duration
 from workers.jobs.store import JobStore, Turn
@@ -45,18 +49,18 @@ class Cycle:
         self._call = bridge.call_on_loop if self._on_loop else bridge.call_inline
 
     def handler(self, role: Role) -> Callable[..., Any]:
-        async def run_job_on_loop(spec: object, lease: Delivery) -> None:
-            await self._take_turn(role, spec, lease)
+        async def run_job_on_loop(spec: object, lease: WorkerLease) -> None:
+            await self._take_turn(role, spec, run_of(lease))
 
-        def run_job(spec: object, lease: Delivery) -> None:
-            bridge.run_inline(self._take_turn(role, spec, lease))
+        def run_job(spec: object, lease: WorkerLease) -> None:
+            bridge.run_inline(self._take_turn(role, spec, run_of(lease)))
 
         return run_job_on_loop if self._on_loop else run_job
 
-    async def _take_turn(self, role: Role, spec: object, lease: Delivery) -> None:
+    async def _take_turn(self, role: Role, spec: object, run: Run) -> None:
         """Launch or check, and close a job that has ended. Returning unsettled is the ack."""
-        entry = JobEntry.read(role, lease.id, lease.fields)
-        lease.subject = f"job {entry.job_id!r}"
+        entry = JobEntry.read(role, run.id, run.message.fields)
+        run.subject = f"job {entry.job_id!r}"
         limits = self._policy.keep_for, self._max_duration(spec, entry)
         turn = await self._ask_store(lambda store: store.begin(entry, *limits))
         if turn is None:
@@ -65,18 +69,19 @@ class Cycle:
         if turn.unanswered > _CRASHES_BEFORE_A_PAUSE:
             # Parking would strand the job, and trying again at once would starve the others.
             cause = RuntimeError(f"its worker was cut off {turn.unanswered - 1} times in a row")
-            self._come_back(lease, await self._record_raise(turn, "its turn", cause))
+            self._come_back(run, await self._record_raise(turn, "its turn", cause))
             return
 
         if turn.state.status == role:
             turn = await self._consult("launch" if role == "pending" else "check", spec, turn)
 
         if turn.state.final:
-            await self._close(spec, turn, lease)
+            await self._close(spec, turn, run)
         elif turn.state.status == role:
-            self._come_back(lease, turn)
+            self._come_back(run, turn)
         else:
-            lease.add_follow_up(self._processing, Envelope(entry.moved(), {}))
+            moved = Outgoing(keys_of(self._processing), Envelope(entry.moved(), {}))
+            run.store_on_ack(lambda: OnAck(follow_ups=[moved]))
 
     async def _consult(self, name: str, spec: object, turn: Turn) -> Turn:
         try:
@@ -88,7 +93,7 @@ class Cycle:
             return await self._record_raise(turn, name, error)
         return await self._record(turn, report.status, details)
 
-    async def _close(self, spec: object, turn: Turn, lease: Delivery) -> None:
+    async def _close(self, spec: object, turn: Turn, run: Run) -> None:
         """A raise resumes at its step. A crash records nothing, so the steps run again."""
         for done, name in enumerate(_CLOSING_STEPS):
             is_wanted = name in self._methods and (name != "cancel" or turn.must_stop)
@@ -97,15 +102,15 @@ class Cycle:
                     await self._call_backend(name, spec, turn)
                 except Exception as error:
                     turn = await self._record_raise(turn._replace(steps_done=done), name, error)
-                    self._come_back(lease, turn)
+                    self._come_back(run, turn)
                     return
         await self._record(turn, "closed")
 
-    def _come_back(self, lease: Delivery, turn: Turn) -> None:
+    def _come_back(self, run: Run, turn: Turn) -> None:
         streak = turn.state.error_streak
         pause = self._policy.pause(streak, None if turn.state.final else turn.time_left)
         outcome: settlement.Outcome = "errored" if streak else "retried"
-        lease.request(settlement.Settlement("wait", outcome, pause))
+        run.request(settlement.Settlement("wait", outcome, pause))
 
     async def _call_backend(self, name: str, spec: object, turn: Turn) -> Any:
         method, job = self._methods[name], Job(turn.state.id, spec, turn.state, turn.time_left)

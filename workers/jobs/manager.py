@@ -26,9 +26,11 @@ from workers.core.text import plain
 from workers.core.units import Duration, format_duration, to_seconds
 from workers.declarations import registry
 from workers.declarations.consumer import Consumer
+from workers.engine.health import gauges
 from workers.jobs import wire as job_wire
 from workers.jobs.backend import Backend
 from workers.jobs.cycle import Cycle
+from workers.jobs.gauges import read_gauges
 from workers.jobs.policy import Policy, own_max_duration
 from workers.jobs.store import DEFAULT_KEEP, JobState, JobStore, declared_managers
 from workers.redis.locate import located_property
@@ -89,6 +91,7 @@ class JobManager(Generic[Spec, Result]):
         self._pending: Queue[Spec] = Queue(pending_key, spec, group=group, url=url)
         self._processing: Queue[Spec] = Queue(processing_key, spec, group=group, url=url)
         declared_managers.add(pending_key)
+        gauges.readers.add(read_gauges)
         self._results: Codec[Any] | None = None if result is None else Codec(result, as_json=True)
         if backend is not None:
             self._declare_consumers(

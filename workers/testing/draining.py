@@ -9,7 +9,7 @@ from typing import Any
 
 from workers import config
 from workers.api.client import BaseQueue, client_of
-from workers.api.lease import Lease
+from workers.api.worker_lease import WorkerLease
 from workers.broker.inspect.admin import IdleDetector, QueueStats
 from workers.core.clock import monotonic
 from workers.core.errors import ConfigurationError
@@ -18,6 +18,7 @@ from workers.core.units import Duration, format_duration, to_seconds
 from workers.declarations import registry
 from workers.declarations.consumer import Consumer
 from workers.engine.engine import Engine
+from workers.engine.shared.run import Run
 
 log = logging.getLogger(__name__)
 
@@ -48,16 +49,16 @@ def drain(
     if not consumers:
         raise ConfigurationError("no consumer is declared: import the module with the handlers")
     twice = twice_by_default if twice is None else twice
-    run = _Run(consumers, to_seconds(timeout), raise_errors, twice)
+    draining = _Drain(consumers, to_seconds(timeout), raise_errors, twice)
     try:
-        run.until_empty(leave_delayed, skip_delays)
+        draining.until_empty(leave_delayed, skip_delays)
     finally:
-        run.close()
-    if run.errors:
-        raise run.errors[0]
+        draining.close()
+    if draining.errors:
+        raise draining.errors[0]
 
 
-class _Run:
+class _Drain:
     def __init__(
         self, consumers: Sequence[Consumer], timeout: float, raise_errors: bool, twice: bool
     ) -> None:
@@ -69,6 +70,7 @@ class _Run:
             Engine(
                 consumer,
                 config.current(),
+                WorkerLease,
                 on_failure=self._record_failure if raise_errors else None,
                 rewrite=self._lose_first_ack if twice else None,
             )
@@ -124,16 +126,18 @@ class _Run:
             for engine in self._engines:
                 engine.admin.advance(shortest)
 
-    def _record_failure(self, lease: Lease[Any], error: BaseException) -> None:
+    def _record_failure(self, run: Run, error: BaseException) -> None:
         self.errors.append(error)
         with suppress(Exception):  # it may be frozen
-            error.add_note(f"in delivery {lease.delivery} of message {lease.id} of {lease.queue!r}")
+            error.add_note(
+                f"in delivery {run.message.delivery} of message {run.id} of {run.queue!r}"
+            )
 
-    def _lose_first_ack(self, lease: Lease[Any], how: Settlement) -> Settlement:
+    def _lose_first_ack(self, run: Run, how: Settlement) -> Settlement:
         """Redis then delivers the message again, as it would after a crash just before the ack."""
-        if how.action != "ack" or (lease.queue, lease.id) in self._repeated:
+        if how.action != "ack" or (run.queue, run.id) in self._repeated:
             return how
-        self._repeated.add((lease.queue, lease.id))
+        self._repeated.add((run.queue, run.id))
         return RELEASE
 
     def _timed_out(self, cause: str) -> TimeoutError:

@@ -85,6 +85,9 @@ class RecordingLease(Lease[Any]):
     def _set_progress(self, encoded: bytes) -> None:
         self.progress_values.append(json.loads(encoded))
 
+    def _must_yield(self) -> bool:
+        return self.stopping
+
     def _exchange_step(self, name: str, value: bytes | None) -> bytes | None:
         if self.lost:
             raise LeaseLostError(f"the lease is lost, so step {name!r} is not stored")

@@ -18,10 +18,10 @@ class OwnWaits:
         self._slots = slots
         self._is_on_loop = is_on_loop
         self._lock = threading.Lock()
-        self._leases: list[Any] = []  # one for each wait
+        self._runs: list[Any] = []  # one for each wait
 
     @contextmanager
-    def holding(self, lease: Any, what: str, *, blocks_thread: bool) -> Iterator[None]:
+    def holding(self, run: Any, what: str, *, blocks_thread: bool) -> Iterator[None]:
         if blocks_thread and self._is_on_loop():
             raise ConfigurationError(
                 f"result() would block the event loop that {what} needs: await aresult(), "
@@ -29,18 +29,18 @@ class OwnWaits:
             )
         with self._lock:
             # A run has one slot however many results it waits for, and none once it has ended.
-            if len({each for each in (*self._leases, lease) if each.is_at_work}) >= self._slots:
+            if len({each for each in (*self._runs, run) if each.is_at_work}) >= self._slots:
                 raise ConfigurationError(
                     f"waiting for {what} would take this worker's last slot, and leave none to "
-                    f"run it in queue {lease.queue!r}: use a Join, which runs a callback once its "
+                    f"run it in queue {run.queue!r}: use a Join, which runs a callback once its "
                     "members have ended, or put the task on another queue"
                 )
-            self._leases.append(lease)
+            self._runs.append(run)
         try:
             yield
         finally:
             with self._lock:
-                self._leases.remove(lease)
+                self._runs.remove(run)
 
 
 own_waits: ContextVar[OwnWaits | None] = ContextVar("own_waits", default=None)
@@ -49,9 +49,9 @@ own_waits: ContextVar[OwnWaits | None] = ContextVar("own_waits", default=None)
 @contextmanager
 def waiting_on(queue: object, what: str, *, blocks_thread: bool) -> Iterator[None]:
     """Around a wait for a message of `queue`. Raises if a handler's wait might never end."""
-    waits, lease = own_waits.get(), running_lease.get()
-    if waits and waits.queue == queue and getattr(lease, "is_at_work", False):
-        with waits.holding(lease, what, blocks_thread=blocks_thread):
+    waits, run = own_waits.get(), running_lease.get()
+    if waits and waits.queue == queue and getattr(run, "is_at_work", False):
+        with waits.holding(run, what, blocks_thread=blocks_thread):
             yield
     else:
         yield

@@ -1,30 +1,34 @@
-"""How a step's value travels, and the two ways in which a step can end its run."""
+"""Runs a delivery's steps: how a value travels, and the two ways in which a step ends a run."""
 
 import asyncio
 import functools
 import inspect
-from collections.abc import Callable, Iterator
+from collections.abc import Awaitable, Callable, Iterator
 from concurrent.futures import Future
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, TypeVar, cast
 
 from workers.core.annotations import json_codec, resolve
+from workers.core.callables import is_async
 from workers.core.codec import Codec
-from workers.core.errors import WorkqueueError
+from workers.core.errors import InvalidMessageError, WorkqueueError
+from workers.core.settlement import GivenBack
 from workers.core.text import plain
+
+T = TypeVar("T")
 
 MOST_STEPS = 10_000
 _LONGEST_NAME = 200
 _WHAT = "the step's value"
 
 
-class LeaseLostError(WorkqueueError):
+class LeaseLostError(WorkqueueError, GivenBack):
     """Another worker may have this message by now, so no further step of this run is stored."""
 
 
-class Draining(BaseException):
+class Draining(GivenBack):
     """The worker is stopping, so the message goes back before its next step.
 
     It is not an `Exception`, so that the app's error handling lets it through.
@@ -36,23 +40,63 @@ enclosing: ContextVar[tuple[str, ...]] = ContextVar("enclosing_steps", default=(
 
 
 @dataclass
-class StepsOfRun:
-    """The steps that one delivery has begun."""
+class Steps:
+    """The steps of one delivery."""
 
-    used: set[str] = field(default_factory=set)
+    # Gives a step's stored value. If it has none, the value that is passed is stored.
+    _exchange: Callable[[str, bytes | None], bytes | None]
+    _must_yield: Callable[[], bool]
+    _give_back: Callable[[], None]
+    _used: set[str] = field(default_factory=set)
     # Not asyncio's futures, since a sync step may run on another thread.
     _in_progress: dict[str, Future[None]] = field(default_factory=dict)
 
-    def use(self, name: str) -> None:
-        if name in self.used:
+    def run(self, name: str, function: Callable[[], T]) -> T:
+        name = _checked_name(name)
+        if is_async(function):
+            raise TypeError(f"the step {name!r} is async: write `await lease.astep(...)`")
+        with self._using(name, function) as codec:
+            if (stored := self._exchange(name, None)) is None:
+                if self._must_yield():
+                    raise Draining
+                with self._running(name):
+                    stored = self._exchange(name, codec.encode(function()))
+            return cast(T, codec.decode(stored or b""))
+
+    async def arun(self, name: str, function: Callable[[], Awaitable[T]]) -> T:
+        name = _checked_name(name)
+        with self._using(name, function) as codec:
+            if (stored := await asyncio.to_thread(self._exchange, name, None)) is None:
+                if self._must_yield():
+                    await self._let_others_finish()
+                    raise Draining
+                with self._running(name):
+                    made = function()
+                    value = codec.encode(await made if inspect.isawaitable(made) else made)
+                    stored = await asyncio.to_thread(self._exchange, name, value)
+            return cast(T, codec.decode(stored or b""))
+
+    @contextmanager
+    def _using(self, name: str, function: Callable[[], object]) -> Iterator[Codec[Any]]:
+        codec = _codec_for(function)
+        if name in self._used:
             raise ValueError(
                 f"the step {name!r} has already run in this delivery, and would only give its "
                 f'first value again: number the steps of a loop, as in f"{name}-{{number}}"'
             )
-        self.used.add(name)
+        self._used.add(name)
+        try:
+            yield codec
+        except BaseException as error:
+            self._used.discard(name)  # it is not stored, so the handler may try it again
+            if isinstance(error, InvalidMessageError):
+                error.add_note(f"In the step {name!r}. If its type has changed, rename it.")
+            elif isinstance(error, GivenBack):
+                self._give_back()  # even if the handler catches it
+            raise
 
     @contextmanager
-    def running(self, name: str) -> Iterator[None]:
+    def _running(self, name: str) -> Iterator[None]:
         self._in_progress[name] = Future()
         token = enclosing.set((*enclosing.get(), name))
         try:
@@ -61,7 +105,7 @@ class StepsOfRun:
             enclosing.reset(token)
             self._stop_waiting_for(name)
 
-    async def let_others_finish(self) -> None:
+    async def _let_others_finish(self) -> None:
         """Ending the handler now would cut off the steps that run beside this one."""
         for name in enclosing.get():  # these cannot end before this one
             self._stop_waiting_for(name)
@@ -73,7 +117,7 @@ class StepsOfRun:
             ended.set_result(None)
 
 
-def checked_name(name: str) -> str:
+def _checked_name(name: str) -> str:
     if not (isinstance(name, str) and 0 < len(name) <= _LONGEST_NAME):
         raise ValueError(f"a step's name must be text of 1 to {_LONGEST_NAME} characters")
     return plain(name)
@@ -87,7 +131,7 @@ def refuse_follow_ups_in_a_step() -> None:
         )
 
 
-def codec_for(function: Callable[..., Any]) -> Codec[Any]:
+def _codec_for(function: Callable[..., Any]) -> Codec[Any]:
     """By the function's return annotation, if it has one."""
     while isinstance(function, functools.partial):
         function = function.func

@@ -1,0 +1,111 @@
+"""Keeps the app's lifespan open around all of a worker's handlers."""
+
+import asyncio
+import contextvars
+from collections.abc import Callable
+from concurrent.futures import FIRST_COMPLETED, Future, wait
+from contextlib import AsyncExitStack, ExitStack, nullcontext, suppress
+from dataclasses import dataclass
+from typing import Any
+
+from workers import integrations
+from workers.core.errors import ConfigurationError
+from workers.engine.shared.context import WorkerContext
+from workers.engine.shared.loop import EventLoop
+from workers.engine.shared.threads import HandlerThreads
+from workers.engine.shared.variables import Variables
+from workers.features.results.own_waits import OwnWaits, own_waits
+
+
+@dataclass
+class Lifespan:
+    """It is entered where the handler runs: on the event loop, or on the first handler thread.
+
+    So at concurrency 1 a resource that is bound to its thread, such as an SQLite connection, works.
+    """
+
+    _context: WorkerContext
+    _threads: HandlerThreads
+    _loop: EventLoop
+    _close_worker: Callable[[], None]
+
+    def __post_init__(self) -> None:
+        # Gives the context variables as the lifespan has set them.
+        self.entered: Future[Variables] = Future()
+        self.left: Future[None] = Future()
+        # Held on the event loop by whatever uses the resources without a lease.
+        self.in_use = asyncio.Lock()
+        self._leaving: Future[None] = Future()
+
+    def enter(self) -> None:
+        self._context.failstop.start_thread("handler", self._run)
+
+    def leave(self) -> None:
+        """Begin to leave. No lease may be in hand."""
+        self._threads.stop()
+
+    def _run(self) -> None:
+        try:
+            with ExitStack() as stack:
+                stack.callback(integrations.close_connections)
+                stack.callback(self._loop.close)
+                own_waits.set(self._waits())
+                self.entered.set_result(Variables(self._enter(stack)))
+                self._threads.serve()
+        except BaseException as error:
+            (self.left if self.entered.done() else self.entered).set_exception(error)
+        if not self.left.done():
+            self.left.set_result(None)
+
+    def _waits(self) -> OwnWaits:
+        context, options = self._context, self._context.options
+        slots = options.concurrency
+        if options.max_running:  # the waiters of all the replica's workers must leave one place
+            slots = min(slots, (options.max_running - 1) // options.processes + 1)
+        return OwnWaits((context.address, context.consumer.key), slots, self._loop.is_own_thread)
+
+    def _enter(self, stack: ExitStack) -> contextvars.Context:
+        manager = None if self._context.consumer.is_async else self._manager()
+        if manager is not None and hasattr(manager, "__enter__"):
+            self._context.resources = stack.enter_context(manager)
+            return contextvars.copy_context()
+        entered: Future[contextvars.Context] = Future()
+        held = self._loop.submit(self._hold(manager, entered))
+        wait([entered, held], return_when=FIRST_COMPLETED)
+        variables: contextvars.Context = (entered if entered.done() else held).result()
+        stack.callback(held.result)
+        stack.callback(self._leaving.set_result, None)
+        return variables
+
+    async def _hold(self, manager: Any, entered: Future[contextvars.Context]) -> None:
+        """Enter and leave in one task, as task groups and cancel scopes require."""
+        manager = self._manager() if manager is None else manager
+        async with AsyncExitStack() as stack:
+            stack.push_async_callback(integrations.aclose_connections)
+            if hasattr(manager, "__aenter__"):
+                self._context.resources = await stack.enter_async_context(manager)
+            else:
+                self._context.resources = stack.enter_context(manager)
+            entered.set_result(contextvars.copy_context())
+            stack.push_async_callback(self.in_use.acquire)
+            await self._wait_until_leaving()
+
+    async def _wait_until_leaving(self) -> None:
+        leaving = asyncio.wrap_future(self._leaving)
+        try:
+            await asyncio.shield(leaving)
+        except asyncio.CancelledError:  # a task in the lifespan's task group has failed
+            self._close_worker()
+            while not leaving.done():
+                with suppress(asyncio.CancelledError):
+                    await asyncio.shield(leaving)
+            raise
+
+    def _manager(self) -> Any:
+        manager = (self._context.consumer.lifespan or nullcontext)()
+        if not (hasattr(manager, "__enter__") or hasattr(manager, "__aenter__")):
+            raise ConfigurationError(
+                f"the lifespan returned a {type(manager).__name__}, not a context manager: "
+                "decorate it with @contextmanager or @asynccontextmanager"
+            )
+        return manager

@@ -1,0 +1,121 @@
+"""Which function a message is for, and under which rules it runs."""
+
+import asyncio
+import inspect
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass
+from typing import Any, TypeAlias
+
+from workers.core.callables import accepts, is_async
+from workers.core.codec import check_size
+from workers.core.units import format_duration, to_millis
+from workers.declarations.options import QueueOptions
+from workers.declarations.task_spec import TaskSpec, opening_of, task_named_in
+from workers.engine.shared.context import WorkerContext
+from workers.engine.shared.loop import EventLoop
+from workers.engine.shared.run import Run
+from workers.features.claimed import is_result_needed, kept_for
+
+Call: TypeAlias = Callable[[Any, Run], Any]
+
+
+@dataclass(slots=True)
+class Route:
+    """`call(value, run)` gives a decision, or an awaitable of one if `is_async`."""
+
+    task: str | None
+    is_async: bool
+    options: QueueOptions
+    decode: Callable[[bytes, bytes], Any]  # from the payload and its hints
+    call: Call
+    keep_for: int = 0  # the task's `keep_result`, in milliseconds
+
+
+@dataclass
+class Router:
+    _context: WorkerContext
+    _loop: EventLoop
+
+    def __post_init__(self) -> None:
+        consumer = self._context.consumer
+        self._tasks = {name: self._route_to(task) for name, task in consumer.tasks.items()}
+        self._by_opening = {
+            task.opening: self._tasks[name] for name, task in consumer.tasks.items()
+        }
+        # On a queue of tasks this is for those that name none, and its `decode` refuses them.
+        call = self._call_of(consumer.handler or (lambda value: None))
+        self.default = Route(
+            None, consumer.is_async, self._context.options, consumer.queue.codec.receive, call
+        )
+
+    @property
+    def is_mixed(self) -> bool:
+        """Whether some messages run on threads and some on the event loop."""
+        return len({route.is_async for route in self._tasks.values()}) > 1
+
+    def find(self, run: Run) -> Route:
+        """The route for a message on a queue of tasks."""
+        payload = run.message.payload or b""
+        route = self._by_opening.get(opening_of(payload)) or self._tasks.get(
+            task_named_in(payload) or "", self.default
+        )
+        if route.task:
+            own, run.task, run.options = run.message.own, route.task, route.options
+            run.keep_for = kept_for(own, route.keep_for) if own else route.keep_for
+        return route
+
+    def _route_to(self, task: TaskSpec) -> Route:
+        options = self._context.consumer.options_of(task.name, self._context.options)
+
+        def keep(result: object, run: Run) -> None:
+            # A task that asked for a retry or a rejection has no result to give.
+            if run.requested is None or run.requested.action == "ack":
+                encoded = task.result_codec.encode(result)
+                check_size(encoded, options.max_payload_size, "result")
+                run.result = encoded
+
+        def call(arguments: dict[str, Any], run: Run) -> None:
+            # A sync decorator may run a coroutine itself, or hand it on to us.
+            result = self._loop.wait_for(task.run(arguments))
+            if run.keep_for or is_result_needed(run.message.own):
+                keep(result, run)
+
+        async def acall(arguments: dict[str, Any], run: Run) -> None:
+            result = await task.run(arguments)
+            if run.keep_for or is_result_needed(run.message.own):
+                keep(result, run)
+
+        limited = _limited(acall, options) if task.is_async else call
+        keep_for = to_millis(options.keep_result or 0)
+        return Route(task.name, task.is_async, options, task.decode_arguments, limited, keep_for)
+
+    def _call_of(self, handler: Callable[..., Any]) -> Call:
+        takes_lease = accepts(handler, 2)
+
+        def call(value: object, run: Run) -> Any:
+            return handler(value, run.lease) if takes_lease else handler(value)
+
+        if is_async(handler):
+            return _limited(call, self._context.options)
+        if is_async(inspect.unwrap(handler)):
+            return lambda value, run: self._loop.wait_for(call(value, run))
+        return call
+
+
+def _limited(call: Call, options: QueueOptions) -> Call:
+    if limit := options.timeout:
+        return lambda value, run: within_timeout(limit, call(value, run), run)
+    return call
+
+
+async def within_timeout(limit: float, call: Awaitable[Any], run: Run, grace: float = 0) -> Any:
+    try:
+        async with asyncio.timeout(limit + grace) as timer:
+            return await call
+    except TimeoutError as error:
+        if not timer.expired():
+            raise
+        text = f"the handler ran past its timeout of {format_duration(limit)}"
+        run.has_timed_out = True
+        # The cancellation shows where it was stuck. Python 3.11.2 gives it as no cause.
+        raise TimeoutError(text) from error.__context__

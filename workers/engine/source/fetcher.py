@@ -1,0 +1,251 @@
+"""Claims messages.
+
+Most come by a plain blocking read. A *poll* is the script that does the rest: it claims what was
+put back or has fallen due or waits in the backlog, and applies pause and the limits. A queue with a
+gate or a limit must not claim before asking, so it only peeks at the stream, and claims by
+polls alone.
+"""
+
+import logging
+from collections.abc import Iterable, Iterator
+
+from workers.broker.claim.claiming import Poll, Read, Row
+from workers.broker.leases import LeaseStore
+from workers.broker.recover.recovering import Recovery
+from workers.broker.replies import text_of
+from workers.broker.settle.requests import SettleRequest
+from workers.core.clock import monotonic
+from workers.core.settlement import GIVE_BACK, Settlement
+from workers.engine.shared.context import WorkerContext
+from workers.engine.shared.message import Claim, Message
+from workers.engine.shared.run import Run
+from workers.engine.source.batching import BatchSizer
+from workers.engine.source.clock import RedisClock
+from workers.engine.source.held import HeldLeases
+from workers.engine.source.pacer import LONGEST_LEAD
+from workers.engine.source.poll_schedule import PollSchedule
+from workers.engine.source.seat import Seated
+from workers.features.partitions.options import partition_slack
+from workers.redis.connection import ReplyTooLargeError
+from workers.redis.pipelining import Exchange, InFlight
+from workers.telemetry import catalogue
+from workers.telemetry.metrics import MetricBuffer
+
+log = logging.getLogger(__name__)
+
+EXPIRED = "expired: it did not start in time, and is dropped"
+_READ_OVERRUN = 0.25
+
+
+class Fetcher:
+    """For the dispatcher's thread alone."""
+
+    def __init__(
+        self,
+        context: WorkerContext,
+        held: HeldLeases,
+        store: LeaseStore,
+        sizer: BatchSizer,
+        seated: Seated,
+    ) -> None:
+        consumer, options = context.consumer, context.options
+        self.last_poll = Poll(b"open", [], 0, None, 0, None)
+        self.schedule = PollSchedule(options)
+        self.clock = RedisClock(self.schedule.longest_gap)
+        self.last_claimed = 0
+        self.refusals_seen = 0
+        self._context = context
+        self._held = held
+        self._store = store
+        self._sizer = sizer
+        self._seated = seated
+        self._peeks = bool(
+            consumer.ready or options.max_running or options.rates or options.partition_places
+        )
+        self._also_running = [key for key in consumer.limit_group[1:] if key != consumer.key]
+        self._last_read_was_full = False
+        self._arrived: tuple[Claim, dict[bytes, Row]] | None = None
+        self._retries_first = False
+
+    @property
+    def expects_messages(self) -> bool:
+        """Whether a claim is worth making at once, rather than waiting for something to claim."""
+        return self._last_read_was_full or self.schedule.is_poll_due
+
+    @property
+    def arrived(self) -> int:
+        """How many messages have been claimed and not yet unpacked."""
+        return len(self._arrived[1]) if self._arrived else 0
+
+    def claiming(self, want: int, holding: int, *, is_admitted: bool) -> list[Exchange[None]]:
+        """The exchanges that claim without waiting, for a worker that is `holding` so many."""
+        if not self.schedule.is_poll_due:
+            return [self._reading(self._store.reading(want, 0), want)]
+        sweep = [self._sweeping()] if self.schedule.is_sweep_due else []
+        return [*sweep, self._polling(want, holding, is_admitted)]
+
+    def wait_for_messages(self, want: int, until: float) -> None:
+        """Block in Redis until there is something to do."""
+        context, poll, now = self._context, self.last_poll, monotonic()
+        until, is_open = min(until, self.schedule.next_due), poll.state == b"open"
+        if poll.limit == b"rate" and until < now + LONGEST_LEAD:
+            context.wakeup.sleep(until)  # to end a read would take a round trip
+            return
+        checks = [self._checking()] if self.schedule.take_check(now) else []
+        # A lease's age counts from the asking, so a short visibility timeout needs short reads.
+        block = min(self.schedule.next_routine - now, context.options.visibility_timeout / 2)
+        # Redis 7.2.0 to 7.2.4 restart a read's timeout whenever another worker gets a message.
+        until = min(until, now + max(block, 0) + _READ_OVERRUN)
+        block = max(block, 0.001) if context.wakeup.begin_read(until) else 0
+        if is_open and not self._peeks:
+            read = self._store.reading(want, block)
+        else:
+            read = self._store.peeking(poll.last_delivered if is_open else None, block)
+        try:
+            InFlight(self._store.connection, *checks, self._reading(read, want)).finish()
+        finally:
+            context.wakeup.end_read()
+
+    def unpack(self) -> None:
+        """Put what has arrived into the prefetch buffer. It does not touch Redis."""
+        if self._arrived:
+            (claim, rows), self._arrived = self._arrived, None
+            runs = self._runs_of(claim, rows.values())
+            self._held.all.update(zip(rows, runs, strict=True))
+            self._held.prefetched.extend(runs)
+            self._sizer.claimed(max([run.message.size for run in runs], default=0))
+
+    def give_back_unseen(self) -> None:
+        """A claim whose reply was lost leaves entries pending that this worker never saw."""
+        self.unpack()
+        unseen = [
+            SettleRequest(entry, count, GIVE_BACK)
+            for entry, count in self._store.pending()
+            if entry not in self._held.all
+        ]
+        if unseen:
+            self._store.settle(unseen)
+            self.schedule.poll_by(0)
+
+    def _reading(self, reading: Exchange[Read], want: int) -> Exchange[None]:
+        asked_at, self._last_read_was_full = monotonic(), False
+        try:
+            read = yield from reading
+        except ReplyTooLargeError:
+            # Large messages came without warning. A poll takes only as many as fit.
+            self._sizer.stalled()
+            self.give_back_unseen()
+            return
+        self._last_read_was_full = len(read.claimed) == want
+        self._accept(read.claimed, asked_at, may_start=not read.is_paused)
+        if read.should_poll:
+            self.schedule.poll_by(0)
+
+    def _checking(self) -> Exchange[None]:
+        if (yield from self._store.checking()):
+            self.schedule.poll_by(0)
+
+    def _polling(self, want: int, holding: int, is_admitted: bool) -> Exchange[None]:
+        held, pacer, asked_at = self._held, self._held.pacer, monotonic()
+        self._retries_first, self._last_read_was_full = not self._retries_first, False
+        poll = yield from self._store.polling(
+            held.worker_record(),
+            want=want,
+            holding=holding,
+            retries_first=self._retries_first,
+            peeks=self._peeks,
+            also_running=self._also_running,
+            reservation=pacer.reservation(self.clock, self._held_runs()) if pacer else None,
+            alone_for=self._seated.alone_for,
+        )
+        self._seated.need_replica(poll.needs_replica)
+        if poll.state == b"alone":
+            poll = poll._replace(claimed=[row for row in poll.claimed if self._begin_trial(row)])
+        now, has_unseen = monotonic(), poll.pending_before > len(held.all)
+        self.last_poll = poll._replace(claimed=[])
+        if self.clock.has_stepped(poll.now / 1e6, asked_at, now):
+            # Leases now look older than their owners know them to be.
+            self.schedule.postpone_sweep(self._context.options.visibility_timeout)
+        if pacer:
+            pacer.add(poll, self.clock)
+        self._accept(poll.claimed, asked_at, is_admitted=is_admitted)
+        for message_id, task, outcome in poll.ended:
+            self._report_ending(text_of(message_id), text_of(task or b""), outcome.decode())
+        self.schedule.polled(poll, asked_at, peeks=self._peeks, is_busy=bool(held.all))
+        if has_unseen:
+            self.give_back_unseen()
+
+    def _begin_trial(self, row: Row) -> bool:
+        """A death counts against a suspect only once Redis knows that its claim has arrived."""
+        entry, _, count, *_ = row
+        return self._store.begin_trial(entry, count, self._seated.alone_for)
+
+    def _held_runs(self) -> Iterator[Run]:
+        """Lazily, since they are seldom needed and unpacking can otherwise wait."""
+        self.unpack()
+        yield from self._held.all.values()
+
+    def _sweeping(self) -> Exchange[None]:
+        context, asked_at = self._context, monotonic()
+        watched = asked_at - self.schedule.watching_since
+        swept = yield from self._store.sweeping(watched, self.clock.steady())
+        self.schedule.swept(swept, asked_at)
+        report_recovery(swept, context.consumer.key, context.metrics, "whose leases had expired")
+
+    def _accept(
+        self,
+        claimed: list[Row],
+        asked_at: float,
+        *,
+        may_start: bool = True,
+        is_admitted: bool = False,
+    ) -> None:
+        self.unpack()  # the claim before, if an error left no time for it
+        self.last_claimed = len(claimed)
+        if not claimed:
+            return
+        held, options, now = self._held, self._context.options, monotonic()
+        self.schedule.claimed()
+        self._seated.claimed()
+        rows = {row[0]: row for row in claimed}
+        start_by = asked_at + options.visibility_timeout if may_start else 0
+        counted_at: dict[bytes, bytes] = {}
+        if options.partition_rate and options.rate:
+            counted_at = dict(zip(rows, self.last_poll.starts, strict=True))
+        elif options.partition_rate:
+            start_by = min(start_by, now + partition_slack(options.partition_rate))
+            counted_at = dict.fromkeys(rows, b"%d" % (self.last_poll.now // 1000))
+        claim = Claim(
+            asked_at, now, start_by, self.clock.offset, self.refusals_seen, counted_at, is_admitted
+        )
+        # A lease that was lost can come round again while its first run still goes on here.
+        running = self._runs_of(claim, map(rows.pop, held.all.keys() & rows.keys()))
+        self._arrived = claim, rows
+        if running:
+            later = Settlement("wait", None, options.poll_interval)
+            self._store.settle([run.settle_request(later) for run in running])
+
+    def _runs_of(self, claim: Claim, rows: Iterable[Row]) -> list[Run]:
+        context = self._context
+        return [Run(Message(claim, *row), context, context.options) for row in rows]
+
+    def _report_ending(self, message_id: str, task: str, outcome: str) -> None:
+        context = self._context
+        context.metrics.count(catalogue.MESSAGES, label=outcome)
+        fields = {**context.log_fields, "message_id": message_id}
+        if task in context.consumer.tasks:
+            context.metrics.count(catalogue.TASK_MESSAGES, label=outcome, task=task)
+            fields["task"] = task
+        if outcome == "expired":
+            log.warning(EXPIRED, extra=fields)
+        else:
+            log.error("parked: it has too many fields to wait in the backlog", extra=fields)
+
+
+def report_recovery(recovery: Recovery, queue: str, metrics: MetricBuffer, which: str) -> None:
+    if recovery.recovered:
+        log.info("released %d message(s) %s", recovery.recovered, which, extra={"queue": queue})
+    for message_id in recovery.parked:
+        metrics.count(catalogue.MESSAGES, label="parked")
+        fields = {"queue": queue, "message_id": message_id.decode(errors="replace")}
+        log.error("parked: it has crashed its worker max_crashes times", extra=fields)
