@@ -15,7 +15,7 @@ from workers.core.tracebacks import describe
 from workers.declarations import registry
 from workers.declarations.consumer import Consumer
 from workers.declarations.options import FleetSettings
-from workers.engine.identity import new_replica_name
+from workers.engine.shared.context import new_replica_name
 from workers.features.schedules import declared
 from workers.telemetry import logs
 

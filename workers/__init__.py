@@ -5,7 +5,7 @@ The public names are those below and those of `workers.jobs` and `workers.testin
 
 from workers.api.handle import TaskHandle
 from workers.api.join import Join, JoinHandle
-from workers.api.lease import Decision, Lease, current_lease
+from workers.api.lease import Lease, current_lease
 from workers.api.prepared import Prepared, aenqueue_all, enqueue_all
 from workers.api.queue import Queue
 from workers.api.tasks import Task, TaskQueue
@@ -21,6 +21,7 @@ from workers.core.errors import (
     ReplyLostError,
     WorkqueueError,
 )
+from workers.core.settlement import Decision
 from workers.features.joins.state import JoinState
 from workers.features.results.state import TaskFailedError, TaskState, UnknownMessageError
 from workers.features.steps.run import LeaseLostError

@@ -6,9 +6,9 @@ from dataclasses import dataclass
 from typing import Literal, TypeAlias
 
 from workers.broker.settle.requests import SettleRequest
-from workers.engine.seat import Seat
-from workers.engine.stats import WorkerStats
-from workers.engine.timed_runs import RunsInProgress
+from workers.engine.execution.timed_runs import RunsInProgress
+from workers.engine.health.gauges import WorkerStats
+from workers.engine.source.seat import Seat
 from workers.telemetry.metrics import Totals
 
 Cause: TypeAlias = Literal["crash", "stall", "timeout", "recycle", "boot", "signal", "deadline"]

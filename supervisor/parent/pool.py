@@ -15,7 +15,7 @@ from supervisor.plan import Plan
 from supervisor.worker.reporter import idle_report_interval, report_interval
 from workers.core.clock import monotonic
 from workers.core.units import format_duration
-from workers.engine.seat import Referee
+from workers.engine.source.seat import Referee
 from workers.telemetry import catalogue
 from workers.telemetry.metrics import Histogram, Series, Totals
 

@@ -21,9 +21,9 @@ from workers.broker.settle.requests import SettleRequest
 from workers.core.clock import monotonic
 from workers.core.units import format_duration
 from workers.declarations.options import QueueOptions
-from workers.engine.identity import new_worker_name
-from workers.engine.seat import Seat
-from workers.engine.stats import WorkerStats
+from workers.engine.health.gauges import WorkerStats
+from workers.engine.shared.context import new_worker_name
+from workers.engine.source.seat import Seat
 
 log = logging.getLogger(__name__)
 

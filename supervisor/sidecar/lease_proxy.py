@@ -8,14 +8,14 @@ from functools import partial
 from supervisor.ipc import messages
 from workers.broker.leases import LeaseStore
 from workers.broker.settle.requests import SettleRequest
-from workers.core import settlement
 from workers.core.clock import monotonic
 from workers.core.units import format_duration, to_millis
 from workers.declarations.consumer import Consumer
 from workers.declarations.options import QueueOptions
 from workers.declarations.task_spec import task_named_in
-from workers.engine.fetcher import report_recovery
-from workers.engine.outage import Outage
+from workers.engine.execution.failures import charge
+from workers.engine.health.outage import Outage
+from workers.engine.source.fetcher import report_recovery
 from workers.redis.address import Address
 from workers.redis.connection import Connection
 from workers.telemetry import catalogue
@@ -115,7 +115,7 @@ class LeaseProxy:
         options = consumer.options_of(task, self._options[queue])
         limit = format_duration(options.timeout or 0)
         error = f"TimeoutError: the handler held the GIL past its timeout of {limit}"
-        how = settlement.timeout(error, store.failures_of(entry) + 1, options)
+        how = charge(error, store.failures_of(entry), options, is_timeout=True)
         facts: dict[str, str | int] = {"by_proxy": True}
         if task and task in consumer.tasks:
             facts |= {"task": task, "keep": to_millis(options.keep_result or 0)}

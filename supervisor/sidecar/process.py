@@ -21,8 +21,7 @@ from supervisor.sidecar.lease_proxy import LeaseProxy
 from workers.broker.inspect.admin import Admin, IdleDetector
 from workers.core.clock import monotonic
 from workers.core.errors import WorkqueueError
-from workers.engine.queue_gauges import QueueGauges
-from workers.engine.stats import worker_gauges
+from workers.engine.health.gauges import QueueGauges, worker_gauges
 from workers.features.schedules import declared
 from workers.features.schedules.scheduler import Scheduler
 from workers.redis import embedded

@@ -12,7 +12,7 @@ from supervisor.ipc.signals import STOPS, Signals
 from supervisor.worker.reporter import Reporter
 from workers.core.clock import monotonic
 from workers.engine.engine import Engine
-from workers.engine.watchdog import stack_of
+from workers.engine.health.watchdog import stack_of
 
 log = logging.getLogger(__name__)
 

@@ -20,6 +20,7 @@ from supervisor.worker.reporter import Reporter
 from supervisor.worker.stop_signal import StopSignal
 from supervisor.worker.stuck import StuckWatch
 from workers import integrations
+from workers.api.worker_lease import WorkerLease
 from workers.core.clock import monotonic
 from workers.engine.engine import Engine
 from workers.redis.locate import locate
@@ -83,6 +84,7 @@ class _WorkerProcess:
         self._engine: Engine = Engine(
             consumer,
             plan.settings,
+            WorkerLease,
             replica=plan.replica,
             name=name,
             renewed_for=lambda: (shared.renewed_for_at, shared.renewed_for_since),

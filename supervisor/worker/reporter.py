@@ -8,7 +8,7 @@ from workers.core.clock import monotonic
 from workers.declarations.consumer import Consumer
 from workers.declarations.options import QueueOptions
 from workers.engine.engine import Engine
-from workers.engine.stats import WorkerStats
+from workers.engine.health.gauges import WorkerStats
 
 _LONGEST_IDLE = 5.0
 

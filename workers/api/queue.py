@@ -7,12 +7,13 @@ from typing import Any, Protocol, TypeAlias, TypeVar, Unpack, overload
 from typing_extensions import TypeForm
 
 from workers.api.client import BaseQueue, Client, client_of
-from workers.api.lease import Decision, Lease
+from workers.api.lease import Lease
 from workers.api.prepared import Prepared, parts_of
 from workers.core.callables import known
 from workers.core.codec import Codec
 from workers.core.envelope import NO_METADATA, Envelope
 from workers.core.errors import ConfigurationError, InvalidMessageError
+from workers.core.settlement import Decision
 from workers.core.text import plain
 from workers.core.units import Duration
 from workers.declarations import registry

@@ -15,11 +15,6 @@ def accepts(function: Callable[..., Any], arguments: int) -> bool:
     return True
 
 
-def with_optional_second(function: Callable[..., Any]) -> Callable[[Any, Any], Any]:
-    """A function of two arguments, from one that may take only the first."""
-    return function if accepts(function, 2) else lambda first, _: function(first)
-
-
 def known(options: Mapping[str, Any], kind: type) -> Mapping[str, Any]:
     """Refuse keywords that the TypedDict `kind` lacks, as a spelled-out signature would."""
     if unknown := options.keys() - kind.__annotations__.keys():

@@ -13,6 +13,7 @@ from typing import Any
 
 from asgiref.sync import sync_to_async
 
+from workers.api.worker_lease import WorkerLease, run_of
 from workers.contrib.django import declared
 from workers.contrib.django.backend import TaskBackend
 from workers.contrib.django.compat import (
@@ -37,8 +38,7 @@ from workers.contrib.django.records import (
 from workers.core import settlement, tracebacks
 from workers.core.callables import is_async
 from workers.core.errors import WorkqueueError
-from workers.engine.delivery import Delivery
-from workers.engine.executor import after_failure, waits_before_failure
+from workers.engine.execution.failures import after_failure, waits_before_failure
 from workers.features.results.state import TaskFailedError
 
 log = logging.getLogger(__name__)
@@ -73,7 +73,7 @@ class Attempt:
     ) -> None:
         self._sender = type(backend)
         self._queue = queue
-        self._lease: Delivery = lease
+        self._lease: WorkerLease = lease
         self._call: Call = message["call"]
         task = declared.tasks[lease.task]
         self._task = task_as_called(task, self._call, backend.alias, queue.name)
@@ -123,11 +123,11 @@ class Attempt:
         lease, history = self._lease, self._history
         if lease.cancelled:
             return
-        how = lease.requested or settlement.ACK
+        how = run_of(lease).requested or settlement.ACK
         if error is not None:
-            for seconds in waits_before_failure(lease, error):
+            for seconds in waits_before_failure(run_of(lease), error):
                 time.sleep(seconds)
-            how = after_failure(lease, error, tracebacks.describe(error))
+            how = after_failure(run_of(lease), error, tracebacks.describe(error))
             if how.error:
                 history.add_error(type(error), how.error)
                 history.failures += 1
