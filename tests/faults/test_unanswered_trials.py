@@ -45,7 +45,6 @@ def assert_it_runs_uncharged(fleet, server, queue):
     assert [run.delivery for run in fleet.records("start")] == [1, 2]
 
 
-@pytest.mark.xfail(reason="a stop forgets an unanswered trial", raises=AssertionError, strict=True)
 def test_a_drain_waits_for_redis_to_give_the_suspect_back(fleet, server, queue, link):
     (old,) = fleet.replicas
 

@@ -67,7 +67,7 @@ class Dispatcher:
                 self._runner.open_lane()
                 self._collect()
                 self._may_claim()
-                if not (is_connected or (context.stopping and not self._held.all)):
+                if not (is_connected or (context.stopping and not self._owes_redis())):
                     self._reconnect()
                     is_connected = True
                 if context.stopping:
@@ -242,6 +242,11 @@ class Dispatcher:
         self.withdrawn.set()
         if len(held.all) == self._completer.unsettled:
             self.idle.set()
-        if not held.all:
-            self.flushed.set()
-        return not held.all
+        if self._owes_redis():
+            return False
+        self.flushed.set()
+        return True
+
+    def _owes_redis(self) -> bool:
+        """Left behind, a trial that Redis takes for begun would park a message that never ran."""
+        return bool(self._held.all) or self._fetcher.has_unanswered_trial

@@ -54,6 +54,7 @@ class Fetcher:
         self.clock = RedisClock(self.schedule.longest_gap)
         self.last_claimed = 0
         self.refusals_seen = 0
+        self.has_unanswered_trial = False
         self._context = context
         self._held = held
         self._store = store
@@ -126,6 +127,7 @@ class Fetcher:
         if unseen:
             self._store.settle(unseen)
             self.schedule.poll_by(0)
+        self.has_unanswered_trial = False
 
     def _reading(self, reading: Exchange[Read], want: int) -> Exchange[None]:
         asked_at, self._last_read_was_full = monotonic(), False
@@ -178,7 +180,10 @@ class Fetcher:
     def _begin_trial(self, row: Row) -> bool:
         """A death counts against a suspect only once Redis knows that its claim has arrived."""
         entry, _, count, *_ = row
-        return self._store.begin_trial(entry, count, self._seated.alone_for)
+        self.has_unanswered_trial = True
+        is_held = self._store.begin_trial(entry, count, self._seated.alone_for)
+        self.has_unanswered_trial = False
+        return is_held
 
     def _held_runs(self) -> Iterator[Run]:
         """Lazily, since they are seldom needed and unpacking can otherwise wait."""
