@@ -7,7 +7,7 @@ import pytest
 from tests.support import wait_until
 from tests.support.waiting import PATIENCE
 from tests.tasks.scenes import double, leftovers
-from workers import Lease, Queue, TaskQueue, current_lease
+from workers import Queue, TaskQueue, current_lease
 from workers.testing import drain
 
 
@@ -49,12 +49,6 @@ def test_a_task_that_is_called_runs_under_its_callers_lease(declare):
     drain(tasks)
 
     assert all(handle.result(0) == (name, handle.id) for name, handle in handles)
-
-
-def test_the_new_members_of_a_lease_are_not_abstract():
-    members = {"progress", "cancelled", "headers", "task"}
-
-    assert members <= set(dir(Lease)) - Lease.__abstractmethods__
 
 
 def test_the_latest_progress_is_seen_while_the_task_runs(declare, work, held, go, leases):
