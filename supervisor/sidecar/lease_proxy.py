@@ -7,8 +7,10 @@ from functools import partial
 
 from supervisor.ipc import messages
 from workers.broker.leases import LeaseStore
+from workers.broker.replies import text_of
 from workers.broker.settle.requests import SettleRequest
 from workers.core.clock import monotonic
+from workers.core.envelope import ID_FIELD
 from workers.core.units import format_duration, to_millis
 from workers.declarations.consumer import Consumer
 from workers.declarations.options import QueueOptions
@@ -89,7 +91,7 @@ class LeaseProxy:
         )
         results = store.settle(requests)
         for request, result in zip(requests, results, strict=True):
-            how, task = request.settlement, str(request.facts.get("task", ""))
+            how, task = request.settlement, request.task or ""
             if how.outcome and result in (b"done", b"parked"):
                 metrics.count(catalogue.MESSAGES, label=how.outcome)
                 if task:
@@ -97,7 +99,7 @@ class LeaseProxy:
             if result == b"parked":
                 fields = {
                     "queue": order.queue,
-                    "message_id": request.facts.get("id", request.entry.decode()),
+                    "message_id": text_of(request.own.get(ID_FIELD, request.entry)),
                     "task": task,
                 }
                 log.error("parked: %s", how.reason_for_log, extra=fields)
@@ -116,10 +118,10 @@ class LeaseProxy:
         limit = format_duration(options.timeout or 0)
         error = f"TimeoutError: the handler held the GIL past its timeout of {limit}"
         how = charge(error, store.failures_of(entry), options, is_timeout=True)
-        facts: dict[str, str | int] = {"by_proxy": True}
-        if task and task in consumer.tasks:
-            facts |= {"task": task, "keep": to_millis(options.keep_result or 0)}
-        return SettleRequest(entry, count, how, facts)
+        request = SettleRequest(entry, count, how, facts={"by_proxy": True})
+        if task in consumer.tasks:
+            request.task, request.keep = task, to_millis(options.keep_result or 0)
+        return request
 
     def _store(self, queue: str, worker: str) -> LeaseStore:
         return LeaseStore(self._connection, queue, self._options[queue], worker)

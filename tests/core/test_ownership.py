@@ -5,7 +5,7 @@ from hypothesis import HealthCheck, example, given, settings
 from hypothesis import strategies as st
 
 from workers.broker.leases import LeaseStore
-from workers.broker.settle.requests import OnAck, SettleRequest
+from workers.broker.settle.requests import SettleRequest
 from workers.core.settlement import ACK
 from workers.declarations.options import FleetSettings
 from workers.redis import pipelining
@@ -32,8 +32,8 @@ def refused_by(script, store, entries):
         return store.renew({}, dict.fromkeys(entries, 1))
     if script == "ack":
         return pipelining.run(store.connection, store.settling(entries, [])).refused
-    facts = {"task": "t", "keep": 60_000}
-    results = store.settle([SettleRequest(each, 1, ACK, facts, OnAck(b"1")) for each in entries])
+    kept = {"task": "t", "keep": 60_000, "result": b"1"}
+    results = store.settle([SettleRequest(each, 1, ACK, **kept) for each in entries])
     return {entry for entry, result in zip(entries, results, strict=True) if result == b"refused"}
 
 

@@ -84,7 +84,7 @@ def test_an_ack_whose_reply_was_lost_sends_its_follow_up_once(fleet, queue, prox
     fleet.start(redis_url=proxy.url, http=f"127.0.0.1:{port}")
     wait_until(lambda: db.xlen("next") == 1 and fleet.records("start", message="held"))
 
-    lost = proxy.lose_reply(b"*2\r\n*1\r\n$4\r\ndone\r\n")  # of one settlement
+    lost = proxy.lose_reply(b"*2\r\n*0\r\n:0\r\n")  # of a settlement: all is done
     fleet.release()
     wait_until(lost.is_set)
     queue.enqueue("after")

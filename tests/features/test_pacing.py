@@ -68,7 +68,9 @@ def test_no_interval_has_too_many_starts_whatever_is_reserved_and_returned(redis
         found = poll(store, chance.randint(1, 9), Reservation(earliest, chance.uniform(0, 0.1)))
         for (entry, _, count, *_), start in zip(found.claimed, found.starts, strict=True):
             if chance.random() < 0.3:
-                store.settle([SettleRequest(entry, count, GIVE_BACK, {"start": start.decode()})])
+                store.settle(
+                    [SettleRequest(entry, count, GIVE_BACK, facts={"start": start.decode()})]
+                )
             else:
                 starts.append(float(start) / 1000)
 

@@ -9,7 +9,7 @@ from tests.support.letters import clear_dead
 from tests.tasks.scenes import leftovers
 from workers import Join, Queue
 from workers.broker.leases import LeaseStore
-from workers.broker.settle.requests import OnAck, SettleRequest
+from workers.broker.settle.requests import SettleRequest
 from workers.core import settlement
 from workers.declarations.options import FleetSettings
 from workers.redis import pipelining
@@ -61,8 +61,8 @@ class Run:
         entry, fields = self.entry_of(number)
         self.client.xclaim("jobs", "workqueue", "wq:test", 0, [entry], retrycount=1, force=True)
         how = {"ack": settlement.ACK, "park": settlement.park("no"), "release": settlement.RELEASE}
-        facts = {"map": {"wq1.id": self.ids[number], "wq1.join": fields[b"wq1.join"]}}
-        request = SettleRequest(entry, 1, how[action], facts, OnAck(b"%d" % number))
+        own = {"wq1.id": self.ids[number], "wq1.join": fields[b"wq1.join"]}
+        request = SettleRequest(entry, 1, how[action], own, result=b"%d" % number)
         first, repeated = self.store.settle([request, request])
         assert (first in (b"done", b"parked"), repeated) == (True, b"refused")
         if action == "ack":

@@ -5,7 +5,7 @@ from functools import cached_property
 from typing import Any
 
 from workers.api.client import BaseQueue, require_one_step
-from workers.api.follow_ups import FollowUps
+from workers.api.follow_ups import add_join, add_message
 from workers.api.join import Join, plan_of
 from workers.api.lease import Lease
 from workers.broker.enqueue.options import headers_in
@@ -88,19 +88,13 @@ class WorkerLease(Lease[Any]):
     def _set_progress(self, encoded: bytes) -> None:
         self._run.set_progress(encoded)
 
-    @cached_property
-    def _follow_ups(self) -> FollowUps:
-        """Only within `store_on_ack`, which holds a lock."""
-        return FollowUps()
-
     def _follow_with(self, queue: BaseQueue[Any], envelope: Envelope) -> None:
         require_one_step(self._run.context.address, self.queue, queue)
-        message = Outgoing(keys_of(queue.key), envelope)
-        self._run.store_on_ack(lambda: self._follow_ups.add(message))
+        self._run.store_on_ack(add_message, Outgoing(keys_of(queue.key), envelope))
 
     def _follow_with_join(self, join: Join) -> None:
         plan = plan_of(join, self._run.context.address, self.queue)
-        self._run.store_on_ack(lambda: self._follow_ups.add_join(plan))
+        self._run.store_on_ack(add_join, plan)
 
     def _must_yield(self) -> bool:
         # Once the handler has settled it otherwise, no later delivery would run the step.

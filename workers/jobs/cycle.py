@@ -4,10 +4,10 @@ import logging
 from collections.abc import Callable
 from typing import Any, TypeVar
 
+from workers.api.follow_ups import add_message
 from workers.api.worker_lease import WorkerLease, run_of
 from workers.broker.enqueue.outgoing import Outgoing
 from workers.broker.keys import keys_of
-from workers.broker.settle.requests import OnAck
 from workers.core import settlement, tracebacks
 from workers.core.callables import accepts, is_async
 from workers.core.codec import Codec, as_json
@@ -81,7 +81,7 @@ class Cycle:
             self._come_back(run, turn)
         else:
             moved = Outgoing(keys_of(self._processing), Envelope(entry.moved(), {}))
-            run.store_on_ack(lambda: OnAck(follow_ups=[moved]))
+            run.store_on_ack(add_message, moved)
 
     async def _consult(self, name: str, spec: object, turn: Turn) -> Turn:
         try:

@@ -11,8 +11,9 @@ function hooks.stored(queue, new)
   if job then job:reopen() end
 end
 
--- A worker that settles it has recorded the outcome itself, and sends no fields.
-function hooks.ending(queue, message)
+-- A worker that acks it, perhaps in a batch, has recorded the outcome itself and sends no fields.
+function hooks.ending(queue, batch)
+  local message = batch[1]
   local job = message.fields and job_carried_by(queue, message)
   if job then job:lose_message(message.parked_for) end
 end

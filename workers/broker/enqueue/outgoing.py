@@ -8,6 +8,8 @@ from dataclasses import dataclass
 from workers.broker.keys import QueueKeys
 from workers.core.envelope import Envelope, Terms
 
+# What one that waits outside the stream needs, beyond its own bytes.
+_BYTES_PER_RECORD = 100
 _sequence = itertools.count()
 
 
@@ -15,6 +17,15 @@ _sequence = itertools.count()
 class Outgoing:
     keys: QueueKeys
     envelope: Envelope
+
+    @property
+    def size(self) -> int:
+        """About how much memory it takes in Redis."""
+        return self.envelope.size + (_BYTES_PER_RECORD if self.envelope.terms else 0)
+
+    def as_follow_up(self) -> dict[str, object]:
+        (stream, prefix), fields, terms = self.keys, self.envelope.fields, self.envelope.terms
+        return {"stream": stream, "prefix": prefix, "fields": fields, "terms": with_id(terms)}
 
     def described(self) -> dict[str, object]:
         """A join stores its members in this form."""

@@ -17,16 +17,17 @@
 --   has_ready(queue)                       return true if messages wait that no read would find
 --   before_new(poll), take_ready(poll, n)  around the reading of new entries
 --   polled(poll)
---   suspended(queue, entry)                its lease is over, and it will run again
+--   suspended(queue, entries)              their leases are over, and they will run again
 --   given_back(queue, lease)               no handler saw it
 --
 -- A message ends:
 --   is_replaced(queue, message)            return true to cancel it, in the place of a retry
---   cancelling(queue, message)             it is cancelled, and ends when its lease does
 --   parking(queue, message, letter)        add to what is kept of it
---   check_ending(queue, message)           raise now, if Redis would refuse a write
---   ending(queue, message, how)            before its follow-ups are stored
---   ended(queue, message, how)             after them
+--   cancelling(queue, batch)               they are cancelled, and end when their leases do
+--   single_out(queue, batch)               mark as `is_alone` those that must end one by one
+--   check_ending(queue, batch, how)        raise now, if Redis would refuse a write
+--   ending(queue, batch, how)              before their follow-ups are stored; it may be repeated
+--   ended(queue, batch, how)               after them
 --   removing(queue, entries)               a batch leaves the stream
 --
 -- Upkeep, and what operators see:

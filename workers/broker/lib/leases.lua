@@ -87,7 +87,7 @@ end
 function leases.hand_to(queue, holder, entry, count, idle)
   local stream, group = queue.stream, queue.group
   call('XCLAIM', stream, group, holder, 0, entry, 'IDLE', idle, 'RETRYCOUNT', count, 'JUSTID')
-  hooks.each('suspended', queue, entry)
+  hooks.each('suspended', queue, { entry })
 end
 
 -- Make an entry claimable at once. It is marked a day idle, so that plain consumers think so too.

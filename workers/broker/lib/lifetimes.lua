@@ -9,6 +9,8 @@ local call = redis.call
 local lifetimes = {}
 
 local MOST_DELETED = 1000
+-- A batch mostly sets one lifetime, and to format it costs as much as a command.
+local as_text = {}
 
 local function list_until(queue, key, moment)
   call('ZADD', queue:key('expiring'), whole(moment), key)
@@ -40,7 +42,8 @@ function lifetimes.set(queue, key, value, millis)
     call('SET', key, value)
     list_until(queue, key, now + millis)
   else
-    call('SET', key, value, 'PX', whole(millis))
+    as_text[millis] = as_text[millis] or whole(millis)
+    call('SET', key, value, 'PX', as_text[millis])
     unlist(queue, key)
   end
 end

@@ -41,12 +41,18 @@ function notes.whole_error(queue, text)
   return (string.gsub(text or '', MARKER, part))
 end
 
-function notes.remove(queue, entry)
-  local note = notes.of(queue, entry)
-  if not note then return end
-  notes.release_error(queue, note.error)
-  call('HDEL', queue:key('notes'), entry)
-  call('ZREM', queue:key('failing'), entry)
+function notes.remove(queue, entries)
+  if not queue:uses('notes') then return end
+  local noted = {}
+  for at, json in ipairs(call('HMGET', queue:key('notes'), unpack(entries))) do
+    if json then
+      noted[#noted + 1] = entries[at]
+      notes.release_error(queue, cjson.decode(json).error)
+    end
+  end
+  if #noted == 0 then return end
+  call('HDEL', queue:key('notes'), unpack(noted))
+  call('ZREM', queue:key('failing'), unpack(noted))
 end
 
 return notes

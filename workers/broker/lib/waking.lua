@@ -37,17 +37,24 @@ function waking.due_in(queue, name, limit)
   return call('ZRANGEBYSCORE', queue:key(name), '-inf', now, 'LIMIT', 0, limit)
 end
 
--- Store a due time, and wake the workers if it is the next and is near.
-function waking.set_due(queue, name, member, due)
-  local key = queue:key(name)
-  if due - now < SOON then
+-- Store due times, and wake the workers if one is the next and is near.
+function waking.set_all_due(queue, name, members, due_times)
+  local key, first, words = queue:key(name), math.min(unpack(due_times)), {}
+  if first - now < SOON then
     soonest[key] = soonest[key] or waking.earliest(queue, name) or math.huge
-    if due < soonest[key] then
-      soonest[key] = due
+    if first < soonest[key] then
+      soonest[key] = first
       waking.wake_all(queue)
     end
   end
-  call('ZADD', key, due, member)
+  for at = 1, #members do
+    words[2 * at - 1], words[2 * at] = due_times[at], members[at]
+  end
+  call('ZADD', key, unpack(words))
+end
+
+function waking.set_due(queue, name, member, due)
+  waking.set_all_due(queue, name, { member }, { due })
 end
 
 return waking

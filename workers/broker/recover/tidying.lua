@@ -20,7 +20,7 @@ end
 
 local function tidy_notes(queue)
   for _, entry in ipairs(tidying.sample(queue, 'notes')) do
-    if not leases.at(queue, entry) then notes.remove(queue, entry) end
+    if not leases.at(queue, entry) then notes.remove(queue, { entry }) end
   end
   local failing = queue:key('failing')
   for _, entry in ipairs(call('ZRANGE', failing, 0, SAMPLE)) do

@@ -1,14 +1,16 @@
--- The one way in which a message ends: `release` and then `remove`, which takes a batch.
+-- The one way in which messages end.
 --
 -- A message is as in lib/messages.lua, but may lack its `fields`. One that its worker settles has
--- only our own in its `map`, and may have `follow_ups`, a `result` and more from that worker.
--- It ends as 'acked', 'parked', 'cancelled', 'expired', or 'vanished' if someone else removed it.
+-- only our own in its `map`, and may have a `result`, and `follow_ups`, each with its queue's
+-- names. It ends as 'acked', 'parked', 'cancelled', 'expired', or 'vanished' if someone else
+-- removed it.
 
 local adding = require('broker.enqueue.adding')
 local hooks = require('broker.lib.hooks')
 local leases = require('broker.lib.leases')
 local messages = require('broker.lib.messages')
 local notes = require('broker.lib.notes')
+local refusal_of = require('broker.lib.basics').refusal_of
 local totals = require('broker.lib.totals')
 
 local call = redis.call
@@ -16,7 +18,6 @@ local call = redis.call
 local ending = {}
 
 local NONE = {}
-local has_checked = {}
 
 function ending.remove_dead(queue, id)
   local note = call('HGET', queue:key('dead:notes'), id)
@@ -26,59 +27,83 @@ function ending.remove_dead(queue, id)
   call('ZREM', queue:key('dead'), id)
 end
 
--- Raise now if the message's ending would be refused partway.
-function ending.check(queue, message)
-  if not has_checked[queue] then
-    queue:check('hash', 'moved', 'notes', 'errors')
-    queue:check('zset', 'failing', 'retries')
-    has_checked[queue] = true
+-- Raise now if the ending of any of these would be refused partway.
+function ending.check(queue, batch, how)
+  queue:check('hash', 'moved', 'notes', 'errors')
+  queue:check('zset', 'failing', 'retries')
+  for at = 1, #batch do
+    for _, each in ipairs(batch[at].follow_ups or NONE) do
+      adding.check(queue:other(each), each.terms)
+    end
   end
-  local follow_ups = message.follow_ups or NONE
-  for at = 1, #follow_ups do
-    adding.check(queue:other(follow_ups[at].queue), follow_ups[at].terms)
-  end
-  hooks.each('check_ending', queue, message)
+  hooks.each('check_ending', queue, batch, how)
 end
 
--- Store what follows from the ending, and release all that is kept beside the message.
-function ending.release(queue, message, how)
-  local entry, follow_ups = message.entry, message.follow_ups or NONE
-  message.id, message.map = message.id or entry, message.map or NONE
-  ending.check(queue, message)
-  hooks.each('ending', queue, message, how)
-  for at = 1, #follow_ups do
-    local each = follow_ups[at]
-    adding.add(queue:other(each.queue), each.fields, each.terms)
+-- What comes before the follow-ups does no harm if it is repeated.
+local function prepare(queue, batch, how)
+  ending.check(queue, batch, how)
+  hooks.each('ending', queue, batch, how)
+end
+
+local function add_follow_ups(queue, message)
+  for _, each in ipairs(message.follow_ups or NONE) do
+    adding.add(queue:other(each), each.fields, each.terms)
   end
-  hooks.each('ended', queue, message, how)
-  if not entry then return end
-  if how ~= 'acked' then call('ZREM', queue:key('retries'), entry) end
-  if queue:uses('cancelled') then call('HDEL', queue:key('cancelled'), entry) end
-  notes.remove(queue, entry)
+end
+
+local function remove_entries(queue, entries, how, group)
+  if how ~= 'acked' then call('ZREM', queue:key('retries'), unpack(entries)) end
+  if queue:uses('cancelled') then call('HDEL', queue:key('cancelled'), unpack(entries)) end
+  notes.remove(queue, entries)
+  hooks.each('removing', queue, entries)
+  call('XDEL', queue.stream, unpack(entries))
+  redis.pcall('XACK', queue.stream, group or queue.group, unpack(entries)) -- there may be no group
 end
 
 -- The messages themselves go last. A feature removes those in a place of its own at `ended`.
-function ending.remove(queue, released)
+local function conclude(queue, batch, how)
+  hooks.each('ended', queue, batch, how)
   local entries, moved = {}, {}
-  for at = 1, #released do
-    local message = released[at]
-    entries[#entries + 1] = message.entry
-    if message.place == 'delayed' then adding.remove_delayed(queue, message.id) end
-    if message.place == 'dead' then ending.remove_dead(queue, message.id) end
+  for at = 1, #batch do
+    local message = batch[at]
+    if message.entry then
+      entries[#entries + 1] = message.entry
+    elseif message.place == 'delayed' then
+      adding.remove_delayed(queue, message.id)
+    elseif message.place == 'dead' then
+      ending.remove_dead(queue, message.id)
+    end
     if message.id ~= message.entry then moved[#moved + 1] = message.id end
   end
-  if #entries > 0 then
-    hooks.each('removing', queue, entries)
-    call('XDEL', queue.stream, unpack(entries))
-    -- There may be no group yet.
-    redis.pcall('XACK', queue.stream, released[1].group or queue.group, unpack(entries))
-  end
+  if #entries > 0 then remove_entries(queue, entries, how, batch[1].group) end
   if #moved > 0 then call('HDEL', queue:key('moved'), unpack(moved)) end
 end
 
 function ending.finish(queue, message, how)
-  ending.release(queue, message, how)
-  ending.remove(queue, { message })
+  message.id, message.map = message.id or message.entry, message.map or NONE
+  prepare(queue, { message }, how)
+  add_follow_ups(queue, message)
+  conclude(queue, { message }, how)
+end
+
+-- The same steps, each for a whole batch. A message that Redis refuses stays, with its `refusal`.
+function ending.finish_all(queue, batch, how)
+  hooks.each('single_out', queue, batch)
+  local together, ended = {}, {}
+  for at = 1, #batch do
+    if not batch[at].is_alone then together[#together + 1] = batch[at] end
+  end
+  local is_refused = #together > 0 and refusal_of(prepare, queue, together, how)
+  for at = 1, #batch do
+    local message = batch[at]
+    if is_refused or message.is_alone then
+      message.refusal = refusal_of(ending.finish, queue, message, how)
+    else
+      if message.follow_ups then message.refusal = refusal_of(add_follow_ups, queue, message) end
+      if not message.refusal then ended[#ended + 1] = message end
+    end
+  end
+  if #ended > 0 then conclude(queue, ended, how) end
 end
 
 -- Returns whether it did. A leased message is cancelled only with `running`. It is marked, and
@@ -90,10 +115,10 @@ function ending.cancel(queue, message, running)
     return true
   end
   if not running then return false end
-  ending.check(queue, message)
+  ending.check(queue, { message }, 'cancelled')
   call('HSET', queue:key('cancelled'), message.entry, message.keep or 0)
   queue:note_use('cancelled')
-  hooks.each('cancelling', queue, message)
+  hooks.each('cancelling', queue, { message })
   return true
 end
 

@@ -40,8 +40,6 @@ local function note_after(queue, run)
 end
 
 local function store_note(queue, run, note, earlier_error)
-  queue:check('hash', 'notes', 'errors')
-  queue:check('zset', 'retries', 'failing')
   if run.error then
     notes.retain_error(queue, run.error, run.error_parts)
     notes.release_error(queue, earlier_error)
@@ -59,25 +57,51 @@ local function store_note(queue, run, note, earlier_error)
   end
 end
 
-local function wait(queue, run, note, earlier_error)
-  local message = run.by_proxy and messages.at(queue, run.entry)
-  if hooks.first('is_replaced', queue, message or run) then
-    message = message or messages.at(queue, run.entry) or run
-    message.keep, message.note = run.keep, note
-    return ending.finish(queue, message, 'cancelled')
+-- Each run has its `note`, and the `earlier_error` in that.
+local function wait(queue, runs)
+  queue:check('hash', 'notes', 'errors')
+  queue:check('zset', 'retries', 'failing')
+  local entries, due_times, replaced = {}, {}, {}
+  for _, run in ipairs(runs) do
+    local message = run.by_proxy and messages.at(queue, run.entry)
+    if hooks.first('is_replaced', queue, message or run) then
+      replaced[#replaced + 1] = run
+    else
+      store_note(queue, run, run.note, run.earlier_error)
+      -- Past its expiry it would only be dropped, and may hold up others until it is.
+      local expires_at = message and tonumber(message.map[fields.EXPIRES]) or math.huge
+      entries[#entries + 1] = run.entry
+      due_times[#entries] = math.min(now + run.delay, math.max(now, expires_at)) + 1
+    end
   end
-  store_note(queue, run, note, earlier_error)
-  -- Past its expiry it would only be dropped, and may hold up others until it is.
-  local expires_at = message and tonumber(message.map[fields.EXPIRES]) or math.huge
-  local due = math.min(now + run.delay, math.max(now, expires_at)) + 1
-  waking.set_due(queue, 'retries', run.entry, due)
-  leases.hand_to(queue, leases.WAITING, run.entry, run.count, 0)
+  if #entries > 0 then
+    waking.set_all_due(queue, 'retries', entries, due_times)
+    leases.renew(queue, leases.WAITING, entries)
+    hooks.each('suspended', queue, entries)
+  end
+  for _, run in ipairs(replaced) do -- only now, since an ending may ask who holds the others
+    local message = messages.at(queue, run.entry) or run
+    message.keep, message.note = run.keep, run.note
+    run.refusal = basics.refusal_of(ending.finish, queue, message, 'cancelled')
+  end
+end
+
+local function raise_if_refused(run)
+  if run.refusal then error(run.refusal, 0) end
+end
+
+-- A run that Redis refuses on its own gets its `refusal`.
+function failures.retry_all(queue, runs)
+  for _, run in ipairs(runs) do
+    run.note, run.earlier_error = note_after(queue, run)
+    run.note.invalid_since = nil
+  end
+  wait(queue, runs)
 end
 
 function failures.retry(queue, run)
-  local note, earlier_error = note_after(queue, run)
-  note.invalid_since = nil
-  wait(queue, run, note, earlier_error)
+  failures.retry_all(queue, { run })
+  raise_if_refused(run)
 end
 
 -- Returns 'parked', or else why not. It then waits for the `visibility` timeout, and runs again.
@@ -96,7 +120,9 @@ function failures.invalid(queue, run, patience, visibility)
   local note = note_after(queue, run)
   note.invalid, note.invalid_since = run.reason, math.min(note.invalid_since or now, now)
   if now - note.invalid_since >= patience then return failures.park(queue, run, visibility) end
-  wait(queue, run, note)
+  run.note = note
+  wait(queue, { run })
+  raise_if_refused(run)
 end
 
 -- Before a lease is taken from a worker that may be only cut off, and may yet report a timeout.

@@ -26,7 +26,7 @@ end
 function parking.park(queue, message, note, why)
   queue:check('zset', 'dead')
   queue:check('hash', 'dead:fields', 'dead:notes')
-  ending.check(queue, message)
+  ending.check(queue, { message }, 'parked')
   message.keep, message.parked_for = why.keep, why.reason
   local id, data = message.id, message.map.data or ''
   local letter = {

@@ -6,112 +6,82 @@ from typing import Protocol
 
 from workers.broker.enqueue.outgoing import Outgoing
 from workers.core import tracebacks
-from workers.core.settlement import Settlement
+from workers.core.settlement import ACK, Settlement
 from workers.core.units import to_millis
 
-# Sized to keep each script to about a millisecond or two.
-_WORK_PER_SCRIPT = 200
-_BYTES_PER_WORK = 5000
-# About what Redis needs for a kept result, or for a message that waits outside the stream, beyond
-# their own bytes.
-_BYTES_PER_RECORD = 100
+# Sized to keep each script to about a millisecond or two. A lease or a follow-up is one unit.
+_WORK_PER_SCRIPT = 300
+_BYTES_PER_WORK = 3000
 
 
 class Group(Protocol):
     """Messages that a feature stores together."""
 
-    @property
-    def messages(self) -> Sequence[Outgoing]: ...
     def described(self) -> object: ...
 
 
 @dataclass(slots=True)
 class OnAck:
-    """What is stored in the same step as an ack, and dropped with any other settlement."""
+    """What is enqueued in the same step as an ack, and dropped with any other settlement."""
 
-    result: bytes = b""
-    follow_ups: Sequence[Outgoing] = ()
-    joins: Sequence[Group] = ()
-
-    @property
-    def messages(self) -> Sequence[Outgoing]:
-        if not self.joins:
-            return self.follow_ups
-        return [*self.follow_ups, *(each for join in self.joins for each in join.messages)]
-
-    @property
-    def size(self) -> int:
-        """About how much memory it takes in Redis."""
-        size = len(self.result)
-        for each in self.messages:
-            size += each.envelope.size + (_BYTES_PER_RECORD if each.envelope.terms else 0)
-        return size
+    follow_ups: list[Outgoing] = field(default_factory=list)
+    joins: list[Group] = field(default_factory=list)
+    queues: set[str] = field(default_factory=set)
+    size: int = 0  # about how much memory it takes in Redis
+    work: int = 0  # in units of one plain follow-up
 
 
 @dataclass(slots=True)
 class SettleRequest:
-    """`facts` spare the script reading the entry. ending.lua and failures.lua say what they are."""
+    """All after the settlement spares the script reading the entry."""
 
     entry: bytes
     delivery_count: int
     settlement: Settlement
-    facts: Mapping[str, object] = field(default_factory=dict)
+    own: Mapping[bytes, bytes] = field(default_factory=dict)  # the message's fields that are ours
+    size: int = 0  # of all its fields
+    task: str | None = None
+    keep: int = 0  # for how many milliseconds the task's final state is kept
+    result: bytes = b""
     on_ack: OnAck | None = None
-    size: int = 0  # of the message's fields
+    facts: Mapping[str, object] | None = None  # the rarer ones, by their names in Lua
 
     @property
-    def growth(self) -> int:
-        """By how many bytes an ack would store more than it frees."""
-        record = _BYTES_PER_RECORD if self.facts.get("keep") else 0
-        return max(0, record + (self.on_ack.size if self.on_ack else 0) - self.size)
+    def stores(self) -> int:
+        """About how many bytes it adds to Redis, if it is an ack."""
+        return len(self.result) + (self.on_ack.size if self.on_ack else 0)
 
-
-@dataclass
-class Share:
-    """The requests of one script call, as they are `described`, and their errors' shared parts."""
-
-    requests: list[SettleRequest] = field(default_factory=list)
-    described: list[dict[str, object]] = field(default_factory=list)
-    error_parts: dict[str, str] = field(default_factory=dict)
-    work: float = 0
-
-    def add(self, request: SettleRequest) -> None:
-        how = request.settlement
-        lease = {"entry": request.entry, "count": request.delivery_count, **request.facts}
-        lease["action"], lease["outcome"] = how.action, how.outcome
-        self.requests.append(request)
-        self.described.append(lease)
-        self.work += 1 + request.size / _BYTES_PER_WORK  # it may have to be read, as to park it
-        if how.action == "ack":
-            self._add_ack(lease, request)
-            return
-        self.work += 1
-        lease |= {"delay": to_millis(how.delay), "reason": how.reason, "is_timeout": how.is_timeout}
+    def details(self, error_parts: dict[str, str]) -> dict[str, object]:
+        """What few requests have. The long parts of an error are added to `error_parts`."""
+        how, on_ack, details = self.settlement, self.on_ack, dict(self.facts or ())
+        if how.action != "ack":
+            details |= {"action": how.action, "outcome": how.outcome, "delay": to_millis(how.delay)}
+        elif on_ack:
+            details["stored"] = on_ack.size
+            details["follow_ups"] = [each.as_follow_up() for each in on_ack.follow_ups]
+            if on_ack.joins:
+                details["joins"] = [each.described() for each in on_ack.joins]
+        if how.reason is not None:
+            details["reason"] = how.reason
         if how.error:
-            lease["error"] = tracebacks.share(how.error, self.error_parts)
-            lease["cause"] = how.cause or ""
+            error = tracebacks.share(how.error, error_parts)
+            details |= {"error": error, "cause": how.cause or "", "is_timeout": how.is_timeout}
+        return details
 
-    def _add_ack(self, lease: dict[str, object], request: SettleRequest) -> None:
-        if growth := request.growth:
-            lease["growth"] = growth
-            self.work += growth / _BYTES_PER_WORK
-        if not (on_ack := request.on_ack):
-            return
-        if on_ack.result:
-            lease["result"] = on_ack.result
-        if on_ack.follow_ups:
-            lease["follow_ups"] = [each.described() for each in on_ack.follow_ups]
-        if on_ack.joins:
-            lease["joins"] = [each.described() for each in on_ack.joins]
-        self.work += len(on_ack.messages)
+    @property
+    def has_details(self) -> bool:
+        return self.settlement is not ACK or bool(self.on_ack or self.facts)
 
 
-def in_shares(requests: Sequence[SettleRequest]) -> Iterator[Share]:
-    share = Share()
-    for request in requests:
-        share.add(request)
-        if share.work >= _WORK_PER_SCRIPT:
-            yield share
-            share = Share()
-    if share.requests:
-        yield share
+def in_shares(requests: Sequence[SettleRequest]) -> Iterator[Sequence[SettleRequest]]:
+    """As many at a time as keep a script short. It may have to read a message, as to park it."""
+    start, work = 0, 0.0
+    for end, each in enumerate(requests, 1):
+        work += 1 + (each.size + len(each.result)) / _BYTES_PER_WORK
+        if each.on_ack:
+            work += each.on_ack.work + each.on_ack.size / _BYTES_PER_WORK
+        if each.settlement.error:
+            work += 2
+        if work >= _WORK_PER_SCRIPT or end == len(requests):
+            yield requests[start:end]
+            start, work = end, 0

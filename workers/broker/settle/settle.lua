@@ -9,26 +9,27 @@ local notes = require('broker.lib.notes')
 local totals = require('broker.lib.totals')
 local waking = require('broker.lib.waking')
 
-local NO_FIELDS = {}
+-- About what Redis needs for a kept result, beyond its own bytes.
+local BYTES_PER_RECORD = 100
+local NONE = {}
 
 local is_full = memory.begin_and_ask_if_full(queue)
-local acked, any_put_back = {}, false
+local any_put_back = false
 
 local function failures()
   return require('broker.settle.failures')
 end
 
+-- On a full server, an ack that stores more than it frees may have to wait.
+local function has_room(lease, size)
+  local stored = (lease.stored or 0)
+    + #lease.result
+    + ((lease.keep or 0) > 0 and BYTES_PER_RECORD or 0)
+  return stored <= size or memory.overdraw(queue, stored - size)
+end
+
+-- Each settles one lease, and may return a result other than 'done'.
 local actions = {}
-
-function actions.ack(lease)
-  if is_full and lease.growth and not memory.overdraw(queue, lease.growth) then return 'no_room' end
-  ending.release(queue, lease, 'acked')
-  acked[#acked + 1] = lease
-end
-
-function actions.wait(lease)
-  return failures().retry(queue, lease)
-end
 
 function actions.park(lease)
   return failures().park(queue, lease, args.visibility)
@@ -61,39 +62,80 @@ function actions.give_back(lease)
   any_put_back = true
 end
 
-local function settle(lease)
-  local entry, map = lease.entry, lease.map or NO_FIELDS
-  if ending.finish_if_cancelled(queue, entry, lease.progress, lease.keep) then
-    return 'cancelled'
+-- Columns cost both sides far less than a table for each lease, so only what is rare comes as one.
+local function lease_at(at)
+  local entry, map = args.entries[at], args.maps[at]
+  local lease = {
+    entry = entry,
+    id = map[ID] or entry,
+    count = args.counts[at],
+    map = map,
+    task = args.tasks[at],
+    keep = args.keeps[at],
+    result = args.results[at],
+    at = at,
+  }
+  for name, value in pairs(args.details[at] or NONE) do
+    lease[name] = value
   end
-  lease.id, lease.map = map[ID] or entry, map
   if lease.error then lease.error_parts = args.error_parts end
-  return actions[lease.action](lease)
-end
-
-local entries, counts, is_over = {}, {}, {}
-for at, lease in ipairs(args.leases) do
-  entries[at], counts[at] = lease.entry, lease.count
-end
-for _, entry in ipairs(select(2, leases.confirm(queue, args.worker, entries, counts))) do
-  is_over[entry] = true
+  return lease
 end
 
 local results, outcomes = {}, {}
-for at, lease in ipairs(args.leases) do
-  if is_over[lease.entry] then
-    results[at] = 'refused'
-    if lease.is_timeout then failures().count_late_timeout(queue, args.worker, lease) end
-  else
-    is_over[lease.entry] = true -- in case it is listed twice
-    local refusal, result = basics.refusal_of(settle, lease)
-    results[at] = refusal and { refusal } or result or 'done'
-  end
-  if results[at] == 'done' and lease.outcome then
-    outcomes[lease.outcome] = (outcomes[lease.outcome] or 0) + 1
+
+local function report(lease, result)
+  if result then
+    results[#results + 1] = { lease.at - 1, result }
+  elseif lease.outcome or not lease.action then
+    local outcome = lease.outcome or 'processed'
+    outcomes[outcome] = (outcomes[outcome] or 0) + 1
   end
 end
-ending.remove(queue, acked)
+
+local function settle_alone(lease)
+  local entry = lease.entry
+  if ending.finish_if_cancelled(queue, entry, lease.progress, lease.keep) then
+    return 'cancelled'
+  end
+  return actions[lease.action](lease)
+end
+
+local is_over = {}
+for _, entry in ipairs(select(2, leases.confirm(queue, args.worker, args.entries, args.counts))) do
+  is_over[entry] = true
+end
+
+-- Acks, which have no `action`, and retries are settled in batches.
+local acks, retries, any_cancelled = {}, {}, queue:uses('cancelled')
+for at = 1, #args.entries do
+  local lease = lease_at(at)
+  local is_cancelled = any_cancelled and leases.is_cancelled(queue, lease.entry)
+  if is_over[lease.entry] then
+    report(lease, 'refused')
+    if lease.is_timeout then failures().count_late_timeout(queue, args.worker, lease) end
+  elseif is_cancelled or (lease.action and lease.action ~= 'wait') then
+    local refusal, result = basics.refusal_of(settle_alone, lease)
+    report(lease, refusal and { refusal } or result)
+  elseif lease.action then
+    retries[#retries + 1] = lease
+  elseif is_full and not has_room(lease, args.sizes[at]) then
+    report(lease, 'no_room')
+  else
+    acks[#acks + 1] = lease
+  end
+  is_over[lease.entry] = true -- in case it is listed twice
+end
+
+local refusal = #retries > 0 and basics.refusal_of(failures().retry_all, queue, retries)
+for _, lease in ipairs(retries) do
+  report(lease, (refusal or lease.refusal) and { refusal or lease.refusal })
+end
+ending.finish_all(queue, acks, 'acked')
+for _, lease in ipairs(acks) do
+  report(lease, lease.refusal and { lease.refusal })
+end
+
 for outcome, amount in pairs(outcomes) do
   totals.add(queue, outcome, amount)
 end

@@ -1,11 +1,12 @@
 """How a worker settles its leases."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple, TypeAlias
+from itertools import chain
+from typing import Any, Literal, NamedTuple, TypeAlias
 
 from workers.broker.keys import keys_of
 from workers.broker.scripts import Script
-from workers.broker.settle.requests import SettleRequest, Share, in_shares
+from workers.broker.settle.requests import SettleRequest, in_shares
 from workers.broker.worker_store import WorkerStore, in_chunks
 from workers.core.errors import RedisRefusedError
 from workers.core.units import to_millis
@@ -18,14 +19,22 @@ from workers.redis.scripts import Command
 Result: TypeAlias = bytes | list[bytes]
 
 
-class Settle(Script[tuple[list[Result], int]], file="settle.lua"):
+class Settle(Script[tuple[list[tuple[int, Result]], int]], file="settle.lua"):
     """Settle leases in any way, each only if the worker still owns that delivery.
 
-    Returns each one's result, and whether the worker should poll next.
+    Each list has an item for each `SettleRequest`. Returns the position and the result of each that
+    is not just done, and whether the worker should poll next.
     """
 
     worker: str
-    leases: Sequence[Mapping[str, object]]
+    entries: Sequence[bytes]
+    counts: Sequence[int]
+    maps: Sequence[Mapping[bytes, bytes]]
+    sizes: Sequence[int]
+    tasks: Sequence[str | Literal[False]]
+    keeps: Sequence[int | Literal[False]]
+    results: Sequence[bytes]
+    details: Sequence[Mapping[str, object] | Literal[False]]
     error_parts: Mapping[str, str]
     visibility: int
     invalid_timeout: int
@@ -76,21 +85,34 @@ class Settling(WorkerStore):
         return Settled(
             {entry for refused, _, _ in of_acks for entry in refused},
             {entry for _, left, _ in of_acks for entry in left},
-            [result for results, _ in of_requests for result in results],
+            list(chain.from_iterable(map(_results_of, shares, of_requests))),
             bool(commands and replies[len(commands) - 1][-1]),
         )
 
-    def _settle_command(self, share: Share) -> Command:
+    def _settle_command(self, share: Sequence[SettleRequest]) -> Command:
+        error_parts: dict[str, str] = {}
         settle = Settle(
             worker=self._worker,
-            leases=share.described,
-            error_parts=share.error_parts,
+            entries=[each.entry for each in share],
+            counts=[each.delivery_count for each in share],
+            maps=[each.own for each in share],
+            sizes=[each.size for each in share],
+            tasks=[each.task or False for each in share],
+            keeps=[each.keep if each.task else False for each in share],
+            results=[each.result if each.settlement.action == "ack" else b"" for each in share],
+            details=[each.has_details and each.details(error_parts) for each in share],
+            error_parts=error_parts,
             visibility=to_millis(self._options.visibility_timeout),
             invalid_timeout=to_millis(self._options.invalid_timeout),
         )
         return self._command(settle)
 
-    def _sift(self, replies: list[Any], chunks: list[Sequence[bytes]], shares: list[Share]) -> None:
+    def _sift(
+        self,
+        replies: list[Any],
+        chunks: list[Sequence[bytes]],
+        shares: list[Sequence[SettleRequest]],
+    ) -> None:
         """Redis has refused a whole script, as for its size. Find whose settlement is to blame.
 
         To send it again would fail again, and would hold up every other lease in it for ever. So
@@ -102,17 +124,23 @@ class Settling(WorkerStore):
                 replies[at] = [[], entries, 0]
         for at, share in enumerate(shares, len(chunks)):
             if isinstance(replies[at], RedisRefusedError):
-                replies[at] = [list(map(self._settle_alone, share.requests)), 1]
+                replies[at] = [list(enumerate(map(self._settle_alone, share))), 1]
 
     def _settle_alone(self, request: SettleRequest) -> Result:
         """A refusal is the message's own only if its ack stores something."""
-        (reply,) = self.connection.attempt(list(map(self._settle_command, in_shares([request]))))
-        stores = request.on_ack and request.settlement.action == "ack"
+        (reply,) = self.connection.attempt([self._settle_command([request])])
+        stores = request.stores and request.settlement.action == "ack"
         if stores and isinstance(reply, RedisRefusedError):
             self._raise_if_all_is_refused()
             return [str(reply).encode()]
-        result: Result = unless_refused([reply])[0][0][0]
-        return result
+        return _results_of([request], unless_refused([reply])[0])[0]
 
     def _raise_if_all_is_refused(self) -> None:
         self._run(Ack(worker=self._worker, entries=[]))
+
+
+def _results_of(share: Sequence[SettleRequest], reply: Sequence[Any]) -> list[Result]:
+    results: list[Result] = [b"done"] * len(share)
+    for at, result in reply[0]:
+        results[at] = result
+    return results

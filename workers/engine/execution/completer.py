@@ -163,7 +163,7 @@ class Completer:
             how = request.settlement
             if result == b"no_room":
                 self._held.all[run.message.entry] = run
-                self.without_room.add(run, request.growth)
+                self.without_room.add(run, max(0, request.stores - request.size))
                 self._context.condition.found_no_room(run.log_fields)
                 continue
             if isinstance(result, list) and how.action != "ack":

@@ -3,8 +3,8 @@
 import math
 import threading
 from collections.abc import Callable
-from dataclasses import dataclass, replace
-from typing import Literal, TypeAlias
+from dataclasses import dataclass
+from typing import Literal, TypeAlias, TypeVar
 
 from workers.broker.settle.requests import OnAck, SettleRequest
 from workers.core import settlement
@@ -14,6 +14,8 @@ from workers.core.settlement import ACK, Settlement
 from workers.declarations.options import QueueOptions
 from workers.engine.shared.context import WorkerContext
 from workers.engine.shared.message import Message
+
+T = TypeVar("T")
 
 # waiting ──> running ──> ended ──> deferred
 # A run is finished once it has a `settlement`, which it may get in any phase but "running".
@@ -112,7 +114,7 @@ class Run:
             self.settlement is ACK
             and self.message.count == 1
             and not (self.keep_for or self.result or self.on_ack or self.has_more_in_redis)
-            and (not own or own.keys() == {EXPIRES_FIELD})
+            and (not own or (len(own) == 1 and EXPIRES_FIELD in own))
         )
 
     def request(self, how: Settlement) -> bool:
@@ -141,12 +143,13 @@ class Run:
         self.settlement, self.finished_at = how, now
         self._lease = None  # the two refer to each other, which would keep the payload in memory
 
-    def store_on_ack(self, extend: Callable[[], OnAck]) -> None:
-        """`extend` returns all that is to be stored so far."""
+    def store_on_ack(self, add: Callable[[OnAck, T], None], item: T) -> None:
         with _LOCK:
-            if self.is_decided:
+            if self.requested or self.settlement:
                 raise RuntimeError("the lease is already settled: enqueue_on_ack must come first")
-            self.on_ack = extend()
+            on_ack = self.on_ack or OnAck()
+            add(on_ack, item)
+            self.on_ack = on_ack
 
     def set_progress(self, encoded: bytes) -> None:
         with _LOCK:
@@ -173,25 +176,37 @@ class Run:
         return not was_lost
 
     def settle_request(self, how: Settlement) -> SettleRequest:
-        message, on_ack = self.message, self.on_ack
-        facts: dict[str, object] = {"map": message.own} if message.own else {}
-        if how.action in ("wait", "invalid") and self._can_expire_after(how):
+        message, facts = self.message, None
+        if how is not ACK or self.progress:
+            facts, how = self._facts(how)
+        return SettleRequest(
+            message.entry,
+            message.count,
+            how,
+            message.own,
+            message.size,
+            self.task,
+            self.keep_for,
+            self.result,
+            self.on_ack,
+            facts,
+        )
+
+    def _facts(self, how: Settlement) -> tuple[dict[str, object], Settlement]:
+        message = self.message
+        facts: dict[str, object] = {"progress": self.progress} if self.progress else {}
+        if how is settlement.GIVE_BACK:
+            facts |= {
+                "start": self.start,
+                "counted_at": message.claim.counted_at.get(message.entry),
+            }
+        elif how.action in ("wait", "invalid") and self._can_expire_after(how):
             facts["can_expire"] = True
             # It would only be dropped then, and may hold up its partition until it is.
             how = how._replace(delay=max(0, min(how.delay, message.expires_at - monotonic())))
-        if self.task:
-            facts["task"], facts["keep"] = self.task, self.keep_for
-        if self.progress:
-            facts["progress"] = self.progress.decode()
-        if self.start:
-            facts["start"] = self.start.decode()
-        if counted_at := message.claim.counted_at.get(message.entry):
-            facts["counted_at"] = counted_at.decode()
-        if self.result:
-            on_ack = replace(on_ack, result=self.result) if on_ack else OnAck(self.result)
-        return SettleRequest(message.entry, message.count, how, facts, on_ack, message.size)
+        return facts, how
 
     def _can_expire_after(self, how: Settlement) -> bool:
         # This is how a long handler makes way for a deploy, so it is an interruption.
         is_yielding = self.context.stopping and how == settlement.retry(0)
-        return self.message.expires_at < math.inf and not is_yielding
+        return EXPIRES_FIELD in self.message.own and not is_yielding

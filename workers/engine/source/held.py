@@ -137,5 +137,5 @@ def _charge_for(timeout: SettleRequest) -> dict[str, object]:
         "cause": how.cause,
         "delay": to_millis(how.delay),
         "reason": how.reason,
-        "keep": timeout.facts.get("keep"),
+        "keep": timeout.keep if timeout.task else None,
     }

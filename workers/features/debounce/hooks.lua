@@ -39,11 +39,19 @@ function hooks.parking(queue, message, letter)
   if message.map[FIELD] then bursts().keep_times(queue, message.map[FIELD], message.id, letter) end
 end
 
-function hooks.check_ending(queue, message)
-  if message.map[FIELD] then bursts().check(queue) end
+-- Its ending may release its successor.
+function hooks.single_out(_, batch)
+  for at = 1, #batch do
+    if batch[at].map[FIELD] then batch[at].is_alone = true end
+  end
 end
 
-function hooks.ending(queue, message)
+function hooks.check_ending(queue, batch)
+  if batch[1].map[FIELD] then bursts().check(queue) end
+end
+
+function hooks.ending(queue, batch)
+  local message = batch[1]
   if message.map[FIELD] then bursts().release(queue, message.map[FIELD], message.id) end
 end
 

@@ -4,12 +4,14 @@ local lifetimes = require('broker.lib.lifetimes')
 local now = require('broker.lib.clock').now
 local queues = require('broker.lib.queues')
 
+local call = redis.call
+
 local claims = {}
 
-local function end_claim(queue, key, claim, ended_at)
+-- The key stays taken for what is left of its claim's `keep`.
+local function keep_after(queue, key, claim, ended_at)
   local left = ended_at + claim.keep - now
   if left > 0 then lifetimes.set(queue, queue:key_for('dedup', key), claim.id, left) end
-  redis.call('HDEL', queue:key('dedup'), key)
 end
 
 -- The claim of the live message that holds a key. A plain consumer's ack tells us nothing, so a
@@ -17,7 +19,8 @@ end
 local function live_claim(queue, key)
   local claim = queue:load('dedup', key)
   if not claim or require('broker.lib.presence').is_alive(queue, claim.id) then return claim end
-  end_claim(queue, key, claim, claim.seen)
+  keep_after(queue, key, claim, claim.seen)
+  call('HDEL', queue:key('dedup'), key)
 end
 
 function claims.check(queue, key)
@@ -39,9 +42,17 @@ function claims.take(queue, new)
   queue:save('dedup', new.terms.dedup, claim)
 end
 
-function claims.release(queue, key, id, has_run)
-  local claim = queue:load('dedup', key)
-  if claim and claim.id == id then end_claim(queue, key, claim, has_run and now or -math.huge) end
+-- End the claims that the messages with these `ids` have on these `keys`.
+function claims.release(queue, keys, ids, have_run)
+  local held = {}
+  for at, json in ipairs(call('HMGET', queue:key('dedup'), unpack(keys))) do
+    local claim = json and cjson.decode(json)
+    if claim and claim.id == ids[at] then
+      held[#held + 1] = keys[at]
+      if have_run then keep_after(queue, keys[at], claim, now) end
+    end
+  end
+  if #held > 0 then call('HDEL', queue:key('dedup'), unpack(held)) end
 end
 
 -- Note that the key's message is still there, or else end its claim.

@@ -27,19 +27,27 @@ function hooks.reviving(_, letter)
   letter.fields = require('broker.lib.fields').without(letter.fields, FIELD)
 end
 
-function hooks.check_ending(queue, message)
-  if message.map[FIELD] then queue:check('hash', 'dedup') end
+function hooks.check_ending(queue, batch)
+  for at = 1, #batch do
+    if batch[at].map[FIELD] then return queue:check('hash', 'dedup') end
+  end
 end
 
 -- `dedup_for` counts from a run's end, so a message that never ran frees its key at once.
-function hooks.ending(queue, message, how)
-  local key = message.map[FIELD]
-  if key then claims().release(queue, key, message.id, how ~= 'cancelled' and how ~= 'expired') end
+function hooks.ending(queue, batch, how)
+  local keys, ids = {}, {}
+  for at = 1, #batch do
+    local key = batch[at].map[FIELD]
+    if key then
+      keys[#keys + 1], ids[#keys + 1] = key, batch[at].id
+    end
+  end
+  if #keys > 0 then claims().release(queue, keys, ids, how ~= 'cancelled' and how ~= 'expired') end
 end
 
--- Its work is dropped, so it cannot stand for new work.
-function hooks.cancelling(queue, message)
-  hooks.ending(queue, message, 'cancelled')
+-- Their work is dropped, so it cannot stand for new work.
+function hooks.cancelling(queue, batch)
+  hooks.ending(queue, batch, 'cancelled')
 end
 
 function hooks.tidy(queue)

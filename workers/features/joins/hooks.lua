@@ -14,7 +14,15 @@ local function joins_of(queue, message)
   return named_in(queue, message.map[MEMBER]), named_in(queue, message.map[CALLBACK])
 end
 
-function hooks.check_ending(queue, message)
+-- Any member may be the last, whose ending stores the callback.
+function hooks.single_out(_, batch)
+  for at = 1, #batch do
+    if is_concerned(batch[at]) then batch[at].is_alone = true end
+  end
+end
+
+function hooks.check_ending(queue, batch)
+  local message = batch[1]
   if not is_concerned(message) then return end
   for _, plan in ipairs(message.joins or {}) do
     require('features.joins.plans').check(queue, plan)
@@ -24,7 +32,8 @@ function hooks.check_ending(queue, message)
   end
 end
 
-function hooks.ended(queue, message, how)
+function hooks.ended(queue, batch, how)
+  local message = batch[1]
   if not is_concerned(message) then return end
   for _, plan in ipairs(message.joins or {}) do
     local plans = require('features.joins.plans')
@@ -32,7 +41,7 @@ function hooks.ended(queue, message, how)
   end
   local own, answered = joins_of(queue, message)
   if own and not (how == 'parked' and own:waits_for_parked()) then
-    own:count_member(tostring(own.index), how == 'acked', message.result)
+    own:count_member(tostring(own.index), how == 'acked', message.result ~= '' and message.result)
   end
   if answered and how ~= 'parked' then answered:remove() end
 end

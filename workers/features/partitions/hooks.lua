@@ -67,8 +67,10 @@ function hooks.polled(poll)
   end
 end
 
-function hooks.suspended(queue, entry)
-  if queue:uses('places') then places().suspend(queue, entry) end
+function hooks.suspended(queue, entries)
+  for _, entry in ipairs(queue:uses('places') and entries or {}) do
+    places().suspend(queue, entry)
+  end
 end
 
 function hooks.given_back(queue, lease)
@@ -79,7 +81,9 @@ function hooks.check_ending(queue)
   if queue:uses('places') then places().check(queue) end
 end
 
-function hooks.ended(queue, message)
+-- Only those in the stream end in batches.
+function hooks.ended(queue, batch)
+  local message = batch[1]
   if message.place == 'backlog' then backlog().remove(queue, message.id, message.map) end
 end
 

@@ -15,13 +15,21 @@ function hooks.parking(_, message, letter)
   letter.keep = keep_of(message)
 end
 
-function hooks.ending(queue, message, how)
-  local keep = how ~= 'parked' and how ~= 'vanished' and keep_of(message)
-  if keep then require('features.results.records').store(queue, message, how, keep) end
+function hooks.ending(queue, batch, how)
+  local store
+  for at = 1, how ~= 'parked' and how ~= 'vanished' and #batch or 0 do
+    local keep = keep_of(batch[at])
+    if keep then
+      store = store or require('features.results.records').writer(queue, how)
+      store(batch[at], keep)
+    end
+  end
 end
 
-function hooks.ended(queue, message)
-  if queue:uses('waiters') then require('features.results.waiting').notify(queue, message.id) end
+function hooks.ended(queue, batch)
+  for _, message in ipairs(queue:uses('waiters') and batch or {}) do
+    require('features.results.waiting').notify(queue, message.id)
+  end
 end
 
 hooks.cancelling = hooks.ended

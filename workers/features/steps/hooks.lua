@@ -6,13 +6,15 @@ local function stored()
   return require('features.steps.stored')
 end
 
-function hooks.check_ending(queue)
-  if queue:uses('steps') then queue:check('hash', 'steps') end
+function hooks.check_ending(queue, _, how)
+  if how ~= 'parked' and queue:uses('steps') then queue:check('hash', 'steps') end
 end
 
 -- Only now, since a message whose follow-up is refused keeps its steps.
-function hooks.ended(queue, message, how)
-  if how ~= 'parked' and queue:uses('steps') then stored().remove(queue, message.id) end
+function hooks.ended(queue, batch, how)
+  for _, message in ipairs(how ~= 'parked' and queue:uses('steps') and batch or {}) do
+    stored().remove(queue, message.id)
+  end
 end
 
 function hooks.tidy(queue)
