@@ -9,9 +9,9 @@ from workers.core import tracebacks
 from workers.core.settlement import ACK, Settlement
 from workers.core.units import to_millis
 
-# Sized to keep each script to about a millisecond or two. A lease or a follow-up is one unit.
-_WORK_PER_SCRIPT = 300
-_BYTES_PER_WORK = 3000
+# Sized to keep each script to about a millisecond or two. A lease or a follow-up is as much work as
+# so many bytes.
+_MOST_BYTES, _BYTES_PER_UNIT = 1_000_000, 3000
 
 
 class Group(Protocol):
@@ -68,20 +68,18 @@ class SettleRequest:
             details |= {"error": error, "cause": how.cause or "", "is_timeout": how.is_timeout}
         return details
 
-    @property
-    def has_details(self) -> bool:
-        return self.settlement is not ACK or bool(self.on_ack or self.facts)
-
 
 def in_shares(requests: Sequence[SettleRequest]) -> Iterator[Sequence[SettleRequest]]:
     """As many at a time as keep a script short. It may have to read a message, as to park it."""
-    start, work = 0, 0.0
+    start, work = 0, 0
     for end, each in enumerate(requests, 1):
-        work += 1 + (each.size + len(each.result)) / _BYTES_PER_WORK
+        work += _BYTES_PER_UNIT + each.size + len(each.result)
         if each.on_ack:
-            work += each.on_ack.work + each.on_ack.size / _BYTES_PER_WORK
-        if each.settlement.error:
-            work += 2
-        if work >= _WORK_PER_SCRIPT or end == len(requests):
+            work += _BYTES_PER_UNIT * each.on_ack.work + each.on_ack.size
+        elif each.settlement is not ACK:
+            work += _BYTES_PER_UNIT
+        if work >= _MOST_BYTES:
             yield requests[start:end]
             start, work = end, 0
+    if work:
+        yield requests[start:]

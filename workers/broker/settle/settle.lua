@@ -11,7 +11,6 @@ local waking = require('broker.lib.waking')
 
 -- About what Redis needs for a kept result, beyond its own bytes.
 local BYTES_PER_RECORD = 100
-local NONE = {}
 
 local is_full = memory.begin_and_ask_if_full(queue)
 local any_put_back = false
@@ -75,7 +74,8 @@ local function lease_at(at)
     result = args.results[at],
     at = at,
   }
-  for name, value in pairs(args.details[at] or NONE) do
+  if not args.details[at] then return lease end
+  for name, value in pairs(args.details[at]) do
     lease[name] = value
   end
   if lease.error then lease.error_parts = args.error_parts end

@@ -9,6 +9,7 @@ from workers.broker.scripts import Script
 from workers.broker.settle.requests import SettleRequest, in_shares
 from workers.broker.worker_store import WorkerStore, in_chunks
 from workers.core.errors import RedisRefusedError
+from workers.core.settlement import ACK
 from workers.core.units import to_millis
 from workers.redis.connection import unless_refused
 from workers.redis.pipelining import Exchange, Request, run
@@ -34,7 +35,7 @@ class Settle(Script[tuple[list[tuple[int, Result]], int]], file="settle.lua"):
     tasks: Sequence[str | Literal[False]]
     keeps: Sequence[int | Literal[False]]
     results: Sequence[bytes]
-    details: Sequence[Mapping[str, object] | Literal[False]]
+    details: Mapping[int, Mapping[str, object]]  # by position, from 1
     error_parts: Mapping[str, str]
     visibility: int
     invalid_timeout: int
@@ -99,8 +100,12 @@ class Settling(WorkerStore):
             sizes=[each.size for each in share],
             tasks=[each.task or False for each in share],
             keeps=[each.keep if each.task else False for each in share],
-            results=[each.result if each.settlement.action == "ack" else b"" for each in share],
-            details=[each.has_details and each.details(error_parts) for each in share],
+            results=[each.result for each in share],
+            details={
+                at: each.details(error_parts)
+                for at, each in enumerate(share, 1)
+                if each.settlement is not ACK or each.on_ack or each.facts
+            },
             error_parts=error_parts,
             visibility=to_millis(self._options.visibility_timeout),
             invalid_timeout=to_millis(self._options.invalid_timeout),

@@ -158,9 +158,12 @@ class Completer:
         self, sent: dict[Run, SettleRequest], results: list[Result]
     ) -> tuple[float, str | None]:
         """Returns when one is due again, and any refusal that is the whole queue's fault."""
-        delay, fault = math.inf, None
+        delay, fault, processed = math.inf, None, self._uncounted["processed"]
         for (run, request), result in zip(sent.items(), results, strict=True):
             how = request.settlement
+            if how is ACK and result == b"done":
+                processed.append(run)
+                continue
             if result == b"no_room":
                 self._held.all[run.message.entry] = run
                 self.without_room.add(run, max(0, request.stores - request.size))

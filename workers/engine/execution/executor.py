@@ -13,6 +13,7 @@ from workers.core import settlement, tracebacks
 from workers.core.clock import monotonic
 from workers.core.codec import UnreadableError, causes_of, check_size
 from workers.core.current import running_lease
+from workers.core.envelope import EXPIRES_FIELD
 from workers.core.settlement import ACK, Decision, Settlement
 from workers.engine.execution.failures import after_failure, is_our_own_doing, waits_before_failure
 from workers.engine.execution.hooks import Hooks, acall_within, call_within
@@ -96,7 +97,7 @@ class Executor:
         ):
             held.refuse(run)
             return False
-        if message.own and now > message.expires_at and not message.resumes:
+        if EXPIRES_FIELD in message.own and now > message.expires_at and not message.resumes:
             held.finish(run, settlement.EXPIRE, now)
             log.warning(EXPIRED, extra=run.log_fields)
             return False

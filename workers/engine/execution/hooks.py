@@ -33,8 +33,11 @@ class Hooks:
             self._receiver, self._traced = receiver, [span, *self._untraced]
 
     def around(self, run: Run) -> list[Hook]:
-        receiver, fields = self._receiver, run.message.fields
-        if receiver and (receiver.traces_all or (len(fields) > 2 and receiver.has_context(fields))):
+        receiver, message = self._receiver, run.message
+        has_other_fields = len(message.fields) > 2 + 2 * len(message.own)
+        if receiver and (
+            receiver.traces_all or (has_other_fields and receiver.has_context(message.fields))
+        ):
             return self._traced
         return self._untraced
 

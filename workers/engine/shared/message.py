@@ -95,14 +95,15 @@ class Message:
 
 
 def _read(fields: list[bytes]) -> tuple[bytes | None, bytes, Mapping[bytes, bytes], int]:
-    payload, hints, own, size = None, b"", {}, 0
-    for at in range(len(fields) - 2, -1, -2):  # of two fields with one name, the first counts
+    payload, hints, own, size, at = None, b"", {}, 0, len(fields)
+    while at:  # backwards, since of two fields with one name the first counts
+        at -= 2
         name, value = fields[at], fields[at + 1]
         size += len(name) + len(value)
         if name == DATA_FIELD:
             payload = value
         elif name == HINTS_FIELD:
             hints = value
-        elif name.startswith(OWN_FIELDS_PREFIX) and name != HEADERS_FIELD:
+        elif name[:4] == OWN_FIELDS_PREFIX and name != HEADERS_FIELD:
             own[name] = value
     return payload, hints, own, size

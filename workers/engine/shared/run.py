@@ -187,7 +187,7 @@ class Run:
             message.size,
             self.task,
             self.keep_for,
-            self.result,
+            self.result if how.action == "ack" else b"",
             self.on_ack,
             facts,
         )

@@ -8,6 +8,8 @@ polls alone.
 
 import logging
 from collections.abc import Iterable, Iterator
+from functools import partial
+from itertools import repeat, starmap
 
 from workers.broker.claim.claiming import Poll, Read, Row
 from workers.broker.leases import LeaseStore
@@ -231,8 +233,8 @@ class Fetcher:
             self._store.settle([run.settle_request(later) for run in running])
 
     def _runs_of(self, claim: Claim, rows: Iterable[Row]) -> list[Run]:
-        context = self._context
-        return [Run(Message(claim, *row), context, context.options) for row in rows]
+        messages, context = starmap(partial(Message, claim), rows), self._context
+        return list(map(Run, messages, repeat(context), repeat(context.options)))
 
     def _report_ending(self, message_id: str, task: str, outcome: str) -> None:
         context = self._context
