@@ -9,9 +9,9 @@ from contextlib import ExitStack, closing
 from itertools import count
 from pathlib import Path
 
-from tests.servers.topologies import Sentinels, start_replica
 from tests.support import Fleet, RedisServer, wait_until
 from tests.support.servers import connect
+from tests.support.topologies import Sentinels, start_replica
 from workers import Queue, WorkqueueError
 
 SECONDS, PAUSE, SENTINELS = 15, 0.01, 3

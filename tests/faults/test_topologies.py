@@ -10,10 +10,10 @@ from contextlib import closing, suppress
 import pytest
 
 from tests.faults.scenes import consume, messages, numbered, wait_until_empty
-from tests.servers.topologies import Cluster, Sentinels, start_with_tls, tell
 from tests.support import free_port, wait_until
 from tests.support.proxy import Proxy
 from tests.support.servers import connect
+from tests.support.topologies import Cluster, Sentinels, start_with_tls, tell
 from tests.support.waiting import PATIENCE
 from workers import Queue, ReplyLostError
 from workers.broker.keys import keys_of

@@ -1,1 +1,0 @@
-"""Partitions, priority, debounce and expiry."""

@@ -1,0 +1,1 @@
+from tests.workers.redis.conftest import server  # noqa: F401

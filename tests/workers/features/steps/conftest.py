@@ -1,0 +1,1 @@
+from tests.workers.features.joins.conftest import scene  # noqa: F401
