@@ -1,8 +1,8 @@
 """Makes one program of all the Lua files, and gives each script in it a typed signature.
 
-A file is a *script* if it begins with `local queue, args = ...`, and otherwise a library, which
-returns what it exports. Redis has no `require`, so the program brings its own. It runs a library
-when a call first needs it, and so a call pays only for the features that it uses.
+A file is a *script* if it takes arguments, as in `local queue, args = ...`, and otherwise a
+library, which returns what it exports. Redis has no `require`, so the program brings its own. It
+runs a library when a call first needs it, and so a call pays only for the features that it uses.
 """
 
 from pathlib import Path

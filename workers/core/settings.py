@@ -60,6 +60,9 @@ def _importable(name: str) -> str:
 Seconds = Annotated[float, BeforeValidator(to_seconds)]
 Period = Annotated[Seconds, Field(gt=0)]
 Size = Annotated[ByteSize, Field(gt=0)]
+# Lua holds no larger whole number exactly, and no count could ever reach it.
+LARGEST_COUNT = 2**53
+Count = Annotated[PositiveInt, AfterValidator(lambda count: min(count, LARGEST_COUNT))]
 Name = Annotated[str, Field(min_length=1)]
 Listener = Annotated[tuple[str, int], PlainValidator(_host_and_port)]
 Lowered = BeforeValidator(_lowered)

@@ -2,11 +2,11 @@
 
 from typing import Annotated, Any
 
-from pydantic import PlainValidator, PositiveInt
+from pydantic import PlainValidator
 
 from workers.core.backoff import BackoffPolicy, to_backoff
 from workers.core.errors import ConfigurationError
-from workers.core.settings import Name, Period, Seconds, Settings, Size
+from workers.core.settings import Count, Name, Period, Seconds, Settings, Size
 from workers.core.units import Duration, format_duration
 from workers.features.options import FeatureOptions, FeatureSettings
 
@@ -28,8 +28,8 @@ class QueueOverrides(FeatureSettings, frozen=True):
     """What one queue may set, in code or in its own table. None leaves it to the next source."""
 
     consumer_group: Name | None = None
-    processes: PositiveInt | None = None
-    concurrency: PositiveInt | None = None
+    processes: Count | None = None
+    concurrency: Count | None = None
     visibility_timeout: Period | None = None
     renewal_period: Period | None = None
     max_lease_age: Period | None = None
@@ -39,10 +39,10 @@ class QueueOverrides(FeatureSettings, frozen=True):
     invalid_timeout: Seconds | None = None
     timeout: Period | None = None
     backoff: Annotated[BackoffPolicy, PlainValidator(to_backoff)] | None = None
-    max_attempts: PositiveInt | None = None
-    max_crashes: PositiveInt | None = None
+    max_attempts: Count | None = None
+    max_crashes: Count | None = None
     max_payload_size: Size | None = None
-    recycle_after_messages: PositiveInt | None = None
+    recycle_after_messages: Count | None = None
     recycle_after_memory: Size | None = None
 
 

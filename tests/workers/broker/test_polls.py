@@ -68,6 +68,17 @@ def test_an_entry_that_was_deleted_is_forgotten_and_its_neighbours_come_back(sto
     assert not client.exists("{q}:wq1:retries")
 
 
+@pytest.mark.parametrize("how", [settlement.RELEASE, settlement.INTERRUPT, settlement.GIVE_BACK])
+def test_a_suspect_that_goes_back_must_still_run_alone(store, client, how):
+    entry = client.xadd("q", {"data": "x"})
+    client.hset("{q}:wq1:notes", entry, '{"isolate": {}}')
+    client.xreadgroup("workqueue", "wq:test", {"q": ">"})
+
+    store.settle([SettleRequest(entry, 1, how)])
+
+    assert client.xpending("q", "workqueue")["consumers"][0]["name"] == b"wq:suspects"
+
+
 @pytest.mark.parametrize("others", [398, 399, 400])
 def test_a_retry_that_was_held_back_resumes_even_on_a_polls_last_step(store, client, others):
     queue = Queue("q", bytes)

@@ -42,7 +42,7 @@ def millis_of(duration: Duration) -> int:
 
 def checked_key(option: str, key: object, task: str | None = None) -> str:
     """Text by which an option groups messages. Each `task` has keys of its own."""
-    if not (isinstance(key, str) and 0 < len(key.encode()) <= _LONGEST_KEY):
+    if not (isinstance(key, str) and 0 < len(_encoded(option, key)) <= _LONGEST_KEY):
         raise ValueError(f"a {option} key must be text of 1 to {_LONGEST_KEY} bytes")
     return f"{quote(task, safe='')}:{plain(key)}" if task else plain(key)
 
@@ -54,6 +54,13 @@ def headers_in(fields: Sequence[bytes]) -> dict[str, str]:
         return {name: value for name, value in found.items() if isinstance(value, str)}
     except (ValueError, AttributeError, RecursionError):
         return {}
+
+
+def _encoded(option: str, text: str) -> bytes:
+    try:
+        return text.encode()
+    except UnicodeEncodeError:
+        raise ValueError(f"{option}= has a lone surrogate, which is not text: remove it") from None
 
 
 def _moment(option: str, moment: object) -> int:
@@ -69,7 +76,9 @@ def _header_fields(headers: object) -> tuple[bytes, ...]:
         raise ValueError('headers= takes names and values of text, such as {"tenant": "7"}')
     if not headers:
         return ()
-    encoded = json.dumps(dict(headers), ensure_ascii=False, separators=(",", ":")).encode()
+    encoded = _encoded(
+        "headers", json.dumps(dict(headers), ensure_ascii=False, separators=(",", ":"))
+    )
     if len(headers) > _MOST_HEADERS or len(encoded) > _MOST_HEADER_BYTES:
         raise ValueError(
             f"headers= takes at most {_MOST_HEADERS} headers and {_MOST_HEADER_BYTES:,} bytes: "

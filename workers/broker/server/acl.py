@@ -8,40 +8,23 @@ from workers.broker.scripts import Script
 from workers.redis.connection import Connection
 
 # Each command is written as a well-formed call, since Redis looks for keys among the arguments.
-# Every worker runs these, to poll, renew and acknowledge.
+# Scripts do not roll back, so one that met a denied command midway could leave its step half done.
 _ESSENTIAL = (
     "DEL key",
     "EVALSHA digest 0",
     "EXISTS key",
-    "HEXISTS key field",
-    "HINCRBY key field 1",
-    "HKEYS key",
-    "HRANDFIELD key",
-    "HSET key field value",
-    "PEXPIRE key 1",
-    "PTTL key",
-    "SCRIPT|LOAD source",
-    "SET key value",
-    "TIME",
-    "TYPE key",
-    "XACK key group 1",
-    "XDEL key 1",
-    "XINFO|CONSUMERS key group",
-    "XINFO|GROUPS key",
-    "XPENDING key group",
-    "XREADGROUP GROUP group name STREAMS key >",
-    "ZRANGE key 0 0",
-    "ZRANGEBYSCORE key 0 0",
-)
-# Each serves some feature, so a queue that does not use it does without.
-_FOR_FEATURES = (
     "GET key",
     "HDEL key field",
+    "HEXISTS key field",
     "HGET key field",
     "HGETALL key",
+    "HINCRBY key field 1",
+    "HKEYS key",
     "HLEN key",
     "HMGET key field",
+    "HRANDFIELD key",
     "HSCAN key 0",
+    "HSET key field value",
     "HSETNX key field value",
     "LINDEX key 0",
     "LLEN key",
@@ -51,16 +34,28 @@ _FOR_FEATURES = (
     "LSET key 0 value",
     "LTRIM key 0 0",
     "PERSIST key",
+    "PEXPIRE key 1",
+    "PTTL key",
     "RPUSH key value",
+    "SCRIPT|LOAD source",
+    "SET key value",
+    "TIME",
+    "TYPE key",
     "UNLINK key",
+    "XACK key group 1",
     "XADD key * field value",
     "XCLAIM key group name 0 1",
+    "XDEL key 1",
     "XGROUP|CREATE key group 0",
     "XGROUP|DELCONSUMER key group name",
     "XGROUP|SETID key group 0",
+    "XINFO|CONSUMERS key group",
+    "XINFO|GROUPS key",
     "XLEN key",
+    "XPENDING key group",
     "XRANGE key - +",
     "XREAD STREAMS key 0",
+    "XREADGROUP GROUP group name STREAMS key >",
     "XREVRANGE key + -",
     "ZADD key 0 member",
     "ZCARD key",
@@ -68,7 +63,9 @@ _FOR_FEATURES = (
     "ZINCRBY key 1 member",
     "ZLEXCOUNT key - +",
     "ZRANDMEMBER key",
+    "ZRANGE key 0 0",
     "ZRANGEBYLEX key - +",
+    "ZRANGEBYSCORE key 0 0",
     "ZREM key member",
     "ZREMRANGEBYRANK key 0 0",
     "ZREVRANGE key 0 0",
@@ -91,7 +88,7 @@ def _rule_of(call: str) -> str:
     return "+" + call.split()[0].lower()
 
 
-RULES = sorted(map(_rule_of, _ESSENTIAL + _FOR_FEATURES + _OPTIONAL))
+RULES = sorted(map(_rule_of, _ESSENTIAL + _OPTIONAL))
 
 
 class Denied(Script[list[int] | None], file="denied.lua"):
@@ -107,13 +104,12 @@ class Lacking(NamedTuple):
     """Rules, written as ACL SETUSER takes them."""
 
     essential: list[str]
-    for_features: list[str]
     optional: list[str]
 
 
 def find_lacking(connection: Connection, keys: QueueKeys) -> Lacking | None:
     """None if the server cannot say, as before Redis 7. Raises if the queue's keys are denied."""
-    groups = _ESSENTIAL, _FOR_FEATURES, _OPTIONAL
+    groups = _ESSENTIAL, _OPTIONAL
     calls = [call for group in groups for call in group]
     asking = Denied(calls=[call.replace("|", " ").split() for call in calls])
     if (positions := connection.call(asking.on(keys))) is None:

@@ -61,15 +61,11 @@ def check_at_boot(connection: Connection, key: str = "", replica_connections: in
         if risk.is_fatal:
             raise ConfigurationError(eviction.describe(connection, risk))
         risks.append(f"{risk.found}: {risk.fix}")
-    if key and (lacking := acl.find_lacking(connection, keys_of(key))):
-        rules = " ".join(lacking.essential + lacking.for_features)
-        if lacking.essential:
-            raise ConfigurationError(
-                f"Redis at {connection.address} does not allow this user commands that workers "
-                f"need: add {rules} to the user's ACL"
-            )
-        if rules:
-            risks.append(f"some features will fail until you add {rules} to the user's ACL")
+    if key and (lacking := acl.find_lacking(connection, keys_of(key))) and lacking.essential:
+        raise ConfigurationError(
+            f"Redis at {connection.address} does not allow this user commands that workers "
+            f"need: add {' '.join(lacking.essential)} to the user's ACL"
+        )
     if key:
         eviction.mark(connection, key, facts.eviction_policy, facts.max_memory)
     return [f"Redis at {connection.address}: {risk}" for risk in risks if risk]

@@ -1,4 +1,4 @@
--- The one way in which messages end.
+-- How messages end. Only ack.lua goes around it, for those that need none of its steps.
 --
 -- A message is as in lib/messages.lua, but may lack its `fields`. One that its worker settles has
 -- only our own in its `map`, and may have a `result`, and `follow_ups`, each with its queue's

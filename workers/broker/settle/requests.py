@@ -33,7 +33,7 @@ class OnAck:
 
 @dataclass(slots=True)
 class SettleRequest:
-    """All after the settlement spares the script reading the entry."""
+    """It also says what the worker knows of the message, so that the script need not read it."""
 
     entry: bytes
     delivery_count: int

@@ -43,7 +43,7 @@ function actions.expire(lease)
 end
 
 function actions.release(lease)
-  leases.put_back(queue, lease.entry, lease.count)
+  leases.put_back(queue, lease.entry, lease.count, notes.of(queue, lease.entry))
   any_put_back = true
 end
 

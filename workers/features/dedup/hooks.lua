@@ -22,7 +22,7 @@ function hooks.stored(queue, new)
   if new.terms.dedup then claims().take(queue, new) end
 end
 
--- Its key was freed when it was parked.
+-- Its claim ended when it was parked.
 function hooks.reviving(_, letter)
   letter.fields = require('broker.lib.fields').without(letter.fields, FIELD)
 end
@@ -33,7 +33,7 @@ function hooks.check_ending(queue, batch)
   end
 end
 
--- `dedup_for` counts from a run's end, so a message that never ran frees its key at once.
+-- `dedup_for` counts from an ack or a parking. A message that is dropped frees its key at once.
 function hooks.ending(queue, batch, how)
   local keys, ids = {}, {}
   for at = 1, #batch do

@@ -2,8 +2,9 @@
 
 from typing import TypedDict
 
-from pydantic import BaseModel, PositiveInt
+from pydantic import BaseModel
 
+from workers.core.settings import Count
 from workers.features.limits.rates import RateSetting, start_slack, window
 
 
@@ -13,7 +14,7 @@ class LimitOptions(TypedDict, total=False):
 
 
 class Limits(BaseModel, frozen=True):
-    max_running: PositiveInt | None = None
+    max_running: Count | None = None
     rate: RateSetting | None = None
 
     def limit_terms(self) -> dict[str, object]:

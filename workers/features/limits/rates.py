@@ -4,6 +4,7 @@ from typing import Annotated, NamedTuple
 
 from pydantic import PlainValidator
 
+from workers.core.settings import LARGEST_COUNT
 from workers.core.units import Rate, to_rate
 
 RateSetting = Annotated[Rate, PlainValidator(to_rate)]
@@ -26,4 +27,4 @@ def start_slack(rate: Rate) -> float:
 
 
 def window(rate: Rate, slack: float) -> dict[str, float]:
-    return {"starts": rate.starts, "interval": (rate.seconds + slack) * 1000}
+    return {"starts": min(rate.starts, LARGEST_COUNT), "interval": (rate.seconds + slack) * 1000}

@@ -1,5 +1,6 @@
 """What an operator can see of a queue's partitions, and do to them."""
 
+from typing import Any
 from urllib.parse import unquote_to_bytes
 
 from workers.broker.inspect.listing import Step
@@ -16,11 +17,13 @@ class ListPartitions(
     after: bytes
 
 
-class Flatten(Script[tuple[int, int]], file="flatten.lua"):
+class Flatten(Script[list[Any]], file="flatten.lua"):
     """Move some of what only a poll can reach into the stream, and at last drop the indexes.
 
-    Returns how many messages it moved, and whether any work is left.
+    Returns how many messages it moved, whether any work is left, and any `cursor` to go on from.
     """
+
+    cursor: bytes | None
 
 
 def scan_partitions(queue: Pooled, cursor: bytes | None) -> Step[tuple[str, int]]:
@@ -32,8 +35,9 @@ def scan_partitions(queue: Pooled, cursor: bytes | None) -> Step[tuple[str, int]
 
 def flatten(queue: Pooled) -> int:
     """The repair for a backlog that has lost an index. Returns how many messages it moved."""
-    total, has_more = 0, 1
+    total, has_more, cursor = 0, 1, None
     while has_more:
-        moved, has_more = queue.run(Flatten())
+        moved, has_more, *rest = queue.run(Flatten(cursor=cursor))
+        cursor = rest[0] if rest else None
         total += moved
     return total

@@ -1,4 +1,4 @@
-local queue = ...
+local queue, args = ...
 local MAX_ENTRIES = require('broker.lib.basics').MAX_ENTRIES
 local adding = require('broker.enqueue.adding')
 local backlog = require('features.partitions.backlog')
@@ -15,6 +15,18 @@ queue:check('hash', 'moved', 'debounce')
 queue:check('zset', 'delayed')
 places.check(queue)
 local moved = 0
+
+-- The fields are all that cannot be done without. Whatever else has lost its arrival goes first.
+if args.cursor then
+  local cursor, found = unpack(call('HSCAN', queue:key('backlog:fields'), args.cursor, 'COUNT', 8))
+  for at = 1, #found, 2 do
+    call('ZADD', queue:key('backlog'), 'NX', 0, found[at])
+  end
+  return { 0, 1, cursor ~= '0' and cursor }
+end
+if call('ZCARD', queue:key('backlog')) < call('HLEN', queue:key('backlog:fields')) then
+  return { 0, 1, '0' }
+end
 
 local skipped, group = call('GET', queue:key('skipped')), leases.group(queue)
 if skipped and group then
@@ -51,7 +63,7 @@ for _, id in ipairs(call('ZRANGE', queue:key('backlog'), 0, MAX_ENTRIES - 1)) do
   end
 end
 
-if moved > 0 or call('EXISTS', queue:key('backlog')) == 1 then
+if moved > 0 or call('EXISTS', queue:key('backlog'), queue:key('backlog:fields')) > 0 then
   waking.wake_all(queue)
   return { moved, 1 }
 end
@@ -62,8 +74,7 @@ for _, partition in ipairs(partitions) do
   call('ZREM', queue:key('backlog:partitions'), partition)
 end
 if #partitions > 0 then return { 0, 1 } end
-for _, name in ipairs({ 'skipped', 'debounce', 'places', 'places:taken', 'turns', 'blocked' }) do
+for _, name in ipairs({ 'skipped', 'debounce', 'backlog:ranked', 'turns', 'blocked' }) do
   call('UNLINK', queue:key(name))
 end
-call('UNLINK', queue:key('backlog:ranked'))
 return { 0, 0 }

@@ -92,7 +92,7 @@ function hooks.removing(queue, entries)
 end
 
 function hooks.tidy(queue)
-  places().tidy(queue)
+  if queue:uses('places') or queue:uses('places:taken') then places().tidy(queue) end
 end
 
 function hooks.keys()

@@ -3,11 +3,12 @@
 from collections.abc import Mapping
 from typing import Any, TypedDict
 
-from pydantic import BaseModel, PositiveInt
+from pydantic import BaseModel
 
 from workers.broker.enqueue.options import checked_key
 from workers.core.envelope import NO_METADATA, Metadata
 from workers.core.errors import ConfigurationError
+from workers.core.settings import Count
 from workers.core.units import Rate
 from workers.features.limits import rates
 
@@ -42,7 +43,7 @@ class PartitionLimitOptions(TypedDict, total=False):
 
 class PartitionLimits(BaseModel, frozen=True):
     ordered: bool | None = None
-    partition_max_running: PositiveInt | None = None
+    partition_max_running: Count | None = None
     partition_rate: rates.RateSetting | None = None
 
     @property

@@ -126,7 +126,9 @@ def test_boot_names_what_no_worker_can_do_without(fleet, user, rule, named):
 
 
 @pytest.mark.usefixtures("can_say")
-@pytest.mark.parametrize(("rule", "level"), [("time", "error"), ("rpush", "warning")])
+@pytest.mark.parametrize(
+    ("rule", "level"), [("time", "error"), ("rpush", "error"), ("scan", "warning")]
+)
 def test_doctor_names_the_rule_to_add(fleet, user, rule, level):
     consume(fleet)
 
@@ -165,13 +167,14 @@ def test_an_expired_drain_tells_a_refused_ack_from_a_running_handler(fleet, user
 
 
 @pytest.mark.usefixtures("can_say")
-def test_an_acl_written_for_fewer_features_boots_with_a_warning(fleet, user):
+def test_workers_do_without_some_commands_and_without_none_that_a_script_runs(fleet, user):
     consume(fleet)
 
-    ended = fleet.run("--burst", redis_url=user("-rpush", "-info", "-client", "-ping"))
+    assert fleet.run("--burst", redis_url=user("-info", "-client", "-ping")).returncode == 0
+    ended = fleet.run("--burst", redis_url=user("-unlink", "-xclaim"))
 
-    assert ended.returncode == 0
-    assert "until you add +rpush to the user's ACL" in ended.stderr
+    assert ended.returncode == 2
+    assert "add +unlink +xclaim to the user's ACL" in ended.stderr
 
 
 @pytest.mark.parametrize(("rule", "named"), [("-script", "script"), ("-zadd", "(?i)zadd")])

@@ -163,3 +163,20 @@ def test_a_table_of_settings_cannot_contradict_the_code(stage_queue, tmp_path):
     (tmp_path / "pyproject.toml").write_text(table)
     with pytest.raises(ConfigurationError, match="ordered"):
         Worker(stage_queue(ordered=True).queue)
+
+
+@pytest.mark.parametrize("huge", [2**63, 10**20])
+def test_a_limit_that_no_count_could_reach_holds_nothing_back(stage_queue, huge):
+    counts = dict.fromkeys(["max_running", "partition_max_running", "max_crashes"], huge)
+    scene = stage_queue(**counts, rate=f"{huge}/s", partition_rate=f"{huge}/s")
+    scene.fill("a1 a2")
+
+    assert scene.drain() == ["a1", "a2"]
+
+
+@pytest.mark.parametrize("option", ["partition", "dedup", "debounce", "headers"])
+def test_a_lone_surrogate_is_refused_by_its_options_name(stage_queue, option):
+    value = {"name": "a\ud800"} if option == "headers" else "a\ud800"
+
+    with pytest.raises(ValueError, match=f"{option}= has a lone surrogate"):
+        stage_queue().put("a1", **{option: value})

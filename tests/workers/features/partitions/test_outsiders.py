@@ -140,6 +140,37 @@ def test_after_flatten_a_worker_orders_the_messages_again(stage_queue, fleet):
     scene.expect_nothing_left()
 
 
+@pytest.mark.parametrize("lost", ["backlog", "backlog:order:a", "backlog:partitions", "turns"])
+def test_flatten_brings_back_every_message_whichever_index_is_lost(stage_queue, fleet, lost):
+    scene = stage_queue(ordered=True)
+    names = [f"a{number:03}" for number in range(300)]
+    scene.queue.enqueue_many(names, partition="a")
+    scene.client.delete(PREFIX + lost)
+
+    assert json_of(fleet, "flatten", KEY)["moved"] == len(names)
+
+    assert scene.drain() == names
+    scene.expect_nothing_left()
+
+
+def test_after_flatten_a_head_that_waits_for_its_retry_is_not_passed(stage_queue, fleet):
+    scene = stage_queue(ordered=True)
+    scene.fill("a1 a2")
+    with scene.holding():
+        scene.end("a1", retry_in(3600))
+        wait_until(lambda: scene.client.exists(PREFIX + "retries"))
+
+    json_of(fleet, "flatten", KEY)
+
+    scene.put("b1", partition="b")
+    scene.started.clear()
+    with scene.holding():
+        scene.expect("b1")
+        scene.end("b1")
+        wait_until(lambda: scene.client.exists(PREFIX + "blocked"))
+    assert scene.started == ["b1"]
+
+
 def test_flatten_leaves_nothing_of_a_retry_that_its_partition_held_back(stage_queue, fleet):
     scene = stage_queue(partition_rate="1/h")
     scene.fill("a1")
