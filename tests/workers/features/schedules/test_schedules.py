@@ -139,8 +139,8 @@ def test_a_lost_reply_does_not_fire_the_tick_again(start, client, monkeypatch, c
         real_tick(*arguments)
         raise ReplyLostError("no reply")
 
-    real_tick = Producer.tick
-    monkeypatch.setattr(Producer, "tick", lose_reply)
+    real_tick = Producer.store
+    monkeypatch.setattr(Producer, "store", lose_reply)
     caplog.set_level("INFO")
     was_down(client, YEARLY)
     start(YEARLY)
