@@ -34,6 +34,7 @@ def stored(client):
     return stored["ids"]
 
 
+@pytest.mark.slow
 def test_enqueue_and_burst(fleet, client):
     fleet.write_app(APP)
     Path("orders.json").write_text("[[2], [3]]")

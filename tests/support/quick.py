@@ -6,7 +6,7 @@ _OF_EACH_FILE = 2
 
 
 def sample_of(items):
-    """Each file's first tests that start no fleet, and each folder's first test that does.
+    """Each file's first tests that start no fleet, and each layer's first test that does.
 
     A test with parameters is drawn with the first of them.
     """
@@ -17,7 +17,8 @@ def sample_of(items):
             continue
         functions.add(function)
         has_fleet = "fleet" in item.fixturenames
-        group, limit = (item.path.parent, 1) if has_fleet else (item.path, _OF_EACH_FILE)
+        layer = item.path.parent.relative_to(item.config.rootpath).parts[:3]
+        group, limit = (layer, 1) if has_fleet else (item.path, _OF_EACH_FILE)
         drawn[group] += 1
         if drawn[group] <= limit:
             yield item

@@ -7,6 +7,7 @@ import pytest
 from tests.support import Fleet, is_alive
 
 
+@pytest.mark.slow
 def test_a_process_left_behind_fails_the_test_and_is_killed(tmp_path):
     fleet = Fleet(tmp_path, redis_url=None)
     fleet.write_app(

@@ -13,6 +13,7 @@ DECLARATIONS = {
 }
 
 
+@pytest.mark.slow
 def test_an_app_that_gevent_has_patched_is_refused_but_may_enqueue(fleet, needs):
     needs("gevent")
     fleet.write_app("from gevent import monkey\nmonkey.patch_all()\n" + DECLARATIONS["consumer"])

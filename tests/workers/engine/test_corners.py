@@ -174,6 +174,7 @@ def test_what_json_would_lose_is_refused(redis_url, kind, message, cause):
     assert queue.length() == 0
 
 
+@pytest.mark.slow
 def test_who_blocks_the_loop_past_its_timeout_is_charged_alone(fleet, queue, dead_letters):
     fleet.write_app("""
         jobs = Queue("jobs", int)

@@ -149,6 +149,7 @@ def outcome(codec, value):
 
 @pytest.mark.filterwarnings("ignore::UserWarning")
 @pytest.mark.parametrize("as_task", [False, True], ids=["message", "call"])
+@pytest.mark.slow
 def test_an_exact_value_is_written_as_the_full_check_writes_it(as_task):
     dice, shortened, refused = Random(1), 0, 0
     for _ in range(300):
