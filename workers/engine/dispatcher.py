@@ -169,8 +169,10 @@ class Dispatcher:
             self._settlements = InFlight(self._store.connection, self._settling())
             self._catch_up()
             self._let_lanes_run()
-        finally:
+        except WorkqueueError:  # not `finally`, where an outage would hide any other error
             claiming.finish()
+            raise
+        claiming.finish()
 
     def _let_lanes_run(self) -> None:
         """They need the GIL, and to take it back before they run low would make batches small."""
