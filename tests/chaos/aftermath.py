@@ -3,7 +3,7 @@
 import json
 
 from tests.chaos import terms
-from tests.support.letters import clear_dead
+from tests.support.letters import clear_dead, dead_ids
 from workers.broker.inspect.admin import Admin
 from workers.redis.address import parse_address
 
@@ -39,7 +39,7 @@ def collect_dead_letters(url, journal):
     """Write them down and purge them, as an operator would."""
     for key in terms.QUEUES:
         admin = Admin(parse_address(url), key, terms.GROUP)
-        ids = admin.dead_ids(0, admin.stats().dead)
+        ids = dead_ids(admin)
         for letter in admin.dead_letters(ids, whole=True):
             data = json.loads(letter.data)
             message = data["args"]["message"] if key in terms.TASK_QUEUES else data

@@ -3,6 +3,7 @@
 import textwrap
 
 from tests.support import wait_until
+from tests.support.letters import dead_ids
 from workers.broker.inspect.admin import Admin
 from workers.redis.address import parse_address
 
@@ -51,7 +52,7 @@ def admin(url):
 
 
 def dead_letters(url):
-    return list(admin(url).dead_letters(admin(url).dead_ids(0, 100), whole=True))
+    return list(admin(url).dead_letters(dead_ids(admin(url)), whole=True))
 
 
 def owners(client):

@@ -6,6 +6,7 @@ import threading
 
 import pytest
 
+from tests.support.letters import dead_ids
 from tests.support.scene import Scene
 from tests.support.waiting import PATIENCE
 from tests.support.wire import GROUP
@@ -28,7 +29,7 @@ def admin(redis_url):
 
 @pytest.fixture
 def dead_letters(admin):
-    return lambda: list(admin.dead_letters(admin.dead_ids(0, 100), whole=True))
+    return lambda: list(admin.dead_letters(dead_ids(admin), whole=True))
 
 
 @pytest.fixture

@@ -84,11 +84,6 @@ class DeadLetters(Pooled):
         total, cutoff = self.run(CountDead())
         return DeadCount(total, cutoff.decode())
 
-    def dead_ids(self, offset: int, count: int) -> list[str]:
-        """Newest first."""
-        found = self.call(("ZREVRANGE", self.keys.prefix + "dead", offset, offset + count - 1))
-        return [text_of(message_id) for message_id in found]
-
     def dead_letters(self, ids: Sequence[str], *, whole: bool) -> Iterator[DeadLetter]:
         return map(_letter, in_steps(self, ids, lambda some: ReadDead(ids=some, whole=whole)))
 

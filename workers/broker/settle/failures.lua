@@ -61,18 +61,17 @@ end
 local function wait(queue, runs)
   queue:check('hash', 'notes', 'errors')
   queue:check('zset', 'retries', 'failing')
-  local entries, due_times, replaced = {}, {}, {}
-  for _, run in ipairs(runs) do
-    local message = run.by_proxy and messages.at(queue, run.entry)
-    if hooks.first('is_replaced', queue, message or run) then
-      replaced[#replaced + 1] = run
-    else
-      store_note(queue, run, run.note, run.earlier_error)
-      -- Past its expiry it would only be dropped, and may hold up others until it is.
-      local expires_at = message and tonumber(message.map[fields.EXPIRES]) or math.huge
-      entries[#entries + 1] = run.entry
-      due_times[#entries] = math.min(now + run.delay, math.max(now, expires_at)) + 1
-    end
+  local waiting, replaced = {}, {}
+  for _, run in ipairs(runs) do -- it only reads, so a refusal here has counted no failure
+    run.message = run.by_proxy and messages.at(queue, run.entry)
+    table.insert(hooks.first('is_replaced', queue, run.message or run) and replaced or waiting, run)
+  end
+  local entries, due_times = {}, {}
+  for at, run in ipairs(waiting) do
+    store_note(queue, run, run.note, run.earlier_error)
+    -- Past its expiry it would only be dropped, and may hold up others until it is.
+    local expires_at = run.message and tonumber(run.message.map[fields.EXPIRES]) or math.huge
+    entries[at], due_times[at] = run.entry, math.min(now + run.delay, math.max(now, expires_at)) + 1
   end
   if #entries > 0 then
     waking.set_all_due(queue, 'retries', entries, due_times)
@@ -80,7 +79,7 @@ local function wait(queue, runs)
     hooks.each('suspended', queue, entries)
   end
   for _, run in ipairs(replaced) do -- only now, since an ending may ask who holds the others
-    local message = messages.at(queue, run.entry) or run
+    local message = run.message or messages.at(queue, run.entry) or run
     message.keep, message.note = run.keep, run.note
     run.refusal = basics.refusal_of(ending.finish, queue, message, 'cancelled')
   end

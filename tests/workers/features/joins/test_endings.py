@@ -5,7 +5,7 @@ import asyncio
 import pytest
 
 from tests.support import stays, wait_until
-from tests.support.letters import clear_dead
+from tests.support.letters import clear_dead, dead_ids
 from tests.support.tasks import leftovers
 from tests.support.wire import PlainConsumer
 from tests.workers.features.joins.scenes import Scene, ends_clean, entry_of
@@ -177,7 +177,7 @@ def test_results_last_while_the_callback_is_retried_and_parked(scene, admin, cli
     state = handle.state()
     assert (state.status, list(state.results())) == ("succeeded", [10])
 
-    clear_dead(admin, "retry", admin.dead_ids(0, 1))
+    clear_dead(admin, "retry", dead_ids(admin))
     drain(scene.tasks)
 
     assert (seen, leftovers(client)) == ([[10]] * 3, [])

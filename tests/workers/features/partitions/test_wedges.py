@@ -7,7 +7,7 @@ from datetime import UTC, datetime
 import pytest
 
 from tests.support import wait_until
-from tests.support.letters import clear_dead
+from tests.support.letters import clear_dead, dead_ids
 from tests.support.scene import GROUP, KEY, PREFIX, fail, reject, retry_in
 from workers import Queue, Worker, WorkqueueError
 from workers.features.partitions.admin import scan_partitions
@@ -162,7 +162,7 @@ def test_an_invalid_head_holds_its_partition_until_it_is_parked(stage, monkeypat
     scene.fill("a2")
     with scene.holding():
         scene.lease("a2")
-        assert scene.admin.dead_ids(0, 9) == [invalid]
+        assert dead_ids(scene.admin) == [invalid]
 
 
 def test_a_head_that_crashes_its_workers_is_parked(fleet, stage_queue):
@@ -178,7 +178,7 @@ def test_a_head_that_crashes_its_workers_is_parked(fleet, stage_queue):
     fleet.start()
     fleet.wait_for("start", name="a3")
     assert [each.name for each in fleet.records("start")] == ["a1", "a1", "a2", "a3"]
-    assert scene.admin.dead_ids(0, 9) == [ids["a1"]]
+    assert dead_ids(scene.admin) == [ids["a1"]]
 
 
 def test_a_cancelled_head_and_a_debounced_run_whose_worker_dies(fleet, stage_queue):
