@@ -6,8 +6,10 @@ from typing import Literal, NamedTuple
 from workers.broker.server import budget
 from workers.broker.server.acl import Lacking
 from workers.broker.server.facts import Facts, eviction_risk, version_fault
+from workers.broker.server.hosts import Host
 from workers.core.units import format_duration
 from workers.declarations.options import FleetSettings, QueueOptions
+from workers.engine.source.batching import MOST_PENDING
 from workers.redis.replication import SETTING as MIN_REPLICAS
 
 # A platform's grace period is 30 s unless raised, and the supervisor may need 3 s past the drain.
@@ -51,12 +53,32 @@ def memory(facts: Facts) -> Finding:
 
 
 def persistence(facts: Facts) -> Finding:
+    if facts.host in (Host.MEMORYDB, Host.UPSTASH):
+        return Finding("ok", "persistence", f"{facts.host.value} stores every write durably")
+    if facts.host is Host.ELASTICACHE:
+        found = "ElastiCache has no append-only file, so a lone node that fails loses all"
+        mend = "see that the cluster has Multi-AZ with a replica, or durability"
+        return Finding("unknown", "persistence", found, mend)
     if facts.append_only is None:
         return _untold("persistence", "the append-only file is on")
     if facts.append_only:
         return Finding("ok", "persistence", "the append-only file is on")
     found = "the append-only file is off, so a crash loses all since the last snapshot"
-    return Finding("warning", "persistence", found, "set appendonly to yes")
+    mend = "set appendonly to yes or, on a hosted service, choose a plan with persistence"
+    return Finding("warning", "persistence", found, mend)
+
+
+def regions() -> Finding:
+    found = "this is an Active-Active database, whose regions do not share who holds a message"
+    mend = "have all workers and producers use one region, or each region runs every message"
+    return Finding("warning", "regions", found, mend)
+
+
+def pending_limit(facts: Facts, key: str, options: QueueOptions) -> Iterator[Finding]:
+    if facts.host is Host.UPSTASH and options.concurrency > MOST_PENDING:
+        found = f"{key}: Upstash refuses to give one worker over 1,000 messages at once"
+        mend = f"lower concurrency to {MOST_PENDING}, and raise processes"
+        yield Finding("error", "settings", found, mend)
 
 
 def replication(confirming: int, wanted: int) -> Finding:
@@ -85,7 +107,7 @@ def connections(facts: Facts, per_replica: int, replicas: int) -> Finding:
 
 def permissions(lacking: Lacking | None, *, has_own_user: bool) -> Finding:
     if lacking is None and has_own_user:
-        return _untold("permissions", "the user has the ACL in docs/servers.md")
+        return _untold("permissions", "the user has the ACL in docs/reference/servers.md")
     if lacking is None or not any(lacking):
         return Finding("ok", "permissions", "no command or key was found to be denied")
     rules = " ".join(rule for group in lacking for rule in group)

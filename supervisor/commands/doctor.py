@@ -24,9 +24,24 @@ from workers.redis.connection import Connection
 _PINGS = 9
 
 _DESCRIPTION = """\
-Check the server's version, eviction policy, memory, persistence, replicas, connection budget and
-round-trip time, the user's ACL, the streams' groups, and settings that contradict each other. It
-changes nothing. The exit status is 1 if any check finds an error."""
+Check the server and the settings, and give the fix for each fault. It changes nothing, never uses
+CONFIG, and reports `unknown` for what the server does not tell. An error makes the exit status 1.
+
+  version      error: Redis is older than 6.2
+  memory       warning: over 90% of maxmemory is used
+  persistence  warning: the append-only file is off, on a server that can have one
+  regions      warning: the database is Active-Active
+  eviction     error: the policy can drop queues. A warning with no memory limit, or if allowed
+  replication  error: fewer replicas answer than REDIS_MIN_REPLICAS asks for, or WAIT is denied
+  permissions  error: the ACL denies a queue's keys or a command of workers; else a warning
+  scripts      error: scripts may not read the time, or keys that they do not declare
+  round trip   error: it takes a whole renewal period; warning: over a tenth of one
+  connections  error: a replica needs over maxclients; warning: a deploy would pass 90% of it.
+               Handlers that enqueue or run steps need more than this counts
+  groups       error: the stream has only other groups, and none is chosen; warning: it has two
+  settings     error or warning: they contradict each other, the host, or a grace period of 30s
+
+--json prints `ok` and `checks`, each with `level`, `check`, `found` and its fix, `mend`."""
 
 
 def add_parser(subparsers: Any) -> None:
@@ -85,6 +100,10 @@ def _examine_server(
         yield Finding("ok", "server", f"{address} answers")
         for check in (checks.version, checks.memory, checks.persistence):
             yield check(facts)
+        if server.is_active_active(connection):
+            yield checks.regions()
+        for key, options in queues.items():
+            yield from checks.pending_limit(facts, key, options)
         keys = server.find_queue_keys(address) if "" in queues else list(queues)
         # A cluster's masters may be set up differently, so each queue's own is asked.
         of_masters = (keys if address.topology == "cluster" else []) or [""]
@@ -94,6 +113,11 @@ def _examine_server(
         permissions = [_examine_acl(connection, key) for key in keys]
         yield from dict.fromkeys(permissions)  # queues mostly share one finding
         if any(finding.level == "error" for finding in permissions):
+            return
+        try:
+            server.try_scripts(connection, keys[0] if keys else "workqueue")
+        except ConfigurationError as error:
+            yield Finding("error", "scripts", str(error))
             return
         round_trip = statistics.median(server.round_trips(connection, _PINGS))
     if not queues:

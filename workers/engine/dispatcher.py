@@ -229,7 +229,8 @@ class Dispatcher:
             return 0
         if self._runner.is_opening_lane and not held.prefetched:
             return 0  # the last claim was given back unstarted: the event loop is blocked
-        return self._sizer.wanted(self._in_hand(), len(held.prefetched) + arrived)
+        unstarted = len(held.prefetched) + arrived
+        return self._sizer.wanted(self._in_hand(), unstarted, self._completer.unsettled)
 
     def _count_skipped_poll(self) -> None:
         if (now := monotonic()) >= self._next_skip:

@@ -28,6 +28,7 @@ _OTHER_SLOT = re.compile(r"CROSSSLOT |non local key|do not hash to the same slot
 _LOGIN = re.compile(r"^(NOAUTH|WRONGPASS|ERR invalid password|ERR (Client sent )?AUTH)\b")
 # Inside a script, a refusal has other words, and they differ between versions.
 _DENIED = re.compile(r"\bNOPERM |ACL failure in script|The user executing the script can't")
+_NOT_IN_SCRIPTS = re.compile(r"(not allowed|command called) from (Lua )?script|undeclared key")
 _UNNAMED_IN_SCRIPT = re.compile(r"(?=.*run this command).*?([0-9a-f]{40}).*?@user_script: ?(\d+)")
 
 
@@ -76,6 +77,11 @@ def _fix_for(address: Address, text: str) -> str | None:
         )
     if re.match(r"ERR unknown command .(?i:script|evalsha)\b", text):
         return "does not run Lua scripts, which queues need: allow SCRIPT LOAD and EVALSHA"
+    if _NOT_IN_SCRIPTS.search(text):
+        return (
+            "does not let scripts use all that queues need, such as TIME and keys that they do not "
+            "declare: use another kind of server, such as node-based ElastiCache for Serverless"
+        )
     if text.startswith("MOVED") and address.topology != "cluster":
         return f"is a Cluster: begin the URL with {'rediss' if address.tls else 'redis'}+cluster://"
     if _OTHER_SLOT.search(text):

@@ -10,7 +10,7 @@ from workers import Backoff
 from workers.broker.keys import keys_of, slot_of
 from workers.declarations.options import FleetSettings, QueueOverrides
 from workers.engine.execution.failures import charge
-from workers.engine.source.batching import HORIZON, MOST_AHEAD, MOST_BYTES, BatchSizer
+from workers.engine.source.batching import HORIZON, MOST_AHEAD, MOST_BYTES, MOST_PENDING, BatchSizer
 
 seconds = st.floats(0, 86_400)
 factors = st.floats(1, 1000)
@@ -135,6 +135,12 @@ class TestBatchSizer:
         busy = data.draw(st.integers(0, concurrency))
 
         assert sizer.wanted(busy, 0) == min(concurrency - busy, MOST_AHEAD)
+
+    @given(st.integers(1, MOST_PENDING), histories, st.integers(0, 999), st.integers(0, 999))
+    def test_no_claim_brings_a_worker_to_1000_leases(self, concurrency, past, in_hand, unsettled):
+        wanted = sizer_after(past, concurrency).wanted(in_hand, 0, unsettled)
+
+        assert wanted == 0 or in_hand + unsettled + wanted < 1000
 
     @given(concurrencies, st.floats(1e-6, HORIZON))
     def test_steady_work_is_claimed_no_further_ahead_than_the_horizon(self, concurrency, each):

@@ -182,6 +182,22 @@ def test_no_more_than_one_buffer_has_run_and_is_not_acknowledged(queue, work, cl
     assert 1 < max(unacknowledged) <= MOST_AHEAD + 1
 
 
+@pytest.mark.parametrize("concurrency", [1, 800])
+def test_a_worker_never_holds_as_many_as_upstash_refuses(queue, work, client, concurrency):
+    held = []
+
+    @queue.consumer(concurrency=concurrency)
+    async def handle(number):
+        if number % 97 == 0:
+            held.append(client.xpending(queue.key, "workqueue")["pending"])
+
+    queue.enqueue_many(range(30_000))
+    work(queue)
+    wait_until(lambda: queue.length() == 0)
+
+    assert 1 < max(held) < 1000
+
+
 def test_one_bad_follow_up_in_a_batch_fails_only_its_own_message(work, client, dead_letters):
     source, good, bad = Queue("jobs", int), Queue("good", int), Queue("bad", int)
     client.set("bad", "not a stream")

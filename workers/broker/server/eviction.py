@@ -1,6 +1,7 @@
 """Keeps messages off a server that may evict them.
 
-Only `allkeys-*` can. `volatile-*` takes keys that have a TTL, so there ours get none.
+`allkeys-*` can, and so can Upstash's policy. `volatile-*` takes keys that have a TTL, so there ours
+get none.
 """
 
 import logging
@@ -37,7 +38,7 @@ class Risk(NamedTuple):
 
 def risk_of(policy: str | None, max_memory: int | None, *, is_allowed: bool) -> Risk | None:
     """A limit of 0 is no limit. A host that does not tell its limit still has one."""
-    if not (policy and policy.startswith("allkeys")):
+    if not (policy and policy.startswith(("allkeys", "optimistic-volatile"))):
         return None
     when = "if a memory limit is set" if max_memory == 0 else "when memory is full"
     found = f"{when}, the eviction policy {policy} can drop whole queues"

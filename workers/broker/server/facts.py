@@ -8,7 +8,9 @@ from functools import partial
 from typing import NamedTuple
 
 from workers.broker.keys import FORMAT, keys_of
+from workers.broker.scripts import Script
 from workers.broker.server import acl, budget, eviction
+from workers.broker.server.hosts import Host, host_of
 from workers.core.errors import ConfigurationError, WorkqueueError
 from workers.redis import replication
 from workers.redis.address import Address, Node
@@ -30,6 +32,11 @@ class Facts(NamedTuple):
     append_only: bool | None
     max_clients: int | None
     clients: int | None
+    host: Host | None = None
+
+
+class TryScripts(Script[int], file="try_scripts.lua"):
+    """Read the time and a key that is not declared, as all scripts do and some servers forbid."""
 
 
 def read_facts(connection: Connection, key: str = "") -> Facts:
@@ -45,7 +52,17 @@ def read_facts(connection: Connection, key: str = "") -> Facts:
         append_only=info["aof_enabled"] == "1" if "aof_enabled" in info else None,
         max_clients=number("maxclients"),
         clients=number("connected_clients"),
+        host=host_of(connection.address, info),
     )
+
+
+def try_scripts(connection: Connection, key: str) -> None:
+    """Raises if the server cannot run the queue's scripts."""
+    connection.call(TryScripts().on(keys_of(key)))
+
+
+def is_active_active(connection: Connection) -> bool:
+    return "crdt_config_version" in eviction.read_info(connection, "", "crdt")
 
 
 def check_at_boot(connection: Connection, key: str = "", replica_connections: int = 0) -> list[str]:
@@ -67,6 +84,7 @@ def check_at_boot(connection: Connection, key: str = "", replica_connections: in
             f"need: add {' '.join(lacking.essential)} to the user's ACL"
         )
     if key:
+        try_scripts(connection, key)
         eviction.mark(connection, key, facts.eviction_policy, facts.max_memory)
     return [f"Redis at {connection.address}: {risk}" for risk in risks if risk]
 
@@ -88,8 +106,10 @@ def version_fault(facts: Facts) -> str | None:
     version = tuple(int(part) for part in _NUMBER.findall(facts.version or ""))
     if not version or version >= OLDEST_VERSION:
         return None
-    oldest = ".".join(map(str, OLDEST_VERSION))
-    return f"{facts.product} {facts.version}, which is too old: upgrade to {oldest} or later"
+    fix = f"upgrade to {'.'.join(map(str, OLDEST_VERSION))} or later"
+    if facts.host is Host.AZURE_CACHE:
+        fix = "the Basic, Standard and Premium tiers stop at 6.0, so move to Azure Managed Redis"
+    return f"{facts.product} {facts.version}, which is too old: {fix}"
 
 
 def eviction_risk(facts: Facts, *, is_allowed: bool) -> eviction.Risk | None:

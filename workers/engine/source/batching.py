@@ -7,7 +7,10 @@ from workers.features.limits.rates import start_slack
 HORIZON = 0.02
 # What has waited this long behind slower work is given back.
 PATIENCE = 0.15
-MOST_AHEAD = 1000
+# Upstash refuses a read that could bring a consumer to 1,000 pending entries.
+MOST_PENDING = 990
+# Two batches of three. The third is being settled.
+MOST_AHEAD = MOST_PENDING * 2 // 3
 MOST_BYTES = 4 * 1024 * 1024
 
 
@@ -52,13 +55,14 @@ class BatchSizer:
     def stalled(self) -> None:
         self.ahead = 0
 
-    def wanted(self, in_hand: int, unstarted: int) -> int:
+    def wanted(self, in_hand: int, unstarted: int, unsettled: int = 0) -> int:
         """How many to claim now: half the buffer, so that one half runs while the other comes."""
         half, free = self.ahead // 2, self._concurrency - in_hand
         if unstarted > self.ahead * 3 // 4:  # or else reads would be small
             return 0
         most = min(max(half, free, 1), MOST_AHEAD, max(1, self._by_size()))
-        return max(0, min(free + self.ahead, most))
+        room = max(MOST_PENDING, self._concurrency) - in_hand - unsettled
+        return max(0, min(free + self.ahead, most, room))
 
     def _by_size(self) -> int:
         return int(MOST_BYTES / self._payload_size)
