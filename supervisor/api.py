@@ -25,8 +25,12 @@ _LATEST_EXIT = 3.0
 class Supervisor:
     """The consumers of the given queues, or all that `app` declares, each in its own processes.
 
-    The supervising loop has a process of its own too, so it leaves the program's threads, signal
-    handlers and children alone.
+    `with` starts and closes it. The supervising loop has a process of its own too, so it leaves the
+    program's threads, signal handlers and children alone.
+
+    Args:
+        *queues: Run only these.
+        app: The modules to import, separated by commas. The running script cannot be one.
     """
 
     def __init__(self, *queues: BaseQueue[Any], app: str | None = None) -> None:

@@ -17,9 +17,10 @@ jobs:
       - uses: actions/setup-python@v6
         with:
           python-version: "3.11"
-      - run: python -m pip install -e '.[lint,test]'
+      - run: python -m pip install -e '.[docs,lint,test]'
       - run: sudo apt-get update && sudo apt-get install -y lua-check
       - run: .ci/lint
+      - run: zensical build --strict
 
   lowest:
     name: Lowest versions, beside Celery

@@ -24,7 +24,7 @@ spec:
       enableServiceLinks: false
       containers:
         - name: worker
-          image: workqueue:0.1.0
+          image: workqueue
           envFrom:
             - secretRef: { name: workqueue }
           env:

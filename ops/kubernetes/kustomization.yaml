@@ -3,4 +3,4 @@ kind: Kustomization
 resources: [deployment.yaml, scaledobject.yaml]
 images:
   # Name the image that you built from ops/Dockerfile.
-  - { name: workqueue, newName: workqueue, newTag: 0.1.0 }
+  - { name: workqueue, newName: my-app, newTag: my-release }

@@ -5,7 +5,6 @@ import os
 import signal
 import sys
 from contextlib import redirect_stdout
-from importlib import metadata
 from typing import Any, NoReturn
 
 from supervisor.commands import fleet, reload
@@ -14,6 +13,7 @@ from supervisor.plan import load_app
 from supervisor.reports.targets import server_for
 from workers import config
 from workers.core.errors import ConfigurationError, InvalidMessageError, WorkqueueError
+from workers.core.version import __version__
 from workers.redis.address import hide_passwords
 from workers.telemetry import logs
 
@@ -47,7 +47,11 @@ examples:
 
 A TIME is seconds, or text such as 500ms, 45s or 1h30m. A flag beats the environment
 (--drain-timeout is WORKQUEUE_DRAIN_TIMEOUT), which beats --config, which beats [tool.workqueue]
-in pyproject.toml. SIGUSR1 makes every worker log its stacks."""
+in pyproject.toml. Other users can read a command line, so put a password in REDIS_URL.
+
+SIGTERM, SIGHUP and Ctrl-C let the running messages finish, and a second Ctrl-C does not wait.
+SIGUSR1 makes every worker log its stacks. --reload watches the settings files and the Python files
+under this folder, and after a failed import waits for the next change."""
 
 
 def main(argv: list[str]) -> int:
@@ -98,7 +102,9 @@ def _parse(argv: list[str]) -> argparse.Namespace:
     if not rest:
         return args
     parser = _fleet_parser(add_help=True)
-    parser.add_argument("--version", action="version", version=_version())
+    parser.add_argument(
+        "--version", action="version", version=f"workqueue-supervisor {__version__}"
+    )
     # Not at the top, or every replica would keep in memory what only the commands use.
     from supervisor.commands import catalogue
 
@@ -156,10 +162,3 @@ def _keys(text: str) -> tuple[str, ...]:
     if keys := tuple(dict.fromkeys(key.strip() for key in text.split(",") if key.strip())):
         return keys
     raise argparse.ArgumentTypeError("name at least one queue")
-
-
-def _version() -> str:
-    try:
-        return f"workqueue-supervisor {metadata.version('workqueue-supervisor')}"
-    except metadata.PackageNotFoundError:
-        return "workqueue-supervisor (not installed)"

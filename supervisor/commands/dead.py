@@ -18,7 +18,15 @@ Dead letters are the messages that were parked, each kept whole with the reason.
   python -m supervisor dead causes orders
   python -m supervisor dead list orders --match ada@example.com
   python -m supervisor dead show orders 1767225600000-0
-  python -m supervisor dead retry orders --all --cause 'TimeoutError in shop.ship'"""
+  python -m supervisor dead retry orders --all --cause 'TimeoutError in shop.ship'
+
+`retry` sends each back atomically, oldest first, with its failures reset. One that was parked
+before it was due waits until then, unless it was in a back-off. One that a newer message with its
+debounce key replaces counts as `dropped`, and if you named it the exit status is 1.
+
+--all leaves alone what is parked later. An unknown id makes the exit status 2, once the others
+are done. With --json, `list` and `show` print id, data (and data_base64 unless it is UTF-8), size,
+reason, cause, error, task, failures, crashes, delivery and parked_at."""
 
 
 def add_parser(subparsers: Any) -> None:

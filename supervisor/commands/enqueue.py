@@ -26,11 +26,18 @@ from workers.declarations.options import FleetSettings
 
 _DESCRIPTION = """\
 Put messages on a queue. Where the app is known, they are checked against the queue's type.
-A file holds JSON Lines or one JSON array. If any record is bad, none is enqueued.
 
   python -m supervisor enqueue orders '{"id": 1}'
+  python -m supervisor enqueue shop '{"task": "ship", "args": {"order": 1}}'
   python -m supervisor enqueue orders --file orders.jsonl
-  export-orders | python -m supervisor enqueue orders --file -"""
+  export-orders | python -m supervisor enqueue orders --file -
+
+A file holds JSON Lines or one JSON array, in UTF-8, UTF-16 or UTF-32. A record may span lines, and
+is stored as it is written. For a queue of str or bytes, a JSON string is stored without its quotes,
+and an argument that is not JSON as it is.
+
+If any record is bad, none is enqueued. Checked records wait in a file under TMPDIR. Sending is not
+atomic: if it is cut short, the command says at which line, and up to 1,000 more may be stored."""
 
 
 def add_parser(subparsers: Any) -> None:

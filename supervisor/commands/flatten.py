@@ -13,7 +13,11 @@ _DESCRIPTION = """\
 Repair a queue whose messages count as ready and never start, because Redis has lost a key of its
 backlog. Messages with a partition, a priority or a debounce key wait outside the stream. This
 moves them all into it, oldest first, where workers sort them anew and plain consumers reach them.
-Stop the queue's workers first."""
+Stop the queue's workers first. It is safe to interrupt, and to run again.
+
+The messages keep their ids and lose their debounce keys. Newer ones may pass them, so where order
+matters stop the producers too. Plain consumers run them with no order, limit or expiry.
+--json prints `queue` and how many were `moved`."""
 
 
 def add_parser(subparsers: Any) -> None:

@@ -27,7 +27,9 @@ Jobs are the long external work of a JobManager.
 
   python -m supervisor jobs list --status failed
   python -m supervisor jobs show 5be1c07a9d22
-  python -m supervisor jobs cancel 5be1c07a9d22 --name builds"""
+  python -m supervisor jobs cancel 5be1c07a9d22 --name builds
+
+--limit is for each manager. `cancel` exits with 1 if the job had succeeded or failed."""
 
 
 def add_parser(subparsers: Any) -> None:

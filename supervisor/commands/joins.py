@@ -14,10 +14,15 @@ from workers.core.errors import ConfigurationError
 from workers.declarations.options import FleetSettings
 
 _DESCRIPTION = """\
-A join runs a callback when all of its members have ended.
+A join runs a callback when all of its members have ended, and is unfinished until that has ended.
 
   python -m supervisor joins list
-  python -m supervisor joins show 5be1c07a9d224e0c8a9f3b1d6c7e8f90"""
+  python -m supervisor joins show 5be1c07a9d224e0c8a9f3b1d6c7e8f90
+
+`cancel` exits with 1 if the join had ended or was cancelled already. --json prints id, queue,
+status, total, succeeded, failed, made_at and waits_for. That is a sample of up to 100 members that
+have not ended, parked ones first, or else the callback. Each has a queue, an id and a state:
+waiting, delayed, running, parked or gone."""
 
 
 def add_parser(subparsers: Any) -> None:

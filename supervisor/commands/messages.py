@@ -17,12 +17,29 @@ from workers.declarations.options import FleetSettings
 
 _DESCRIPTION = """\
 The live messages of a queue. One is failing if its last run raised, timed out or failed
-validation. It is then also ready or delayed. A running message is never changed.
+validation. It is then also ready or delayed. A running message is never changed, and `run` also
+skips one that waits for a running one with its debounce key. `delete` ends them as cancelled.
 
   python -m supervisor messages causes orders
   python -m supervisor messages list orders --state failing
   python -m supervisor messages show orders 1767225600000-0
-  python -m supervisor messages park orders --all --cause 'KeyError in shop.ship'"""
+  python -m supervisor messages park orders --all --cause 'KeyError in shop.ship'
+
+A cause is the exception's type and the last function of the app that it passed through, or else
+the reason. `causes` counts up to 1,000 different ones.
+
+A search reads about 200 messages or 1 MiB at a time, and may miss one that moves meanwhile. With
+--all it ends before anything changes, and those that have failed again since are skipped. Each
+change is atomic, and an interrupted command says how many it made.
+
+--json prints:
+  show, list         id, state, data (and data_base64 unless it is UTF-8), size, task, partition,
+                     failures, crashes, deliveries, error, reason (why it is invalid), cause,
+                     progress, owner, cancelled, queued_at, due_at, failed_at, fields, and for
+                     `show` the steps that are done
+  causes             cause, count, sample
+  partitions         partition, backlog, and its failing head
+  run, park, delete  made_due, parked or deleted, and counts by reason under skipped"""
 
 
 def add_parser(subparsers: Any) -> None:

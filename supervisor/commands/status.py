@@ -21,7 +21,23 @@ _CLEAR_SCREEN = "\x1b[H\x1b[2J"
 _DESCRIPTION = """\
 Show each queue's backlog, rates and state, what holds it up, the fleet's replicas and workers,
 and the leases that have been held longest. The queues are those given, or else the app's, or
-else all that are found in Redis."""
+else all that are found in Redis. Schedules are shown only with the app. If a queue cannot be read,
+the others are shown, and the exit status is 2.
+
+  DELAYED  delayed messages, and retries that are not yet due
+  FAILING  those whose last run raised, timed out or was invalid; they count elsewhere too
+  RUNNING  in a job manager's processing queue, every job, also between checks
+  .../S    the whole fleet's, from two readings; below 5 a second, from its last eight settlements
+
+--json prints one object, or with --watch one on each line, which is {"error": ...} in an outage.
+Durations are in seconds, and times in seconds since the epoch.
+
+  queues.KEY     state, reason, ready, running, delayed, failing, dead, paused, entries, group,
+                 oldest_ready_age, rates, commonest_failure, figures (as the table shows them),
+                 and the lists workers, longest_held, stuck, joins (the oldest five) and schedules
+  replicas.NAME  workers, slots, leased
+  jobs.KEY       a job manager's counts; `stopping` are cancelled, and still hold their places
+  problems.KEY   why that queue cannot be read"""
 
 
 def add_parser(subparsers: Any) -> None:

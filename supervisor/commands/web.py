@@ -18,11 +18,24 @@ _PORT = "8080"
 
 _DESCRIPTION = """\
 Serve a live page of the fleet's queues, workers, dead letters and jobs. It shows payloads and
-can purge them, so it asks for WORKQUEUE_WEB_PASSWORD. Without one it serves only loopback, and
-prints a URL with a random token.
+can purge them, so it asks for WORKQUEUE_WEB_PASSWORD, with any user name. Without one it serves
+only loopback, and prints a URL with a random token, which a script sends as a Bearer token.
 
   python -m supervisor web
-  python -m supervisor web --host 0.0.0.0 --allow-host queues.example.com"""
+  python -m supervisor web --host 0.0.0.0 --allow-host queues.example.com
+
+It refuses with:
+  401  a request that lacks the password, on every path, or the token, but for the page's own files
+  403  a Host that is not loopback, its own address, --host or an --allow-host; a foreign Origin
+  413  an action of over 64 KiB
+  415  an action that is not application/json
+
+A proxy may serve it under a path that ends in /, if it strips that path. One that needs the
+Authorization header for itself needs a console with a password.
+
+It reads each queue once a second while any page is open, and otherwise every five. With no app and
+no keys it scans for queues every ten. A list reads 20,000 messages at most unless you ask for the
+rest, and the last 32 searches are kept in temporary files."""
 
 
 def add_parser(subparsers: Any) -> None:

@@ -1,1 +1,1 @@
-"""The benchmark: `python -m tests.benchmarks`. docs/performance.md has the method."""
+"""The benchmark: `python -m tests.benchmarks`. README.md has the method."""

@@ -17,7 +17,7 @@ from .rig import ROOT, open_rig
 from .slowlog import longest_script
 from .trials import TRIALS, matches, rounds_of
 
-PAGE = ROOT / "docs" / "performance.md"
+PAGE = ROOT / "docs/reference/performance.md"
 
 
 def main():
@@ -42,9 +42,9 @@ def main():
                     run(rig, trial, results)
                     results.save(path)
         say(f"The run took {time.monotonic() - began:.0f} s. The results are in {path}.")
-    text = f"{report.tables(results)}\n\n{results.conditions}"
-    print(text)
+    print(f"{report.tables(results)}\n\n{results.conditions}")
     if arguments.write:
+        text = f"{report.published(results)}\n\n{results.conditions}"
         PAGE.write_text(report.splice(PAGE.read_text("utf-8"), text), "utf-8")
         PAGE.with_suffix(".svg").write_text(chart(results), "utf-8")
     if arguments.quick:

@@ -13,6 +13,7 @@ import psutil
 from . import peers
 from .results import NotMeasuredError, quantity
 from .targets import TARGETS
+from .trees import COMMITS
 from .trials.network import ARRIVALS
 
 BEGIN, END = "<!-- benchmark:begin -->", "<!-- benchmark:end -->"
@@ -61,28 +62,38 @@ COSTS = {
 }
 
 
+def published(results):
+    """What the manual shows: today's figures beside the peers'."""
+    today = {name: title for name, title in CONTENDERS.items() if name not in COMMITS}
+    return "\n\n".join(filter(None, [*comparisons(results, today), costs(results)]))
+
+
 def tables(results):
-    comparisons = [
-        table([title, *columns], contender_rows(results, columns.values()))
-        for title, columns in COMPARISONS.items()
-    ]
     targets = table(
         ["work", "measured", "ratio", "must reach", "aim", "verdict"], target_rows(results)
     )
-    costs = table(
-        ["what Redis does", "Redis CPU a message", "would fill its core at"], cost_rows(results)
-    )
     failures = [f"The trial `{trial}` failed: {why}." for trial, why in results.failed.items()]
-    return "\n\n".join(filter(None, [*comparisons, targets, costs, *failures]))
+    parts = [*comparisons(results, CONTENDERS), targets, costs(results), *failures]
+    return "\n\n".join(filter(None, parts))
 
 
-def contender_rows(results, columns):
+def comparisons(results, contenders):
+    for title, columns in COMPARISONS.items():
+        yield table([title, *columns], contender_rows(results, contenders, columns.values()))
+
+
+def costs(results):
+    header = ["what Redis does", "Redis CPU a message", "would fill its core at"]
+    return table(header, cost_rows(results))
+
+
+def contender_rows(results, contenders, columns):
     def cell(trial, figure):
         with suppress(NotMeasuredError):
             return results.describe(trial, figure)
         return ""
 
-    for name, title in CONTENDERS.items():
+    for name, title in contenders.items():
         cells = [cell(f"{group}.{name}", figure) for group, figure in columns]
         if any(cells):
             yield [title, *cells]

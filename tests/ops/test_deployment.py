@@ -82,8 +82,8 @@ def test_the_pins_satisfy_the_projects_dependencies():
 
 @pytest.mark.parametrize("name", INSTRUMENTS)
 def test_the_docs_list_each_instrument_in_the_right_table(name):
-    page = (ROOT / "docs/metrics.md").read_text()
-    heading = "### Of the queue" if INSTRUMENTS[name].fleet_wide else "### Of the replica"
+    page = (ROOT / "docs/reference/metrics.md").read_text()
+    heading = "## Of the queue" if INSTRUMENTS[name].fleet_wide else "## Of the replica"
     assert f"| `{name}` |" in page.split(heading)[1].split("\n#")[0]
 
 

@@ -81,6 +81,7 @@ class BaseQueue(Generic[M]):
 
     def __init__(self, spec: QueueSpec[M]) -> None:
         self.key = spec.key
+        """The name of its stream in Redis, by which commands and settings know it."""
         self._client = Client(spec)
         registry.add_queue(spec)
 

@@ -25,10 +25,11 @@ _BETWEEN_READS_IN_AN_OUTAGE = 0.5
 
 
 class TaskHandle(Generic[Result]):
-    """It holds only the `id`, so it stays valid across restarts."""
+    """Follows one call of a task. `task.handle(id)` makes it again in any process."""
 
     def __init__(self, client: Client[Any], task: TaskSpec, id: str) -> None:
         self.id = str(id)
+        """The message's id."""
         self._client = client
         self._task = task
 
@@ -36,32 +37,60 @@ class TaskHandle(Generic[Result]):
         return f"<TaskHandle {self.id} of {self._task.name}>"
 
     def state(self) -> TaskState:
+        """Read the message's status, progress and failures.
+
+        Raises:
+            UnknownMessageError: The id is not this task's, or it has ended and is not kept.
+        """
         return self._read().state
 
     def result(self, timeout: Duration | None = None) -> Result:
-        """Wait for it to end. Raises `TaskFailedError` unless it succeeded, or `TimeoutError`."""
+        """Wait for the task to end, and return its result as the declared type.
+
+        The ack wakes it. A process's waiters on one queue share a thread and a connection, and wait
+        through an outage that begins after their first read.
+
+        In a task, a wait for the same queue keeps its slot, so it is refused if no slot or place
+        under `max_running` would be left, or if it would block the event loop. It can still hang on
+        a thread that has no `current_lease()`, behind its own ordered partition, or if replicas or
+        queues wait for each other. Use a `Join` instead.
+
+        Raises:
+            TaskFailedError: It has ended without a result. That includes a raise after
+                `lease.ack()`, unless the return type allows None.
+            TimeoutError: The time is up, and the task goes on. A silent Redis can add 5 s.
+            UnknownMessageError: The id is not this task's, or its result is no longer kept.
+            InvalidMessageError: The stored result does not fit the return type.
+            ConfigurationError: The task has no `keep_result`, or the wait is refused.
+        """
         with self._waiting(timeout, blocks_thread=True) as waiting:
             while not (record := waiting.read()):
                 wait([waiting.notified], waiting.pause())
         return self._result_in(record)
 
     def cancel(self) -> bool:
-        """Cancel it, even if it is running. False if it had ended or is parked."""
+        """Cancel it, as a queue's `cancel(id, running=True)` does.
+
+        Returns False if it had ended, was cancelled already or is parked.
+        """
         task, client = self._task, self._client
         keep = task.overrides.get("keep_result")
         group = client.options.consumer_group
         return client.producer.cancel(group, self.id, running=True, task=task.name, keep=keep)
 
     async def astate(self) -> TaskState:
+        """The same as `state`, for async code."""
         return await self._client.producer.offload(self.state)
 
     async def aresult(self, timeout: Duration | None = None) -> Result:
+        """The same as `result`, for async code."""
         with self._waiting(timeout, blocks_thread=False) as waiting:
             while not (record := await self._client.producer.offload(waiting.read)):
                 await pause(waiting.pause(), until=waiting.notified)
         return self._result_in(record)
 
     async def acancel(self) -> bool:
+        """The same as `cancel`, for async code."""
         return await self._client.producer.offload(self.cancel)
 
     def _read(self, waiter: str | None = None) -> Record:

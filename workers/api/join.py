@@ -20,34 +20,54 @@ _MOST_MEMBERS = 1_000_000
 
 
 class JoinHandle:
+    """Follows one join."""
+
     def __init__(self, store: JoinStore, id: str) -> None:
         self.id = id
+        """What the `joins` command calls it."""
         self._store = store
 
     def __repr__(self) -> str:
         return f"<JoinHandle {self.id}>"
 
     def state(self) -> JoinState:
-        """Raises `UnknownMessageError` once the callback has ended, when nothing is kept."""
+        """Read its counts. A join that ends with no callback to run keeps them for a day.
+
+        Raises:
+            UnknownMessageError: Its callback has ended, so nothing is kept.
+        """
         for record in self._store.read([self.id]):
             return record.state
         raise UnknownMessageError(f"join {self.id} has ended, and its callback too")
 
     def cancel(self) -> bool:
-        """Cancel the members that have not ended, so `then` never runs. False if it had ended."""
+        """Cancel the members that have not ended. Returns False if it had ended or was cancelled.
+
+        `then` never runs, and `otherwise` does once the running members have stopped.
+        """
         return self._store.cancel(self.id)
 
     async def astate(self) -> JoinState:
+        """The same as `state`, for async code."""
         return await self._store.offload(self.state)
 
     async def acancel(self) -> bool:
+        """The same as `cancel`, for async code."""
         return await self._store.offload(self.cancel)
 
 
 class Join:
-    """When all `members` have ended, `then` is enqueued if all succeeded, or else `otherwise`.
+    """Many messages, and a callback for when all of them have ended.
 
-    It can be enqueued any number of times, and each is a join of its own.
+    It can be enqueued any number of times, and each is a join of its own. Members and callbacks
+    take the enqueue options, and a delay counts from when each enters its queue. A callback that
+    expires, or that another message stands for by `dedup` or `debounce`, does not run.
+
+    Args:
+        members: Up to 1,000,000 prepared messages, which are held in memory. None may have `dedup`
+            or `debounce`, and a task's return type must fit JSON.
+        then: Enqueued if all were acknowledged.
+        otherwise: Enqueued if any was not, once the rest have ended.
     """
 
     def __init__(
@@ -64,12 +84,18 @@ class Join:
         return f"<Join of {len(self._members):,}>"
 
     def enqueue(self) -> JoinHandle:
-        """No member starts until the whole join is stored."""
+        """Store the join, 200 members at a time. None starts until all are stored.
+
+        If it raises, a note on the error says whether the join may run. Redis drops a half-stored
+        join after 5 minutes. If the producer dies once it is stored, the workers of the first
+        member's queue start the rest.
+        """
         store = self._store()
         with tracing.sending(store.keys.stream):
             return JoinHandle(store, store.add(plan_of(self, store.address, store.keys.stream)))
 
     async def aenqueue(self) -> JoinHandle:
+        """The same as `enqueue`, for async code."""
         return await self._store().offload(self.enqueue)
 
     def _store(self) -> JoinStore:

@@ -28,10 +28,10 @@ Resources_co = TypeVar("Resources_co", covariant=True, default=Any)
 
 
 class Lease(ABC, Generic[Resources_co]):
-    """The right to work on one delivery of a message.
+    """A worker's hold on one delivery of a message. `Lease[Pool]` types its `resources`.
 
     The first settlement wins, from any thread or task. Later ones do nothing and never raise, and
-    none blocks. One made while the handler still runs takes effect when the handler returns.
+    none blocks. One made while the handler still runs takes effect when the handler ends.
     """
 
     headers: Mapping[str, str]
@@ -40,7 +40,7 @@ class Lease(ABC, Generic[Resources_co]):
     @property
     @abstractmethod
     def id(self) -> str:
-        """The message's id, as `enqueue` returned it."""
+        """The message's id, as `enqueue` returned it. It outlasts delays and the dead letters."""
 
     @property
     @abstractmethod
@@ -50,7 +50,7 @@ class Lease(ABC, Generic[Resources_co]):
     @property
     @abstractmethod
     def delivery(self) -> int:
-        """1 at first and higher at each later delivery: a fencing token."""
+        """1 at first and higher at each later delivery, so it can serve as a fencing token."""
 
     @property
     @abstractmethod
@@ -60,7 +60,11 @@ class Lease(ABC, Generic[Resources_co]):
     @property
     @abstractmethod
     def lost(self) -> bool:
-        """Whether another worker has, or by now may have, this message."""
+        """Whether another worker has, or by now may have, this message.
+
+        It is true once Redis has refused a renewal, or none is known to have succeeded for a
+        visibility timeout. The worker still tries to settle the message.
+        """
 
     @property
     @abstractmethod
@@ -93,18 +97,47 @@ class Lease(ABC, Generic[Resources_co]):
         """In a join's `then` or `otherwise`, its counts and its members' `results()`."""
 
     def step(self, name: str, function: Callable[[], T]) -> T:
-        """Run the function and store its value, unless an earlier delivery has stored this name."""
+        """Run the function and store its value, unless an earlier delivery has stored this name.
+
+        The value is read back by the function's return annotation, which `functools.partial` keeps,
+        and the first run gets it that way too. A step takes two round trips, or one when it is
+        replayed, and waits while Redis is down.
+
+        In a draining worker, a step that has not run gives the message back, by raising a
+        `BaseException`. `finally` blocks run, but no new step in them. A worker that is only being
+        recycled goes on with its steps, as does a handler that has settled its lease.
+
+        Args:
+            name: 1 to 200 characters, used once in a run unless the step raised. A message may have
+                10,000 steps.
+            function: It takes no arguments, and must not call `enqueue_on_ack`.
+
+        Raises:
+            LeaseLostError: Another worker may have the message. No failure is counted.
+        """
         return self._steps.run(name, function)
 
     async def astep(self, name: str, function: Callable[[], Awaitable[T]]) -> T:
+        """The same as `step`, for async code. It awaits what the function returns.
+
+        Steps may run side by side under `asyncio.gather`, but not with `return_exceptions`, which
+        would swallow the exception that gives the message back.
+        """
         return await self._steps.arun(name, function)
 
     def progress(self, value: object) -> None:
-        """Publish any JSON value as the message's progress. It never blocks."""
+        """Publish how far the run has come, for `state().progress`. It never waits for Redis.
+
+        The latest value is sent about twice a second, and when the run ends.
+
+        Raises:
+            TypeError: pydantic cannot write it as JSON.
+            ValueError: It has over 64 KiB.
+        """
         self._set_progress(progress_as_json(value))
 
     def ack(self) -> None:
-        """Delete the message."""
+        """Acknowledge the message, which deletes it. A raise after this is only logged."""
         self._settle(lambda: settlement.ACK)
 
     @abstractmethod
@@ -112,16 +145,24 @@ class Lease(ABC, Generic[Resources_co]):
         """Have the message come back after the visibility timeout. No failure is counted."""
 
     def retry_after(self, delay: Duration) -> None:
-        """Have the message come back after `delay`. It holds no slot meanwhile."""
+        """Have the message come back after `delay`. It waits in Redis, and holds no slot.
+
+        It starts no earlier, and within 100 ms if a slot is free. No failure is counted, unless the
+        handler then raises.
+        """
         self._settle(lambda: settlement.retry(to_seconds(delay)))
 
     def reject(self, reason: str) -> None:
-        """Park the message among the queue's dead letters."""
+        """Park the message among the dead letters, with any traceback that follows."""
         self._settle(lambda: settlement.park(plain(reason)))
 
     @abstractmethod
     def bind_liveness(self, probe: Callable[[], bool]) -> None:
-        """Keep a deferred lease past `max_lease_age` for as long as `probe()` is true."""
+        """Keep a deferred lease past `max_lease_age` for as long as `probe()` is true.
+
+        A probe that raises counts as false. One that hangs has its worker replaced after
+        `stall_timeout`.
+        """
 
     @overload
     def enqueue_on_ack(self, prepared: Prepared | Join, /) -> None: ...
@@ -131,7 +172,20 @@ class Lease(ABC, Generic[Resources_co]):
     ) -> None: ...
 
     def enqueue_on_ack(self, queue: Any, message: Any = _NO_MESSAGE, **options: Any) -> None:
-        """Enqueue a message in the same atomic step as this lease's ack: both, or neither."""
+        """Enqueue a follow-up in the same atomic step as this lease's ack: both, or neither.
+
+        Give it a prepared message, a `Join`, or a queue and a message with any enqueue options.
+        Call it before you settle the lease. If Redis refuses one follow-up, none is stored and the
+        run counts as a failure.
+
+        One run may have 40,000 follow-ups, of 16 MiB in all, for up to 1,000 queues. One with a
+        delay, an expiry, a partition, a priority or a key counts as ten. Its joins share that: they
+        may have 10,000 members, or 4,000 with such options.
+
+        Raises:
+            InvalidMessageError: The message is invalid, or past those limits.
+            ConfigurationError: Its queue is on another server, or in another Cluster slot.
+        """
         refuse_follow_ups_in_a_step()
         if message is _NO_MESSAGE and not options:
             if isinstance(queue, Join):
@@ -179,7 +233,14 @@ class Lease(ABC, Generic[Resources_co]):
 
 
 def current_lease() -> Lease[Any]:
-    """The lease of the message that is running, in a handler or task and in all that it calls."""
+    """The lease of the message that is running, in a handler or task and in all that it calls.
+
+    It is a context variable, so asyncio tasks and `asyncio.to_thread` inherit it. To a thread of
+    your own, pass the lease itself.
+
+    Raises:
+        LookupError: No message is running here.
+    """
     if (running := running_lease.get()) is None:
         raise LookupError(
             "no message is running here: call it from a handler or task, or in a test "

@@ -10,7 +10,10 @@ from workers.core.envelope import Envelope
 
 
 class Prepared:
-    """Made by `prepare`. Its id, trace context and due time are taken at each enqueue."""
+    """A checked message, made by `prepare`. It can be enqueued any number of times.
+
+    Its id, its trace context and the start of its `delay` are taken at each enqueue.
+    """
 
     __slots__ = ("_envelope", "_queue")
 
@@ -26,6 +29,7 @@ class Prepared:
         return client_of(self._queue).send(lambda: self._envelope)
 
     async def aenqueue(self) -> str:
+        """The same as `enqueue`, for async code."""
         return await client_of(self._queue).asend(lambda: self._envelope)
 
 
@@ -39,10 +43,17 @@ def parts_of(prepared: object) -> tuple[BaseQueue[Any], Envelope]:
 
 
 def enqueue_all(messages: Iterable[Prepared]) -> list[str]:
-    """Store messages of any queues, and return their ids in order. It is pipelined, not atomic."""
+    """Store prepared messages of any queues, and return their ids in order.
+
+    It sends batches as it reads, so an error can leave some stored, and a note on the error says
+    which positions. The others are not, unless it is a `ReplyLostError`. Plain messages go 1,000 to
+    a round trip, and may leave gaps. One with a delay, an expiry, a partition, a priority or a key
+    is stored only if all earlier ones for its queue were.
+    """
     rows = ((client_of(queue).producer, envelope) for queue, envelope in map(parts_of, messages))
     return send_all(batched(rows, lambda row: row[1].size), spans=True)
 
 
 async def aenqueue_all(messages: Iterable[Prepared]) -> list[str]:
+    """The same as `enqueue_all`, for async code."""
     return await asyncio.to_thread(enqueue_all, messages)

@@ -56,7 +56,26 @@ class AnyQueue(BaseQueue[M]):
         tz: str = "UTC",
         catch_up: bool = True,
     ) -> None:
-        """Enqueue `message` once for each tick, however many replicas run."""
+        """Enqueue `message` once for each tick, however many replicas run.
+
+        Declare it in a module of the app. A new schedule, or one whose rule has changed, waits for
+        its next tick. While a deploy runs two rules both tick, and a tick that is in both fires
+        once.
+
+        Args:
+            name: Unique in the queue. Renaming a schedule makes it a new one.
+            message: A message, or a prepared one of this queue, such as `task.prepare(...)`. Its
+                options apply at each tick, and `at` is refused.
+            cron: Minute, hour, day, month and weekday as in Debian's cron, with an optional field
+                for seconds in front. Or `@hourly`, `@daily`, `@midnight`, `@weekly`, `@monthly`,
+                `@yearly` or `@annually`.
+            every: A period of at least 10 ms, counted from the Unix epoch.
+            tz: The IANA time zone of `cron`. A time that daylight saving skips fires when the gap
+                ends, and one that it repeats fires the first time. A rule with seconds, or whose
+                minute or hour begins with `*`, follows the wall clock instead.
+            catch_up: Whether missed ticks produce one message, or none. A tick is missed if no
+                replica enqueues it within 5 s. After 30 days of those, the schedule is new.
+        """
         try:
             if not (isinstance(name, str) and name):
                 raise ValueError("its name must be text such as 'nightly'")
@@ -68,18 +87,29 @@ class AnyQueue(BaseQueue[M]):
             ) from None
 
     def length(self) -> int:
-        """The messages that are ready, running, or waiting for a retry."""
+        """Count the messages that are ready, running or waiting for a retry."""
         return self._client.producer.length()
 
     def cancel(self, message_id: str, *, running: bool = False) -> bool:
-        """Cancel a delayed or waiting message, or with `running` any that has not ended."""
+        """Delete a message that is delayed, ready or waiting for a retry. Returns whether it did.
+
+        With `running` it reaches a running message too. `lease.cancelled` becomes true within a
+        second, and an async handler gets `CancelledError`. A sync one is never interrupted. The
+        run's result and follow-ups are dropped, and it is never delivered again. Its slot, debounce
+        key, partition and place under `max_running` are freed when it has ended.
+
+        A message that a worker has claimed and not started does not start once this has returned,
+        which makes that call take about 60 ms.
+        """
         group = self._client.options.consumer_group
         return self._client.producer.cancel(group, plain(message_id), running=running)
 
     async def alength(self) -> int:
+        """The same as `length`, for async code."""
         return await self._client.producer.offload(self.length)
 
     async def acancel(self, message_id: str, *, running: bool = False) -> bool:
+        """The same as `cancel`, for async code."""
         return await self._client.producer.offload(lambda: self.cancel(message_id, running=running))
 
     def _to_schedule(self, message: M | Prepared) -> Envelope:
@@ -94,7 +124,18 @@ class AnyQueue(BaseQueue[M]):
 
 
 class Queue(AnyQueue[M]):
-    """One Redis stream of messages of one type. It connects on first use."""
+    """One Redis stream of messages of one type, with one handler.
+
+    Declaring it needs neither Redis nor a handler: it connects on first use, in each process.
+    Several objects may have one key, if only one has a handler.
+
+    Args:
+        key: The name of the stream.
+        type: Anything that pydantic can validate. `str` and `bytes` are stored as they are, and all
+            else as JSON.
+        group: The consumer group, in the place of the setting.
+        url: The Redis server, in the place of the setting.
+    """
 
     def __init__(
         self, key: str, type: TypeForm[M], *, group: str | None = None, url: str | None = None
@@ -109,7 +150,28 @@ class Queue(AnyQueue[M]):
         around: Sequence[Hook[M, R]] = (),
         **options: Unpack[ConsumerOptions],
     ) -> Decorator[M, R]:
-        """Declare the queue's one handler. docs/handlers.md describes each option."""
+        """Declare the queue's handler, a function of `(message)` or `(message, lease)`.
+
+        The decorator returns the function unchanged. A `def` runs on threads. An `async def` runs
+        as tasks on one event loop, of the policy that the app's import has set. From Python 3.12
+        those start eagerly, unless the app has set a task factory.
+
+        Args:
+            ready: A readiness gate: a sync or async function of `()` or `(resources)`. While it
+                returns false or raises, the worker starts nothing. One that hangs is logged after
+                `warn_timeout`, and has its worker replaced after `stall_timeout`. A message that
+                waits behind it is given back after the visibility timeout.
+            lifespan: Returns a sync or async context manager, which yields `lease.resources`. Each
+                worker enters it after the fork, and leaves it after its last lease. If a task group
+                in it fails, the worker drains and is replaced. At concurrency 1 it shares a thread
+                with the gate and a sync handler.
+            around: Hooks, outermost first: functions of `(message, lease)` that return a context
+                manager to enter around each run. A hook cannot suppress the handler's exception,
+                and its own fails the run. An async hook needs an async handler. None runs for a
+                direct call, or for a message that cannot be decoded.
+            **options: The consumer options, such as `processes`, `concurrency`, `timeout`,
+                `backoff`, `max_attempts`, `max_running`, `rate` and `ordered`.
+        """
         spec = self._client.spec
         overrides = spec.overrides(**known(options, ConsumerOptions))
 
@@ -122,23 +184,46 @@ class Queue(AnyQueue[M]):
         return declare
 
     def prepare(self, message: M, **options: Unpack[EnqueueOptions]) -> Prepared:
-        """Check a message now, to be enqueued later."""
+        """Check a message now, to be enqueued later with these enqueue options."""
         return Prepared(self, self._client.envelope(message, to_metadata(options)))
 
     def enqueue(self, message: M, **options: Unpack[EnqueueOptions]) -> str:
-        """Store a message and return its id, or that of the one which holds the `dedup` key."""
+        """Store a message and return its id, an opaque string.
+
+        Args:
+            message: It arrives equal to this, or is refused.
+            **options: The enqueue options: `delay`, `at`, `expires`, `headers`, `partition`,
+                `priority`, `dedup`, `dedup_for`, `debounce` and `debounce_max`.
+
+        Raises:
+            InvalidMessageError: It does not fit the queue's type or limits.
+            RedisUnavailableError: Redis cannot be reached. Nothing was stored, unless this is a
+                `ReplyLostError`.
+            RedisFullError: Redis is at `maxmemory`.
+        """
         return self._client.enqueue(message, to_metadata(options))
 
     def enqueue_many(self, messages: Iterable[M], **options: Unpack[BatchOptions]) -> list[str]:
-        """Store messages in order and return their ids. If one is invalid, none is stored."""
+        """Store messages in order and return their ids. If one is invalid, none is stored.
+
+        It takes the enqueue options, but for those of dedup and debounce. Past 32 MiB, the checked
+        messages wait in a temporary file. If Redis fails partway, a note on the error says which
+        positions are stored, as for `enqueue_all`.
+        """
         if isinstance(messages, str | bytes | dict):
             raise InvalidMessageError("enqueue_many takes a list of messages: for one, use enqueue")
         return self._client.enqueue_many(messages, to_metadata(options, BatchOptions))
 
     async def aenqueue(self, message: M, **options: Unpack[EnqueueOptions]) -> str:
+        """The same as `enqueue`, for async code.
+
+        Concurrent calls share round trips, and may be stored in any order. A call that is cancelled
+        may still have stored its message.
+        """
         return await self._client.aenqueue(message, to_metadata(options))
 
     async def aenqueue_many(
         self, messages: Iterable[M], **options: Unpack[BatchOptions]
     ) -> list[str]:
+        """The same as `enqueue_many`, for async code."""
         return await self._client.producer.offload(lambda: self.enqueue_many(messages, **options))

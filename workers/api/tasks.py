@@ -37,6 +37,7 @@ class Task(Generic[P, Result, Returned]):
     def __init__(self, queue: "TaskQueue", spec: TaskSpec) -> None:
         functools.update_wrapper(self, spec.function, updated=())
         self.name = spec.name
+        """What messages call it."""
         self._queue = queue
         self._spec = spec
         self._options: Mapping[str, Any] = {}
@@ -55,26 +56,43 @@ class Task(Generic[P, Result, Returned]):
         return task
 
     def __call__(self, /, *args: P.args, **kwargs: P.kwargs) -> Returned:
-        """Run it here and now."""
+        """Run the function here and now, with no Redis, validation or retries."""
         returned: Returned = self._spec.function(*args, **kwargs)
         return returned
 
     def using(self, **options: Unpack[EnqueueOptions]) -> Self:
-        """The same task, enqueued with these options."""
+        """The same task, enqueued with these options.
+
+        Args:
+            **options: The enqueue options: `delay`, `at`, `expires`, `headers`, `partition`,
+                `priority`, `dedup`, `dedup_for`, `debounce` and `debounce_max`.
+        """
         task = copy.copy(self)
         task._options = {**self._options, **options}  # noqa: SLF001
         task._metadata = self._metadata_for(task._options)  # noqa: SLF001
         return task
 
     def prepare(self, /, *args: P.args, **kwargs: P.kwargs) -> Prepared:
+        """Check a call now, for a schedule, a follow-up, a join or `enqueue_all`."""
         message = self._spec.message(args, kwargs)
         return Prepared(self._queue, client_of(self._queue).envelope(message, self._metadata))
 
     def enqueue(self, /, *args: P.args, **kwargs: P.kwargs) -> TaskHandle[Result]:
+        """Store a call with the function's own arguments, and return its handle.
+
+        Options go to `using`. A duplicate's handle is that of the first message.
+
+        Raises:
+            InvalidMessageError: An argument is wrong, or would not arrive unchanged.
+            RedisUnavailableError: Redis cannot be reached. Nothing was stored, unless this is a
+                `ReplyLostError`.
+            RedisFullError: Redis is at `maxmemory`.
+        """
         message = self._spec.message(args, kwargs)
         return self.handle(client_of(self._queue).enqueue(message, self._metadata))
 
     async def aenqueue(self, /, *args: P.args, **kwargs: P.kwargs) -> TaskHandle[Result]:
+        """The same as `enqueue`, for async code."""
         message = self._spec.message(args, kwargs)
         return self.handle(await client_of(self._queue).aenqueue(message, self._metadata))
 
@@ -97,7 +115,20 @@ class TaskDecorator(Protocol):
 
 
 class TaskQueue(AnyQueue[Any]):
-    """One queue, and one set of workers, for any number of tasks. See docs/tasks.md."""
+    """One queue, and one set of workers, for any number of tasks.
+
+    Args:
+        key: The name of the queue's stream.
+        group: The consumer group, in the place of the setting.
+        url: The Redis server, in the place of the setting.
+        ready: A readiness gate, as for `Queue.consumer`.
+        lifespan: Opens `lease.resources` in each worker, as for `Queue.consumer`.
+        around: Hooks, as for `Queue.consumer`. Their `message` is a dict of the arguments.
+        keep_result: The default of that task option.
+        retry_on: The default of that task option.
+        **options: The consumer options, such as `processes`, `concurrency`, `timeout`, `backoff`,
+            `max_attempts`, `max_running`, `rate` and `ordered`.
+    """
 
     def __init__(
         self,
@@ -141,7 +172,27 @@ class TaskQueue(AnyQueue[Any]):
     def task(
         self, function: Any = None, /, *, name: str | None = None, **options: Unpack[TaskOptions]
     ) -> Any:
-        """Declare a task, bare or with options."""
+        """Declare a task, as `@tasks.task` or with options.
+
+        A function under a `functools.wraps` decorator is enqueued as it is called, so leave out an
+        argument that the decorator supplies. The wrapper's source shows which those are: if it has
+        none, set its `__signature__`. It gets by position what was enqueued by position. An `async
+        def` under a wrapper that is a plain `def` counts as a `def`.
+
+        Args:
+            function: A `def` or an `async def`. Its annotations validate arguments and result.
+            name: What messages call it, in up to 200 printable characters. It is the function's
+                `__name__` by default, and unique in the queue. Set it to keep old messages running
+                when you rename the function.
+            **options: The task options: `max_attempts`, `backoff`, `timeout`, `retry_on` and
+                `keep_result`.
+
+        Raises:
+            ConfigurationError: It has `*args` or `**kwargs`, is a method or a generator, or has no
+                signature. Or an argument cannot be JSON, has a pydantic `Field` as its default, or
+                has a type that is imported only under `TYPE_CHECKING`. Or a kept result cannot be
+                JSON.
+        """
         overrides = self._defaults | to_overrides(self._client.spec, options)
         # Annotations may be text that names a class local to the caller.
         caller: Any = inspect.currentframe()

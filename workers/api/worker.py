@@ -28,7 +28,11 @@ _LAST_EXPORT = 0.7
 
 
 class Worker:
-    """A queue's consumer, on threads of this process."""
+    """A queue's consumer and schedules, on threads of this process. `with` starts and closes it.
+
+    A thread cannot be killed, so it refuses `timeout` on a sync handler, and has no stall timeout
+    or recycling. If it loses one of its own threads, it finishes its work and closes.
+    """
 
     def __init__(self, queue: BaseQueue[Any]) -> None:
         self._consumer = registry.consumer_of(client_of(queue).spec)
@@ -48,7 +52,10 @@ class Worker:
         self._closed = threading.Lock()
 
     def start(self) -> None:
-        """Return once the lifespan is entered and Redis has answered, or raise the cause."""
+        """Return once the lifespan is entered and Redis has answered, or raise the cause.
+
+        It starts only once.
+        """
         if not self._used.acquire(blocking=False):
             raise RuntimeError("a Worker starts only once: make a new one")
         engine = self._engine = Engine(self._consumer, self._settings, WorkerLease)

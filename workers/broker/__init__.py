@@ -1,1 +1,1 @@
-"""The queue itself, in Redis. docs/redis-layout.md describes what it stores."""
+"""The queue itself, in Redis. docs/internals/redis-layout.md describes what it stores."""

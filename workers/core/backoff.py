@@ -15,11 +15,14 @@ _LONGEST_CALL = 2
 
 
 class Backoff:
-    """Exponential, jittered and capped delays.
+    """Delays before retries that grow, up to a cap.
 
-    The first failure waits `initial`, and each further one `factor` times longer, up to `cap`.
-    A random share of at most `jitter` is then taken off, so that what failed together does not
-    come back together.
+    Args:
+        initial: The delay after the first failure.
+        cap: The longest delay.
+        factor: How much longer each further delay is.
+        jitter: The largest share that is taken off at random, so that what failed together does not
+            come back together.
     """
 
     def __init__(

@@ -10,7 +10,11 @@ class ConfigurationError(WorkqueueError, ValueError):
 
 
 class InvalidMessageError(WorkqueueError, ValueError):
-    """The message does not fit its queue's type or limits. Nothing was enqueued."""
+    """The message does not fit its queue's type or limits. Nothing was enqueued.
+
+    It may exceed `max_payload_size`, be nested over 200 deep, or hold a value that would not arrive
+    unchanged, such as NaN or a masked secret.
+    """
 
 
 class RedisUnavailableError(WorkqueueError, ConnectionError):
@@ -18,7 +22,10 @@ class RedisUnavailableError(WorkqueueError, ConnectionError):
 
 
 class ReplyLostError(RedisUnavailableError):
-    """The command was sent and no reply came, so it may or may not have taken effect."""
+    """The command was sent and no reply came, so it may or may not have taken effect.
+
+    It is never sent again for you. With `dedup` and `dedup_for`, it is safe to.
+    """
 
 
 class NotReplicatedError(ReplyLostError):

@@ -69,7 +69,7 @@ Lowered = BeforeValidator(_lowered)
 
 
 class Settings(BaseModel, frozen=True, extra="forbid"):
-    """docs/settings.md says what each one does."""
+    """docs/reference/settings.md says what each one does."""
 
     app: Annotated[tuple[str, ...], BeforeValidator(_names)] = ()
     redis_url: SecretStr | None = None

@@ -9,6 +9,8 @@ Outcome: TypeAlias = Literal["processed", "retried", "errored", "parked", "cance
 
 
 class Decision(Enum):
+    """What a consumer's handler may return. None and True mean `ACK`, and False `RETRY`."""
+
     ACK = "ack"
     """Done: delete the message."""
     RETRY = "retry"

@@ -12,16 +12,41 @@ from workers.features.options import FeatureOptions, FeatureSettings
 
 
 class ConsumerOptions(FeatureOptions, total=False):
-    """The overrides that code may set. docs/handlers.md describes each."""
+    """The options of `Queue.consumer` and of `TaskQueue`."""
 
     processes: int
+    """Worker processes in each replica. 1 by default."""
     concurrency: int
+    """Slots in each process: how many messages it works on at once. 1 by default."""
     visibility_timeout: Duration | None
+    """How long a lease lasts without renewal. By default the setting of that name, 20 s."""
     poll_interval: Duration | None
+    """How often expired leases are looked for, and a closed gate is asked. By default 1 s."""
     timeout: Duration | None
+    """A limit on one run, which counts as a failure. There is none by default.
+
+    An async handler is cancelled. If it returns all the same, it is acknowledged. For a sync
+    handler, or an async one that still runs 2 s later, the worker is replaced: it stops claiming,
+    gives its other handlers the drain timeout, and is killed. A late handler that returns before
+    then is acknowledged.
+
+    A handler whose timeout passes while another blocks the event loop, at least 0.75 s before the
+    block ends, runs again uncharged the first five times. Where the culprit is unknown, as when the
+    GIL is held, all the worker's messages are treated as after a crash. A timeout in a replica that
+    is cut off from Redis is counted when it is back, so the message may get one attempt more than
+    `max_attempts`.
+    """
     backoff: BackoffPolicy | Duration | None
+    """The delay before a retry: a `Backoff`, its first delay, or a function of the failures.
+
+    By default it is `Backoff()` for a `TaskQueue`, and the visibility timeout for a consumer. A
+    function gets 1 after the first failure. If it raises, returns no duration or takes over 2 s,
+    that is logged and the delay is the visibility timeout.
+    """
     max_attempts: int | None
+    """After so many failures the message is parked. By default it is retried for ever."""
     max_crashes: int
+    """How often a message may crash its worker before it is parked. 3 by default."""
 
 
 class QueueOverrides(FeatureSettings, frozen=True):

@@ -13,13 +13,25 @@ ErrorTypes: TypeAlias = type[BaseException] | Sequence[type[BaseException]]
 
 
 class TaskOptions(TypedDict, total=False):
-    """One that is left out is the queue's, and None turns it off."""
+    """The options of `TaskQueue.task`. One that is left out is the queue's. None turns it off."""
 
     max_attempts: int | None
+    """After so many failures the message is parked. By default it is retried for ever."""
     backoff: BackoffPolicy | Duration | None
+    """The delay before a retry, as for a queue. With None it is the visibility timeout."""
     timeout: Duration | None
+    """A limit on one run, as for a queue. For a `def` task it replaces the worker process."""
     keep_result: Duration | None
+    """How long the final state and the result stay in Redis. By default neither does.
+
+    A message keeps the value that it was enqueued with. If it had none, the worker's applies.
+    """
     retry_on: ErrorTypes | None
+    """The exception types to retry, by default all. Any other parks the message at once.
+
+    An exception group is retried if each of its exceptions would be. Timeouts and crashes are
+    retried regardless.
+    """
 
 
 def to_overrides(queue: QueueSpec[Any], options: Mapping[str, Any]) -> dict[str, Any]:

@@ -1,1 +1,1 @@
-"""What runs inside a worker. docs/architecture.md shows how the parts fit."""
+"""What runs inside a worker. docs/internals/architecture.md shows how the parts fit."""

@@ -18,7 +18,10 @@ class BatchOptions(message.MessageOptions, partitions.PartitionOptions, total=Fa
 
 
 class EnqueueOptions(BatchOptions, dedup.DedupOptions, debounce.DebounceOptions, total=False):
-    """All the options of `enqueue`."""
+    """The options of `enqueue`, `prepare`, `using` and `enqueue_on_ack`.
+
+    A bad value raises `ValueError`, and nothing is stored.
+    """
 
 
 # Each check runs only if one of its options is given.

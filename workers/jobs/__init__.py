@@ -1,4 +1,4 @@
-"""Launch, watch and finish long external work under a fleet-wide cap. See docs/jobs.md."""
+"""Launch, watch and finish long external work under a fleet-wide cap."""
 
 from workers.jobs.backend import Job, Report
 from workers.jobs.local import LocalProcesses

@@ -14,15 +14,16 @@ Spec_contra = TypeVar("Spec_contra", contravariant=True)
 
 @dataclass(frozen=True)
 class Job(Generic[Spec_co]):
-    """`id` is the idempotency key: a launch that is repeated has the same one.
-
-    `state` is as of the start of this call, and `time_left` the seconds until `max_duration`.
-    """
+    """What each method of a backend is given."""
 
     id: str
+    """The idempotency key: a call that is repeated has the same one."""
     spec: Spec_co
+    """What was submitted."""
     state: JobState = field(default_factory=lambda: JobState("", "pending"))
+    """As of the start of this call."""
     time_left: float | None = None
+    """The seconds until its `max_duration`, if it has one."""
 
 
 @dataclass(frozen=True)
@@ -30,9 +31,13 @@ class Report:
     """What `launch` or `check` found. A result or a progress is anything that can be JSON."""
 
     status: Literal["processing", "succeeded", "failed", "unknown"]
+    """Which of the four methods made it."""
     result: Any = None
+    """What `succeeded` was given."""
     error: str | None = None
+    """What `failed` was given. The first 16,000 characters are kept."""
     progress: Any = None
+    """What `processing` was given."""
 
     @classmethod
     def processing(cls, progress: Any = None) -> "Report":
@@ -41,6 +46,7 @@ class Report:
 
     @classmethod
     def succeeded(cls, result: Any = None) -> "Report":
+        """It ended well."""
         return cls("succeeded", result=result)
 
     @classmethod

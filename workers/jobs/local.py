@@ -29,9 +29,22 @@ _PRUNE_PERIOD = 60
 
 
 class LocalProcesses:
-    """Runs the command that `commands` gives for a spec's `type`, in a folder of the job's own.
+    """A backend that runs each job as a command on this host, with no shell.
 
-    The spec is its standard input and never its arguments. Every replica must be on this host.
+    The command runs in the job's own folder, with the spec's JSON on standard input and `JOB_ID` in
+    its environment. The folder keeps `spec.json`, `stdout`, `stderr` and `exit.json`. Status 0
+    gives the result `{"exit_status": 0, "output": ...}`, with the last 4 KiB of `stdout`. Any other
+    fails the job, with the last 4 KiB of `stderr`.
+
+    A job outlives its replica: a small keeper process records its end and enforces `max_duration`.
+    When the command ends, what is left of its process group is killed. Every replica must be on
+    this host. Under systemd, set `KillMode=process`.
+
+    Args:
+        commands: The command for each value of the spec's `type`. Any other fails its job.
+        folder: Where the jobs' folders go. An id is not launched again while it has one.
+        grace: The time between SIGTERM and SIGKILL, on a cancel or at `max_duration`.
+        keep_for: How long after its cleanup a folder stays. A later job's cleanup removes it.
     """
 
     def __init__(
@@ -49,13 +62,14 @@ class LocalProcesses:
         self._next_prune = 0.0
 
     def folder_of(self, job_id: str) -> Path:
-        """An id that is not a plain name on every file system is shortened and given its hash."""
+        """The job's folder. An id that is no plain name is shortened, and given its hash."""
         if re.fullmatch(r"[a-z0-9][a-z0-9_.-]{0,99}", job_id):
             return self._root / job_id
         digest = hashlib.sha256(job_id.encode(errors="surrogatepass")).hexdigest()[:32]
         return self._root / f"{re.sub(r'[^A-Za-z0-9]', '_', job_id[:40])}+{digest}"
 
     def launch(self, job: Job[object]) -> Report:
+        """Start the command, unless it has been started."""
         folder = self.folder_of(job.id)
         self._remove_if_expired(folder)
         if not (folder / keeper.STARTED).exists():
@@ -67,6 +81,7 @@ class LocalProcesses:
         return self.check(job)
 
     def check(self, job: Job[object]) -> Report:
+        """Say whether the command runs, or how it ended."""
         folder = self.folder_of(job.id)
         if not (folder / keeper.STARTED).exists():
             return Report.unknown()

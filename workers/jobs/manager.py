@@ -51,9 +51,33 @@ class UnknownJobError(WorkqueueError, LookupError):
 
 
 class JobManager(Generic[Spec, Result]):
-    """Two queues and the state of their jobs. docs/jobs.md describes each option.
+    """Launches long work outside the workers, checks on it, and cleans up after it.
 
-    With a backend it also declares their consumers. Without one it is a producer.
+    It has two ordinary queues: `{NAME}:pending` for jobs to launch, and `{NAME}:processing` for
+    jobs to check. Between checks a job takes no slot, lease or memory.
+
+    Args:
+        spec: The type that describes one job.
+        backend: It does the work. Without one, the manager only submits and reads jobs.
+        result: The type of a succeeded job's result, which is otherwise plain JSON. One that does
+            not fit counts as an exception of the backend's. Give producers the same.
+        name: Names the queues, and has no braces. With none they are `jobs-pending/v2` and
+            `jobs-queue/v1`, in the group `wave-message-stream`, which Cluster cannot serve.
+        max_running: The most jobs at once across all replicas, from launch until cleanup.
+        check_interval: The time between checks. A call that raises is retried after one interval,
+            which doubles up to eight or 30 s. So is a job that has crashed its worker three times
+            in a row.
+        max_duration: The limit from the first `launch`, unless `submit` or the spec's own
+            `max_duration` or `maxDuration` gives one. A job is checked once more before it fails.
+        unknown_grace: How long the backend may answer `Report.unknown` before the job fails.
+        keep_for: How long a job's state is kept after its cleanup.
+        processes: Of each queue, in each replica.
+        concurrency: The calls to the backend that each process makes at once.
+        ready: A readiness gate for launches. Checks go on while it is closed.
+        visibility_timeout: In the place of the setting.
+        poll_interval: In the place of the setting.
+        group: The consumer group, in the place of the setting.
+        url: The Redis server, in the place of the setting.
     """
 
     def __init__(
@@ -113,7 +137,10 @@ class JobManager(Generic[Spec, Result]):
         return self._pending, self._processing
 
     def submit(self, spec: Spec, *, max_duration: Duration | None = None) -> str:
-        """Queue a job and return its id. If a job with that id is known, nothing is queued."""
+        """Queue a job and return its id: the spec's `id`, of up to 1,024 bytes, or a random one.
+
+        While a job with that id is known nothing is queued, so this is safe to repeat.
+        """
         limit = None if max_duration is None else _positive("max_duration", max_duration)
         with tracing.sending(self._pending.key):
             fields = traced(client_of(self._pending).envelope(spec, NO_METADATA)).fields
@@ -134,6 +161,11 @@ class JobManager(Generic[Spec, Result]):
         return job_id
 
     def get(self, job_id: str) -> JobState[Result]:
+        """Read a job's state.
+
+        Raises:
+            UnknownJobError: There is no such job.
+        """
         state = self._store.get(plain(job_id))
         if state is None:
             raise UnknownJobError(
@@ -144,29 +176,41 @@ class JobManager(Generic[Spec, Result]):
         return state
 
     def wait(self, job_id: str, timeout: Duration | None = None) -> JobState[Result]:
-        """The job's final state. Raises `TimeoutError` if it has none in time."""
+        """Wait for the job's final state, which may come before its cleanup.
+
+        Raises:
+            TimeoutError: It has none in time.
+        """
         pauses, read = _pauses(job_id, timeout), self._watch(job_id)
         while not (state := read()).final:
             time.sleep(next(pauses))
         return state
 
     def cancel(self, job_id: str) -> bool:
-        """Stop a job from launching, or have the backend end it. False if it is over or unknown."""
+        """Cancel a job at once. Returns False if it had ended or is unknown.
+
+        If `launch` was ever called, a worker then calls the backend's `cancel`, `on_complete` and
+        `cleanup`, no later than the next check would be due.
+        """
         return self._store.cancel(plain(job_id), self._policy.keep_for)
 
     async def asubmit(self, spec: Spec, *, max_duration: Duration | None = None) -> str:
+        """The same as `submit`, for async code."""
         return await self._store.offload(lambda: self.submit(spec, max_duration=max_duration))
 
     async def aget(self, job_id: str) -> JobState[Result]:
+        """The same as `get`, for async code."""
         return await self._store.offload(lambda: self.get(job_id))
 
     async def await_(self, job_id: str, timeout: Duration | None = None) -> JobState[Result]:
+        """The same as `wait`, for async code."""
         pauses, read = _pauses(job_id, timeout), self._watch(job_id)
         while not (state := await self._store.offload(read)).final:
             await clock.pause(next(pauses))
         return state
 
     async def acancel(self, job_id: str) -> bool:
+        """The same as `cancel`, for async code."""
         return await self._store.offload(lambda: self.cancel(job_id))
 
     def _watch(self, job_id: str) -> Callable[[], JobState[Result]]:

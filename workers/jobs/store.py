@@ -43,26 +43,34 @@ declared_managers: set[str] = set()
 
 @dataclass(frozen=True)
 class JobState(Generic[Result]):
-    """What is known of a job. Times are Redis's.
-
-    Until the job ends, `error` is what the backend last raised, and `error_streak` how many calls
-    in a row have raised. After the end, what it raises goes to `cleanup_error`.
-    """
+    """What is known of a job. Times are Redis's, in UTC."""
 
     id: str
+    """As `submit` returned it."""
     status: Status
+    """`pending`, then `processing`, then `succeeded`, `failed` or `cancelled`."""
     result: Result = None  # type: ignore[assignment]
+    """What the backend reported at the end."""
     error: str | None = None
+    """Why it failed or, until it ends, what the backend last raised."""
     error_streak: int = 0
+    """How many calls in a row have raised."""
     cleanup_error: str | None = None
+    """What the backend last raised after the end, until the cleanup succeeds."""
     progress: Any = None
+    """What the backend last reported while it ran."""
     submitted_at: datetime | None = None
+    """When it was submitted."""
     started_at: datetime | None = None
+    """When `launch` was first called."""
     updated_at: datetime | None = None
+    """When this state last changed."""
     finished_at: datetime | None = None
+    """When it got its final status."""
 
     @property
     def final(self) -> bool:
+        """Whether it has ended."""
         return self.status not in ("pending", "processing")
 
 

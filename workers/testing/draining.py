@@ -36,10 +36,21 @@ def drain(
     twice: bool | None = None,
     skip_delays: bool = False,
 ) -> None:
-    """Run these queues' consumers, or all, until the queues are empty or a handler raises.
+    """Run the real workers in this process, until the queues are all empty at once.
 
-    `leave_delayed` does not wait for what is due later, and `skip_delays` runs it without waiting.
-    `twice` delivers every message twice.
+    Lifespans, gates and limits apply. Schedules do not fire, and a sync handler's `timeout` is
+    ignored.
+
+    Args:
+        *queues: By default, all that have a consumer.
+        timeout: After this long, raise a `TimeoutError` that says what is left.
+        leave_delayed: Return without waiting for what is due later.
+        raise_errors: Stop at a handler's exception, and raise it. With False, messages are retried
+            and parked as in production.
+        twice: Drop each message's first ack, so that it is delivered again. By default, whether
+            pytest has `--workqueue-twice`.
+        skip_delays: Whenever nothing is ready or running, bring all due times forward to the next
+            one. Messages keep their order, and no clock is changed.
     """
     __tracebackhide__ = True
     if leave_delayed and skip_delays:

@@ -24,7 +24,12 @@ _VERBS: dict[str, _Verb] = {"ack": "ack", "wait": "retry", "release": "retry", "
 
 @dataclass(kw_only=True, eq=False)
 class RecordingLease(Lease[Any]):
-    """Tells the handler what the test sets, and records what the handler does with it."""
+    """A lease to call a handler with, which needs no Redis and records what is done with it.
+
+    Give what the handler should find as keyword arguments, or assign it later: `id`, `queue`,
+    `task`, `partition`, `headers`, `delivery`, `failures`, `lost`, `stopping`, `cancelled`,
+    `resources`, `join` and `steps`. Inside `with`, `current_lease()` returns it.
+    """
 
     id: str = "0-1"
     queue: str = "test"
@@ -42,13 +47,16 @@ class RecordingLease(Lease[Any]):
     """The steps that are done, with their values as if untyped. Those given are not run again."""
 
     settled: _Verb | None = field(default=None, init=False)
-    """The first settlement. What the handler returns is the caller's to check."""
+    """The first settlement: `"ack"`, `"retry"` or `"reject"`. A returned `Decision` is none."""
     delay: float | None = field(default=None, init=False)
     """The seconds given to `retry_after`."""
     reason: str | None = field(default=None, init=False)
     """The text given to `reject`."""
     follow_ups: list[tuple[BaseQueue[Any], Any]] = field(default_factory=list, init=False)
-    """The queues and messages that an ack would enqueue."""
+    """The queues and messages that an ack would enqueue. A retry or a reject empties it.
+
+    A task's message is `{"task": name, "args": {...}}`.
+    """
     probe: Callable[[], bool] | None = field(default=None, init=False)
     """The function given to `bind_liveness`."""
     joins: list[Join] = field(default_factory=list, init=False)
@@ -69,7 +77,11 @@ class RecordingLease(Lease[Any]):
         running_lease.reset(self._tokens.pop())
 
     def wait(self, timeout: float = 5) -> _Verb:
-        """Wait for another thread to settle this lease, and return how it did."""
+        """Wait for another thread to settle this lease, and return how it did.
+
+        Raises:
+            TimeoutError: None did within `timeout` seconds.
+        """
         with self._change:
             if verb := self._change.wait_for(lambda: self.settled, timeout):
                 return verb

@@ -16,7 +16,9 @@ _VARIABLE = ENV_PREFIX + "REDIS_URL"
 def private_server() -> Iterator[str]:
     """Start an empty server, put every queue of this process on it, and yield its URL.
 
-    Processes started meanwhile find it in WORKQUEUE_REDIS_URL.
+    That includes queues that have connected already, or have their own `url`. Processes started
+    meanwhile find it in `WORKQUEUE_REDIS_URL`, but there a queue's own `url` wins. It needs
+    `redis-server` or `valkey-server` on `PATH`, or the `embedded` extra.
     """
     if embedded.find_binary() is None:
         raise ConfigurationError(

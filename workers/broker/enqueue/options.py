@@ -16,9 +16,31 @@ _MOST_HEADERS, _MOST_HEADER_BYTES = 32, 8192
 
 class MessageOptions(TypedDict, total=False):
     delay: Duration | None
+    """Run no sooner than this long from now, by Redis's clock.
+
+    The message waits outside the stream, so `length()` does not count it. When it is due it joins
+    the end of the queue, under the same id.
+    """
     at: datetime | None
+    """Run no sooner than this moment, which needs a time zone. It excludes `delay`.
+
+    A moment in the past means now.
+    """
     expires: Duration | datetime | None
+    """Drop the message if it has not started by then. A duration counts from when it is due.
+
+    A run that has begun is not interrupted, and one that a deploy or a crash cut short goes on,
+    however late. A failed run is not retried after the expiry, and no retry waits past it.
+
+    The message counts as ready or delayed until a worker comes to it, though its dedup key is free
+    at once. It is then logged and counted as `expired`, and does not become a dead letter. `dead
+    retry` clears an expiry.
+    """
     headers: Mapping[str, str] | None
+    """Short texts beside the message, for `lease.headers`. At most 32, of 8 KiB in all.
+
+    They stay with it through retries and the dead letters. Follow-ups do not inherit them.
+    """
 
 
 def metadata(given: Mapping[str, Any], task: str | None) -> Metadata:

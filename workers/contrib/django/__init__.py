@@ -1,4 +1,4 @@
-"""Runs the tasks of `django.tasks`. See docs/django.md."""
+"""Runs the tasks of `django.tasks`. See docs/guides/django.md."""
 
 from workers.contrib.django.backend import TaskBackend
 

@@ -44,7 +44,34 @@ _OUTCOMES, _CALLS = Codec[Outcome](Outcome), Codec[Any](Any)
 
 
 class TaskBackend(BaseTaskBackend):
-    """Each of its QUEUES is a `TaskQueue`, on which a task goes by its dotted path."""
+    """The backend for `django.tasks`. Each of its `QUEUES` is a `TaskQueue`.
+
+    **Results**
+
+    - `id` is `QUEUE:ID`. It can be guessed, so check permissions before you show a result.
+    - `status` is `READY` also before a retry, `RUNNING` from the claim, and `FAILED` for a dead
+      letter and after a cancel. A cancelled task's arguments and times are not kept.
+    - `errors` has one for each failed attempt, up to 32 kB. Where nothing was raised, its class is
+      `TaskFailedError`. `exception_class` imports a stored path, so if others can write to your
+      Redis, read `exception_class_path`.
+    - `attempts` counts deliveries, also those cut short. `worker_ids` has the last 100.
+    - An attempt shows within a second. Attempts are stored as the message's progress, so a task
+      that calls `lease.progress` hides them until it ends.
+    - `dead retry` makes a result `READY`, and clears its errors and start times.
+
+    **Signals**
+
+    `task_enqueued` is sent once the message is stored, and `task_started` before each attempt.
+    `task_finished` is sent just before the ending is stored, so use the `task_result` that it
+    gives. It is not sent after a cancel or a kill, and is sent again if the task reruns. An error
+    in a worker's receiver is only logged.
+
+    **System checks**
+
+    - `workqueue.E001`: an option is unknown, or has a bad value.
+    - `workqueue.E002`: two backends have a queue with the same key.
+    - `workqueue.W001`: a queue's name has over 31 characters, so result ids can pass 64.
+    """
 
     supports_defer = True
     supports_async_task = True

@@ -13,6 +13,7 @@ from workers.contrib.django.backend import backends
 from workers.contrib.django.management.commands.workqueue import SKIP_CHECKS
 from workers.contrib.django.running import serve
 from workers.core.errors import ConfigurationError
+from workers.declarations import registry
 
 
 def _set_up_django() -> None:
@@ -30,20 +31,22 @@ def _set_up_django() -> None:
 
 
 def _declare_queues() -> None:
-    if not backends():
-        raise ConfigurationError(
-            'no entry of the TASKS setting has "BACKEND": "workers.contrib.django.TaskBackend"'
-        )
-    for backend in backends():
-        backend.discover_tasks()
-    if not declared.tasks:
-        raise ConfigurationError(
-            "the project declares no task: put one in an installed app's tasks.py, "
-            "or name its module in OPTIONS['modules']"
-        )
-    for backend in backends():
+    """An app's `tasks` module may hold Django's tasks, queues of its own, or both."""
+    declared.discover(name for each in backends() for name in each.options.get("modules", ()))
+    for backend in backends() if declared.tasks else ():
         for queue in backend.queue_configs.values():
             serve(backend, queue)
+    if registry.consumers():
+        return
+    if not backends():
+        raise ConfigurationError(
+            'no entry of the TASKS setting has "BACKEND": "workers.contrib.django.TaskBackend", '
+            "and no installed app's tasks.py declares a queue"
+        )
+    raise ConfigurationError(
+        "the project declares no task: put one in an installed app's tasks.py, "
+        "or name its module in OPTIONS['modules']"
+    )
 
 
 _set_up_django()

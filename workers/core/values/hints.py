@@ -1,4 +1,4 @@
-"""Notes what a value's JSON loses. docs/redis-layout.md describes the format."""
+"""Notes what a value's JSON loses. docs/internals/redis-layout.md has the format."""
 
 import json
 import re

@@ -14,7 +14,20 @@ _DELAYS_IN_A_BURST = 10
 
 class DebounceOptions(TypedDict, total=False):
     debounce: str | None
+    """Replace the message that waits under this key, and start the `delay` again.
+
+    Two messages with one key never run at once, and the newest runs last. One that arrives while
+    another runs waits as its successor, and runs in the place of that one's retry unless it has
+    expired. A replaced task's state is `cancelled`. The newer message's own options apply.
+
+    A dead letter that is sent back counts by when it was first enqueued. It is dropped if a newer
+    message runs or is still to run, and otherwise runs.
+
+    A key has up to 1,024 bytes, and belongs to one queue or one task, not to a partition. It
+    excludes `dedup` and `at`.
+    """
     debounce_max: Duration | None
+    """The longest that replacements put a run off. At least `delay`, and by default ten."""
 
 
 def metadata(given: Mapping[str, Any], task: str | None) -> Metadata:

@@ -19,7 +19,18 @@ _HIGHEST_PRIORITY = 100
 
 class PartitionOptions(TypedDict, total=False):
     partition: str | None
+    """A name of up to 1,024 bytes that messages share, such as a tenant.
+
+    Partitions with ready messages take turns, one message each. All messages without a partition
+    share one more turn, and no partition's limit applies to them.
+    """
     priority: int | None
+    """From -100 to 100, and 0 by default. The highest is delivered first.
+
+    It is strict, so high priorities can starve low ones. Partitions take turns within a priority,
+    and an ordered one competes at the priority of its head. It does not reorder retries or a batch
+    that a worker has claimed. A partition at its limit holds up no other message.
+    """
 
 
 def metadata(given: Mapping[str, Any], task: str | None) -> Metadata:
@@ -37,8 +48,14 @@ def metadata(given: Mapping[str, Any], task: str | None) -> Metadata:
 
 class PartitionLimitOptions(TypedDict, total=False):
     ordered: bool
+    """Run each partition's messages one at a time, in order, across all replicas."""
     partition_max_running: int | None
+    """The most leases of one partition at once, across all replicas.
+
+    A message that waits for a retry holds none. With `ordered` it cannot be above 1.
+    """
     partition_rate: str | None
+    """The most starts in each partition, written like `rate`. Its margin is at least 2 ms."""
 
 
 class PartitionLimits(BaseModel, frozen=True):

@@ -10,12 +10,24 @@ Status: TypeAlias = Literal["pending", "processing", "succeeded", "failed", "can
 
 @dataclass(frozen=True)
 class TaskState:
-    """`error` says why it failed or, while it waits for a retry, what it raised last."""
+    """What is known of one call of a task."""
 
     status: Status
+    """Where the message is.
+
+    - `pending`: ready, delayed or waiting for a retry.
+    - `processing`: held by a worker.
+    - `succeeded`: acknowledged.
+    - `failed`: a dead letter. `dead retry` makes it `pending`, and `dead purge` `cancelled`.
+    - `cancelled`: cancelled, purged or replaced.
+    - `expired`: it did not start by its `expires`.
+    """
     progress: Any = None
+    """The last value given to `lease.progress`."""
     error: str | None = None
+    """Why it failed or, until it ends, what its last run raised."""
     failures: int = 0
+    """How many runs raised or timed out."""
 
 
 class UnknownMessageError(WorkqueueError, LookupError):
@@ -23,11 +35,12 @@ class UnknownMessageError(WorkqueueError, LookupError):
 
 
 class TaskFailedError(WorkqueueError):
-    """The task has ended without a result. `state` says how."""
+    """The task has ended without a result. Its own exception is never rebuilt."""
 
     def __init__(self, text: str, state: TaskState) -> None:
         super().__init__(text, state)
         self.state = state
+        """How it ended."""
 
     def __str__(self) -> str:
         return str(self.args[0])

@@ -24,7 +24,7 @@ NEED_NO_RULE = {"auth", "wait", "sentinel", "shutdown"}
 
 
 def documented_rules():
-    page = (ROOT / "docs" / "servers.md").read_text()
+    page = (ROOT / "docs/reference/servers.md").read_text()
     return re.search(r"ACL SETUSER workqueue on >\w+(.*?)```", page, re.DOTALL)[1].split()
 
 
@@ -76,7 +76,7 @@ def test_the_list_holds_every_command_in_the_source_and_no_other(server):
         if word.lower() in known - NEED_NO_RULE
     }
 
-    assert used | SENT_BY_REDIS_PY == set(acl.RULES), f"change {acl.__name__} and docs/servers.md"
+    assert used | SENT_BY_REDIS_PY == set(acl.RULES), f"change {acl.__name__} and the manual"
 
 
 def test_the_documented_acl_is_the_list():
