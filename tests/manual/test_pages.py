@@ -63,16 +63,33 @@ def start_a_django_project(fleet, text):
     return text if django.VERSION >= (6,) else text.replace("django.tasks", "django_tasks")
 
 
-def test_a_django_project_may_have_only_a_task_queue(fleet):
+@pytest.fixture
+def native_project(fleet):
+    """The README's queue, in an installed app."""
     start_a_django_project(fleet, "")
     reader = Reader(fleet)
     reader.python('# settings.py, continued\nINSTALLED_APPS += ["workers.contrib.django"]\n')
     (_, app), *_ = blocks_of((ROOT / "README.md").read_text())
     reader.python(app.replace("# shop.py", "# shop/tasks.py"))
+    return reader
 
-    reader.console(
+
+def test_a_django_project_with_only_a_task_queue_needs_no_task_api(native_project):
+    hiding = 'import sys\nsys.modules["django_tasks"] = sys.modules["django.tasks"] = None\n'
+    native_project.python(f"# settings.py, continued\n{hiding}")
+
+    native_project.console(
         """$ python manage.py workqueue enqueue shop '{"task": "ship", "args": {"order": 1}}'\n"""
         "1798183086020-0\n"
         "$ python manage.py workqueue --burst\n"
         "...\nshipped order 1\n...\n"
     )
+
+
+def test_a_key_that_both_kinds_of_django_task_use_is_explained(native_project):
+    api = pytest.importorskip("workers.contrib.django.compat").Task.__module__.rpartition(".")[0]
+    backend = {"BACKEND": "workers.contrib.django.TaskBackend", "QUEUES": ["default", "shop"]}
+    native_project.python(f"# settings.py, continued\nTASKS = {{'default': {backend}}}\n")
+    native_project.python(f"# shop/tasks.py\nfrom {api} import task\n@task\ndef pack(): ...\n")
+
+    native_project.console("$ python manage.py workqueue --burst\nerror: ...key_prefix\n")

@@ -15,7 +15,7 @@ from asgiref.sync import sync_to_async
 
 from workers.api.worker_lease import WorkerLease, run_of
 from workers.contrib.django import declared
-from workers.contrib.django.backend import TaskBackend
+from workers.contrib.django.backend import TaskBackend, backends
 from workers.contrib.django.compat import (
     FAILED,
     RUNNING,
@@ -37,7 +37,8 @@ from workers.contrib.django.records import (
 )
 from workers.core import settlement, tracebacks
 from workers.core.callables import is_async
-from workers.core.errors import WorkqueueError
+from workers.core.errors import ConfigurationError, WorkqueueError
+from workers.declarations import registry
 from workers.engine.execution.failures import after_failure, waits_before_failure
 from workers.features.results.state import TaskFailedError
 
@@ -46,7 +47,23 @@ log = logging.getLogger(__name__)
 _attempt: ContextVar["Attempt"] = ContextVar("attempt")
 
 
-def serve(backend: TaskBackend, queue: QueueConfig) -> None:
+def serve_backends() -> bool:
+    """Declare the queues of the TASKS setting, and return whether it has any backend of ours."""
+    for backend in backends():
+        backend.discover_tasks()
+    own_keys = {consumer.key for consumer in registry.consumers()}
+    for backend in backends() if declared.tasks else ():
+        for queue in backend.queue_configs.values():
+            if queue.key in own_keys:
+                raise ConfigurationError(
+                    f"both the TASKS setting and the project's code declare the queue "
+                    f"{queue.key!r}: rename one, or give the backend a key_prefix"
+                )
+            _serve(backend, queue)
+    return bool(backends())
+
+
+def _serve(backend: TaskBackend, queue: QueueConfig) -> None:
     """Every queue takes every task, since `using(queue_name=...)` can send one to any."""
     tasks = queue.task_queue(functools.partial(Attempt, backend, queue))
     for path, task in declared.tasks.items():

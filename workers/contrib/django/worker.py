@@ -7,11 +7,10 @@ import django
 from django.apps import apps
 from django.conf import ENVIRONMENT_VARIABLE, settings
 from django.core.management.base import BaseCommand, SystemCheckError
+from django.utils.module_loading import autodiscover_modules
 
-from workers.contrib.django import declared
-from workers.contrib.django.backend import backends
+from workers.contrib.django import HAS_TASK_API
 from workers.contrib.django.management.commands.workqueue import SKIP_CHECKS
-from workers.contrib.django.running import serve
 from workers.core.errors import ConfigurationError
 from workers.declarations import registry
 
@@ -32,13 +31,15 @@ def _set_up_django() -> None:
 
 def _declare_queues() -> None:
     """An app's `tasks` module may hold Django's tasks, queues of its own, or both."""
-    declared.discover(name for each in backends() for name in each.options.get("modules", ()))
-    for backend in backends() if declared.tasks else ():
-        for queue in backend.queue_configs.values():
-            serve(backend, queue)
+    autodiscover_modules("tasks")
+    has_backend = False
+    if HAS_TASK_API:
+        from workers.contrib.django.running import serve_backends
+
+        has_backend = serve_backends()
     if registry.consumers():
         return
-    if not backends():
+    if not has_backend:
         raise ConfigurationError(
             'no entry of the TASKS setting has "BACKEND": "workers.contrib.django.TaskBackend", '
             "and no installed app's tasks.py declares a queue"
