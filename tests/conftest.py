@@ -1,5 +1,6 @@
 import compileall
 import fcntl
+import gc
 import os
 import signal
 from contextlib import ExitStack
@@ -126,6 +127,7 @@ def wait_until():
 def pytest_collection_modifyitems(items):
     for item in quick.sample_of(items):
         item.add_marker("quick")
+    gc.freeze()  # thousands of tests would make each full collection slow
 
 
 @pytest.hookimpl(wrapper=True, tryfirst=True)
