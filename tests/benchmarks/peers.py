@@ -53,6 +53,7 @@ CAULI = Peer(
         "sync": ("--io-threads 1", 120_000),
         "async": ("", 80_000),
         "realistic": (f"--io-threads {SLOTS}", 6000),
+        "steady": ("--io-threads 4", 0),
     },
 )
 MAYU = Peer(
@@ -68,6 +69,7 @@ CELERY = Peer(
         "sync": ("--pool solo", 3000),
         # As many processes are no faster: one consumer makes all the round trips, one at a time.
         "realistic": (f"--pool threads --concurrency {SLOTS}", 1000),
+        "steady": ("--pool threads --concurrency 4", 0),
     },
 )
 DRAMATIQ = Peer(

@@ -11,9 +11,10 @@ from pathlib import Path
 import psutil
 
 from . import peers
-from .results import NotMeasuredError, quantity
+from .results import NotMeasuredError, number, quantity
 from .targets import TARGETS
 from .trees import COMMITS
+from .trials import steady
 from .trials.network import ARRIVALS
 
 BEGIN, END = "<!-- benchmark:begin -->", "<!-- benchmark:end -->"
@@ -80,6 +81,28 @@ def tables(results):
 def comparisons(results, contenders):
     for title, columns in COMPARISONS.items():
         yield table([title, *columns], contender_rows(results, contenders, columns.values()))
+    yield table(
+        [
+            f"steady at {steady.ARRIVALS}/s",
+            f"commands a message, with {' / '.join(map(str, steady.WORKERS))} workers",
+            "Redis CPU a message, µs",
+            "wait p50, ms",
+            "wait p99, ms",
+        ],
+        steady_rows(results),
+    )
+
+
+def steady_rows(results):
+    def cell(name, figure):
+        trials = [f"steady.{workers}.{name}" for workers in steady.WORKERS]
+        return " / ".join(number(results.value(t, figure)) for t in trials if results.rounds(t))
+
+    paths = {name: title for name, (title, *_) in steady.PATHS.items()}
+    for name, title in (paths | CONTENDERS).items():
+        cells = [cell(name, figure) for figure in ("calls", "redis_us", "p50_ms", "p99_ms")]
+        if any(cells):
+            yield [title, *cells]
 
 
 def costs(results):

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from .apps.workload import LONGEST
 from .peers import PEERS, SLOTS
 from .results import NotMeasuredError, number, quantity
+from .trials import steady
 from .trials.footprint import RENEWAL_PERIOD
 from .trials.speed import SLEEP, SLEEPERS
 
@@ -163,6 +164,14 @@ TARGETS = [
     Target("memory (PSS), fleet of one worker", "drain.sync.ours", "pss_mib", against=RELEASE),
     Target("`import workers`", "import.ours", "ms", against=RELEASE),
     Target("messages repeated after a SIGKILL", "repeats.ours", "messages", 1, None, RELEASE),
+    *[
+        Target(
+            f"{title}, {workers} workers", f"steady.{workers}.{name}", "calls", most * factor, aim
+        )
+        for name, (title, most, _) in steady.PATHS.items()
+        for aim in [10 if name == "plain" else None]
+        for workers, factor in {steady.FEW: 1, steady.MANY: 1.5}.items()
+    ],
     Target("realistic tasks, throughput", "realistic.ours", "rate", against=ALL_BUSY),
     *[
         Target(f"realistic tasks, {title}", "realistic.ours", figure, against=against)

@@ -11,6 +11,7 @@ from functools import partial
 from typing import NamedTuple
 
 import psutil
+import redis
 
 from tests.chaos import terms
 from tests.support import wait_until
@@ -43,9 +44,25 @@ def a_worker(host, dice, queues):
     return psutil.Process(wait_until(lambda: host.replica.workers(key))[0])
 
 
-def kill_worker(host, dice):
+def a_worker_on_duty(host, dice, queues):
+    """One that has been woken for all, or else that keeps the time for all. Failing that, any."""
+    own = set(host.replica.workers())
+    with suppress(redis.RedisError), host.server.redis.client() as client:
+        for key in dice.sample(queues, len(queues)):
+            prefix = f"{{{key}}}:wq1:"
+            calls = client.xpending_range(prefix + "bell:any", "workqueue", "-", "+", 1000)
+            keeper = (client.get(prefix + "bell:alarm") or b"").partition(b" ")[2]
+            for name in [*(call["consumer"] for call in calls[-1:]), keeper]:
+                if (
+                    pid := json.loads(client.hget(prefix + "workers", name) or "{}").get("pid")
+                ) in own:
+                    return psutil.Process(pid)
+    return a_worker(host, dice, queues)
+
+
+def kill_worker(choose, host, dice):
     with suppress(psutil.NoSuchProcess):
-        worker = a_worker(host, dice, terms.QUEUES + (*LOADED, terms.ORDERED) * 3)
+        worker = choose(host, dice, terms.QUEUES + (*LOADED, terms.ORDERED) * 3)
         stop_dead(host.journal, [worker.pid], worker.kill)
 
 
@@ -75,10 +92,10 @@ def freeze_replica(span, host, dice):
         host.replica.signal_all(signal.SIGCONT)
 
 
-def freeze_worker(host, dice):
+def freeze_worker(choose, host, dice):
     """No outage, and so no excuse: its supervisor lives, and must keep its leases."""
     with suppress(psutil.NoSuchProcess):
-        worker = a_worker(host, dice, LOADED)
+        worker = choose(host, dice, LOADED)
         since = time.monotonic()
         worker.suspend()
         time.sleep(dice.uniform(*LONG))
@@ -155,11 +172,13 @@ class Kind(NamedTuple):
 
 
 KINDS = {
-    "worker killed": Kind(kill_worker, 6),
+    "worker killed": Kind(partial(kill_worker, a_worker), 4),
+    "worker on duty killed": Kind(partial(kill_worker, a_worker_on_duty), 2),
     "sidecar killed": Kind(kill_sidecar),
     "supervisor killed": Kind(kill_supervisor),
     "replica killed": Kind(kill_replica, 2),
-    "worker frozen": Kind(freeze_worker),
+    "worker frozen": Kind(partial(freeze_worker, a_worker)),
+    "worker on duty frozen": Kind(partial(freeze_worker, a_worker_on_duty)),
     "replica frozen briefly": Kind(partial(freeze_replica, BRIEF), 2),
     "replica frozen past its leases": Kind(partial(freeze_replica, LONG), 2),
     "deploy": Kind(deploy, 3),

@@ -32,6 +32,11 @@ def sleep(message):
     probe.handle(message.number, message.due)
 
 
+def handle_and_sleep(message):
+    probe.handle(message.number, message.due)
+    time.sleep(SECONDS)
+
+
 def stamp_and_sleep(message):
     if message.due:
         probe.stamp(message.due)
@@ -98,6 +103,15 @@ def turn_slow(message):
         time.sleep(SECONDS)
 
 
+def spread(number):
+    """The options that spread messages over the trial's priorities or partitions."""
+    if priorities := probe.OPTIONS.get("priorities"):
+        return {"priority": number % priorities}
+    if partitions := probe.OPTIONS.get("partitions"):
+        return {"partition": str(number % partitions)}
+    return {}
+
+
 def produce():
     if sys.argv[1] == "await":
         message = Message(**probe.message())
@@ -106,7 +120,8 @@ def produce():
     delay, has_dedup = probe.OPTIONS.get("delay"), probe.OPTIONS.get("dedup")
     for fields in probe.messages():
         message = Message(**fields | {"due": fields["due"] + (delay or 0)})
-        queue.enqueue(message, delay=delay, dedup=f"key-{message.number}" if has_dedup else None)
+        key = f"key-{message.number}" if has_dedup else None
+        queue.enqueue(message, delay=delay, dedup=key, **spread(message.number))
 
 
 if __name__ == "__main__":

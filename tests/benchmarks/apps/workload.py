@@ -15,7 +15,8 @@ RAISES_EVERY = 100
 
 def declare(decorator):
     """Declare each kind of task that the trial asks for, with `decorator(name=...)`."""
-    make = {"sync": _sync, "async": _async, "realistic": _realistic}[probe.OPTIONS["work"]]
+    makers = {"sync": _sync, "async": _async, "realistic": _realistic, "steady": _steady}
+    make = makers[probe.OPTIONS["work"]]
     return [decorator(name=f"task_{kind}")(make(kind)) for kind in range(KINDS)]
 
 
@@ -31,6 +32,14 @@ def _async(_):
     async def task(number: int, due: float, note: str) -> int | None:
         probe.handle(number, due)
         return number if KEEPS_RESULTS else None
+
+    return task
+
+
+def _steady(_):
+    def task(number: int, due: float, note: str) -> None:
+        probe.handle(number, due)
+        time.sleep(probe.OPTIONS["seconds"])
 
     return task
 

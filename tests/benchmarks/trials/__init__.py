@@ -2,11 +2,11 @@
 
 from fnmatch import fnmatch
 
-from . import baseline, drains, footprint, network, partitions, speed, tasks, timing
+from . import baseline, drains, footprint, network, partitions, speed, steady, tasks, timing
 
 TRIALS = {
     name: trial
-    for module in (drains, network, baseline, speed, timing, footprint, tasks, partitions)
+    for module in (drains, network, baseline, speed, timing, footprint, tasks, partitions, steady)
     for name, trial in module.TRIALS.items()
 }
 
