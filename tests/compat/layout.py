@@ -48,6 +48,8 @@ _OUTLAST_MESSAGES = (
     "dedup:*",
     "schedule:*",
     "bell:*",
+    "direct:allowed",
+    "limited",
     "job:*",
     "jobs:succeeded",
     "jobs:failed",

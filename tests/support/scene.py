@@ -21,7 +21,15 @@ KEY, GROUP = "q", "workqueue"
 PREFIX = keys_of(KEY).prefix
 # How long a test watches for a start that must not come. A wrong one takes a few milliseconds.
 _WATCH = 0.05
-_NOT_ABOUT_MESSAGES = ("totals", "swept", "workers", "bell:", "result:")
+_NOT_ABOUT_MESSAGES = (
+    "totals",
+    "swept",
+    "workers",
+    "bell:",
+    "result:",
+    "direct:allowed",
+    "limited",
+)
 
 
 def fail(lease):

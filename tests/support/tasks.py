@@ -10,7 +10,9 @@ from tests.support.waiting import PATIENCE
 from workers import TaskFailedError, UnknownMessageError
 
 # The stream itself, and the keys that belong to a queue or a worker rather than to a message.
-_OF_NO_MESSAGE = re.compile(rb"^[^{]+$|:wq1:(workers|totals|swept|bell:.*|solved:.*)$")
+_OF_NO_MESSAGE = re.compile(
+    rb"^[^{]+$|:wq1:(workers|totals|swept|bell:.*|direct:allowed|limited|solved:.*)$"
+)
 
 
 def double(number: int) -> int:

@@ -72,6 +72,8 @@ class Dispatcher:
                     is_connected = True
                 if context.stopping:
                     self._settle()
+                    if is_connected:
+                        self._fetcher.hand_over()
                     if not self._note_progress_of_stop():
                         self._wakeup.sleep(math.inf)
                 elif not self._settle_and_claim():
@@ -88,7 +90,7 @@ class Dispatcher:
 
     def _reconnect(self) -> None:
         self._store.create_group()  # it is gone if Redis was flushed
-        self._schedule.poll_by(0)
+        self._fetcher.start_afresh()
         self._schedule.postpone_sweep(min(_GRACE_AFTER_OUTAGE, self._options.visibility_timeout))
         # A server may take scripts and refuse the rest, which must not pass for many outages.
         self._settle()
@@ -200,14 +202,17 @@ class Dispatcher:
             if gate:
                 gate.forget()
             self._count_skipped_poll()
-            self._wakeup.sleep(wake_at if self._held.prefetched else self._next_skip)
+            self._sleep(wake_at if self._held.prefetched else self._next_skip)
         elif not self._fetcher.expects_messages:
             self._fetcher.wait_for_messages(want, self._prefetched_expire_at())
         elif gate and monotonic() < gate.closed_until:
             self._count_skipped_poll()
-            self._wakeup.sleep(min(wake_at, gate.closed_until))
+            self._sleep(min(wake_at, gate.closed_until))
         elif gate and not gate.ask():
-            self._wakeup.sleep(wake_at)
+            self._sleep(wake_at, awaits_gate=True)
+
+    def _sleep(self, until: float, *, awaits_gate: bool = False) -> None:
+        self._wakeup.sleep(min(until, self._fetcher.look_away(awaits_gate=awaits_gate)))
 
     def _in_hand(self) -> int:
         return len(self._held.all) - self._completer.unsettled + self._fetcher.arrived

@@ -21,7 +21,7 @@ SCRIPTS = {name for name, text in FILES.items() if re.match(r"local queue(, args
 SIGNATURES = {each._name: each for each in Script.__subclasses__()}
 # These scripts hand their arguments on, to be read as `poll.args` or `args`.
 ALSO_READ_IN = {
-    "broker.claim.poll": ["broker.claim.polls", "broker.claim.suspects"],
+    "broker.claim.poll": ["broker.claim.duties", "broker.claim.polls", "broker.claim.suspects"],
     "broker.inspect.message_scan": ["features.partitions.views"],
 }
 

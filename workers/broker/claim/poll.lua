@@ -3,6 +3,7 @@ local adding = require('broker.enqueue.adding')
 local basics = require('broker.lib.basics')
 local bulk = require('broker.lib.bulk')
 local clock = require('broker.lib.clock')
+local duties = require('broker.claim.duties')
 local hooks = require('broker.lib.hooks')
 local leases = require('broker.lib.leases')
 local polls = require('broker.claim.polls')
@@ -11,10 +12,14 @@ local waking = require('broker.lib.waking')
 local call, now = redis.call, clock.now
 
 queue:allow_when_full()
+queue:survey('paused', 'retries', 'delayed')
+queue:survey('paused', 'retries') -- if there are delayed messages, these may still be absent
+waking.wake_none(queue)
 local poll = polls.begin(queue, args)
 
 local function promote(due)
-  adding.check_delayed(queue)
+  queue:check_access('zset', 'delayed')
+  queue:check_access('hash', 'delayed:fields')
   local moved, read = 0, bulk.reader(queue:key('delayed:fields'), due)
   for at, id in ipairs(due) do
     local packed = read(at)
@@ -54,8 +59,15 @@ local function take_new()
   hooks.each('take_ready', poll, limit - (poll.claimed - before))
 end
 
+-- A worker that claims by plain reads finds that out for itself.
+local function may_have_left_unread()
+  return args.peeks
+    and poll.claimed >= math.min(poll.room, poll.room_for_new)
+    and call('XLEN', queue.stream) > poll.pending + poll.claimed
+end
+
 local function claim()
-  if call('EXISTS', queue:key('paused')) == 1 then return 'paused' end
+  if queue:uses('paused') then return 'paused' end
   if poll.room == 0 then return 'open' end
   hooks.each('polling', poll)
   if poll.room <= 0 then return 'limited' end
@@ -72,9 +84,8 @@ local function claim()
   poll.has_looked = true
   poll:again_by(waking.earliest(queue, 'retries'))
   local wants_new = poll.room_for_new > 0
-  if any_returned or poll:is_spent() or (wants_new and hooks.first('has_ready', queue)) then
-    poll:again_by(now)
-  end
+  local any_new = wants_new and (hooks.first('has_ready', queue) or may_have_left_unread())
+  if any_returned or any_new or poll:is_spent() then poll:again_by(now) end
   return not wants_new and poll.claimed == 0 and 'limited' or 'open'
 end
 
@@ -83,27 +94,29 @@ local function register()
     args.record.seen = now
     queue:save('workers', args.worker, args.record)
   end
-  local stream = waking.stream_of(queue, args.worker)
-  call('DEL', stream)
-  call('XGROUP', 'CREATE', stream, queue.group, 0, 'MKSTREAM')
-  if not queue:uses('evicts') then call('PEXPIRE', stream, 60000) end -- a sweep removes it too
+  duties.join(queue, args.worker, args.peeks)
 end
 
 local due = waking.due_in(queue, 'delayed', basics.MAX_ENTRIES)
 if #due > 0 then bulk.run(promote, due) end
 poll.state = claim()
 poll:again_by(waking.earliest(queue, 'delayed'))
-register() -- so late, since this poll has dealt with whatever woke the worker during it
+if args.record then register() end -- so late, since this poll has dealt with any call during it
 hooks.each('polled', poll)
+local role, watch = duties.share(poll)
+local is_minded_by_keeper = role == 'standby' and poll.next_poll > now
+local next_poll = is_minded_by_keeper and math.huge or poll.next_poll
 
 -- One string costs Redis far less to send than a list for each claim.
 return cmsgpack.pack({
   state = poll.state,
   claimed = poll.claims,
   now = clock.micros,
-  next_due_in = poll.next_poll < math.huge and math.floor(math.max(0, poll.next_poll - now)) or nil,
+  next_due_in = next_poll < math.huge and math.floor(math.max(0, next_poll - now)) or nil,
   pending_before = poll.counts[args.worker] or 0,
-  last_delivered = args.peeks and leases.group(queue)['last-delivered-id'] or nil,
+  role = role,
+  watch = watch,
+  workers = args.record and call('HLEN', queue:key('workers')) or nil,
   ended = poll.ended,
   limit = poll.limit,
   starts = poll.starts,

@@ -59,6 +59,10 @@ function Poll:spend_step(list)
   self.steps_left = self.steps_left - 1 - for_size
 end
 
+function Poll:last_delivered()
+  return self.last_read or leases.group(self.queue)['last-delivered-id']
+end
+
 function Poll:again_by(moment)
   self.next_poll = math.min(self.next_poll, moment or math.huge)
 end
@@ -95,6 +99,7 @@ function Poll:read_new(limit)
     local read = call('XREADGROUP', 'GROUP', group, worker, 'COUNT', step, 'STREAMS', stream, '>')
     local entries = read and read[1][2] or {}
     for _, found in ipairs(entries) do
+      self.last_read = found[1]
       local may_start = self:screen(found[1], found[2])
       if may_start and self.bytes < MAX_BYTES then
         self:add_claim(found[1], found[2], 1)

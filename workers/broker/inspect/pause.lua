@@ -13,5 +13,5 @@ end
 call('SET', queue:key('paused'), now)
 -- A busy worker's next read brings this along with any messages, which it then gives back.
 for _, worker in ipairs(call('HKEYS', queue:key('workers'))) do
-  call('XADD', waking.stream_of(queue, worker), 'NOMKSTREAM', 'MAXLEN', 1, '*', 'pause', 1)
+  call('XADD', waking.bell_of(queue, worker), 'NOMKSTREAM', 'MAXLEN', 1, '*', 'pause', 1)
 end

@@ -17,6 +17,14 @@ function basics.as_map(list)
   return map
 end
 
+-- Whether an entry's id is lower than another's.
+function basics.is_before(entry, other)
+  local time, sequence = string.match(entry, '(%d+)%-(%d+)')
+  local other_time, other_sequence = string.match(other, '(%d+)%-(%d+)')
+  if time == other_time then return tonumber(sequence) < tonumber(other_sequence) end
+  return tonumber(time) < tonumber(other_time)
+end
+
 -- Some hosts hash a key by its last braces, which a user's text in it would take over.
 function basics.escaped(text)
   return (string.gsub(text, '[%%{}]', { ['%'] = '%25', ['{'] = '%7B', ['}'] = '%7D' }))

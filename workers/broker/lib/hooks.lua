@@ -33,7 +33,7 @@
 -- Upkeep, and what operators see:
 --   tidy(queue)                            remove some stale records; return true if more are left
 --   keys()                                 return the types of the keys that mean there is work
---   group_created(queue)
+--   group_created(queue), worker_left(queue)
 --   unread_after(queue)                    return where unread entries begin, if the group is past
 --   count(queue, stats)                    add the messages that are kept outside the stream
 --   describe(queue, message, details, whole)

@@ -64,6 +64,8 @@ function leases.confirm(queue, worker, entries, counts)
     if held[at] == (counts and counts[at] or 1) then
       owned[at - #refused] = entries[at]
     else
+      -- Only a write shows that this is still the primary, and that the refusal is true.
+      if #refused == 0 then queue:allow_when_full() end
       refused[#refused + 1] = entries[at]
       uncount_crash(queue, worker, entries[at])
     end
@@ -92,7 +94,9 @@ end
 
 -- Make an entry claimable at once. It is marked a day idle, so that plain consumers think so too.
 function leases.put_back(queue, entry, count, note)
-  leases.hand_to(queue, note and note.isolate and SUSPECTS or RETURNED, entry, count, 86400000)
+  local is_suspect = note and note.isolate
+  leases.hand_to(queue, is_suspect and SUSPECTS or RETURNED, entry, count, 86400000)
+  if is_suspect then require('broker.lib.waking').wake_all(queue) end -- to find an empty worker
 end
 
 -- The number of pending entries for each consumer that has any and each holding one, and in all.

@@ -47,6 +47,25 @@ function Queue:uses(name)
   return in_use[name]
 end
 
+-- Ask at once about keys that are mostly absent. If all are, `uses` and `check` need not ask.
+function Queue:survey(...)
+  local in_use, names, keys = self.in_use, {}, {}
+  for _, name in ipairs({ ... }) do
+    if in_use[name] == nil then
+      names[#names + 1], keys[#keys + 1] = name, self.prefix .. name
+    end
+  end
+  if #keys < 2 or redis.pcall('EXISTS', unpack(keys)) ~= 0 then return end
+  for _, name in ipairs(names) do
+    in_use[name] = false
+  end
+end
+
+-- Whether a key is known to be absent, without asking.
+function Queue:lacks(name)
+  return self.in_use[name] == false
+end
+
 function Queue:note_use(name)
   self.in_use[name] = true
 end
@@ -77,9 +96,10 @@ local function may_write(key, kind)
 end
 
 -- Scripts do not roll back, so a step with several writes first checks each key that it needs.
-function queues.check_key(key, kind)
+-- Its type is not asked for if it `is_known` not to be wrong.
+function queues.check_key(key, kind, is_known)
   if writable[key] then return end
-  local found = redis.pcall('TYPE', key)
+  local found = is_known and { ok = kind } or redis.pcall('TYPE', key)
   if found.err and (found.err:find('non local key') or found.err:find('same slot')) then
     local fix = 'give the queues one hash tag, as in {shop}:orders'
     error('CROSSSLOT ' .. key .. ' is not in the hash slot of ' .. KEYS[1] .. ': ' .. fix, 0)
@@ -97,8 +117,13 @@ end
 -- The same for the queue's own keys of one kind, by their names.
 function Queue:check(kind, name, ...)
   local key = self.prefix .. name
-  if not writable[key] then queues.check_key(key, kind) end
+  if not writable[key] then queues.check_key(key, kind, self:lacks(name)) end
   if ... then return self:check(kind, ...) end
+end
+
+-- For a key that is read before the first write, so that a wrong type has raised by then.
+function Queue:check_access(kind, name)
+  queues.check_key(self.prefix .. name, kind, true)
 end
 
 return queues

@@ -8,7 +8,6 @@ local leases = require('broker.lib.leases')
 local messages = require('broker.lib.messages')
 local notes = require('broker.lib.notes')
 local totals = require('broker.lib.totals')
-local waking = require('broker.lib.waking')
 
 local call = redis.call
 
@@ -66,7 +65,7 @@ function recovery.remove_if_empty(queue, worker)
   if #leases.of(queue, worker, 1) > 0 then return false end
   call('XGROUP', 'DELCONSUMER', queue.stream, queue.group, worker)
   call('HDEL', queue:key('workers'), worker)
-  call('DEL', waking.stream_of(queue, worker))
+  require('broker.claim.duties').leave(queue, worker)
   return true
 end
 

@@ -2,16 +2,15 @@ local queue, args = ...
 local MAX_ENTRIES = require('broker.lib.basics').MAX_ENTRIES
 local leases = require('broker.lib.leases')
 local recovery = require('broker.recover.recovery')
-local waking = require('broker.lib.waking')
 
 queue:allow_when_full()
 if not leases.group(queue) then
   redis.call('HDEL', queue:key('workers'), args.worker)
+  require('broker.claim.duties').leave(queue, args.worker)
   return { 1, 0, false }
 end
 
 local terms = { visibility = args.visibility, has_ended = true, death = args.death }
 local moved, parked = recovery.recover(queue, args.worker, 0, MAX_ENTRIES, terms)
 local is_done = recovery.remove_if_empty(queue, args.worker)
-if is_done then waking.wake_all(queue) end
 return { is_done and 1 or 0, moved, parked or false }

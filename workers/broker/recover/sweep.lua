@@ -22,10 +22,12 @@ local MAX_ENTRIES = basics.MAX_ENTRIES
 
 require('broker.lib.presence').read_no_payloads()
 
+local records = basics.as_map(call('HGETALL', queue:key('workers')))
+
 -- Every name that may hold expired leases, and whether it is one of our workers.
 local function owners()
   local found = {}
-  for _, name in ipairs(call('HKEYS', queue:key('workers'))) do
+  for name in pairs(records) do
     found[name] = true
   end
   for _, row in ipairs(call('XINFO', 'CONSUMERS', queue.stream, queue.group)) do
@@ -54,7 +56,8 @@ local function recover_expired(owner, is_ours, limit)
     restart_future_timers(owner)
     return recovery.recover(queue, owner, args.visibility, limit, terms)
   end
-  local record = queue:load('workers', owner) or { visibility = args.visibility, seen = 0 }
+  local record = records[owner] and cjson.decode(records[owner])
+    or { visibility = args.visibility, seen = 0 }
   local wait = silence.time_left(queue, owner, record, args.watch)
   if not wait or wait > 0 then return 0, nil, wait end
   terms.death = not record.stopping and { kind = 'vanished', max_crashes = args.max_crashes }
@@ -85,5 +88,5 @@ if lifetimes.delete_lapsed(queue) or is_untidy or recovered == MAX_ENTRIES then
   again_in = 0
   call('DEL', queue:key('swept'))
 end
-if recovered > 0 then require('broker.lib.waking').wake_all(queue) end
+if recovered > 0 then require('broker.lib.waking').wake_one(queue) end
 return { recovered, parked, again_in < math.huge and again_in }

@@ -3,7 +3,8 @@ local hooks = require('broker.lib.hooks')
 local leases = require('broker.lib.leases')
 local totals = require('broker.lib.totals')
 
-queue:allow_when_full()
+-- XDEL is allowed on a full server. A call with no entries asks whether the server takes writes.
+if #args.entries == 0 then queue:allow_when_full() end
 local owned, refused = leases.confirm(queue, args.worker, args.entries)
 local cancelled = {}
 for at = queue:uses('cancelled') and #owned or 0, 1, -1 do

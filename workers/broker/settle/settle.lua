@@ -14,6 +14,7 @@ local BYTES_PER_RECORD = 100
 
 local is_full = memory.begin_and_ask_if_full(queue)
 local any_put_back = false
+queue:survey('cancelled', 'notes', 'errors', 'failing', 'retries')
 
 local function failures()
   return require('broker.settle.failures')
@@ -139,5 +140,5 @@ end
 for outcome, amount in pairs(outcomes) do
   totals.add(queue, outcome, amount)
 end
-if any_put_back then waking.wake_all(queue) end
+if any_put_back then waking.wake_one(queue) end
 return { results, hooks.first('has_ready', queue) and 1 or 0 }

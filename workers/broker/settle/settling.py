@@ -52,8 +52,8 @@ class Ack(Script[tuple[list[bytes], list[bytes], int]], file="ack.lua"):
     entries: Sequence[bytes]
 
 
-class WakeAll(Script[None], file="wake_all.lua"):
-    """Make every worker of the queue poll."""
+class Freed(Script[None], file="freed.lua"):
+    """A place under the queue's `max_running` is free. Wake a worker, if one was held back."""
 
 
 class Settled(NamedTuple):
@@ -74,11 +74,11 @@ class Settling(WorkerStore):
     def settling(
         self, plain: Sequence[bytes], requests: Sequence[SettleRequest], wake: Sequence[str] = ()
     ) -> Exchange[Settled]:
-        """Acknowledge the `plain` entries, settle the rest, and `wake` those queues' workers."""
+        """Acknowledge the `plain` entries, settle the rest, and `wake` a worker of those queues."""
         chunks, shares = list(in_chunks(plain)), list(in_shares(requests))
         commands = [self._command(Ack(worker=self._worker, entries=some)) for some in chunks]
         commands += map(self._settle_command, shares)
-        replies = yield Request([*commands, *(WakeAll().on(keys_of(key)) for key in wake)])
+        replies = yield Request([*commands, *(Freed().on(keys_of(key)) for key in wake)])
         if RedisRefusedError in map(type, replies):
             self._sift(replies, chunks, shares)
         unless_refused(replies)

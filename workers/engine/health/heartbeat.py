@@ -76,7 +76,7 @@ class Heartbeat:
             if self._wants_check_in or self._cancels.is_asked:
                 self._check_in()
             if wakeup.take_interrupt():
-                with suppress(WorkqueueError):  # the read then ends by itself, within a second
+                with suppress(WorkqueueError):  # the read then ends by itself, within seconds
                     self._store.wake()
             wakeup.rescheduled.wait(max(0, min(next_tick, wakeup.interrupt_at) - monotonic()))
         self._store.connection.close()

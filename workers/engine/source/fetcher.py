@@ -2,11 +2,12 @@
 
 Most come by a plain blocking read. A *poll* is the script that does the rest: it claims what was
 put back or has fallen due or waits in the backlog, and applies pause and the limits. A queue with a
-gate or a limit must not claim before asking, so it only peeks at the stream, and claims by
-polls alone.
+gate or a limit must not claim before asking, so it claims by polls alone, and one of its workers at
+a time peeks at the stream.
 """
 
 import logging
+import math
 from collections.abc import Iterable, Iterator
 from functools import partial
 from itertools import repeat, starmap
@@ -22,6 +23,7 @@ from workers.engine.shared.context import WorkerContext
 from workers.engine.shared.message import Claim, Message
 from workers.engine.shared.run import Run
 from workers.engine.source.batching import BatchSizer
+from workers.engine.source.bells import Bells
 from workers.engine.source.clock import RedisClock
 from workers.engine.source.held import HeldLeases
 from workers.engine.source.pacer import LONGEST_LEAD
@@ -51,12 +53,13 @@ class Fetcher:
         seated: Seated,
     ) -> None:
         consumer, options = context.consumer, context.options
-        self.last_poll = Poll(b"open", [], 0, None, 0, None)
+        self.last_poll = Poll(b"open", [], 0)
         self.schedule = PollSchedule(options)
         self.clock = RedisClock(self.schedule.longest_gap)
         self.last_claimed = 0
         self.refusals_seen = 0
         self.has_unanswered_trial = False
+        self._bells = Bells()
         self._context = context
         self._held = held
         self._store = store
@@ -83,18 +86,18 @@ class Fetcher:
     def claiming(self, want: int, holding: int, *, is_admitted: bool) -> list[Exchange[None]]:
         """The exchanges that claim without waiting, for a worker that is `holding` so many."""
         if not self.schedule.is_poll_due:
-            return [self._reading(self._store.reading(want, 0), want)]
+            return [*self._checks(), self._reading(self._store.reading(want, 0), want)]
         sweep = [self._sweeping()] if self.schedule.is_sweep_due else []
         return [*sweep, self._polling(want, holding, is_admitted)]
 
     def wait_for_messages(self, want: int, until: float) -> None:
         """Block in Redis until there is something to do."""
-        context, poll, now = self._context, self.last_poll, monotonic()
+        context, bells, poll, now = self._context, self._bells, self.last_poll, monotonic()
         until, is_open = min(until, self.schedule.next_due), poll.state == b"open"
         if poll.limit == b"rate" and until < now + LONGEST_LEAD:
             context.wakeup.sleep(until)  # to end a read would take a round trip
             return
-        checks = [self._checking()] if self.schedule.take_check(now) else []
+        checks = self._checks()
         # A lease's age counts from the asking, so a short visibility timeout needs short reads.
         block = min(self.schedule.next_routine - now, context.options.visibility_timeout / 2)
         # Redis 7.2.0 to 7.2.4 restart a read's timeout whenever another worker gets a message.
@@ -102,12 +105,34 @@ class Fetcher:
         block = max(block, 0.001) if context.wakeup.begin_read(until) else 0
         if is_open and not self._peeks:
             read = self._store.reading(want, block)
+        elif bells.watch:
+            read = self._store.watching(bells.watch, bells.own_after, block)
         else:
-            read = self._store.peeking(poll.last_delivered if is_open else None, block)
+            read = self._store.standing_by(block, for_watch=is_open or poll.state == b"limited")
         try:
             InFlight(self._store.connection, *checks, self._reading(read, want)).finish()
         finally:
             context.wakeup.end_read()
+
+    def look_away(self, *, awaits_gate: bool = False) -> float:
+        """The worker can neither poll nor wait in Redis. Returns when to call this again."""
+        if self._bells.watch:
+            self.schedule.called()
+        if self.schedule.hand_over_at(awaits_gate=awaits_gate) <= monotonic():
+            self.hand_over()
+        return self.schedule.hand_over_at(awaits_gate=awaits_gate)
+
+    def hand_over(self) -> None:
+        """Leave to another worker whatever this one does for all."""
+        if self._bells.watch or self.schedule.hand_over_at() < math.inf:
+            self.schedule.handed_over()
+            self._bells.watch = None
+            self._store.hand_over()
+
+    def start_afresh(self) -> None:
+        """After an outage, in which Redis may have lost the bells."""
+        self._bells.register_soon()
+        self.schedule.poll_by(0)
 
     def unpack(self) -> None:
         """Put what has arrived into the prefetch buffer. It does not touch Redis."""
@@ -138,30 +163,41 @@ class Fetcher:
         except ReplyTooLargeError:
             # Large messages came without warning. A poll takes only as many as fit.
             self._sizer.stalled()
+            self.start_afresh()  # what the bells said was dropped with them
             self.give_back_unseen()
             return
         self._last_read_was_full = len(read.claimed) == want
-        self._accept(read.claimed, asked_at, may_start=not read.is_paused)
-        if read.should_poll:
+        self.schedule.listened()
+        self._accept(read.claimed, asked_at, may_start=b"pause" not in read.said)
+        if self._bells.hear(read):
             self.schedule.poll_by(0)
+        if read.is_called:
+            self.schedule.called()
+
+    def _checks(self) -> list[Exchange[None]]:
+        return [self._checking()] if self.schedule.take_check(monotonic()) else []
 
     def _checking(self) -> Exchange[None]:
-        if (yield from self._store.checking()):
-            self.schedule.poll_by(0)
+        period, is_keeper = self.schedule.period, self.schedule.role == b"keeper"
+        if (yield from self._store.checking(period, is_keeper=is_keeper)):
+            self.start_afresh()
 
     def _polling(self, want: int, holding: int, is_admitted: bool) -> Exchange[None]:
         held, pacer, asked_at = self._held, self._held.pacer, monotonic()
         self._retries_first, self._last_read_was_full = not self._retries_first, False
         poll = yield from self._store.polling(
-            held.worker_record(),
+            held.worker_record() if self._bells.must_register else None,
             want=want,
             holding=holding,
             retries_first=self._retries_first,
             peeks=self._peeks,
+            period=self.schedule.period,
+            watch=self._bells.watch,
             also_running=self._also_running,
             reservation=pacer.reservation(self.clock, self._held_runs()) if pacer else None,
             alone_for=self._seated.alone_for,
         )
+        self._bells.polled(poll)
         self._seated.need_replica(poll.needs_replica)
         if poll.state == b"alone":
             poll = poll._replace(claimed=[row for row in poll.claimed if self._begin_trial(row)])
@@ -175,7 +211,7 @@ class Fetcher:
         self._accept(poll.claimed, asked_at, is_admitted=is_admitted)
         for message_id, task, outcome in poll.ended:
             self._report_ending(text_of(message_id), text_of(task or b""), outcome.decode())
-        self.schedule.polled(poll, asked_at, peeks=self._peeks, is_busy=bool(held.all))
+        self.schedule.polled(poll, asked_at, is_busy=bool(held.all))
         if has_unseen:
             self.give_back_unseen()
 

@@ -12,6 +12,7 @@ from workers.broker.settle.requests import SettleRequest
 from workers.core.clock import monotonic
 from workers.core.settlement import GIVE_BACK, Settlement
 from workers.core.units import to_millis
+from workers.core.version import __version__
 from workers.engine.shared.context import WorkerContext
 from workers.engine.shared.run import Run
 from workers.engine.source.pacer import pacer_for
@@ -103,6 +104,7 @@ class HeldLeases:
         """What the worker publishes of itself, for other workers and for `status`."""
         context, now = self._context, monotonic()
         return {
+            "release": __version__,
             "visibility": to_millis(context.options.visibility_timeout),
             "renewal": to_millis(context.options.renewal_period),
             "host_time": to_millis(time()),

@@ -23,6 +23,9 @@ end
 
 function hooks.polled(poll)
   if poll.state == 'limited' then poll.limit = 'max_running' end
+  if poll.limit and poll.terms.max_running then -- so that whoever frees a place wakes a worker
+    redis.call('SET', poll.queue:key('limited'), 1, 'PX', poll.args.period + 1000)
+  end
   if poll.starts then require('features.limits.pacing').record(poll) end
 end
 

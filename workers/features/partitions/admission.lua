@@ -7,6 +7,7 @@
 local adding = require('broker.enqueue.adding')
 local backlog = require('features.partitions.backlog')
 local basics = require('broker.lib.basics')
+local direct = require('features.partitions.direct')
 local fields = require('broker.lib.fields')
 local leases = require('broker.lib.leases')
 local messages = require('broker.lib.messages')
@@ -14,19 +15,12 @@ local places = require('features.partitions.places')
 local queues = require('broker.lib.queues')
 local turns = require('features.partitions.turns')
 
-local call = redis.call
+local call, is_before = redis.call, basics.is_before
 
 local admission = {}
 
 -- Lua can pass only a few thousand arguments, as it must to move an entry.
 local MOST_FIELDS = 1000
-
-local function is_before(entry, other)
-  local time, sequence = string.match(entry, '(%d+)%-(%d+)')
-  local other_time, other_sequence = string.match(other, '(%d+)%-(%d+)')
-  if time == other_time then return tonumber(sequence) < tonumber(other_sequence) end
-  return tonumber(time) < tonumber(other_time)
-end
 
 -- Move a new entry into the backlog. Returns true.
 function admission.divert(poll, entry, list)
@@ -82,6 +76,8 @@ end
 -- Claim up to `limit` first deliveries, from the backlog and the stream in turn.
 function admission.take(poll, limit)
   local queue, taking = poll.queue, { unleased = {} }
+  direct.recall(queue)
+  direct.consider(queue)
   local last_delivered = leases.group(queue)['last-delivered-id']
   local skipped = queue:uses('skipped') and call('GET', queue:key('skipped'))
   queue:check('hash', 'moved')
@@ -114,10 +110,12 @@ function admission.take(poll, limit)
   local any_unread = not unread.is_at_end or adding.last_appended(queue) ~= appended_before
   if any_unread and is_before(unread.after, newest) then
     call('SET', queue:key('skipped'), unread.after)
+    queue:note_use('skipped')
   elseif skipped then
     call('DEL', queue:key('skipped'))
   end
   call('XGROUP', 'SETID', queue.stream, queue.group, newest)
+  poll.last_read = newest
   if call('ZCARD', queue:key('turns')) == 1 then call('ZREM', queue:key('turns'), turns.STREAM) end
   if refusal then error(refusal, 0) end
 end

@@ -14,6 +14,7 @@ local bulk = require('broker.lib.bulk')
 local clock = require('broker.lib.clock')
 local messages = require('broker.lib.messages')
 local queues = require('broker.lib.queues')
+local signs = require('features.partitions.signs')
 local waking = require('broker.lib.waking')
 
 local call = redis.call
@@ -42,6 +43,7 @@ end
 
 function backlog.check(queue, partition)
   if not has_checked[queue] then
+    signs.survey(queue)
     queue:check('zset', 'backlog', 'backlog:partitions', 'turns', 'blocked')
     queue:check('hash', 'backlog:fields', 'backlog:ranked')
     has_checked[queue] = true
@@ -49,13 +51,13 @@ function backlog.check(queue, partition)
   if partition then queues.check_key(backlog.order_of(queue, partition), 'zset') end
 end
 
-local function rank_of(map)
+function backlog.rank_of(map)
   local priority = tonumber(string.match(map[PRIORITY] or '', '^%-?%d+$')) or 0
   return DEFAULT_RANK - math.max(-100, math.min(priority, 100))
 end
 
 local function item_of(map, arrival, id)
-  return string.format('%03d%016.0f', rank_of(map), arrival) .. id
+  return string.format('%03d%016.0f', backlog.rank_of(map), arrival) .. id
 end
 
 function backlog.item_of_retry(entry)
@@ -83,6 +85,7 @@ end
 function backlog.add_item(queue, partition, item)
   call('ZADD', backlog.order_of(queue, partition), '0', item)
   call('ZADD', queue:key('backlog:partitions'), '0', partition)
+  queue:note_use('backlog:partitions')
 end
 
 -- Returns whether the partition has any other.
@@ -115,6 +118,7 @@ end
 
 function backlog.give_turn(queue, partition, rank)
   bulk.write('ZADD', queue:key('turns'), next_turn(queue, rank), partition)
+  queue:note_use('turns')
 end
 
 function backlog.block(queue, partition, until_when)
@@ -126,7 +130,7 @@ end
 
 -- One that is known to have `had_more` messages needs no lookup, unless some have a priority.
 function backlog.unblock(queue, partitions, had_more)
-  if #partitions == 0 then return end
+  if #partitions == 0 or (signs.is_known_empty(queue) and queue:lacks('blocked')) then return end
   if queue:uses('blocked') then call('ZREM', queue:key('blocked'), unpack(partitions)) end
   local is_ranked, any_given = queue:uses('backlog:ranked'), false
   for at = 1, #partitions do
@@ -137,7 +141,7 @@ function backlog.unblock(queue, partitions, had_more)
       any_given = true
     end
   end
-  if any_given then waking.wake_all(queue) end
+  if any_given then waking.wake_one(queue) end
 end
 
 function backlog.unblock_due(queue)
@@ -149,30 +153,38 @@ function backlog.arrival_of(queue, id)
 end
 
 function backlog.next_arrival(queue)
+  if queue:lacks('backlog') then return clock.micros end
   local newest = tonumber(call('ZRANGE', queue:key('backlog'), -1, -1, 'WITHSCORES')[2]) or 0
   return math.max(clock.micros, newest + 1)
 end
 
--- Returns true.
-function backlog.add(queue, id, list, arrival)
+function backlog.put(queue, id, list, arrival)
   local map = basics.as_map(list)
-  local partition, rank = backlog.partition_named(map[PARTITION]), rank_of(map)
+  local partition, rank = backlog.partition_named(map[PARTITION]), backlog.rank_of(map)
   backlog.check(queue, partition)
   arrival = arrival or backlog.next_arrival(queue)
   call('HSET', queue:key('backlog:fields'), id, cmsgpack.pack(unpack(list)))
   call('ZADD', queue:key('backlog'), arrival, id)
+  queue:note_use('backlog')
   backlog.add_item(queue, partition, item_of(map, arrival, id))
 
   if rank ~= DEFAULT_RANK then
     call('HSET', queue:key('backlog:ranked'), id, '')
     queue:note_use('backlog:ranked')
   end
-  if call('ZSCORE', queue:key('blocked'), partition) then return true end
+  if not queue:lacks('blocked') and call('ZSCORE', queue:key('blocked'), partition) then return end
   local turn = call('ZSCORE', queue:key('turns'), partition)
   if not turn or rank < backlog.rank_of_turn(turn) then
     call('ZADD', queue:key('turns'), next_turn(queue, rank), partition) -- at once, for the next
-    waking.wake_all(queue)
+    queue:note_use('turns')
+    waking.wake_one(queue)
   end
+end
+
+-- Returns true.
+function backlog.add(queue, id, list, arrival)
+  require('features.partitions.direct').recall(queue)
+  backlog.put(queue, id, list, arrival)
   return true
 end
 

@@ -14,6 +14,7 @@ local call = redis.call
 queue:check('hash', 'moved', 'debounce')
 queue:check('zset', 'delayed')
 places.check(queue)
+require('features.partitions.direct').clear(queue)
 local moved = 0
 
 -- The fields are all that cannot be done without. Whatever else has lost its arrival goes first.

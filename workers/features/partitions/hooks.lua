@@ -3,6 +3,8 @@
 
 local PARTITION, PRIORITY = 'wq1.partition', 'wq1.priority'
 
+local signs = require('features.partitions.signs')
+
 local call = redis.call
 
 local hooks = {}
@@ -15,6 +17,10 @@ local function places()
   return require('features.partitions.places')
 end
 
+local function direct()
+  return require('features.partitions.direct')
+end
+
 local function belongs_in_backlog(list)
   local get = require('broker.lib.fields').get
   return #list > 2 and (get(list, PARTITION) or get(list, PRIORITY))
@@ -22,6 +28,20 @@ end
 
 function hooks.check_storing(queue, terms)
   if terms.backlog then backlog().check(queue, backlog().partition_named(terms.backlog)) end
+end
+
+-- With no id of its own, a message goes by its entry's.
+function hooks.storing(queue, new)
+  local terms = new.terms
+  if not terms.backlog or new.due or terms.debounce or terms.revived then return end
+  local partition = backlog().partition_named(terms.backlog)
+  if direct().may_enter(queue, partition, new.fields) then
+    new.id, new.enters_for = nil, partition
+  end
+end
+
+function hooks.stored(queue, new)
+  if new.enters_for then direct().entered(queue, new.id, new.enters_for) end
 end
 
 function hooks.keep_ready(queue, id, list, arrival)
@@ -42,19 +62,20 @@ function hooks.holds_back(poll, entry, list, count)
     and not require('features.partitions.limits').may_restart(poll, entry, list, count)
 end
 
--- Another language has given it a partition.
+-- It has gone straight in, or another language has given it a partition.
 function hooks.diverts(poll, entry, list)
   return belongs_in_backlog(list)
+    and not direct().admits(poll, entry)
     and require('features.partitions.admission').divert(poll, entry, list)
 end
 
-function hooks.has_ready(queue)
-  return call('EXISTS', queue:key('turns'), queue:key('skipped')) > 0
-end
+hooks.has_ready = signs.has_turns
 
 function hooks.before_new(poll)
+  signs.survey(poll.queue)
   if poll.queue:uses('blocked') then backlog().unblock_due(poll.queue) end
   if poll.queue:uses('skipped') then require('features.partitions.admission').rewind(poll.queue) end
+  if not signs.is_known_empty(poll.queue) then direct().recall_if_overtaken(poll.queue) end
 end
 
 function hooks.take_ready(poll, limit)
@@ -82,9 +103,14 @@ function hooks.check_ending(queue)
 end
 
 -- Only those in the stream end in batches.
-function hooks.ended(queue, batch)
+function hooks.ended(queue, batch, how)
   local message = batch[1]
   if message.place == 'backlog' then backlog().remove(queue, message.id, message.map) end
+  if how == 'acked' and queue:uses('places') then return end -- so a poll admitted it
+  for _, each in ipairs(batch) do
+    local may_be_direct = each.id == each.entry and (each.map[PARTITION] or each.map[PRIORITY])
+    if may_be_direct then direct().ended(queue, each.entry) end
+  end
 end
 
 function hooks.removing(queue, entries)
@@ -92,6 +118,7 @@ function hooks.removing(queue, entries)
 end
 
 function hooks.tidy(queue)
+  if queue:uses('direct') then direct().clear(queue) end
   if queue:uses('places') or queue:uses('places:taken') then places().tidy(queue) end
 end
 
@@ -102,6 +129,12 @@ function hooks.keys()
     ['backlog:partitions'] = 'zset',
     places = 'hash',
   }
+end
+
+-- Those that are left may be of release 0.2.
+function hooks.worker_left(queue)
+  call('DEL', queue:key('direct:allowed'))
+  if queue:uses('direct') then direct().clear(queue) end
 end
 
 function hooks.group_created(queue)

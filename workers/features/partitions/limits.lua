@@ -56,6 +56,19 @@ function limits.count_start(poll, partition)
   starts_left[partition] = starts_left[partition] - 1
 end
 
+-- Whether its partition lets an entry start for the first time. If so, that has been counted.
+function limits.start(poll, partition, entry)
+  local queue, own = poll.queue, limits.of(poll, partition)
+  if own.places then places.check(queue) end
+  local taken = own.places
+    and not queue:lacks('places:taken')
+    and places.taken(queue, { partition })[1]
+  if limits.held_until(poll, partition, taken) then return false end
+  if own.places then places.take(queue, own, partition, entry, taken) end
+  limits.count_start(poll, partition)
+  return true
+end
+
 function limits.uncount_start(queue, lease)
   local name = fields.get(messages.fields_at(queue, lease.entry) or {}, backlog.PARTITION)
   if name then rate.uncount(starts_of(queue, backlog.partition_named(name)), lease.counted_at) end
@@ -66,6 +79,7 @@ local function hold_back(queue, entry, count, until_when)
   note.is_held_back = true -- so its time in `retries` is no due time of its own
   queue:save('notes', entry, note)
   call('ZADD', queue:key('retries'), until_when, entry)
+  queue:note_use('retries')
   leases.hand_to(queue, leases.WAITING, entry, count, 0)
 end
 

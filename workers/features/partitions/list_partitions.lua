@@ -4,6 +4,10 @@ local backlog = require('features.partitions.backlog')
 
 local call = redis.call
 
+if queue:uses('direct') then -- or its partition would count one too few
+  queue:allow_when_full()
+  require('features.partitions.direct').clear(queue)
+end
 local key, found = queue:key('backlog:partitions'), {}
 local partitions = call('ZRANGEBYLEX', key, '(' .. args.after, '+', 'LIMIT', 0, MAX_ENTRIES)
 for at, partition in ipairs(partitions) do

@@ -24,6 +24,7 @@ local has_checked = {}
 
 function places.check(queue)
   if has_checked[queue] then return end
+  queue:survey('places', 'places:taken')
   queue:check('hash', 'places', 'places:taken')
   backlog.check(queue)
   has_checked[queue] = true
@@ -45,6 +46,7 @@ function places.take(queue, limits, partition, entry, taken, has_more)
   bulk.write('HSET', queue:key('places'), entry, partition)
   bulk.write('HSET', queue:key('places:taken'), partition, with_it)
   queue:note_use('places')
+  queue:note_use('places:taken')
 end
 
 local function free(queue, entries)

@@ -1,4 +1,0 @@
-local queue = ...
-
-queue:allow_when_full()
-require('broker.lib.waking').wake_all(queue)
