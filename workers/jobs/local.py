@@ -38,7 +38,10 @@ class LocalProcesses:
 
     A job outlives its replica: a small keeper process records its end and enforces `max_duration`.
     When the command ends, what is left of its process group is killed. Every replica must be on
-    this host. Under systemd, set `KillMode=process`.
+    this host.
+
+    Whatever kills every process of a container or service fails its jobs, so under systemd set
+    `KillMode=process`.
 
     Args:
         commands: The command for each value of the spec's `type`. Any other fails its job.

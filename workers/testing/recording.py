@@ -29,6 +29,8 @@ class RecordingLease(Lease[Any]):
     Give what the handler should find as keyword arguments, or assign it later: `id`, `queue`,
     `task`, `partition`, `headers`, `delivery`, `failures`, `lost`, `stopping`, `cancelled`,
     `resources`, `join` and `steps`. Inside `with`, `current_lease()` returns it.
+
+    For a join's callback, pass `join=JoinState(2, 2, 0, results=lambda: iter(["a", "b"]))`.
     """
 
     id: str = "0-1"
