@@ -13,7 +13,8 @@ from tests.support import Fleet, free_port, wait_until
 from tests.support.proxy import Proxy
 from tests.support.scraping import get, series
 
-_BOOT_PATIENCE = 90
+# Late in a long run, a busy machine can take over a minute to load Redis's append-only file.
+_BOOT_PATIENCE = 300
 # Only Redis reads the stepped clock.
 _TRUE_CLOCK = {"LD_PRELOAD": None}
 _SETTINGS = f"""
@@ -58,6 +59,7 @@ class Host:
             visibility_timeout=terms.VISIBILITY,
             renewal_period=terms.RENEWAL,
             drain_timeout=terms.DRAIN_TIMEOUT,
+            boot_timeout=_BOOT_PATIENCE,
         )
         self._endpoints[self.label] = self.replica, port
         self.present.append(self.replica)
