@@ -53,9 +53,8 @@ def a_worker_on_duty(host, dice, queues):
             calls = client.xpending_range(prefix + "bell:any", "workqueue", "-", "+", 1000)
             keeper = (client.get(prefix + "bell:alarm") or b"").partition(b" ")[2]
             for name in [*(call["consumer"] for call in calls[-1:]), keeper]:
-                if (
-                    pid := json.loads(client.hget(prefix + "workers", name) or "{}").get("pid")
-                ) in own:
+                pid = json.loads(client.hget(prefix + "workers", name) or "{}").get("pid")
+                if pid in own:
                     return psutil.Process(pid)
     return a_worker(host, dice, queues)
 

@@ -4,6 +4,7 @@ from importlib import metadata
 
 import pytest
 
+from tests.manual.reader import blocks_of
 from tests.support import ROOT
 from workers.core.version import __version__
 from workers.declarations.options import FleetSettings, QueueOverrides
@@ -12,8 +13,8 @@ README = (ROOT / "README.md").read_text()
 PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").rglob("*.md"))]
 
 
-def blocks(language, text):
-    return re.findall(rf"```{language}\n(.*?)```", text, re.DOTALL)
+def first_in_readme(language):
+    return next(block for kind, block in blocks_of(README) if kind == language)
 
 
 def anchors_of(page):
@@ -22,8 +23,8 @@ def anchors_of(page):
 
 
 def test_the_readme_example_prints_what_it_shows(fleet):
-    (fleet.directory / "shop.py").write_text(blocks("python", README)[0])
-    lines = blocks("console", README)[0].splitlines()
+    (fleet.directory / "shop.py").write_text(first_in_readme("python"))
+    lines = first_in_readme("console").splitlines()
     commands = [line.removeprefix("$ python -m supervisor ") for line in lines if line[0] == "$"]
 
     runs = [fleet.run(*shlex.split(command), redis_url=None) for command in commands]

@@ -130,7 +130,7 @@ class Fetcher:
             self._store.hand_over()
 
     def start_afresh(self) -> None:
-        """After an outage, in which Redis may have lost the bells."""
+        """Register the bells again and poll at once, since a ring may have been lost."""
         self._bells.register_soon()
         self.schedule.poll_by(0)
 

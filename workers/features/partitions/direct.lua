@@ -81,8 +81,8 @@ function direct.entered(queue, entry, partition)
   call('SET', queue:key('direct'), entry .. ' ' .. arrival .. ' ' .. partition)
 end
 
--- It writes nothing otherwise, since a first write that a full server allows would let a producer's
--- whole batch in.
+-- It writes only if the noted message is unread, since a first write that a full server allows
+-- would let a producer's whole batch in.
 function direct.recall(queue)
   local note = note_of(queue)
   if not note then return end
