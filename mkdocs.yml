@@ -58,6 +58,7 @@ nav:
       - guides/testing.md
   - Run it:
       - guides/deployment.md
+      - guides/pools.md
       - guides/redis.md
       - guides/monitoring.md
       - guides/on-call.md

@@ -13,17 +13,18 @@ from supervisor.ipc.children import PARENT_ONLY, Child
 from supervisor.parent.loop import SupervisorLoop
 from supervisor.plan import Plan, explain_failure, import_app
 from workers import config
-from workers.api.client import BaseQueue, client_of
+from workers.api.client import BaseQueue
+from workers.api.pool import Pool, consumers_of
 from workers.core.clock import monotonic
 from workers.core.errors import ConfigurationError
 from workers.core.units import Duration, to_seconds
-from workers.declarations.registry import consumer_of
+from workers.declarations import pools
 
 _LATEST_EXIT = 3.0
 
 
 class Supervisor:
-    """The consumers of the given queues, or all that `app` declares, each in its own processes.
+    """The consumers of the given queues and pools, or all that `app` declares, in processes.
 
     `with` starts and closes it. The supervising loop has a process of its own too, so it leaves the
     program's threads, signal handlers and children alone.
@@ -33,19 +34,22 @@ class Supervisor:
         app: The modules to import, separated by commas. The running script cannot be one.
     """
 
-    def __init__(self, *queues: BaseQueue[Any], app: str | None = None) -> None:
+    def __init__(self, *queues: BaseQueue[Any] | Pool, app: str | None = None) -> None:
         loader = config.Loader({"app": app})
         if app or not queues:
             import_app(loader.initial.settings)
         loaded = loader.load()
+        loaded = loaded.but(pools=pools.in_force(loaded.settings))  # for a spawned process
+        keys = [each.key for each in queues if not isinstance(each, Pool)]
         if queues and not app:
             # A fork inherits the handlers; a spawned process has to import their modules.
-            consumers = [consumer_of(client_of(queue).spec) for queue in queues]
+            consumers = consumers_of(queues, loaded.settings)
             functions = [each for consumer in consumers for each in consumer.functions.values()]
             modules = {function.__module__ for function in functions} - {"__main__"}
             spawns = loaded.settings.start_method == "spawn" or sys.platform == "darwin"
             loaded = loaded.but(app=(*modules,) if spawns else ())
-        self._plan = Plan(loaded, tuple(queue.key for queue in queues))
+        pooled = consumers_of([each for each in queues if isinstance(each, Pool)], loaded.settings)
+        self._plan = Plan(loaded, (*keys, *(consumer.key for consumer in pooled)))
         self._child: Child | None = None
         self._heard: dict[type, Any] = {}
         self._is_closing = False

@@ -2,8 +2,10 @@
 
 from collections.abc import Iterable
 
-from workers.declarations.consumer import Consumer
+from workers.broker.keys import keys_of
+from workers.broker.pooled import Pooled
 from workers.declarations.options import FleetSettings
+from workers.declarations.pools import Workload
 from workers.redis.address import Address
 from workers.redis.locate import locate
 from workers.redis.pool import MAX_CONNECTIONS
@@ -12,14 +14,14 @@ _PER_WORKER = 2
 _PER_SIDECAR = 2
 
 
-def of_replica(address: Address, consumers: Iterable[Consumer], settings: FleetSettings) -> int:
+def of_replica(address: Address, workloads: Iterable[Workload], settings: FleetSettings) -> int:
     workers = pooled = 0
-    for consumer in consumers:
-        if locate(settings, consumer.queue.url) == address:
-            options = consumer.options(settings)
-            workers += options.processes
-            if consumer.limit_group:  # a job's turn reads and writes its record through the pool
-                pooled += options.processes * min(options.concurrency, MAX_CONNECTIONS)
+    for workload in workloads:
+        own = [each for each, _ in workload.members if locate(settings, each.queue.url) == address]
+        servers = {Pooled(address, keys_of(consumer.key)).server for consumer in own}
+        workers += workload.processes * len(servers)
+        if any(each.limit_group for each in own):  # a job's turn reads and writes through a pool
+            pooled += workload.processes * min(workload.concurrency, MAX_CONNECTIONS)
     return of_workers(workers) + pooled
 
 

@@ -15,6 +15,7 @@ from workers.core.tracebacks import describe
 from workers.declarations import registry
 from workers.declarations.consumer import Consumer
 from workers.declarations.options import FleetSettings
+from workers.declarations.pools import Workload, workloads
 from workers.engine.shared.context import new_replica_name
 from workers.features.schedules import declared
 from workers.telemetry import logs
@@ -45,6 +46,8 @@ class Plan:
             import_app(self.settings)
             if is_spawned:  # inherited connections are the parent's to close
                 integrations.close_connections()
+        forking.drop_http_connections()
+        integrations.leave_the_parent()
         integrations.install()
         forking.reseed()
 
@@ -76,6 +79,10 @@ class Plan:
                 else "no app is named: pass --app MODULE or set WORKQUEUE_APP"
             )
         return found
+
+    def workloads(self) -> dict[str, Workload]:
+        """By the key of each one's first queue."""
+        return {each.keys[0]: each for each in workloads(self.consumers().values(), self.settings)}
 
     def start_method(self) -> str:
         """Raises if workers could not run, however they were started."""

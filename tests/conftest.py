@@ -29,6 +29,7 @@ hypothesis.settings.load_profile("seeded")
 
 _SETTINGS = ("WORKQUEUE_", "OTEL_", "REDIS_URL", "DYNO", "KUBERNETES_SERVICE_HOST")
 _REGISTERS = (
+    "workers.declarations.pools._declared",
     "workers.declarations.registry._consumers",
     "workers.declarations.registry._queues",
     "workers.features.schedules.declared._schedules",

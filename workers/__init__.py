@@ -6,6 +6,7 @@ The public names are those below and those of `workers.jobs` and `workers.testin
 from workers.api.handle import TaskHandle
 from workers.api.join import Join, JoinHandle
 from workers.api.lease import Lease, current_lease
+from workers.api.pool import Pool
 from workers.api.prepared import Prepared, aenqueue_all, enqueue_all
 from workers.api.queue import Queue
 from workers.api.tasks import Task, TaskQueue
@@ -21,6 +22,7 @@ from workers.core.errors import (
     ReplyLostError,
     WorkqueueError,
 )
+from workers.core.interrupts import SoftTimeoutError
 from workers.core.settlement import Decision
 from workers.features.joins.state import JoinState
 from workers.features.results.state import TaskFailedError, TaskState, UnknownMessageError
@@ -37,12 +39,14 @@ __all__ = [
     "Lease",
     "LeaseLostError",
     "NotReplicatedError",
+    "Pool",
     "Prepared",
     "Queue",
     "RedisFullError",
     "RedisRefusedError",
     "RedisUnavailableError",
     "ReplyLostError",
+    "SoftTimeoutError",
     "Task",
     "TaskFailedError",
     "TaskHandle",

@@ -9,12 +9,12 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Self
 
-from pydantic import ValidationError
+from pydantic import BaseModel, ValidationError
 
 from workers.core.errors import ConfigurationError
 from workers.core.settings import ENV_PREFIX, explain
 from workers.core.text import open_text
-from workers.declarations.options import FleetSettings, QueueOverrides
+from workers.declarations.options import FleetSettings, PoolOverrides, QueueOverrides
 
 log = logging.getLogger(__name__)
 
@@ -26,6 +26,10 @@ _NEVER_EMPTY = (
     *(ENV_PREFIX + name for name in ("CONSUMER_GROUP", "REDIS_CREDENTIALS", "REDIS_MIN_REPLICAS")),
 )
 _LARGEST_FILE = 1024 * 1024
+_TABLES: dict[str, tuple[str, type[BaseModel]]] = {
+    "queues": ("queue", QueueOverrides),
+    "pools": ("pool", PoolOverrides),
+}
 
 
 @dataclass(frozen=True)
@@ -145,13 +149,14 @@ class _Merger:
 
     def add_file(self, path: Path, table: dict[str, Any]) -> None:
         values = self._known(table, FleetSettings.model_fields, f"in {path}")
-        if isinstance(tables := values.get("queues"), dict):
-            values["queues"] = {
-                key: self._known(own, QueueOverrides.model_fields, f"of queue {key!r} in {path}")
-                if isinstance(own, dict)
-                else own
-                for key, own in tables.items()
-            }
+        for name, (kind, model) in _TABLES.items():
+            if isinstance(tables := values.get(name), dict):
+                values[name] = {
+                    key: self._known(own, model.model_fields, f"of {kind} {key!r} in {path}")
+                    if isinstance(own, dict)
+                    else own
+                    for key, own in tables.items()
+                }
         for name, value in values.items():
             self.put(name, value, str(path))
 
@@ -173,8 +178,8 @@ class _Merger:
     def add_environment(self, variables: Mapping[str, str], remark: str = "") -> None:
         if url := variables.get("REDIS_URL", "").strip():
             self.put("redis_url", url, "REDIS_URL" + remark)
-        known = {ENV_PREFIX + name.upper(): name for name in FleetSettings.model_fields}
-        del known[ENV_PREFIX + "QUEUES"]
+        names = (name for name in FleetSettings.model_fields if name not in _TABLES)
+        known = {ENV_PREFIX + name.upper(): name for name in names}
         given = {variable.upper(): value for variable, value in variables.items() if value.strip()}
         for variable, value in given.items():
             if variable in known:

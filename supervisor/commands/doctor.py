@@ -18,6 +18,7 @@ from workers.broker.server import facts as server
 from workers.core.errors import ConfigurationError, RedisRefusedError, WorkqueueError
 from workers.declarations import registry
 from workers.declarations.options import FleetSettings, QueueOptions
+from workers.declarations.pools import workloads
 from workers.redis.address import Address
 from workers.redis.connection import Connection
 
@@ -128,9 +129,9 @@ def _examine_server(
     workers = [worker for admin in admins.values() for worker in admin.roster().workers]
     replicas = len({worker.replica for worker in workers})
     consumers = [each for each in registry.consumers() if each.key in queues]
-    per_replica = connections.of_replica(address, consumers, settings) or connections.of_workers(
-        len(workers) // max(replicas, 1)
-    )
+    per_replica = connections.of_replica(address, workloads(consumers, settings), settings)
+    seen = len({worker.name for worker in workers}) // max(replicas, 1)
+    per_replica = per_replica or connections.of_workers(seen)
     yield checks.connections(facts, per_replica, replicas)
     for key in admins:
         yield checks.groups(key, options_of(settings, key), server.groups_of(address, key))

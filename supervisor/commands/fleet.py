@@ -15,7 +15,7 @@ from supervisor.reports.targets import server_for
 from workers import integrations
 from workers.config import LoadedSettings, Loader
 from workers.core.units import Rate, format_duration
-from workers.declarations import registry
+from workers.declarations import pools, registry
 from workers.declarations.options import FleetSettings
 from workers.redis.address import hide_passwords, parse_address
 from workers.telemetry import log_writer
@@ -34,6 +34,12 @@ def run(loader: Loader, keys: tuple[str, ...], *, burst: bool) -> int:
     integrations.close_connections()  # no worker may inherit one that the import opened
     for key in sorted(loaded.settings.queues.keys() - registry.queues().keys()):
         log.warning("the settings of queue %r are ignored: the app declares no such queue", key)
+    served_keys = {consumer.key for consumer in registry.consumers()}
+    for name, pool in pools.in_force(loaded.settings).items():
+        if not pool.queues:
+            log.warning("the settings of pool %r are ignored: give it queues = [...]", name)
+        for key in sorted({*(pool.queues or ())} - served_keys):
+            log.warning("pool %r goes without %r: the app has no consumer for it", name, key)
     with server_for(loaded, (), announce=log.info) as served:
         _log_settings(served)
         try:
@@ -73,12 +79,13 @@ def _log_settings(loaded: LoadedSettings) -> None:
 def _settings_in_force(config: LoadedSettings) -> Iterator[tuple[str, object, str]]:
     derived = config.settings.for_queue("")
     for name, value in config.settings:
-        if name != "queues":
+        if name not in ("queues", "pools"):
             yield name, getattr(derived, name, value), config.sources.get(name, "")
-    for key, table in config.settings.queues.items():
-        for name, value in table:
-            if value is not None:
-                yield f"queues.{key}.{name}", value, config.sources["queues"]
+            continue
+        for key, table in value.items():
+            for option, own in table:
+                if own is not None:
+                    yield f"{name}.{key}.{option}", own, config.sources[name]
 
 
 def _written(name: str, value: object) -> str:

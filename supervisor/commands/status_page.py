@@ -19,11 +19,16 @@ def page(report: Fields) -> str:
     def across_queues(field: str) -> list[tuple[str, Fields]]:
         return [(key, each) for key, queue in queues.items() for each in queue[field]]
 
+    has_pools = any(queue["pool"] for queue in queues.values())
+
+    def pool_of(queue: Fields) -> Fields:
+        return {"POOL": queue["pool"] or "-"} if has_pools else {}
+
     leases = sorted(across_queues("longest_held"), key=lambda pair: -pair[1]["age"])
     sections = (
-        [_queue(key, queue) for key, queue in queues.items()],
+        [_queue(key, queue) | pool_of(queue) for key, queue in queues.items()],
         [_counts("REPLICA", name, counts) for name, counts in report["replicas"].items()],
-        [_worker(key, worker) for key, worker in across_queues("workers")],
+        _workers(across_queues("workers")),
         [_lease(key, lease) for key, lease in leases[:_LEASES_SHOWN]],
         [_schedule(key, schedule) for key, schedule in across_queues("schedules")],
         [_counts("JOBS", key, counts) for key, counts in report["jobs"].items()],
@@ -65,6 +70,16 @@ def _rate(per_second: float) -> str:
 
 def _counts(heading: str, name: str, counts: dict[str, int]) -> Fields:
     return {heading: name} | {f">{what.upper()}": count for what, count in counts.items()}
+
+
+def _workers(listed: list[tuple[str, Fields]]) -> list[Fields]:
+    """One row for each process, though a pool's is listed by each of its queues."""
+    rows: dict[str, Fields] = {}
+    for key, worker in listed:
+        label = f"pool {worker['pool']}" if worker["pool"] else key
+        row = rows.setdefault(worker["name"], _worker(label, worker | {"leased": 0}))
+        row[">LEASED"] += worker["leased"]
+    return list(rows.values())
 
 
 def _worker(key: str, worker: Fields) -> Fields:

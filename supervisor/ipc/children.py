@@ -119,7 +119,13 @@ def _enter(title: str, main: Callable[..., None], end: Connection, *args: Any) -
     except BaseException:
         log.exception("the %s failed", title)
     finally:
+        end_child(status)
+
+
+def end_child(status: int) -> NoReturn:
+    """For any thread. A normal exit would wait for those that the app has left running."""
+    try:
         log_writer.flush()
         flush_at_exit()
-        # Not a normal exit, which would wait for any thread that the app has left running.
+    finally:
         os._exit(status)

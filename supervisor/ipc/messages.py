@@ -1,7 +1,7 @@
 """All that is said over the pipes. Moments are on the host's monotonic clock."""
 
 import ctypes
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Literal, TypeAlias
 
@@ -63,10 +63,10 @@ class BootFailed:
 
 @dataclass
 class Report:
-    """`totals` holds only what is new since the last report."""
+    """`totals` holds only what is new since the last report. `stats` are by queue."""
 
     totals: Totals
-    stats: WorkerStats
+    stats: Mapping[str, WorkerStats]
 
 
 @dataclass
@@ -86,10 +86,10 @@ class Quiescent:
 
 @dataclass
 class Stuck:
-    """It asks to be killed, and for these settlements to be carried out afterwards."""
+    """It asks to be killed, and for each queue's settlements to be carried out afterwards."""
 
     cause: Cause
-    requests: Sequence[SettleRequest]
+    requests: Mapping[str, Sequence[SettleRequest]]
 
 
 @dataclass
@@ -103,9 +103,9 @@ class Closed:
 @dataclass
 class WorkerState:
     name: str
-    queue: str
+    queues: Sequence[str]
     pid: int
-    stats: WorkerStats | None
+    stats: Mapping[str, WorkerStats]
     is_silent: bool
 
 
@@ -141,13 +141,18 @@ class Release:
 @dataclass
 class Released:
     worker: str
+    queue: str
     totals: Totals
 
 
 @dataclass
 class Renewed:
+    """All the leases of a silent worker's queue. One `is_forced` if its run is to be stopped."""
+
     worker: str
+    queue: str
     at: float
+    is_forced: bool
 
 
 class Drained:

@@ -3,12 +3,18 @@
 import os
 import signal
 import socket
+import sys
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
 STOPS = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP)
-_ALL = (*STOPS, signal.SIGCHLD, signal.SIGUSR1, signal.SIGUSR2)
+# A worker's own two. Apps leave these alone, as they do not the ones that are meant for users.
+if sys.platform == "linux":
+    DUMP_STACKS, INTERRUPT = signal.SIGRTMAX - 3, signal.SIGRTMAX - 4
+else:
+    DUMP_STACKS, INTERRUPT = signal.SIGUSR2, signal.SIGURG
+_ALL = (*STOPS, signal.SIGCHLD, signal.SIGUSR1, DUMP_STACKS, INTERRUPT)
 
 
 class Signals:
@@ -24,10 +30,7 @@ class Signals:
             for number in numbers
             if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN
         ]
-        signal.set_wakeup_fd(self._writer.fileno(), warn_on_full_buffer=False)
-        for number in self._numbers:
-            signal.signal(number, lambda *_: None)
-            signal.siginterrupt(number, False)
+        self.install()
         signal.pthread_sigmask(signal.SIG_UNBLOCK, _ALL)
         # Any fork, a handler's too, would otherwise report its own signals as ours.
         # Until then they are blocked, or one that came at once would be lost on it and reach us.
@@ -35,6 +38,14 @@ class Signals:
         os.register_at_fork(
             before=self._block, after_in_parent=self._unblock, after_in_child=self._forget
         )
+
+    def install(self) -> None:
+        """On the main thread. Call it again if others have taken them over."""
+        if self._numbers:
+            signal.set_wakeup_fd(self._writer.fileno(), warn_on_full_buffer=False)
+        for number in self._numbers:
+            signal.signal(number, lambda *_: None)
+            signal.siginterrupt(number, False)
 
     def received(self) -> list[int]:
         return self._read(0)

@@ -11,30 +11,33 @@ from workers.core.clock import monotonic
 _TOGETHER = 1.0
 
 
-def release_for(
+def releases_for(
     worker: WorkerHandle, status: int, others: Sequence[WorkerHandle], *, is_drain: bool
-) -> messages.Release:
-    """The order for a worker that has just been reaped."""
+) -> list[messages.Release]:
+    """The orders for a worker that has just been reaped, one for each of its queues."""
     now, had_claims = monotonic(), worker.seat.has_claims
     at_work = [each for each in others if each.seat.has_claims]
     had_company = bool(at_work) or now - worker.lost_company_at < _TOGETHER
     for each in at_work if had_claims else ():
         each.lost_company_at = now
 
-    order = messages.Release(worker.name, worker.slot.queue, had_claims=had_claims)
-    match worker.killed:
-        case None:
-            # When memory runs out, the kernel may kill any process, whichever one took it.
-            order.is_own = status != -signal.SIGKILL or not had_company
-            order.crashed = not (is_drain or worker.outcome)
-        case Kill(was_frozen=True):
-            order.crashed, order.is_own = not is_drain, False
-        case Kill("timeout", requests) if requests:
-            order.requests = requests
-        case Kill("timeout", sole_run=run) if run:
-            order.timed_out = run
-        case Kill("timeout"):  # any of several may be the cause
-            order.crashed = True
-        case Kill("stall", requests):
-            order.crashed, order.requests = not is_drain, requests
-    return order
+    orders = [messages.Release(worker.name, key, had_claims=had_claims) for key in worker.queues]
+    for order in orders:
+        match worker.killed:
+            case None:
+                # When memory runs out, the kernel may kill any process, whichever one took it.
+                order.is_own = status != -signal.SIGKILL or not had_company
+                order.crashed = not (is_drain or worker.outcome)
+            case Kill(is_forced=True):
+                pass
+            case Kill(was_frozen=True):
+                order.crashed, order.is_own = not is_drain, False
+            case Kill("timeout", requests) if requests:
+                order.requests = requests.get(order.queue, ())
+            case Kill("timeout", sole_run=(queue, entry, count)):
+                order.timed_out = (entry, count) if queue == order.queue else None
+            case Kill("timeout"):  # any of several may be the cause
+                order.crashed = True
+            case Kill("stall", requests):
+                order.crashed, order.requests = not is_drain, requests.get(order.queue, ())
+    return orders

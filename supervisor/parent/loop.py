@@ -10,20 +10,21 @@ from importlib import import_module
 
 from setproctitle import setproctitle
 
+from supervisor import forking
 from supervisor.ipc import messages
 from supervisor.ipc.channel import Channel, wait_for_any
 from supervisor.ipc.children import PARENT_ONLY, reap_strays
 from supervisor.ipc.listener import listen
 from supervisor.ipc.output import TimedWriter
-from supervisor.ipc.signals import STOPS, Signals
-from supervisor.parent.pool import WorkerPool
+from supervisor.ipc.signals import DUMP_STACKS, STOPS, Signals
+from supervisor.parent.crew import Crew
 from supervisor.parent.sidecar_handle import SidecarHandle
 from supervisor.parent.worker_handle import State
 from supervisor.plan import Plan
-from supervisor.worker.process import DUMP_STACKS
 from workers.core.clock import monotonic
 from workers.core.errors import ConfigurationError
 from workers.core.units import format_duration
+from workers.declarations.pools import Workload
 from workers.redis.locate import locate
 from workers.telemetry import log_writer, providers
 from workers.telemetry.metrics import Totals
@@ -47,6 +48,12 @@ def run(plan: Plan) -> int:
     return 0
 
 
+def _described(workload: Workload) -> str:
+    return (
+        f"the pool {workload.pool} of {' '.join(workload.keys)}" if workload.pool else workload.name
+    )
+
+
 class SupervisorLoop:
     def __init__(self, plan: Plan, owner: Channel | None = None) -> None:
         log_writer.install(TimedWriter())
@@ -63,66 +70,68 @@ class SupervisorLoop:
             PARENT_ONLY.add(listener)
             import_module("supervisor.sidecar.endpoint")  # what breaks this fails the boot too
         self._sidecar = SidecarHandle(plan, self._method, listener)
-        self._pool = WorkerPool(plan, self._method, self._new_totals, self._sidecar.release)
+        self._crew = Crew(plan, self._method, self._new_totals, self._sidecar.release)
         self._signals = Signals(*STOPS, signal.SIGCHLD, signal.SIGUSR1)
         self._interrupts = 0
         self._started_at = time.time()
         self._turned_at = self._next_turn = monotonic()
         # While all is steady, turns are only for noticing that a worker has fallen silent.
-        intervals = [slot.report_interval for slot in self._pool.slots]
+        intervals = [slot.report_interval for slot in self._crew.slots]
         self._steady_turn = max(_TURN, min(intervals, default=_STATE_PERIOD))
         self._state_sent_at = 0.0
         self._last_sent: object = None
 
     def start(self) -> None:
         """Return once every worker is ready or a stop is asked for. Raise if a boot fails."""
-        pool = self._pool
+        crew = self._crew
         setproctitle("workqueue supervisor")
         providers.preload()
+        forking.note_http_pools()
         gc.freeze()  # or the children's collectors would touch, and so copy, every shared page
         self.turn_until(
             lambda: (
                 self.should_stop
-                or pool.first_boot_failure is not None
-                or all(slot.has_booted for slot in pool.slots)
+                or crew.first_boot_failure is not None
+                or all(slot.has_booted for slot in crew.slots)
             )
         )
-        if pool.first_boot_failure:
-            raise ConfigurationError(pool.first_boot_failure)
+        if crew.first_boot_failure:
+            raise ConfigurationError(crew.first_boot_failure)
         if not self.should_stop:
-            queues = ", ".join(dict.fromkeys(slot.queue for slot in pool.slots)) or "schedules"
-            log.info("ready: %d worker(s) for %s (%s)", len(pool.slots), queues, self._method)
+            names = dict.fromkeys(_described(slot.workload) for slot in crew.slots)
+            queues = ", ".join(names) or "schedules"
+            log.info("ready: %d worker(s) for %s (%s)", len(crew.slots), queues, self._method)
 
     def quiesce(self) -> None:
-        self._pool.is_stopping = True
-        for worker in self._pool.workers:
+        self._crew.is_stopping = True
+        for worker in self._crew.workers:
             worker.child.channel.send(messages.Quiesce())
 
     @property
     def is_quiescent(self) -> bool:
-        return self._pool.is_quiescent
+        return self._crew.is_quiescent
 
     def close(self, deadline: float) -> bool:
         """The order of shutdown. Returns whether all work ended by itself."""
-        pool, sidecar, began = self._pool, self._sidecar, monotonic()
+        crew, sidecar, began = self._crew, self._sidecar, monotonic()
         self._owner = None  # no further order matters
 
         # 1. All queues at once: each worker stops claiming, finishes its work, and closes.
         self.quiesce()
-        for worker in pool.workers:
+        for worker in crew.workers:
             worker.close(deadline)
         log.info("stopping: draining for up to %s", format_duration(max(0, deadline - began)))
         self.turn_until(
-            lambda: not (pool.workers or sidecar.has_timeouts_to_count) or self._interrupts > 1,
+            lambda: not (crew.workers or sidecar.has_timeouts_to_count) or self._interrupts > 1,
             deadline,
         )
 
         # 2. The rest are logged, killed and reaped. Reaping one orders its leases released.
-        for worker in pool.workers:
+        for worker in crew.workers:
             worker.close(monotonic())
-        self.turn_until(lambda: not pool.workers, monotonic() + _TIME_TO_REAP)
+        self.turn_until(lambda: not crew.workers, monotonic() + _TIME_TO_REAP)
         self.turn_until(lambda: not sidecar.unconfirmed, monotonic() + _TIME_TO_RELEASE)
-        if sidecar.unconfirmed or pool.workers:
+        if sidecar.unconfirmed or crew.workers:
             log.warning("some leases could not be released, and will expire instead")
 
         # 3. The last metrics go out.
@@ -134,18 +143,18 @@ class SupervisorLoop:
             self.turn_until(lambda: not sidecar.child, monotonic() + 0.2)
 
         log.info("stopped after %s", format_duration(monotonic() - began))
-        return not (pool.anyone_was_cut_short or pool.workers)
+        return not (crew.anyone_was_cut_short or crew.workers)
 
     def turn_until(self, done: Callable[[], bool], deadline: float = math.inf) -> None:
         self._turn()
         while not done() and monotonic() < deadline:
-            channels = self._pool.urgent_channels()
+            channels = self._crew.urgent_channels()
             channels += [self._sidecar.child.channel] if self._sidecar.child else []
             channels += [self._owner] if self._owner else []
             timeout = min(self._next_turn, deadline) - monotonic()
             ready = wait_for_any(channels, [self._signals.socket], timeout)
             self._discount_own_pause()
-            if not (ready and self._pool.receive(ready)) or monotonic() >= self._next_turn:
+            if not (ready and self._crew.receive(ready)) or monotonic() >= self._next_turn:
                 self._turn()
 
     def _turn(self) -> None:
@@ -154,11 +163,11 @@ class SupervisorLoop:
             self._on_signal(number)
         for report in self._sidecar.check():
             self._on_sidecar_report(report)
-        self._pool.check(a_child_exited=signal.SIGCHLD in signals)
-        children = [worker.child for worker in self._pool.workers] + [self._sidecar.child]
+        self._crew.check(a_child_exited=signal.SIGCHLD in signals)
+        children = [worker.child for worker in self._crew.workers] + [self._sidecar.child]
         reap_strays({child.pid for child in children if child})
         self._share_state()
-        is_steady = self._pool.is_steady and self._sidecar.child
+        is_steady = self._crew.is_steady and self._sidecar.child
         self._next_turn = monotonic() + (self._steady_turn if is_steady else _TURN)
 
     def _discount_own_pause(self) -> None:
@@ -166,16 +175,16 @@ class SupervisorLoop:
         pause, self._turned_at = monotonic() - self._turned_at, monotonic()
         if pause > 1:
             self._sidecar.heard_at += pause
-            for worker in self._pool.workers:
+            for worker in self._crew.workers:
                 worker.heard_at += pause
 
     def _on_signal(self, number: int) -> None:
         if number in STOPS:
             # Heroku repeats SIGTERM, so only a second Ctrl-C means "now".
             self._interrupts += number == signal.SIGINT
-            self.should_stop = self._pool.is_stopping = True
+            self.should_stop = self._crew.is_stopping = True
         elif number == signal.SIGUSR1:
-            for worker in self._pool.workers:
+            for worker in self._crew.workers:
                 if worker.is_silent and worker.state > State.BOOTING:
                     worker.child.signal(DUMP_STACKS)
                 else:
@@ -183,20 +192,20 @@ class SupervisorLoop:
 
     def _on_sidecar_report(self, report: object) -> None:
         match report:
-            case messages.Released(name, totals):
-                self._sidecar.unconfirmed.pop(name, None)
+            case messages.Released(name, queue, totals):
+                self._sidecar.unconfirmed.pop((name, queue), None)
                 self._new_totals.add(totals)
-            case messages.Renewed(name, at):
-                for worker in self._pool.workers:
+            case messages.Renewed(name):
+                for worker in self._crew.workers:
                     if worker.name == name:
-                        worker.note_renewal(at)
-            case messages.Drained() if all(slot.has_booted for slot in self._pool.slots):
+                        worker.note_renewal(report)
+            case messages.Drained() if all(slot.has_booted for slot in self._crew.slots):
                 self.should_stop = True
 
     def _share_state(self) -> None:
-        pool, child = self._pool, self._sidecar.child
-        urgent = child, pool.is_stopping, [(m.name, m.is_silent, m.state) for m in pool.workers]
-        is_idle = all(each.is_idle for each in pool.workers)
+        crew, child = self._crew, self._sidecar.child
+        urgent = child, crew.is_stopping, [(m.name, m.is_silent, m.state) for m in crew.workers]
+        is_idle = all(each.is_idle for each in crew.workers)
         period = _STATE_PERIOD_IF_IDLE if is_idle else _STATE_PERIOD
         is_due = urgent != self._last_sent or monotonic() - self._state_sent_at >= period
         if child and is_due and not child.channel.unsent:
@@ -204,16 +213,16 @@ class SupervisorLoop:
             self._send_state()
 
     def _send_state(self) -> None:
-        pool = self._pool
+        crew = self._crew
         workers = [
             messages.WorkerState(
                 each.name,
-                each.slot.queue,
+                each.queues,
                 each.child.pid,
-                each.stats if each.state > State.BOOTING else None,
+                each.stats if each.state > State.BOOTING else {},
                 is_silent=each.state >= State.SERVING and each.is_silent,
             )
-            for each in pool.workers
+            for each in crew.workers
         ]
         self._state_sent_at = monotonic()
         self._sidecar.send_state(
@@ -221,8 +230,8 @@ class SupervisorLoop:
                 self._new_totals.take(),
                 self._started_at,
                 workers,
-                why_not_ready="draining" if pool.is_stopping else pool.why_not_ready(),
-                is_stopping=pool.is_stopping,
+                why_not_ready="draining" if crew.is_stopping else crew.why_not_ready(),
+                is_stopping=crew.is_stopping,
                 sent_at=self._state_sent_at,
             )
         )

@@ -22,7 +22,7 @@ _LONGEST_SILENCE = 10.0
 class SidecarHandle:
     def __init__(self, plan: Plan, method: str, listener: socket.socket | None) -> None:
         self.child: Child | None = None
-        self.unconfirmed: dict[str, messages.Release] = {}
+        self.unconfirmed: dict[tuple[str, str], messages.Release] = {}
         self.heard_at = 0.0
         self._arguments = method, "sidecar", process.main, plan, listener
         self._totals = Totals.zeros(plan.consumers())
@@ -37,7 +37,7 @@ class SidecarHandle:
         return any(order.requests or order.timed_out for order in self.unconfirmed.values())
 
     def release(self, order: messages.Release) -> None:
-        self.unconfirmed[order.worker] = order
+        self.unconfirmed[order.worker, order.queue] = order
         self.send(order)
 
     def send_state(self, state: messages.ReplicaState) -> None:

@@ -2,7 +2,7 @@
 
 import logging
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from enum import IntEnum, auto
@@ -13,6 +13,7 @@ import psutil
 from supervisor.ipc import messages
 from supervisor.ipc.children import Child
 from supervisor.ipc.messages import Cause
+from supervisor.ipc.signals import DUMP_STACKS
 from supervisor.ipc.start_methods import shared_memory
 from supervisor.parent.restarts import RestartPolicy
 from supervisor.plan import Plan
@@ -20,7 +21,7 @@ from supervisor.worker import process
 from workers.broker.settle.requests import SettleRequest
 from workers.core.clock import monotonic
 from workers.core.units import format_duration
-from workers.declarations.options import QueueOptions
+from workers.declarations.pools import Workload
 from workers.engine.health.gauges import WorkerStats
 from workers.engine.shared.context import new_worker_name
 from workers.engine.source.seat import Seat
@@ -42,18 +43,18 @@ class Kill(NamedTuple):
     """Why the supervisor killed a worker, and what to settle once it is gone."""
 
     cause: Cause
-    requests: Sequence[SettleRequest] = ()
+    requests: Mapping[str, Sequence[SettleRequest]] = {}  # by queue
     was_frozen: bool = False  # it had been stopped from outside
-    sole_run: tuple[bytes, int] | None = None  # the entry and count of its only run, if timed
+    sole_run: tuple[str, bytes, int] | None = None  # its only run's queue, entry and count
+    is_forced: bool = False  # for a cancel, and so through no message's fault
 
 
 @dataclass(eq=False)
 class WorkerSlot:
-    """One of a queue's `processes`. It outlasts the workers that fill it."""
+    """One of a queue's or a pool's `processes`. It outlasts the workers that fill it."""
 
-    queue: str
+    workload: Workload
     number: int
-    options: QueueOptions
     report_interval: float
     idle_report_interval: float
     has_booted: bool = False
@@ -67,12 +68,13 @@ class WorkerHandle:
         self.name = new_worker_name(plan.replica)
         self.shared = shared_memory(method, messages.SharedWithWorker)
         self.seat: Seat = self.shared.seat
-        arguments = plan, slot.queue, slot.number, self.name, self.shared
-        self.child = Child(method, f"worker: {slot.queue}", process.main, *arguments)
+        self.queues = slot.workload.keys
+        arguments = plan, self.queues[0], slot.number, self.name, self.shared
+        self.child = Child(method, f"worker: {slot.workload.name}", process.main, *arguments)
 
         self.state = State.BOOTING
         self.started_at = self.heard_at = self.ready_at = monotonic()
-        self.stats: WorkerStats | None = None
+        self.stats: Mapping[str, WorkerStats] = {}
         # Why it is going, by its own word and by ours.
         self.retiring: Cause | None = None
         self.outcome: messages.BootFailed | messages.Closed | None = None
@@ -80,6 +82,12 @@ class WorkerHandle:
         self.closing_since: float | None = None
         self.kill_at = math.inf
         self.lost_company_at = -math.inf  # when another last died while both were at work
+        self.forced_at = math.inf  # when, while it was silent, one of its runs was found forced
+        self._renewed_at = dict.fromkeys(self.queues, -math.inf)
+
+    @property
+    def outage(self) -> str | None:
+        return next(filter(None, (each.outage for each in self.stats.values())), None)
 
     @property
     def silent_for(self) -> float:
@@ -119,11 +127,15 @@ class WorkerHandle:
         self.state = State.SERVING
         self.child.channel.send(messages.Begin())
 
-    def note_renewal(self, asked_at: float) -> None:
-        """The sidecar has renewed its leases, at some time between then and now."""
-        if monotonic() - self.shared.renewed_for_at >= self.slot.options.visibility_timeout:
+    def note_renewal(self, renewed: messages.Renewed) -> None:
+        """The sidecar has renewed one queue's leases, at some time between then and now."""
+        if renewed.is_forced and self.is_silent:
+            self.forced_at = min(self.forced_at, monotonic())
+        self._renewed_at[renewed.queue] = renewed.at
+        visibility = self.slot.workload.least("visibility_timeout") or 0
+        if monotonic() - self.shared.renewed_for_at >= visibility:
             self.shared.renewed_for_since = monotonic()
-        self.shared.renewed_for_at = asked_at
+        self.shared.renewed_for_at = max(0, min(self._renewed_at.values()))
 
     def close(self, deadline: float) -> None:
         if self.closing_since is None:
@@ -133,23 +145,32 @@ class WorkerHandle:
 
     def kill(self, why: Kill, *, after_stacks: bool = False) -> None:
         runs = self.shared.runs  # read now, since another may begin before it dies
-        sole_run = (runs.entry, runs.count) if runs.timeout and runs.entry else None
+        sole_run = None
+        if runs.timeout and runs.entry:
+            sole_run = self.queues[runs.position], runs.entry, runs.count
         self.killed = self.killed or why._replace(sole_run=sole_run)
         if after_stacks:
-            self.child.signal(process.DUMP_STACKS)
+            self.child.signal(DUMP_STACKS)
             self.kill_at = monotonic() + 0.1
         else:
             self.kill_at = math.inf
             self.child.kill()
 
     def log(self, level: int, text: str) -> None:
-        log.log(level, "worker %d %s", self.child.pid, text, extra={"queue": self.slot.queue})
+        log.log(
+            level, "worker %d %s", self.child.pid, text, extra={"queue": self.slot.workload.name}
+        )
 
     def log_unfinished(self) -> None:
-        leased, oldest = (self.stats.leased, self.stats.oldest) if self.stats else (0, ())
+        leased = sum(each.leased for each in self.stats.values())
         self.log(logging.WARNING, f"is killed at the drain deadline, holding {leased} lease(s)")
-        for message_id, subject, since, has_ended in oldest:
-            state = "not running, but still unsettled in Redis" if has_ended else "still running"
-            text = f"{subject} is {state}" if subject else state
-            fields = {"queue": self.slot.queue, "message_id": message_id}
-            log.warning("%s after %s", text, format_duration(monotonic() - since), extra=fields)
+        for queue, stats in self.stats.items():
+            for message_id, subject, since, has_ended in stats.oldest:
+                state = (
+                    "not running, but still unsettled in Redis" if has_ended else "still running"
+                )
+                text = f"{subject} is {state}" if subject else state
+                age = format_duration(monotonic() - since)
+                log.warning(
+                    "%s after %s", text, age, extra={"queue": queue, "message_id": message_id}
+                )

@@ -1,6 +1,6 @@
 """Says what state a queue is in and why, from what Redis holds and what its workers say."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from workers.broker.inspect.admin import WorkerRecord
@@ -62,7 +62,7 @@ def _states(queue: Fields, measured: Mapping[str, float]) -> Iterator[Diagnosis]
     if queue["ready"] and (limits := sorted({*holds, *partition_limits} - {None, "gate"})):
         yield Diagnosis("limited", f"has {ready}, held back by {' and '.join(limits)}.")
     if queue["ready"] and queue["oldest_ready_age"] >= _LONG_WAIT:
-        yield Diagnosis("behind", _behind(queue, sum(worker["concurrency"] for worker in up)))
+        yield Diagnosis("behind", _behind(queue, up))
     if measured["errored"] + measured["parked"] > measured["processed"]:
         yield Diagnosis("working", "fails or parks more messages than it finishes.")
     is_busy = queue["ready"] or queue["figures"]["running"] or any(measured.values())
@@ -89,8 +89,12 @@ def _failing(queue: Fields) -> str:
     return f"{failing}{lead} {common['cause']}" + (f" ({common['error']})" * bool(common["error"]))
 
 
-def _behind(queue: Fields, slots: int) -> str:
+def _behind(queue: Fields, workers: Sequence[Fields]) -> str:
     behind = f"is {format_duration(queue['oldest_ready_age'])} behind"
-    if queue["running"] >= _BUSY_SHARE * slots:
-        return f"{behind} with its slots busy. Add replicas, processes or concurrency."
-    return f"{behind}, with {queue['running']:,} of {counted(slots, 'slot')} busy."
+    slots = sum(each["concurrency"] for each in workers)
+    for_others = sum(max(0, (each["busy"] or 0) - each["leased"]) for each in workers)
+    busy = queue["running"] + for_others
+    if busy >= _BUSY_SHARE * slots:
+        whose = f"the slots of its pool {queue['pool']}" if for_others else "its slots"
+        return f"{behind} with {whose} busy. Add replicas, processes or concurrency."
+    return f"{behind}, with {busy:,} of {counted(slots, 'slot')} busy."

@@ -60,15 +60,19 @@ def _problem(admin: Admin, error: ConfigurationError) -> str:
 
 
 def _replicas(queues: Mapping[str, Fields]) -> dict[str, dict[str, int]]:
+    """A pool's worker is listed by each of its queues, and counts once."""
     replicas: dict[str, dict[str, int]] = {}
+    counted = set()
     for queue in queues.values():
         for worker in queue["workers"]:
             replica = replicas.setdefault(
                 worker["replica"], {"workers": 0, "slots": 0, "leased": 0}
             )
-            replica["workers"] += 1
-            replica["slots"] += worker["concurrency"]
             replica["leased"] += worker["leased"]
+            if worker["name"] not in counted:
+                counted.add(worker["name"])
+                replica["workers"] += 1
+                replica["slots"] += worker["concurrency"]
     return replicas
 
 
@@ -90,6 +94,7 @@ def _queue(admin: Admin, before: QueueStats, stats: QueueStats) -> Fields:
         "entries": stats.entries,
         "oldest_ready_age": stats.oldest_ready_age,
         "group": admin.group,
+        "pool": next(filter(None, (each["pool"] for each in workers)), None),
         "holds_jobs": manager and ("pending" if manager == admin.keys.stream else "processing"),
         "manager": manager,
         "rates": steadied(measured, max(1, stats.at - before.at), roster.settled, lag),

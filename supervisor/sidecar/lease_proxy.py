@@ -2,7 +2,7 @@
 
 import logging
 import threading
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Set
 from functools import partial
 
 from supervisor.ipc import messages
@@ -25,6 +25,9 @@ from workers.telemetry.metrics import MetricBuffer
 
 log = logging.getLogger(__name__)
 
+# A silent worker cannot hear of a forced cancel, so that is looked for with each renewal.
+_LONGEST_PAUSE = 1.0
+
 
 class LeaseProxy:
     """A thread and a connection for one server, so that one that hangs holds up no other."""
@@ -41,7 +44,7 @@ class LeaseProxy:
         self._options = options
         self._report = report
         self._releases: list[messages.Release] = []
-        self._silent: dict[str, str] = {}
+        self._silent: Set[tuple[str, str]] = set()
         self._changed = threading.Event()
         threading.Thread(target=self._run, name="workqueue-proxy", daemon=True).start()
 
@@ -53,9 +56,9 @@ class LeaseProxy:
         self._releases.append(order)
         self._changed.set()
 
-    def renew_for(self, queue_of_worker: dict[str, str]) -> None:
-        if queue_of_worker != self._silent:
-            self._silent = queue_of_worker
+    def renew_for(self, queues_and_workers: Set[tuple[str, str]]) -> None:
+        if queues_and_workers != self._silent:
+            self._silent = queues_and_workers
             self._changed.set()
 
     def _run(self) -> None:
@@ -64,9 +67,11 @@ class LeaseProxy:
         while True:
             self._changed.clear()
             silent = self._silent
-            tasks = [partial(self._renew, queue, worker) for worker, queue in silent.items()]
+            tasks = [partial(self._renew, queue, worker) for queue, worker in silent]
             tasks += [partial(self._release, order) for order in self._releases.copy()]
-            pauses = [self._options[queue].renewal_period for queue in silent.values()]
+            pauses = [
+                min(self._options[queue].renewal_period, _LONGEST_PAUSE) for queue, _ in silent
+            ]
             for task in tasks:
                 try:
                     task()
@@ -77,9 +82,9 @@ class LeaseProxy:
             self._changed.wait(min(pauses, default=None))
 
     def _renew(self, queue: str, worker: str) -> None:
-        began = monotonic()
-        self._store(queue, worker).renew_for()
-        self._report(messages.Renewed(worker, began))
+        store, began = self._store(queue, worker), monotonic()
+        store.renew_for()
+        self._report(messages.Renewed(worker, queue, began, is_forced=bool(store.forced())))
 
     def _release(self, order: messages.Release) -> None:
         store, metrics = self._store(order.queue, order.worker), MetricBuffer(order.queue)
@@ -108,7 +113,7 @@ class LeaseProxy:
         )
         report_recovery(recovery, order.queue, metrics, "of a worker that is gone")
         self._releases.remove(order)
-        self._report(messages.Released(order.worker, metrics.take()))
+        self._report(messages.Released(order.worker, order.queue, metrics.take()))
 
     def _timeout_of(self, queue: str, entry: bytes, count: int, store: LeaseStore) -> SettleRequest:
         """What the worker would have asked for, had the run not held the GIL."""

@@ -117,12 +117,13 @@ class _Sidecar:
 
     def _renew_for(self, workers: list[messages.WorkerState]) -> None:
         for proxy in set(self._proxies.values()):
-            proxy.renew_for({w.name: w.queue for w in workers if self._proxies[w.queue] is proxy})
+            own = {key for key, its in self._proxies.items() if its is proxy}
+            proxy.renew_for({(key, w.name) for w in workers for key in w.queues if key in own})
 
     def _snapshot(self) -> Snapshot:
         gauges, state = dict(self._readings.gauges()), self._state
         for key in self._admins:
-            stats = [each.stats for each in state.workers if each.queue == key and each.stats]
+            stats = [each.stats[key] for each in state.workers if key in each.stats]
             gauges |= worker_gauges(key, stats)
         return Snapshot(state.totals, gauges, state.started_at)
 
@@ -157,7 +158,8 @@ class _Sidecar:
                     left.remove(worker)
                     kill_tree(worker.pid)
                     kill_marked(worker.name)
-                    self._proxies[worker.queue].release(messages.Release(worker.name, worker.queue))
+                    for key in worker.queues:
+                        self._proxies[key].release(messages.Release(worker.name, key))
                 elif monotonic() >= deadline:
                     kill_tree(worker.pid)
         deadline = monotonic() + 1

@@ -1,1 +1,1 @@
-"""What runs on a worker's main thread, around its engine. Start at `process.py`."""
+"""What runs in a worker process, around its engine. Start at `process.py`."""

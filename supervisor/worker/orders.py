@@ -12,7 +12,7 @@ from supervisor.ipc.signals import STOPS, Signals
 from supervisor.worker.reporter import Reporter
 from workers.core.clock import monotonic
 from workers.engine.engine import Engine
-from workers.engine.health.watchdog import stack_of
+from workers.engine.health.watch import stack_of
 
 log = logging.getLogger(__name__)
 
@@ -60,7 +60,7 @@ class Orders:
             engine.close()
 
     def is_stopping(self) -> bool:
-        """For a handler's thread, which may get here before the main thread has seen a signal."""
+        """For a handler's thread, which may get here before the control thread sees a signal."""
         with self._taking_signals:
             self._close_if_among(self._signals.pending())
         return self._engine.is_stopping

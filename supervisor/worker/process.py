@@ -1,19 +1,22 @@
-"""The main thread of a worker process: it takes orders, reports, and runs no handler."""
+"""A worker process. Its control thread takes orders and reports, and runs no code of the app."""
 
 import faulthandler
 import logging
 import math
 import os
 import signal
+import threading
 from concurrent.futures import wait
-from functools import partial
+from functools import cache, partial
 
 from supervisor import connections
 from supervisor.ipc import exit_hooks, messages
 from supervisor.ipc.channel import Channel, wait_for_any
+from supervisor.ipc.children import end_child
 from supervisor.ipc.descendants import kill_tree, mark
-from supervisor.ipc.signals import STOPS, Signals
+from supervisor.ipc.signals import DUMP_STACKS, STOPS, Signals
 from supervisor.plan import Plan, explain_failure
+from supervisor.worker.main_thread import MainThread
 from supervisor.worker.orders import Orders
 from supervisor.worker.recycling import Recycling
 from supervisor.worker.reporter import Reporter
@@ -22,14 +25,13 @@ from supervisor.worker.stuck import StuckWatch
 from workers import integrations
 from workers.api.worker_lease import WorkerLease
 from workers.core.clock import monotonic
+from workers.declarations.pools import Workload
 from workers.engine.engine import Engine
-from workers.redis.locate import locate
+from workers.engine.shared.context import Host
 from workers.telemetry import log_writer, logs, providers
 
 log = logging.getLogger(__name__)
 
-# Answered in C, so it works while the GIL is held.
-DUMP_STACKS = signal.SIGUSR2
 _PACE_OF_CHANGE = 0.01
 _LAST_EXPORT = 0.5
 _LAST_EVENTS = 5.0  # how long error reports may hold up a worker that is leaving
@@ -40,23 +42,23 @@ _FAILED = 70
 def main(
     channel: Channel,
     plan: Plan,
-    key: str,
+    first_queue: str,
     number: int,
     name: str,
     shared: messages.SharedWithWorker,
 ) -> None:
     mark(name)
     exit_hooks.disown_finalizers()
-    signals = Signals(*STOPS, signal.SIGUSR1)
     faulthandler.enable(2)
-    faulthandler.register(DUMP_STACKS, 2)
+    faulthandler.register(DUMP_STACKS, 2)  # answered in C, so it works while the GIL is held
+    signals = Signals(*STOPS, signal.SIGUSR1)
     try:
         plan.adopt()
-        hooks = exit_hooks.ExitHooks()
-        logs.set_queue(key)
+        hooks, workload = exit_hooks.ExitHooks(), plan.workloads()[first_queue]
+        logs.set_queue(workload.name)
         log_writer.install()
-        providers.install(f"{plan.replica}/{key}/{number}")
-        process = _WorkerProcess(plan, key, name, shared, channel, signals)
+        providers.install(f"{plan.replica}/{workload.name}/{number}")
+        process = _WorkerProcess(plan, workload, name, shared, channel, signals)
     except Exception as error:
         channel.send(messages.BootFailed(explain_failure(error)))
     else:
@@ -70,41 +72,57 @@ class _WorkerProcess:
     def __init__(
         self,
         plan: Plan,
-        key: str,
+        workload: Workload,
         name: str,
         shared: messages.SharedWithWorker,
         channel: Channel,
         signals: Signals,
     ) -> None:
-        consumers = plan.consumers()
-        consumer = consumers[key]
-        address = locate(plan.settings, consumer.queue.url)
-        options = consumer.options(plan.settings)
-        self._recycling = Recycling(options, lambda: self._engine.close(is_recycling=True))
-        self._engine: Engine = Engine(
-            consumer,
-            plan.settings,
-            WorkerLease,
+        settings, workloads = plan.settings, plan.workloads().values()
+        is_async = all(member.consumer.is_async for member in workload.members)
+        self._main_thread = None if workload.concurrency > 1 or is_async else MainThread(signals)
+        self._recycling = Recycling(workload, lambda: self._engine.close(is_recycling=True))
+        watches_memory = workload.least("recycle_after_memory")
+        host = Host(
             replica=plan.replica,
             name=name,
+            can_kill=True,
+            connections_to=cache(lambda at: connections.of_replica(at, workloads, settings)),
             renewed_for=lambda: (shared.renewed_for_at, shared.renewed_for_since),
-            seat=shared.seat,
-            runs=shared.runs,
-            stop_signal=StopSignal(lambda: self._orders.is_stopping()),
             publish_idle_until=partial(setattr, shared, "idle_until"),
             request_report=signals.wake,
-            replica_connections=connections.of_replica(address, consumers.values(), plan.settings),
-            may_start=self._recycling.has_memory_left if options.recycle_after_memory else None,
+            may_start=self._recycling.has_memory_left if watches_memory else None,
+            stop_signal=StopSignal(lambda: self._orders.is_stopping()),
+            main_thread=self._main_thread,
+        )
+        self._engine: Engine = Engine(
+            workload, settings, WorkerLease, host, seat=shared.seat, runs=shared.runs
         )
         self._channel = channel
         self._signals = signals
-        self._budget = plan.settings.drain_timeout
-        self._reporter = Reporter(channel, self._engine, consumer, options)
+        self._budget = settings.drain_timeout
+        self._reporter = Reporter(channel, self._engine)
         self._orders: Orders = Orders(channel, signals, self._engine, self._reporter, self._budget)
-        self._stuck = StuckWatch(self._engine, self._reporter, self._budget, self._flush_events)
+        self._stuck = StuckWatch(self._engine, self._reporter, self._flush_events)
         self._quiescent_deadline = math.inf  # the supervisor's, for one that is being replaced
 
     def run(self) -> None:
+        """On the main thread, which is the control thread unless the handlers need it."""
+        if not self._main_thread:
+            return self._control()
+        name, lender = "workqueue-control", self._main_thread
+        threading.Thread(target=self._control_beside, args=[lender], name=name, daemon=True).start()
+        return lender.serve()
+
+    def _control_beside(self, main_thread: MainThread) -> None:
+        try:
+            self._control()
+        except BaseException:
+            log.exception("the worker failed")
+            end_child(1)
+        main_thread.stop()
+
+    def _control(self) -> None:
         engine = self._engine
         engine.boot()
         while not (engine.closed.done() or engine.has_failed):
@@ -113,7 +131,8 @@ class _WorkerProcess:
             self._report_progress()
             self._stuck.check()
             if monotonic() >= self._reporter.due_at:
-                self._recycling.note_settled(self._reporter.report_routinely().settled)
+                stats = self._reporter.report_routinely()
+                self._recycling.note_settled(sum(each.settled for each in stats.values()))
                 self._report_progress()
             if monotonic() >= self._orders.orphaned_deadline:
                 log.error("the drain budget is spent and the supervisor is gone: giving up")
@@ -122,7 +141,7 @@ class _WorkerProcess:
         self._flush_events(_LAST_EVENTS)
         self._reporter.report()
         if engine.has_failed:  # without `Closed` it has crashed, and its messages run again
-            raise SystemExit(_FAILED)
+            end_child(_FAILED)
         self._channel.send(messages.Closed(cleanly=engine.closed.result()))
 
     def run_exit_hooks(self, hooks: exit_hooks.ExitHooks) -> None:

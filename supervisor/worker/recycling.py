@@ -6,15 +6,15 @@ from collections.abc import Callable
 import psutil
 
 from workers.core.clock import monotonic
-from workers.declarations.options import QueueOptions
+from workers.declarations.pools import Workload
 
 _BETWEEN_MEMORY_READINGS = 0.001
 
 
 class Recycling:
-    def __init__(self, options: QueueOptions, close: Callable[[], object]) -> None:
-        self._most_messages = options.recycle_after_messages or math.inf
-        self._most_memory = options.recycle_after_memory or math.inf
+    def __init__(self, workload: Workload, close: Callable[[], object]) -> None:
+        self._most_messages = workload.least("recycle_after_messages") or math.inf
+        self._most_memory = workload.least("recycle_after_memory") or math.inf
         self._close = close
         self._has_done_enough = False
         # Any thread writes these two.

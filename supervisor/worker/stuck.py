@@ -1,6 +1,5 @@
 """Has the supervisor kill a worker in which the app's code does not return."""
 
-import math
 from collections.abc import Callable
 
 from supervisor.ipc import messages
@@ -14,32 +13,29 @@ _TIME_FOR_LAST_EVENTS = 1.0
 
 
 class StuckWatch:
-    """A thread ends only with its process, so that goes once the neighbours have finished."""
+    """A thread ends only with its process, so that goes once the neighbours have finished.
+
+    Until a successor is ready, the worker goes on with its other slots.
+    """
 
     def __init__(
-        self,
-        engine: Engine,
-        reporter: Reporter,
-        drain_timeout: float,
-        flush_events: Callable[[float], None],
+        self, engine: Engine, reporter: Reporter, flush_events: Callable[[float], None]
     ) -> None:
         self._engine = engine
         self._reporter = reporter
-        self._drain_timeout = drain_timeout
         self._flush_events = flush_events
-        self._neighbours_deadline = math.inf
         self._last_renewal_asked_at: float | None = None
 
     def check(self) -> None:
-        if not (stuck := self._engine.stuck()):
+        reporter = self._reporter
+        if stuck := self._engine.stuck():
+            reporter.say_once(messages.Retiring(stuck.cause))
+        if stuck and not stuck.has_neighbours:
+            self._engine.close(is_recycling=True)
+            stuck = self._engine.stuck()  # again, now that nothing more can start
+        if not stuck or stuck.has_neighbours:
             self._last_renewal_asked_at = None
-            return
-        now, reporter = monotonic(), self._reporter
-        self._engine.close()
-        reporter.say_once(messages.Retiring(stuck.cause))
-        self._neighbours_deadline = min(self._neighbours_deadline, now + self._drain_timeout)
-        is_due = not stuck.has_neighbours or now >= self._neighbours_deadline
-        if is_due and not self._awaits_last_renewal():
+        elif not self._awaits_last_renewal():
             if not reporter.has_said(messages.Stuck):
                 self._engine.count_expired_leases()
                 self._flush_events(_TIME_FOR_LAST_EVENTS)
@@ -52,5 +48,5 @@ class StuckWatch:
         if (asked_at := self._last_renewal_asked_at) is None:
             asked_at = self._last_renewal_asked_at = monotonic()
             self._engine.renew_now()
-        is_renewed = self._engine.stats().renewed_at >= asked_at
+        is_renewed = all(each.renewed_at >= asked_at for each in self._engine.stats().values())
         return not is_renewed and monotonic() < asked_at + _TIME_FOR_LAST_RENEWAL

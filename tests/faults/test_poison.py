@@ -6,7 +6,7 @@ import signal
 import pytest
 
 from tests.faults.scenes import consume, dead_letters, messages, numbered, wait_until_empty
-from tests.support import wait_until
+from tests.support import stays, wait_until
 
 INNOCENT = numbered(99)
 WITH_POISON = [*INNOCENT[:60], "poison", *INNOCENT[60:]]
@@ -120,14 +120,17 @@ def test_a_gate_that_hangs_is_no_crash_of_a_message_that_runs_beside_it(fleet, s
         def gate():
             if released("began") and not released("hung"):
                 open("hung.released", "w").close()
-                hold()
+                hold("for ever")
             return True
         """,
     )
     queue.enqueue("m")
-    fleet.start(stall_timeout=1, drain_timeout="100ms")
+    replica = fleet.start(stall_timeout=1, drain_timeout="100ms")
+    replica.wait_for_workers(2)
+    stays(lambda: len(replica.workers()) == 2, 0.5)
 
-    wait_until_empty(queue)
+    fleet.release()
 
-    assert dead_letters(server.url) == []
-    assert [run.delivery for run in fleet.records("done")] == [2]
+    replica.wait_for_log("is killed to end a gate")
+    assert (queue.length(), dead_letters(server.url)) == (0, [])
+    assert [run.delivery for run in fleet.records("done")] == [1]

@@ -65,7 +65,8 @@ def test_neighbours_finish_first_and_only_the_stuck_one_is_charged(fleet, server
             time.sleep(1.5)
             queue.enqueue_many(["neighbour", "deferred"])
             os.read(os.pipe()[0], 1)
-        if message == "deferred" and lease.delivery == 1:
+        if message == "deferred":
+            threading.Timer(2.5, lambda: record("done", message=message) or lease.ack()).start()
             return Decision.DEFERRED
         if message == "neighbour":
             time.sleep(2)
@@ -73,14 +74,14 @@ def test_neighbours_finish_first_and_only_the_stuck_one_is_charged(fleet, server
         "concurrency=3, timeout=3, max_attempts=1, max_crashes=1",
     )
     queue.enqueue("stuck")
-    fleet.start(drain_timeout=3)
+    fleet.start(drain_timeout="100ms")
 
     (deferred,) = fleet.wait_for("done", message="deferred")
     wait_until_empty(queue)
 
     (stuck,), (neighbour,) = (fleet.records("start", message=m) for m in ("stuck", "neighbour"))
     assert fleet.records("done", message="neighbour")[0].pid == neighbour.pid == stuck.pid
-    assert (deferred.delivery, deferred.failures) == (2, 0)
+    assert (deferred.pid, len(fleet.records("start"))) == (stuck.pid, 3)
     (letter,) = dead_letters(server.url)
     assert (letter.data, letter.failures, letter.crashes) == (b"stuck", 1, 0)
 

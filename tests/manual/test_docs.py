@@ -48,7 +48,7 @@ def test_links_lead_somewhere(page):
 
 
 def test_every_setting_is_documented():
-    names = {*FleetSettings.model_fields, *QueueOverrides.model_fields} - {"queues"}
+    names = {*FleetSettings.model_fields, *QueueOverrides.model_fields} - {"queues", "pools"}
     page = (ROOT / "docs/reference/settings.md").read_text().lower()
     assert [name for name in names if f"`{name}`" not in page] == []
 

@@ -10,7 +10,9 @@ from supervisor.ipc.messages import Release
 from supervisor.sidecar.lease_proxy import LeaseProxy
 from tests.model.app import KEY
 from workers.api.worker_lease import WorkerLease, run_of
+from workers.declarations.pools import workloads
 from workers.engine.engine import Engine
+from workers.engine.shared.context import Host
 from workers.engine.source.seat import Seat
 from workers.redis.pipelining import InFlight, run
 
@@ -35,12 +37,12 @@ class _Sidecar(LeaseProxy):
 class Worker:
     def __init__(self, app, settings, clock, name):
         self._consumer = app.queue._consumer
-        engine = Engine(
-            self._consumer, settings, WorkerLease, replica=name, name=f"wq:{name}:0", seat=Seat()
-        )
-        self._engine = engine
-        self._held, self._store, self._runner = engine._held, engine._store, engine._runner
-        self._fetcher = engine._dispatcher._fetcher
+        (workload,) = workloads([self._consumer], settings)
+        host = Host(replica=name, name=f"wq:{name}:0")
+        self._engine = Engine(workload, settings, WorkerLease, host, seat=Seat())
+        (self._parts,), self._runner = self._engine._queues, self._engine._parts.runner
+        self._held, self._store = self._parts.held, self._parts.feed.store
+        self._fetcher = self._parts.feed.fetcher
         self._loop, self._tasks = clock.new_event_loop(), []
         self._store.create_group()
         # Each lane runs one message, on the loop that `work` turns.
@@ -71,14 +73,16 @@ class Worker:
         return self._claim(polling), self._fetcher.last_poll
 
     def read(self, want):
-        return self._claim(self._fetcher._reading(self._store.reading(want, 0), want))
+        return self._claim(self._fetcher._reading(want))
 
     def start(self):
         """Start all that is prefetched."""
         runner = self._runner
         while self._held.prefetched:
             each = self._held.prefetched.popleft()
-            task = self._loop.create_task(runner._run_task(each, runner._router.find(each)))
+            task = self._loop.create_task(
+                runner._run_task(each, runner._queues[0].router.find(each))
+            )
             runner._tasks[each] = task
             self._tasks.append(task)
 
@@ -95,17 +99,17 @@ class Worker:
         ended = {
             name_in(each.message.payload): each.settlement.action for each in self._held.finished
         }
-        completer = self._engine._completer
+        completer = self._parts.completer
         while completer.waiting:
             completer.collect()
             run(self._store.connection, completer.flush())
         return ended
 
     def renew(self):
-        self._engine._heartbeat._tick()
+        self._parts.server.heartbeat._tick()
 
     def check_in(self):
-        self._engine._heartbeat._check_in()
+        self._parts.renewals._check_in()
 
     def sweep(self):
         InFlight(self._store.connection, self._fetcher._sweeping()).finish()
@@ -115,16 +119,16 @@ class Worker:
 
     def publish_timeout(self, lease):
         self._runner.is_to_blame = lambda overdue: True
-        self._engine._watchdog._judge_overdue(run_of(lease), run_of(lease).options.timeout)
+        self._parts.watch._judge_overdue(run_of(lease), run_of(lease).options.timeout)
         self.renew()
 
     def kill(self, *, crashed=False, timed_out=None):
         """The sidecar then releases what it held, and charges any lease that `timed_out`."""
         message = timed_out and run_of(timed_out).message
         engine, overdue = self._engine, message and (message.entry, message.count)
-        known = {KEY: self._consumer}, {KEY: engine.options}
+        known = {KEY: self._consumer}, {KEY: self._parts.context.options}
         order = Release(engine.name, KEY, crashed=crashed, timed_out=overdue)
-        _Sidecar(engine._context.address, *known, lambda report: None).carry_out(order)
+        _Sidecar(self._parts.context.address, *known, lambda report: None).carry_out(order)
         self.close()
 
     def close(self):
@@ -136,7 +140,7 @@ class Worker:
         self._tasks = []
         self._loop.close()
         self._store.connection.close()
-        self._engine._heartbeat._store.connection.close()
+        self._parts.server.for_renewals.close()
 
     def _claim(self, exchange):
         self._fetcher.refusals_seen = self._held.refusals

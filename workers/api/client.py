@@ -14,6 +14,7 @@ from workers.broker.producer import Producer
 from workers.core.codec import check_size
 from workers.core.envelope import Envelope, Metadata
 from workers.core.errors import ConfigurationError, WorkqueueError
+from workers.core.interrupts import checkpoint
 from workers.declarations import registry
 from workers.declarations.options import QueueOptions
 from workers.declarations.queue_spec import QueueSpec
@@ -59,6 +60,7 @@ class Client(Generic[M]):
 
     def send(self, make: Callable[[], Envelope]) -> str:
         """For one message. It is made within the span, which thus tells of one that is refused."""
+        checkpoint()
         with tracing.sending(self.key) as span:
             return tracing.sent(span, self.producer.add(traced(make())))
 
@@ -103,6 +105,7 @@ def send_all(batches: Iterable[Batch], *, total: int | None = None, spans: bool)
 
     With `spans`, each part that goes to a single queue gets a span of its own.
     """
+    checkpoint()
     ids: list[str | None] = []
     try:
         for batch in batches:

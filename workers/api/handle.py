@@ -10,6 +10,7 @@ from typing import Any, Generic, TypeVar, cast
 from workers.api.client import Client
 from workers.core.clock import monotonic, pause
 from workers.core.errors import ConfigurationError, InvalidMessageError, RedisUnavailableError
+from workers.core.interrupts import checkpoint
 from workers.core.units import Duration, to_seconds
 from workers.declarations.task_spec import TaskSpec
 from workers.features.results.own_waits import waiting_on
@@ -22,6 +23,8 @@ Result = TypeVar("Result")
 # An ending notifies its waiters. This is for one that could not, such as an XDEL from outside.
 _BETWEEN_READS = 5.0
 _BETWEEN_READS_IN_AN_OUTAGE = 0.5
+# How soon a handler that waits meets its soft timeout.
+_ALERTNESS = 0.1
 
 
 class TaskHandle(Generic[Result]):
@@ -65,18 +68,23 @@ class TaskHandle(Generic[Result]):
         """
         with self._waiting(timeout, blocks_thread=True) as waiting:
             while not (record := waiting.read()):
-                wait([waiting.notified], waiting.pause())
+                _wait_for(waiting.notified, waiting.pause())
         return self._result_in(record)
 
-    def cancel(self) -> bool:
+    def cancel(self, *, force: bool = False) -> bool:
         """Cancel it, as a queue's `cancel(id, running=True)` does.
 
         Returns False if it had ended, was cancelled already or is parked.
+
+        Args:
+            force: Also stop a `def` task that is running, even one that was cancelled before.
         """
         task, client = self._task, self._client
         keep = task.overrides.get("keep_result")
         group = client.options.consumer_group
-        return client.producer.cancel(group, self.id, running=True, task=task.name, keep=keep)
+        return client.producer.cancel(
+            group, self.id, running=True, force=force, task=task.name, keep=keep
+        )
 
     async def astate(self) -> TaskState:
         """The same as `state`, for async code."""
@@ -89,11 +97,12 @@ class TaskHandle(Generic[Result]):
                 await pause(waiting.pause(), until=waiting.notified)
         return self._result_in(record)
 
-    async def acancel(self) -> bool:
+    async def acancel(self, *, force: bool = False) -> bool:
         """The same as `cancel`, for async code."""
-        return await self._client.producer.offload(self.cancel)
+        return await self._client.producer.offload(lambda: self.cancel(force=force))
 
     def _read(self, waiter: str | None = None) -> Record:
+        checkpoint()
         producer = self._client.producer
         record = ResultStore(producer.address, producer.keys).read(self.id, waiter)
         if record is None or record.task != self._task.name:
@@ -130,6 +139,12 @@ class TaskHandle(Generic[Result]):
         except InvalidMessageError:
             text = f"{self._task.name} {self.id} acked its message and then returned no result"
             raise TaskFailedError(text, state) from None
+
+
+def _wait_for(notice: Future[None], seconds: float) -> None:
+    until = monotonic() + seconds
+    while (left := until - monotonic()) > 0 and not wait([notice], min(left, _ALERTNESS)).done:
+        checkpoint()
 
 
 class _Waiting:

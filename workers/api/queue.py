@@ -90,27 +90,34 @@ class AnyQueue(BaseQueue[M]):
         """Count the messages that are ready, running or waiting for a retry."""
         return self._client.producer.length()
 
-    def cancel(self, message_id: str, *, running: bool = False) -> bool:
+    def cancel(self, message_id: str, *, running: bool = False, force: bool = False) -> bool:
         """Delete a message that is delayed, ready or waiting for a retry. Returns whether it did.
-
-        With `running` it reaches a running message too. `lease.cancelled` becomes true within a
-        second, and an async handler gets `CancelledError`. A sync one is never interrupted. The
-        run's result and follow-ups are dropped, and it is never delivered again. Its slot, debounce
-        key, partition and place under `max_running` are freed when it has ended.
 
         A message that a worker has claimed and not started does not start once this has returned,
         which makes that call take about 60 ms.
+
+        Args:
+            message_id: What `enqueue` returned.
+            running: Reach a running message too. `lease.cancelled` becomes true within a second,
+                and an async handler gets `CancelledError`. A sync one is not interrupted. The run's
+                result and follow-ups are dropped, and it is never delivered again. Its slot,
+                debounce key, partition and place under `max_running` are freed when it has ended.
+            force: As `running`, and also raise a `BaseException` in a sync handler, as
+                `soft_timeout` would. A handler that still runs 2 s later is stopped as by
+                `timeout`. It may follow a cancel that the handler has ignored.
         """
-        group = self._client.options.consumer_group
-        return self._client.producer.cancel(group, plain(message_id), running=running)
+        group, producer = self._client.options.consumer_group, self._client.producer
+        return producer.cancel(group, plain(message_id), running=running or force, force=force)
 
     async def alength(self) -> int:
         """The same as `length`, for async code."""
         return await self._client.producer.offload(self.length)
 
-    async def acancel(self, message_id: str, *, running: bool = False) -> bool:
+    async def acancel(self, message_id: str, *, running: bool = False, force: bool = False) -> bool:
         """The same as `cancel`, for async code."""
-        return await self._client.producer.offload(lambda: self.cancel(message_id, running=running))
+        return await self._client.producer.offload(
+            lambda: self.cancel(message_id, running=running, force=force)
+        )
 
     def _to_schedule(self, message: M | Prepared) -> Envelope:
         if not isinstance(message, Prepared):

@@ -15,6 +15,7 @@ from workers.api.queue import AnyQueue, Gate, Hook, Lifespan
 from workers.core.callables import known
 from workers.core.envelope import Metadata
 from workers.core.errors import ConfigurationError
+from workers.core.interrupts import call_app
 from workers.core.text import plain
 from workers.core.units import Duration
 from workers.declarations import registry, signatures
@@ -57,7 +58,7 @@ class Task(Generic[P, Result, Returned]):
 
     def __call__(self, /, *args: P.args, **kwargs: P.kwargs) -> Returned:
         """Run the function here and now, with no Redis, validation or retries."""
-        returned: Returned = self._spec.function(*args, **kwargs)
+        returned: Returned = call_app(self._spec.function, *args, **kwargs)
         return returned
 
     def using(self, **options: Unpack[EnqueueOptions]) -> Self:
@@ -184,8 +185,8 @@ class TaskQueue(AnyQueue[Any]):
             name: What messages call it, in up to 200 printable characters. It is the function's
                 `__name__` by default, and unique in the queue. Set it to keep old messages running
                 when you rename the function.
-            **options: The task options: `max_attempts`, `backoff`, `timeout`, `retry_on` and
-                `keep_result`.
+            **options: The task options: `max_attempts`, `backoff`, `timeout`, `soft_timeout`,
+                `retry_on` and `keep_result`.
 
         Raises:
             ConfigurationError: It has `*args` or `**kwargs`, is a method or a generator, or has no

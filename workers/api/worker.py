@@ -1,4 +1,4 @@
-"""Runs one consumer inside any program."""
+"""Runs one worker inside any program."""
 
 import logging
 import threading
@@ -7,13 +7,16 @@ from concurrent.futures import wait
 from typing import Any, Self
 
 from workers import config
-from workers.api.client import BaseQueue, client_of
+from workers.api.client import BaseQueue
+from workers.api.pool import Pool, consumers_of
 from workers.api.worker_lease import WorkerLease
 from workers.core.callables import is_async
 from workers.core.clock import monotonic
 from workers.core.errors import ConfigurationError, RedisUnavailableError
 from workers.core.units import Duration, to_seconds
-from workers.declarations import registry
+from workers.declarations.consumer import Consumer
+from workers.declarations.options import QueueOptions
+from workers.declarations.pools import workloads
 from workers.engine.engine import Engine
 from workers.engine.health.gauges import QueueGauges, worker_gauges
 from workers.features.schedules import declared
@@ -28,24 +31,19 @@ _LAST_EXPORT = 0.7
 
 
 class Worker:
-    """A queue's consumer and schedules, on threads of this process. `with` starts and closes it.
+    """A queue's or a pool's consumers and schedules, on threads of this process.
 
-    A thread cannot be killed, so it refuses `timeout` on a sync handler, and has no stall timeout
-    or recycling. If it loses one of its own threads, it finishes its work and closes.
+    `with` starts and closes it. A thread cannot be killed, so it refuses `timeout` on a sync
+    handler, and has no stall timeout or recycling. If it loses one of its own threads, it finishes
+    its work and closes.
     """
 
-    def __init__(self, queue: BaseQueue[Any]) -> None:
-        self._consumer = registry.consumer_of(client_of(queue).spec)
+    def __init__(self, queue: BaseQueue[Any] | Pool) -> None:
         self._settings = config.current()
-        options = self._consumer.options(self._settings)
-        for task, function in self._consumer.functions.items():
-            if self._consumer.options_of(task, options).timeout and not is_async(function):
-                what = f"the sync task {task!r}" if task else "a sync handler"
-                raise ConfigurationError(
-                    f"queue {queue.key!r}: a thread cannot be killed, so Worker cannot enforce "
-                    f"timeout on {what}. Make it async, or run it with python -m supervisor."
-                )
-        self._scheduler = Scheduler(declared.schedules([queue.key]))
+        (self._workload,) = workloads(consumers_of([queue], self._settings), self._settings)
+        for member in self._workload.members:
+            _refuse_sync_timeouts(*member)
+        self._scheduler = Scheduler(declared.schedules(self._workload.keys))
         self._engine: Engine | None = None
         self._exporter: otlp.Exporter | None = None
         self._used = threading.Lock()
@@ -58,15 +56,15 @@ class Worker:
         """
         if not self._used.acquire(blocking=False):
             raise RuntimeError("a Worker starts only once: make a new one")
-        engine = self._engine = Engine(self._consumer, self._settings, WorkerLease)
+        engine = self._engine = Engine(self._workload, self._settings, WorkerLease)
         engine.boot()
         try:
             if not wait([engine.booted], self._settings.boot_timeout).done:
-                if outage := engine.stats().outage:
-                    raise RedisUnavailableError(outage)
+                if engine.outage:
+                    raise RedisUnavailableError(engine.outage)
                 raise TimeoutError("the lifespan was not entered within WORKQUEUE_BOOT_TIMEOUT")
             for warning in engine.booted.result():
-                log.warning(warning, extra={"queue": self._consumer.key})
+                log.warning(warning, extra={"queue": self._workload.name})
         except BaseException:
             engine.close()
             raise
@@ -107,14 +105,27 @@ class Worker:
         self.close()
 
 
+def _refuse_sync_timeouts(consumer: Consumer, options: QueueOptions) -> None:
+    for task, function in consumer.functions.items():
+        if consumer.options_of(task, options).timeout and not is_async(function):
+            what = f"the sync task {task!r}" if task else "a sync handler"
+            raise ConfigurationError(
+                f"queue {consumer.key!r}: a thread cannot be killed, so Worker cannot enforce "
+                f"timeout on {what}. Use soft_timeout, make it async, or run it with "
+                "python -m supervisor."
+            )
+
+
 class _Collector:
     def __init__(self, engine: Engine) -> None:
         self._engine = engine
-        self._totals = Totals.zeros([engine.key])
+        self._totals = Totals.zeros(engine.workload.keys)
         self._started_at = time.time()
-        self._readings = Readings(QueueGauges({engine.key: engine.admin}).read)
+        self._readings = Readings(QueueGauges(engine.admins).read)
 
     def __call__(self) -> Snapshot:
-        self._totals.add(self._engine.metrics.take())
-        gauges = self._readings.gauges() | worker_gauges(self._engine.key, [self._engine.stats()])
+        self._totals.add(self._engine.take_metrics())
+        gauges = dict(self._readings.gauges())
+        for key, stats in self._engine.stats().items():
+            gauges |= worker_gauges(key, [stats])
         return Snapshot(self._totals.copy(), gauges, self._started_at)

@@ -48,7 +48,7 @@ class WorkerLease(Lease[Any]):
 
     @property
     def stopping(self) -> bool:
-        return self._run.context.stopping
+        return self._run.context.worker.is_shutting_down
 
     @property
     def resources(self) -> Any:
@@ -98,7 +98,10 @@ class WorkerLease(Lease[Any]):
 
     def _must_yield(self) -> bool:
         # Once the handler has settled it otherwise, no later delivery would run the step.
-        return self._run.context.draining and self._run.requested in (None, settlement.RELEASE)
+        return self._run.context.worker.draining and self._run.requested in (
+            None,
+            settlement.RELEASE,
+        )
 
     def _exchange_step(self, name: str, value: bytes | None) -> bytes | None:
         run, message, context = self._run, self._run.message, self._run.context
@@ -106,7 +109,7 @@ class WorkerLease(Lease[Any]):
         run.note_more_in_redis()
         group = context.options.consumer_group
         return StepStore(context.address, keys_of(run.queue)).step(
-            Owner(group, context.name, message.id, message.entry.decode(), message.count),
+            Owner(group, context.worker.name, message.id, message.entry.decode(), message.count),
             name,
             value,
             is_over=lambda: bool(run.is_lost or run.settlement),

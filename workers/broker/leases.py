@@ -15,17 +15,17 @@ class LeaseStore(Claiming, Settling, Recovering):
         """Each entry that Redis lists as this worker's, with its delivery count."""
         start = b"-"
         while rows := self.connection.call(
-            ("XPENDING", self._keys.stream, self._group, start, "+", 1000, self._worker)
+            ("XPENDING", self.keys.stream, self.group, start, "+", 1000, self._worker)
         ):
             yield from ((entry, count) for entry, _, _, count in rows)
             start = b"(" + rows[-1][0]
 
     def payload_of(self, entry: bytes) -> bytes:
-        found = self.connection.call(("XRANGE", self._keys.stream, entry, entry))
+        found = self.connection.call(("XRANGE", self.keys.stream, entry, entry))
         return (found and field_of(found[0][1], DATA_FIELD)) or b""
 
     def failures_of(self, entry: bytes) -> int:
-        note = self.connection.call(("HGET", self._keys.prefix + "notes", entry))
+        note = self.connection.call(("HGET", self.keys.prefix + "notes", entry))
         return count_in(note, "failures")
 
 

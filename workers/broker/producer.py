@@ -43,15 +43,14 @@ class Producer(Pooled):
         message_id: str,
         *,
         running: bool,
+        force: bool = False,
         task: str | None = None,
         keep: float | None = None,
     ) -> bool:
         """`keep` is how long its final state is kept, if the message does not say."""
         millis = to_millis(keep) if keep else None
-        cancel, asked_at = (
-            Cancel(id=message_id, running=running, task=task, keep=millis),
-            monotonic(),
-        )
+        cancel = Cancel(id=message_id, running=running, force=force, task=task, keep=millis)
+        asked_at = monotonic()
         outcome = self.call(cancel.on(self.keys, group))
         if outcome == b"claimed":
             outwait_start(asked_at)

@@ -35,13 +35,13 @@ class Options(Protocol):
 class WorkerStore:
     def __init__(self, connection: Connection, key: str, options: Options, worker: str) -> None:
         self.connection = connection
-        self._keys = keys_of(key)
+        self.keys = keys_of(key)
         self._options = options
-        self._group = options.consumer_group
+        self.group = options.consumer_group
         self._worker = worker
 
     def _command(self, script: Script[T]) -> Command:
-        return script.on(self._keys, self._group)
+        return script.on(self.keys, self.group)
 
     def _run(self, script: Script[T]) -> T:
         return cast(T, self.connection.call(self._command(script)))

@@ -3,12 +3,12 @@
 import inspect
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Literal
 
 from workers.core.callables import accepts, is_async
 from workers.core.errors import ConfigurationError
 from workers.core.modules import Origin
-from workers.declarations.options import FleetSettings, QueueOptions, QueueOverrides
+from workers.declarations.options import FleetSettings, QueueOptions, QueueOverrides, check_timeouts
 from workers.declarations.queue_spec import QueueSpec
 from workers.declarations.task_spec import TaskSpec
 
@@ -63,15 +63,21 @@ class Consumer:
         return all(map(is_async, self.functions.values()))
 
     def options(self, settings: FleetSettings) -> QueueOptions:
-        return settings.for_queue(self.key, self.overrides)
+        options = settings.for_queue(self.key, self.overrides)
+        for name, task in self.tasks.items():
+            soft = task.overrides.get("soft_timeout", options.soft_timeout)
+            check_timeouts(f"task {name!r}", soft, task.overrides.get("timeout", options.timeout))
+        return options
 
     def options_of(self, task: str | None, queues: QueueOptions) -> QueueOptions:
         """A task's own options beat its queue's."""
         found = self.tasks.get(task or "")
         return queues.model_copy(update=found.overrides) if found else queues
 
-    def shortest_timeout(self, queues: QueueOptions) -> float | None:
-        timeouts = (self.options_of(task, queues).timeout for task in self.functions)
+    def shortest_timeout(
+        self, queues: QueueOptions, kind: Literal["timeout", "soft_timeout"] = "timeout"
+    ) -> float | None:
+        timeouts = (getattr(self.options_of(task, queues), kind) for task in self.functions)
         return min(filter(None, timeouts), default=None)
 
     def check_hooks_fit(self, function: Callable[..., Any]) -> None:

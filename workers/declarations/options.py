@@ -2,7 +2,7 @@
 
 from typing import Annotated, Any
 
-from pydantic import PlainValidator
+from pydantic import BaseModel, PlainValidator
 
 from workers.core.backoff import BackoffPolicy, to_backoff
 from workers.core.errors import ConfigurationError
@@ -15,9 +15,12 @@ class ConsumerOptions(FeatureOptions, total=False):
     """The options of `Queue.consumer` and of `TaskQueue`."""
 
     processes: int
-    """Worker processes in each replica. 1 by default."""
+    """Worker processes in each replica. 1 by default. In a `Pool` it is not used."""
     concurrency: int
-    """Slots in each process: how many messages it works on at once. 1 by default."""
+    """Slots in each process: how many messages it works on at once. 1 by default.
+
+    At 1, a sync handler runs on its worker's main thread. In a `Pool` it is not used.
+    """
     visibility_timeout: Duration | None
     """How long a lease lasts without renewal. By default the setting of that name, 20 s."""
     poll_interval: Duration | None
@@ -26,15 +29,21 @@ class ConsumerOptions(FeatureOptions, total=False):
     """A limit on one run, which counts as a failure. There is none by default.
 
     An async handler is cancelled. If it returns all the same, it is acknowledged. For a sync
-    handler, or an async one that still runs 2 s later, the worker is replaced: it stops claiming,
-    gives its other handlers the drain timeout, and is killed. A late handler that returns before
-    then is acknowledged.
+    handler, or an async one that still runs 2 s later, the worker is replaced, and is killed once
+    its other handlers have ended. A late handler that returns before then is acknowledged.
 
     A handler whose timeout passes while another blocks the event loop, at least 0.75 s before the
     block ends, runs again uncharged the first five times. Where the culprit is unknown, as when the
     GIL is held, all the worker's messages are treated as after a crash. A timeout in a replica that
     is cut off from Redis is counted when it is back, so the message may get one attempt more than
     `max_attempts`.
+    """
+    soft_timeout: Duration | None
+    """When to raise `SoftTimeoutError` in a sync handler. It must be shorter than any `timeout`.
+
+    At concurrency 1 that also ends a sleep or a socket read. On other threads it is raised at the
+    next Python instruction. It never interrupts a call to this library: an enqueue, a step or a
+    read of a result raises it before it begins. An async handler is cancelled, as by `timeout`.
     """
     backoff: BackoffPolicy | Duration | None
     """The delay before a retry: a `Backoff`, its first delay, or a function of the failures.
@@ -63,6 +72,7 @@ class QueueOverrides(FeatureSettings, frozen=True):
     stall_timeout: Period | None = None
     invalid_timeout: Seconds | None = None
     timeout: Period | None = None
+    soft_timeout: Period | None = None
     backoff: Annotated[BackoffPolicy, PlainValidator(to_backoff)] | None = None
     max_attempts: Count | None = None
     max_crashes: Count | None = None
@@ -89,6 +99,7 @@ class QueueOptions(FeatureSettings, frozen=True):
     processes: int = 1
     concurrency: int = 1
     timeout: float | None = None
+    soft_timeout: float | None = None
     backoff: BackoffPolicy | None = None
     max_attempts: int | None = None
     max_crashes: int = 3
@@ -97,10 +108,28 @@ class QueueOptions(FeatureSettings, frozen=True):
     retry_on: tuple[type[BaseException], ...] | None = None
 
 
+class PoolOverrides(BaseModel, frozen=True, extra="forbid"):
+    """What a pool may set, in code or in its own table. None leaves it to the next source."""
+
+    queues: tuple[Name, ...] | None = None
+    processes: Count | None = None
+    concurrency: Count | None = None
+    strict: bool | None = None
+
+
+def check_timeouts(where: str, soft: float | None, hard: float | None) -> None:
+    if soft and hard and soft >= hard:
+        raise ConfigurationError(
+            f"{where}: soft_timeout ({format_duration(soft)}) must be shorter than timeout "
+            f"({format_duration(hard)}), or it would never be raised: lower it, or turn it off"
+        )
+
+
 class FleetSettings(Settings, frozen=True):
-    """The fleet-wide settings, and each queue's own table."""
+    """The fleet-wide settings, and each queue's and each pool's own table."""
 
     queues: dict[str, QueueOverrides] = {}  # noqa: RUF012
+    pools: dict[Name, PoolOverrides] = {}  # noqa: RUF012
 
     def for_queue(self, key: str, overrides: QueueOverrides | None = None) -> QueueOptions:
         """The queue's own table beats its options in code, which beat the fleet's settings."""
@@ -127,4 +156,5 @@ class FleetSettings(Settings, frozen=True):
         group_is_chosen = "consumer_group" in own or "consumer_group" in self.model_fields_set
         options = QueueOptions.model_construct(group_is_chosen=group_is_chosen, **chosen)
         options.check_fit(key)
+        check_timeouts(f"queue {key!r}", options.soft_timeout, options.timeout)
         return options

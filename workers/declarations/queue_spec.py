@@ -9,7 +9,7 @@ from workers.core.codec import Codec
 from workers.core.errors import ConfigurationError
 from workers.core.settings import explain
 from workers.core.text import plain
-from workers.declarations.options import QueueOverrides
+from workers.declarations.options import QueueOverrides, check_timeouts
 
 M = TypeVar("M")
 
@@ -43,4 +43,5 @@ class QueueSpec(Generic[M]):
         except ValidationError as error:
             raise ConfigurationError(f"queue {self.key!r}: {explain(error, {})}") from None
         overrides.check_fit(self.key)
+        check_timeouts(f"queue {self.key!r}", overrides.soft_timeout, overrides.timeout)
         return overrides

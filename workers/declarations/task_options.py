@@ -21,6 +21,8 @@ class TaskOptions(TypedDict, total=False):
     """The delay before a retry, as for a queue. With None it is the visibility timeout."""
     timeout: Duration | None
     """A limit on one run, as for a queue. For a `def` task it replaces the worker process."""
+    soft_timeout: Duration | None
+    """When to raise `SoftTimeoutError` in a `def` task, as for a queue."""
     keep_result: Duration | None
     """How long the final state and the result stay in Redis. By default neither does.
 

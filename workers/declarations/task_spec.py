@@ -14,6 +14,7 @@ from workers.core.annotations import json_codec, resolve
 from workers.core.callables import is_async
 from workers.core.codec import Codec
 from workers.core.errors import ConfigurationError, InvalidMessageError
+from workers.core.interrupts import call_app
 from workers.core.modules import Origin
 from workers.core.text import plain
 from workers.declarations import signatures
@@ -89,7 +90,7 @@ class TaskSpec:
     def run(self, arguments: dict[str, Any]) -> Any:
         """Call it as it was enqueued. If the message does not say how, then by name."""
         if type(arguments) is dict and not self._only_positional:
-            return self.function(**arguments)
+            return call_app(self.function, **arguments)
         needed = [at for at, each in enumerate(self._only_positional, 1) if each.name in arguments]
         count = max([getattr(arguments, "positional", 0), *needed])
         args, kwargs = [], dict(arguments)
@@ -99,7 +100,7 @@ class TaskSpec:
                 break
             if (value := kwargs.pop(each.name, each.default)) is not signatures.SUPPLIED:
                 args.append(value)
-        return self.function(*args, **kwargs)
+        return call_app(self.function, *args, **kwargs)
 
     def _without_what_is_supplied(self, signature: inspect.Signature) -> inspect.Signature:
         """What a decorator may supply and no message can, such as a session, is no argument."""

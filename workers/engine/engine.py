@@ -1,51 +1,29 @@
-"""One consumer at work: its parts, and the order in which they start and stop."""
+"""One worker: the order in which its parts start and stop."""
 
 import logging
 import threading
 from collections.abc import Callable
 from concurrent.futures import Future, wait
-from contextlib import suppress
+from contextlib import closing, suppress
+from functools import partial
 
 from workers.broker.inspect.admin import Admin
-from workers.broker.leases import LeaseStore
 from workers.broker.server.facts import check_at_boot
 from workers.core.errors import RedisFullError, RedisUnavailableError, WorkqueueError
-from workers.core.settlement import Settlement
 from workers.core.units import format_duration
-from workers.declarations.consumer import Consumer
 from workers.declarations.options import FleetSettings
-from workers.engine.dispatcher import Dispatcher
-from workers.engine.execution.completer import Completer
-from workers.engine.execution.executor import Executor
-from workers.engine.execution.hooks import Hooks
-from workers.engine.execution.lifespan import Lifespan
-from workers.engine.execution.routes import Router
-from workers.engine.execution.runner import Runner
-from workers.engine.execution.slots import Slots
-from workers.engine.execution.timed_runs import RunsInProgress, TimedRuns
+from workers.declarations.pools import Workload
+from workers.engine.execution.timed_runs import RunsInProgress
 from workers.engine.health.gauges import HeldLease, WorkerStats
-from workers.engine.health.heartbeat import Heartbeat
-from workers.engine.health.outage import Outage
-from workers.engine.health.watchdog import Stuck, Watchdog
-from workers.engine.shared.context import (
-    StopSignal,
-    WorkerContext,
-    new_replica_name,
-    new_worker_name,
-)
+from workers.engine.health.watchdog import Stuck
+from workers.engine.parts import Observers, Parts, QueueParts, Server
+from workers.engine.shared.context import Host, Shared, new_worker_name
 from workers.engine.shared.failstop import FailStop
-from workers.engine.shared.loop import EventLoop
 from workers.engine.shared.run import Run
-from workers.engine.shared.threads import HandlerThreads
 from workers.engine.shared.wakeup import Activity
-from workers.engine.source.cancels import Cancels
-from workers.engine.source.gate import Gate
-from workers.engine.source.held import HeldLeases
-from workers.engine.source.seat import Seat, Seated, SeatedInProcess
-from workers.redis.connection import TIMEOUT, Connection
-from workers.redis.locate import locate
+from workers.engine.source.seat import Seat
 from workers.telemetry import log_writer
-from workers.telemetry.metrics import MetricBuffer
+from workers.telemetry.metrics import Totals
 
 log = logging.getLogger(__name__)
 
@@ -55,95 +33,56 @@ _LEASES_REPORTED = 20
 class Engine:
     """`boot`, `admit`, `stop_claiming` and `close` return at once; futures tell the rest.
 
-    The app's code is given what `make_lease` makes of a run. No message starts once `may_start` is
-    false. Tests of an app may watch each failure, and `rewrite` each settlement before it is sent.
+    The app's code is given what `make_lease` makes of a run.
     """
 
     def __init__(
         self,
-        consumer: Consumer,
+        workload: Workload,
         settings: FleetSettings,
         make_lease: Callable[[Run], object],
+        host: Host | None = None,
         *,
-        replica: str = "",
-        name: str = "",
-        replica_connections: int = 0,
-        renewed_for: Callable[[], tuple[float, float]] = lambda: (0, 0),
         seat: Seat | None = None,
         runs: RunsInProgress | None = None,
-        stop_signal: StopSignal | None = None,
-        publish_idle_until: Callable[[float], None] = lambda _: None,
-        request_report: Callable[[], None] = lambda: None,
-        may_start: Callable[[], bool] | None = None,
-        on_failure: Callable[[Run, BaseException], None] | None = None,
-        rewrite: Callable[[Run, Settlement], Settlement] | None = None,
+        observers: Observers | None = None,
     ) -> None:
-        replica = replica or new_replica_name()
-        self.key = key = consumer.key
-        self.name = name = name or new_worker_name(replica)
-        self.options = options = consumer.options(settings)
-        activity = Activity(publish_idle_until)
-        self.metrics = MetricBuffer(key, activity.note)
-        address = locate(settings, consumer.queue.url)
-        self.admin = Admin(address, key, options.consumer_group)
-        self.booted: Future[list[str]] = Future()  # with warnings about the server
-        self.closed: Future[bool] = Future()  # whether its name was taken out of the group
+        host = host or Host()
+        self.workload = workload
+        self.name = host.name or new_worker_name(host.replica)
+        self.booted: Future[list[str]] = Future()  # with warnings about the servers
+        self.closed: Future[bool] = Future()  # whether its name was taken out of every group
 
-        self._failstop = failstop = FailStop(key, self.close)
-        context = WorkerContext(
-            consumer,
-            options,
-            address,
-            replica,
-            name,
-            self.metrics,
-            failstop,
-            renewed_for,
-            activity,
-            request_report,
-            make_lease,
-            stop_signal,
+        self._failstop = FailStop(workload.name, self.close)
+        activity = Activity(host.publish_idle_until)
+        self._worker = Shared(workload, host, self.name, self._failstop, activity, make_lease)
+        self._parts = Parts(
+            self._worker, settings, seat, runs, observers or Observers(), self.close
         )
-        self._context = context
-        self._replica_connections = replica_connections
-        self._store = store = LeaseStore(Connection(address, name), key, options, name)
-        self._outage = outage = Outage(key, activity.note)
-        self._slots = slots = Slots(options.concurrency, activity.note)
-        self._held = held = HeldLeases(context)
-        self._seated = seated = Seated(seat) if seat else SeatedInProcess()
+        self._queues, self._servers = self._parts.queues, self._parts.servers
 
-        threads, loop = HandlerThreads(context), EventLoop(failstop)
-        self._lifespan = Lifespan(context, threads, loop, self.close)
-        gate = Gate(context, held, threads, loop, self._lifespan.in_use) if consumer.ready else None
-        router = Router(context, loop)
-        self._hooks = hooks = Hooks(context)
-        timed_runs = TimedRuns(runs) if runs and held.has_timeouts else None
-        executor = Executor(context, held, slots, hooks, timed_runs, on_failure, may_start)
-        cancels = Cancels(context)
-        runner = Runner(context, held, slots, router, executor, threads, loop, gate, cancels)
-        self._runner = runner
-        self._completer = completer = Completer(context, held, store, rewrite)
-        self._dispatcher = Dispatcher(context, held, store, outage, completer, runner, gate, seated)
-        # A dead connection must be noticed in time to renew on a new one.
-        renewals = Connection(address, name, min(TIMEOUT, max(options.renewal_period, 0.5)))
-        renewing = LeaseStore(renewals, key, options, name)
-        self._heartbeat = Heartbeat(context, held, renewing, outage, cancels, runner.interrupt)
-        self._watchdog = Watchdog(context, held, runner, gate, self._heartbeat)
-
-        self.withdrawn = self._dispatcher.withdrawn  # it has given back what it had not started
-        self.quiescent = self._dispatcher.flushed  # all its work has ended and been settled
-        self._booted_in_outage = False
+        self.withdrawn = self._parts.stages.withdrawn  # it has given back what it had not started
+        self.quiescent = self._parts.stages.flushed  # all its work has ended and been settled
+        self._dispatching: list[threading.Thread] = []
         self._admitted = threading.Event()
         self._closing = threading.Event()
 
     @property
+    def admins(self) -> dict[str, Admin]:
+        return {each.context.consumer.key: each.admin for each in self._queues}
+
+    @property
+    def outage(self) -> str | None:
+        return next(filter(None, (server.outage.cause for server in self._servers)), None)
+
+    @property
     def is_stopping(self) -> bool:
-        return self._context.stopping
+        return self._worker.stopping
 
     @property
     def is_idle(self) -> bool:
         """It has nothing to watch, and calls `request_report` when it has something to tell."""
-        return self._context.activity.is_idle
+        return self._worker.activity.is_idle
 
     @property
     def has_failed(self) -> bool:
@@ -152,7 +91,7 @@ class Engine:
 
     def boot(self) -> None:
         log_writer.install()
-        self._dispatching = self._failstop.start_thread("dispatcher", self._run)
+        self._dispatching.append(self._failstop.start_thread("dispatcher", self._run))
         # Started now, since the system may have no thread to spare when it is time to close.
         self._failstop.start_thread("closer", self._shut_down)
 
@@ -162,79 +101,96 @@ class Engine:
 
     def stop_claiming(self, *, is_recycling: bool = False) -> None:
         if not is_recycling:
-            self._context.draining = True
-        if not self._context.stopping:
-            self._context.stopping = True
+            self._worker.draining = True
+        if not self._worker.stopping:
+            self._worker.stopping = True
             self._admitted.set()
-            self._context.activity.note()
-            self._context.wakeup.wake()
-            self._heartbeat.tick_now()  # publish that a death from now on is no message's fault
+            self._worker.activity.note()
+            self._parts.wake_dispatchers()
+            self.renew_now()  # publish that a death from now on is no message's fault
 
     def close(self, *, is_recycling: bool = False) -> None:
         self.stop_claiming(is_recycling=is_recycling)
         self._closing.set()
 
     def stuck(self) -> Stuck | None:
-        return self._watchdog.stuck()
+        stuck = self._parts.watchdog.find_stuck()
+        self._worker.has_been_stuck |= bool(stuck)
+        return stuck
 
     def renew_now(self) -> None:
-        self._heartbeat.tick_now()
+        for each in self._queues:
+            each.renewals.request_renewal()
 
     def count_expired_leases(self) -> None:
-        self._held.count_expired()
+        for each in self._queues:
+            each.held.count_expired()
 
-    def stats(self) -> WorkerStats:
-        oldest = [
-            HeldLease(run.id, run.subject, run.message.claim.arrived_at, bool(run.settlement))
-            for run in self._held.snapshot(_LEASES_REPORTED)
-        ]
-        return WorkerStats(
-            leased=len(self._held.all),
-            settled=self._completer.settled,
-            oldest=oldest,
-            renewed_at=self._context.renewed_at,
-            utilization=self._slots.utilization(),
-            outage=self._outage.cause,
-        )
+    def take_metrics(self) -> Totals:
+        """What has been measured since the last call."""
+        totals = Totals()
+        for each in self._queues:
+            totals.add(each.context.metrics.take())
+        return totals
+
+    def stats(self) -> dict[str, WorkerStats]:
+        """By queue. Each has the utilization of the slots that all share."""
+        utilization = self._parts.slots.utilization()
+        return {each.context.consumer.key: _stats_of(each, utilization) for each in self._queues}
 
     def _run(self) -> None:
+        first, *others = self._servers
         try:
-            warnings = self._connect()
+            for server in others:
+                dispatch = partial(self._dispatch, server)
+                self._dispatching.append(self._failstop.start_thread("dispatcher", dispatch))
+            warnings = [warning for each in self._queues for warning in self._join(each)]
             if not self.is_stopping:
-                self._lifespan.enter()
-                if (error := self._lifespan.entered.exception()) is not None:
-                    raise error
-                variables = self._lifespan.entered.result()
-                variables.copy().run(self._hooks.install)
-                self._runner.start(variables)
-                self._heartbeat.start()
-                self._watchdog.start()
+                self._start_parts()
         except BaseException as error:
             self.stop_claiming()
             self.booted.set_exception(error)
         else:
-            self.booted.set_result(warnings)
-            self._admitted.wait()
-        self._dispatcher.run(after_outage=self._booted_in_outage)
+            self.booted.set_result(list(dict.fromkeys(warnings)))
+        self._dispatch(first)
 
-    def _connect(self) -> list[str]:
+    def _dispatch(self, server: Server) -> None:
+        wait([self.booted])
+        self._admitted.wait()
+        server.dispatcher.run()
+
+    def _start_parts(self) -> None:
+        parts = self._parts
+        parts.lifespans.enter()
+        if (error := parts.lifespans.entered.exception()) is not None:  # it may be falsy
+            raise error
+        for each in self._queues:
+            each.context.variables.copy().run(each.hooks.install)
+        parts.runner.start()
+        for server in self._servers:
+            server.heartbeat.start()
+        parts.watchdog.start()
+
+    def _join(self, queue: QueueParts) -> list[str]:
         """Wait for Redis, which may not be up yet. What waiting will not cure is raised."""
+        context, store, server = queue.context, queue.feed.store, queue.server
+        connections = self._worker.host.connections_to(context.address)
         while not self.is_stopping:
             try:
-                warnings = check_at_boot(
-                    self._store.connection, self.key, self._replica_connections
-                )
-                plain = self._store.create_group()
+                warnings = check_at_boot(store.connection, context.consumer.key, connections)
+                plain = store.create_group()
+                store.check_can_read_with(server.queues[0].feed.store)
             except (RedisUnavailableError, RedisFullError) as error:
-                self._booted_in_outage = True
-                self._closing.wait(self._outage.failed(self, error))
+                for each in server.queues:
+                    each.feed.is_connected = False
+                self._closing.wait(server.outage.failed(self, error))
                 continue
-            self._outage.succeeded(self)
+            server.outage.succeeded(self)
             if plain:
                 warnings.append(
                     f"the group has plain consumers ({', '.join(plain[:3])}), which never renew: "
                     "keep the visibility timeout "
-                    f"({format_duration(self.options.visibility_timeout)}) at least as long "
+                    f"({format_duration(context.options.visibility_timeout)}) at least as long "
                     "as theirs, or their work will be taken while it runs"
                 )
             return warnings
@@ -242,41 +198,62 @@ class Engine:
 
     def _shut_down(self) -> None:
         """The order of shutdown. Whoever called `close` keeps the deadline."""
+        parts, lifespans = self._parts, self._parts.lifespans
         self._closing.wait()
 
         # 1. Nothing more is claimed, and what had not started is given back.
         # 2. The work in hand ends, deferred work too, while the heartbeat goes on renewing.
         # 3. Its settlements are sent, or Redis has been found to be out.
-        self._wait_for(self._dispatcher.idle)
+        self._wait_for(parts.stages.idle)
 
-        # 4. Only now is the lifespan left.
+        # 4. Only now are the lifespans left.
         wait([self.booted])
-        if self._lifespan.entered.done() and self._lifespan.entered.exception() is None:
-            self._lifespan.leave()
-            if (error := self._lifespan.left.exception()) is not None:
-                self._context.failures.add("the lifespan failed", error, self._context.log_fields)
+        if lifespans.entered.done():
+            lifespans.leave()
+            lifespans.left.result()
 
         # 5. Settlements that an outage held up are sent, and the threads stop.
         self._wait_for(self.quiescent)
         self.quiescent.set()
-        self._context.wakeup.wake()
-        self._dispatching.join()
-        self._watchdog.stop()
-        self._heartbeat.stop()
-        self._seated.leave()
+        parts.wake_dispatchers()
+        for thread in self._dispatching:
+            thread.join()
+        parts.watchdog.stop()
+        for server in self._servers:
+            server.heartbeat.stop()
+        parts.solitude.leave()
 
         # 6. Whatever Redis still lists as this worker's is released, and its name removed.
-        is_removed = False
-        if self._outage.cause is None and self.booted.exception() is None:
-            with suppress(WorkqueueError):
-                self._store.release(crashed=self.has_failed)
-                is_removed = True
-        self._store.connection.close()
+        are_removed = [self._leave(server) for server in self._servers]
         log_writer.flush()
-        self.closed.set_result(is_removed)
+        self.closed.set_result(all(are_removed))
+
+    def _leave(self, server: Server) -> bool:
+        with closing(server.connection), suppress(WorkqueueError):
+            if server.outage.cause is None and self.booted.exception() is None:
+                for each in server.queues:
+                    each.feed.store.release(crashed=self.has_failed)
+                return True
+        return False
 
     def _wait_for(self, stage: threading.Event) -> None:
         """After a failure the stage may never come, so only the app's work is waited for."""
         while not stage.wait(0.1):
-            if self.has_failed and not any(run.is_at_work for run in self._held.snapshot()):
+            runs = (run for each in self._queues for run in each.held.snapshot())
+            if self.has_failed and not any(run.is_at_work for run in runs):
                 return
+
+
+def _stats_of(queue: QueueParts, utilization: float) -> WorkerStats:
+    oldest = [
+        HeldLease(run.id, run.subject, run.message.claim.arrived_at, bool(run.settlement))
+        for run in queue.held.snapshot(_LEASES_REPORTED)
+    ]
+    return WorkerStats(
+        leased=len(queue.held.all),
+        settled=queue.completer.settled,
+        oldest=oldest,
+        renewed_at=queue.context.renewed_at,
+        utilization=utilization,
+        outage=queue.server.outage.cause,
+    )

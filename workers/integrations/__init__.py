@@ -32,6 +32,14 @@ def install() -> list[Callable[[Any, Any], Any]]:
     return hooks
 
 
+def leave_the_parent() -> None:
+    """In a child process, which must not send what its parent has queued."""
+    if _uses_sentry():
+        from workers.integrations import sentry
+
+        sentry.renew_transport()
+
+
 def close_connections() -> None:
     """Close the database connections that the app's code has left open on this thread."""
     if _uses_django():

@@ -11,6 +11,7 @@ from weakref import WeakKeyDictionary
 import sentry_sdk
 from sentry_sdk import tracing_utils
 from sentry_sdk.scope import Scope, add_global_event_processor, use_isolation_scope, use_scope
+from sentry_sdk.transport import HttpTransport
 from sentry_sdk.utils import event_from_exception
 
 from workers.core import tracebacks
@@ -18,7 +19,7 @@ from workers.telemetry import failure_log, log_writer, logs, propagation
 
 _MECHANISM = {"type": "workqueue", "handled": False}
 # Their errors are failures that `_capture` is given too.
-_LOGGERS_OF_FAILURES = (failure_log.__name__, "workers.engine.health.watchdog")
+_LOGGERS_OF_FAILURES = (failure_log.__name__, "workers.engine.health.watch")
 _LOGGERS_OF_DJANGO_TASKS = ("django.tasks", "django_tasks")
 _PARKED_AFTER_A_FAILURE = ("parked: it failed", "parked: it raised")
 _OPERATION = "queue.process"
@@ -47,6 +48,13 @@ def scope_of_message(message: object, run: Any) -> Iterator[None]:
         _scopes[run] = scope, current
         with _trace_of(run, scope):
             yield
+
+
+def renew_transport() -> None:
+    """The inherited one may hold events, and would wake its parent's thread for the next."""
+    client: Any = sentry_sdk.get_client()
+    if isinstance(client.transport, HttpTransport):
+        client.transport = type(client.transport)(client.options)
 
 
 def flush(timeout: float) -> None:

@@ -75,6 +75,11 @@ class Connection:
         self._unread: deque[Sent] = deque()
 
     @property
+    def is_down(self) -> bool:
+        """After an error: whether it was the connection that failed, and not just one command."""
+        return self._transport is None
+
+    @property
     def route(self) -> Route | None:
         if not (transport := self._transport):
             return None

@@ -8,7 +8,8 @@ from contextlib import suppress
 from typing import Any
 
 from workers import config
-from workers.api.client import BaseQueue, client_of
+from workers.api.client import BaseQueue
+from workers.api.pool import Pool, consumers_of
 from workers.api.worker_lease import WorkerLease
 from workers.broker.inspect.admin import IdleDetector, QueueStats
 from workers.core.clock import monotonic
@@ -17,7 +18,9 @@ from workers.core.settlement import RELEASE, Settlement
 from workers.core.units import Duration, format_duration, to_seconds
 from workers.declarations import registry
 from workers.declarations.consumer import Consumer
+from workers.declarations.pools import workloads
 from workers.engine.engine import Engine
+from workers.engine.parts import Observers
 from workers.engine.shared.run import Run
 
 log = logging.getLogger(__name__)
@@ -29,7 +32,7 @@ twice_by_default = False
 
 
 def drain(
-    *queues: BaseQueue[Any],
+    *queues: BaseQueue[Any] | Pool,
     timeout: Duration = 10,
     leave_delayed: bool = False,
     raise_errors: bool = True,
@@ -42,7 +45,7 @@ def drain(
     ignored.
 
     Args:
-        *queues: By default, all that have a consumer.
+        *queues: Queues and pools. By default, all that have a consumer.
         timeout: After this long, raise a `TimeoutError` that says what is left.
         leave_delayed: Return without waiting for what is due later.
         raise_errors: Stop at a handler's exception, and raise it. With False, messages are retried
@@ -55,8 +58,7 @@ def drain(
     __tracebackhide__ = True
     if leave_delayed and skip_delays:
         raise ConfigurationError("give leave_delayed= or skip_delays=, not both")
-    specs = {client_of(queue).spec.identity: client_of(queue).spec for queue in queues}
-    consumers = list(map(registry.consumer_of, specs.values())) or registry.consumers()
+    consumers = consumers_of(queues, config.current()) or registry.consumers()
     if not consumers:
         raise ConfigurationError("no consumer is declared: import the module with the handlers")
     twice = twice_by_default if twice is None else twice
@@ -77,24 +79,23 @@ class _Drain:
         self._timeout = timeout
         self._deadline = monotonic() + timeout
         self._repeated: set[tuple[str, str]] = set()
+        settings = config.current()
+        observers = Observers(
+            self._record_failure if raise_errors else None, self._lose_first_ack if twice else None
+        )
         self._engines = [
-            Engine(
-                consumer,
-                config.current(),
-                WorkerLease,
-                on_failure=self._record_failure if raise_errors else None,
-                rewrite=self._lose_first_ack if twice else None,
-            )
-            for consumer in consumers
+            Engine(workload, settings, WorkerLease, observers=observers)
+            for workload in workloads(consumers, settings)
         ]
+        self._admins = [admin for engine in self._engines for admin in engine.admins.values()]
         for engine in self._engines:
             engine.boot()
 
     def until_empty(self, leave_delayed: bool, skip_delays: bool) -> None:
         for engine in self._engines:
             if not wait([engine.booted], self._deadline - monotonic()).done:
-                cause = engine.stats().outage or "its lifespan has not been entered"
-                raise self._timed_out(f"{engine.key!r} has not started: {cause}")
+                cause = engine.outage or "its lifespan has not been entered"
+                raise self._timed_out(f"{engine.workload.name!r} has not started: {cause}")
             engine.booted.result()
         for engine in self._engines:
             engine.admit()
@@ -103,10 +104,10 @@ class _Drain:
         while not self.errors:
             if any(engine.has_failed for engine in self._engines):
                 raise RuntimeError("a worker has failed: the log says why")
-            counts = [engine.admin.stats() for engine in self._engines]
+            counts = [admin.stats() for admin in self._admins]
             left = [
-                _describe(engine.key, count)
-                for engine, count in zip(self._engines, counts, strict=True)
+                _describe(admin.keys.stream, count)
+                for admin, count in zip(self._admins, counts, strict=True)
                 if count.ready or count.running or (count.delayed and not leave_delayed)
             ]
             if idle.confirms(counts, look_idle=not left):
@@ -132,10 +133,10 @@ class _Drain:
 
     def _skip_to_next_due(self) -> None:
         """All queues move by the same time, so messages run in the order of their due times."""
-        waits = [engine.admin.advance(0) for engine in self._engines]
+        waits = [admin.advance(0) for admin in self._admins]
         if shortest := min((wait for wait in waits if wait is not None), default=0):
-            for engine in self._engines:
-                engine.admin.advance(shortest)
+            for admin in self._admins:
+                admin.advance(shortest)
 
     def _record_failure(self, run: Run, error: BaseException) -> None:
         self.errors.append(error)

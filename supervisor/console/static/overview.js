@@ -5,7 +5,7 @@ import { act } from "./dialogs.js";
 import { h } from "./dom.js";
 import { count, duration, plural, rate, sum } from "./format.js";
 import { missingQueue } from "./picker.js";
-import { joins, leases, replicas, schedules } from "./roster.js";
+import { joins, leases, processes, replicas, schedules } from "./roster.js";
 import { link, linkWith, route } from "./route.js";
 import { badge, button, card, choices, note, slots, table } from "./widgets.js";
 
@@ -15,8 +15,8 @@ const SPANS = { "2m": 120, "15m": 900, "2h": 7200 };
 const TONES = { working: "good", idle: "quiet", "no workers": "bad", stuck: "bad", failing: "bad" };
 
 const toneOf = ({ state }) => TONES[state] ?? "warn";
-const working = (queue) => queue.workers.filter(({ state }) => state === "up");
-const capacity = (queue) => sum(working(queue), (worker) => worker.concurrency);
+const capacity = (...queues) =>
+  sum(processes(queues).filter(({ state }) => state === "up"), (worker) => worker.concurrency);
 
 export function render(fleet) {
   const { queues: all, problems, history, at } = fleet;
@@ -65,7 +65,7 @@ function figures(queues) {
     h(".figure", h("span", "done"), h("b", rate(total("done")), h("small", "/s")),
       note(`${rate(total("retried"))}/s retried`)),
     figure("ready", total("ready") ? `oldest has waited ${duration(oldest)}` : "nothing waits"),
-    figure("running", `in ${plural(sum(queues, capacity), "slot")}`),
+    figure("running", `in ${plural(capacity(...queues), "slot")}`),
     figure("delayed", "not due yet"),
     figure("failing", `${rate(total("failed"))}/s failed`, "bad"),
     figure("dead", total("dead") ? "to retry or purge" : "none parked", "bad"));
@@ -76,7 +76,8 @@ const linked = (name, tone) => (queue) =>
   h("a", { href: listOf(queue, name), class: tone && `toned ${tone}` }, amount(countOf(queue, name)));
 
 const COLUMNS = [
-  ["Queue", ".name", ({ key }) => h("a", { href: linkWith({ queue: key }) }, key)],
+  ["Queue", ".name", ({ key, pool }) =>
+    h("a", { href: linkWith({ queue: key }) }, key, pool && [" ", note(`pool ${pool}`)])],
   ["State", ".bare", (queue) => badge(toneOf(queue), queue.state)],
   ["Ready", ".number", linked("ready")],
   ["Oldest", ".number", ({ figures, oldest_ready_age }) =>

@@ -11,8 +11,17 @@ const messageLink = (queue, id, state) => link({ view: "messages", queue, state,
 const across = (queues, field) =>
   queues.flatMap((queue) => queue[field].map((each) => ({ ...each, queue: queue.key })));
 
+// A pool's worker is listed by each of its queues.
+export function processes(queues) {
+  const byName = new Map();
+  for (const each of across(queues, "workers")) {
+    byName.set(each.name, { ...each, leased: each.leased + (byName.get(each.name)?.leased ?? 0) });
+  }
+  return [...byName.values()];
+}
+
 export function replicas(queues) {
-  const workers = across(queues, "workers");
+  const workers = processes(queues);
   const names = [...new Set(workers.map(({ replica }) => replica))].sort();
   const blocks = names.map((name) => {
     const own = workers.filter(({ replica }) => replica === name);
@@ -23,9 +32,9 @@ export function replicas(queues) {
     names.length ? blocks : empty("No replica is running", "Start one with python -m supervisor."));
 }
 
-function worker({ queue, pid, state, leased, concurrency }) {
+function worker({ queue, pool, pid, state, leased, concurrency }) {
   return h(".worker",
-    h("span.wraps", queue, " ", note(`pid ${pid}`)),
+    h("span.wraps", pool ? `pool ${pool}` : queue, " ", note(`pid ${pid}`)),
     h("span", state !== "up" && badge(state === "draining" ? "warn" : "bad", state)),
     slots(leased, concurrency));
 }

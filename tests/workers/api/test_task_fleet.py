@@ -63,10 +63,10 @@ def test_a_sync_timeout_is_charged_to_its_task_alone(app, fleet, hang_in_hook):
     shop = app(APP)
     innocent, guilty = shop.export.enqueue(7), shop.stuck.enqueue(hang_in_hook)
 
-    fleet.start(drain_timeout="100ms")
+    fleet.start(drain_timeout="100ms").wait_for_log("ran past its timeout")
+    fleet.release()
 
     assert (failure(guilty).failures, "time" in failure(guilty).error.lower()) == (2, True)
-    fleet.release()
     assert (innocent.result(PATIENCE), innocent.state().failures) == (7, 0)
 
 

@@ -2,6 +2,7 @@
 
 import math
 import threading
+from dataclasses import replace
 from time import monotonic
 from types import SimpleNamespace
 
@@ -24,7 +25,7 @@ def idle_engine(worker):
 
 def test_the_watchdog_does_not_turn_while_there_is_no_work(queue, work, monkeypatch):
     turns, check = [], Watchdog._check
-    monkeypatch.setattr(Watchdog, "_check", lambda self: turns.append(check(self)))
+    monkeypatch.setattr(Watchdog, "_check", lambda self: turns.append(1) or check(self))
     queue.consumer(visibility_timeout="1s")(lambda message: None)
     idle_engine(work(queue))
     before = len(turns)
@@ -71,13 +72,14 @@ def test_news_ends_the_pause(queue, work, news):
     queue.consumer()(lambda message: None)
     engine = idle_engine(work(queue))
     reported = threading.Event()
-    engine._context.request_report = reported.set
-    engine._heartbeat.stop()  # it asks for reports too
+    (parts,) = engine._queues
+    engine._worker.host = replace(engine._worker.host, request_report=reported.set)
+    parts.server.heartbeat.stop()  # it asks for reports too
 
     {
-        "count": lambda: engine.metrics.count(catalogue.LOST),
-        "limit": lambda: engine._context.condition.limited_by("rate"),
-        "outage": lambda: engine._outage.failed("test", OSError("gone")),
+        "count": lambda: parts.context.metrics.count(catalogue.LOST),
+        "limit": lambda: parts.context.condition.limited_by("rate"),
+        "outage": lambda: parts.server.outage.failed("test", OSError("gone")),
         "stop": engine.stop_claiming,
     }[news]()
 

@@ -7,13 +7,8 @@ local call = redis.call
 local bell, due = require('broker.lib.waking').bell_of(queue, args.worker), now + args.period
 
 local function is_empty()
-  local signs = { queue:key('paused'), queue:key('delayed') }
-  for _, keys in ipairs(require('broker.lib.hooks').at('keys')) do
-    for name in pairs(keys()) do
-      signs[#signs + 1] = queue:key(name)
-    end
-  end
-  return call('EXISTS', unpack(signs)) + call('XLEN', queue.stream) == 0
+  local signs = require('broker.claim.signs')
+  return signs.are_absent({ queue }) and signs.has_no_entries(queue)
 end
 
 local is_kept = duties.is_kept_by_another(queue, args.worker, due)

@@ -1,11 +1,11 @@
 """How a worker joins its queue, claims messages, and waits for them."""
 
-from collections.abc import Iterable, Mapping, Sequence
-from itertools import chain
+from collections.abc import Mapping, Sequence
+from functools import cached_property
 from typing import Any, Literal, NamedTuple, TypeAlias
 
 from workers.broker.keys import WORKER_PREFIX
-from workers.broker.replies import text_of
+from workers.broker.replies import pairs, text_of
 from workers.broker.scripts import Script, unpack
 from workers.broker.worker_store import WorkerStore
 from workers.core.errors import ConfigurationError, RedisFullError
@@ -15,8 +15,12 @@ from workers.redis.pipelining import Exchange, Request
 
 # An entry and its fields. A poll adds its delivery count, and its note and its arrival or False.
 Row: TypeAlias = Sequence[Any]
+# What a worker waits for: the id after which to read each stream, or else `NEW` for all of them.
+Streams: TypeAlias = Mapping[str, bytes]
+Found: TypeAlias = Mapping[str, list[Row]]
 Role: TypeAlias = Literal[b"keeper", b"standby", b"for_itself"]  # as in duties.lua
 
+NEW = b">"
 _LARGEST_READ = 12 * 1024 * 1024
 _END_OF_TIME = 2**64 - 1
 
@@ -68,6 +72,17 @@ class Check(Script[int], file="check.lua"):
     worker: str
     is_keeper: bool
     period: int
+
+
+class Glance(Script[tuple[int, list[int]]], file="glance.lua"):
+    """Returns the time in microseconds, and whether each of the `queues` is empty.
+
+    If it `keeps` the bells of those that are, they last as after a registration.
+    """
+
+    queues: Sequence[Mapping[str, str]]
+    worker: str
+    keeps: bool
 
 
 class HandOver(Script[None], file="hand_over.lua"):
@@ -127,12 +142,12 @@ class Claiming(WorkerStore):
         names = list(map(text_of, found))
         if answer == b"type":
             raise ConfigurationError(
-                f"the key {self._keys.stream!r} has the wrong type: it holds a {names[0]}, not a "
+                f"the key {self.keys.stream!r} has the wrong type: it holds a {names[0]}, not a "
                 "stream. Give the queue another key, or delete that one."
             )
         if answer == b"groups":
             raise ConfigurationError(
-                f"the stream {self._keys.stream!r} is already read by the consumer group "
+                f"the stream {self.keys.stream!r} is already read by the consumer group "
                 f"{', '.join(names)}, and a second group would run everything twice. "
                 "Set WORKQUEUE_CONSUMER_GROUP to the group that these workers should join."
             )
@@ -170,30 +185,61 @@ class Claiming(WorkerStore):
         trial = BeginTrial(worker=self._worker, entry=entry, count=count, alone_for=alone_for)
         return bool(self._run(trial))
 
-    def reading(self, count: int, block: float) -> Exchange[Read]:
-        """Claim new entries. After `ReplyTooLargeError` they are claimed, but were not read."""
-        streams = self._keys.stream, self._bell(self._worker), self._bell("any")
-        command = (*self._read_group, "COUNT", count, *_blocking(block), *_from_new(streams))
-        request = Request([command], block, _LARGEST_READ if count > 1 else None)
-        claimed, own, calls = _entries_in(streams, (yield request))
-        return Read(claimed, own, bool(calls))
+    def to_claim(self) -> Streams:
+        """New entries, the worker's own bell, and calls to poll."""
+        return self._streams_to_claim
 
-    def standing_by(self, block: float, *, for_watch: bool) -> Exchange[Read]:
-        """Wait, claiming nothing, for the worker's own bell, or to be given the watch."""
-        streams = [self._bell(self._worker), *([self._bell("watch")] if for_watch else [])]
-        command = (*self._read_group, "NOACK", *_blocking(block), *_from_new(streams))
-        own, *shared = _entries_in(streams, (yield Request([command], block)))
-        for baton, (order, after) in chain(*shared):
-            return Read([], own, order == b"look", Watch(baton, after))
-        return Read([], own)
+    def to_stand_by(self, *, for_watch: bool) -> Streams:
+        """The worker's own bell, and perhaps the offer of the watch."""
+        return dict.fromkeys([self._bell(self._worker), *[self._bell("watch")] * for_watch], NEW)
 
-    def watching(self, watch: Watch, own_after: bytes, block: float) -> Exchange[Read]:
-        """Wait, claiming nothing, for a call, a new entry, or news on the worker's own bell."""
+    def to_watch(self, watch: Watch, own_after: bytes) -> Streams:
+        """A call, a new entry, or news on the worker's own bell, of which it takes none."""
         streams = {self._bell(self._worker): own_after, self._bell("any"): b"0"}
-        streams |= {self._keys.stream: watch.after} if watch.after else {}
-        command = ("XREAD", "COUNT", 1, *_blocking(block), "STREAMS", *streams, *streams.values())
-        own, *news = _entries_in(streams, (yield Request([command], block)))
-        return Read([], own, any(news))
+        return streams | ({self.keys.stream: watch.after} if watch.after else {})
+
+    def reading(self, streams: Streams, count: int, block: float) -> Exchange[Found]:
+        """They may be of several queues, if all are read in this group or none in any.
+
+        After `ReplyTooLargeError`, what was asked for as `NEW` is claimed, but was not read.
+        """
+        how = self._read_group if is_in_group(streams) else ("XREAD",)
+        count = count if self.keys.stream in streams and is_in_group(streams) else 1
+        command = (*how, "COUNT", count, *_blocking(block), "STREAMS", *streams, *streams.values())
+        may_be_many = count > 1 or len(streams) > len(self._streams_to_claim)
+        request = Request([command], block, _LARGEST_READ if may_be_many else None)
+        return {key.decode(): rows for key, rows in unless_refused((yield request))[0] or ()}
+
+    def heard(self, streams: Streams, found: Found) -> Read:
+        """This queue's part of what a read of its `streams` has found."""
+        own = found.get(self._bell(self._worker), [])
+        entries, calls = found.get(self.keys.stream, []), found.get(self._bell("any"))
+        if not is_in_group(streams):
+            return Read([], own, bool(entries or calls))
+        for baton, (order, after) in found.get(self._bell("watch"), ()):
+            return Read([], own, order == b"look", Watch(baton, after))
+        return Read(entries, own, bool(calls))
+
+    def last_delivered(self, keys: Sequence[str]) -> dict[str, bytes]:
+        """How far the group has read in each of these streams that has it."""
+        replies = self.connection.attempt([("XINFO", "GROUPS", key) for key in keys])
+        return {
+            key: group[b"last-delivered-id"]
+            for key, reply in zip(keys, replies, strict=True)
+            if isinstance(reply, list)
+            for group in map(dict, map(pairs, reply))
+            if group[b"name"] == self.group.encode()
+        }
+
+    def glance(self, stores: Sequence["Claiming"], *, keeps_bells: bool) -> tuple[int, list[bool]]:
+        """Redis's time in microseconds, and whether each of these queues is empty."""
+        queues = [each.keys.described() for each in stores]
+        now, are_empty = self._run(Glance(queues=queues, worker=self._worker, keeps=keeps_bells))
+        return now, list(map(bool, are_empty))
+
+    def has_any_delayed(self, stores: Sequence["Claiming"]) -> bool:
+        keys = (each.keys.prefix + "delayed" for each in stores)
+        return bool(self.connection.call(("EXISTS", *keys)))
 
     def checking(self, period: float, *, is_keeper: bool) -> Exchange[bool]:
         """Whether a poll is worth its cost. If so, a read in the same round trip ends at once."""
@@ -205,7 +251,13 @@ class Claiming(WorkerStore):
 
     def read_nothing(self) -> None:
         """Raises if the server refuses reads."""
-        self.connection.call((*self._read_group, "STREAMS", self._keys.stream, _END_OF_TIME))
+        self.connection.call((*self._read_group, "STREAMS", self.keys.stream, _END_OF_TIME))
+
+    def check_can_read_with(self, other: "Claiming") -> None:
+        """Some hosts look like one server, and refuse a command whose keys lie in two shards."""
+        if other is not self:
+            keys = self.keys.stream, other.keys.stream
+            self.connection.call(("XREAD", "STREAMS", *keys, _END_OF_TIME, _END_OF_TIME))
 
     def wake(self) -> None:
         """End this worker's blocking read, which is on another connection."""
@@ -216,19 +268,18 @@ class Claiming(WorkerStore):
 
     @property
     def _read_group(self) -> tuple[str, ...]:
-        return "XREADGROUP", "GROUP", self._group, self._worker
+        return "XREADGROUP", "GROUP", self.group, self._worker
+
+    @cached_property
+    def _streams_to_claim(self) -> Streams:
+        return dict.fromkeys([self.keys.stream, self._bell(self._worker), self._bell("any")], NEW)
 
     def _bell(self, name: str) -> str:
-        return f"{self._keys.prefix}bell:{name}"
+        return f"{self.keys.prefix}bell:{name}"
 
 
-def _from_new(streams: Sequence[str]) -> tuple[str, ...]:
-    return "STREAMS", *streams, *">" * len(streams)
-
-
-def _entries_in(streams: Iterable[str], replies: list[Any]) -> list[list[Row]]:
-    found = dict(unless_refused(replies)[0] or ())
-    return [found.get(stream.encode(), []) for stream in streams]
+def is_in_group(streams: Streams) -> bool:
+    return NEW in streams.values()
 
 
 def _blocking(seconds: float) -> tuple[Any, ...]:

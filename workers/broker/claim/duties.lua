@@ -55,23 +55,31 @@ function duties.hand_over(queue, worker)
   waking.ring(queue, WATCH, 'look', '')
 end
 
--- Make the worker's bell anew, and the shared ones if they are missing.
-function duties.join(queue, worker, peeks)
-  local own, shared = waking.bell_of(queue, worker), queue:key(waking.ANY)
-  call('DEL', own)
-  call('XGROUP', 'CREATE', own, queue.group, 0, 'MKSTREAM')
-  local bells = { own, shared, peeks and queue:key(WATCH) or nil }
-  for at = 2, #bells do
-    redis.pcall('XGROUP', 'CREATE', bells[at], queue.group, 0, 'MKSTREAM')
-  end
-  call('XGROUP', 'DELCONSUMER', shared, queue.group, worker) -- to drop what it has read there
-  for _, bell in ipairs(bells) do
+-- The worker's own bell, and then those that it shares.
+local function bells_of(queue, worker, peeks)
+  return { waking.bell_of(queue, worker), queue:key(waking.ANY), peeks and queue:key(WATCH) or nil }
+end
+
+function duties.keep_bells(queue, worker, peeks)
+  for _, bell in ipairs(bells_of(queue, worker, peeks)) do
     if queue:uses('evicts') then
       call('PERSIST', bell)
     else
       call('PEXPIRE', bell, BELL_LASTS)
     end
   end
+end
+
+-- Make the worker's bell anew, and the shared ones if they are missing.
+function duties.join(queue, worker, peeks)
+  local bells = bells_of(queue, worker, peeks)
+  call('DEL', bells[1])
+  call('XGROUP', 'CREATE', bells[1], queue.group, 0, 'MKSTREAM')
+  for at = 2, #bells do
+    redis.pcall('XGROUP', 'CREATE', bells[at], queue.group, 0, 'MKSTREAM')
+    call('XGROUP', 'DELCONSUMER', bells[at], queue.group, worker) -- to drop what it has read there
+  end
+  duties.keep_bells(queue, worker, peeks)
 end
 
 -- The worker is gone, and its record too.

@@ -71,6 +71,8 @@ class WorkerRecord(NamedTuple):
     # What the worker says holds it back: "gate", or the name of a limit.
     held_back_by: str | None
     partition_limit: str | None  # the options by which it limits each partition
+    pool: str | None = None
+    busy: int | None = None  # in a pool, the slots in use for any of its queues
 
 
 class HeldLease(NamedTuple):
@@ -187,6 +189,8 @@ def _worker(name: str, record: Mapping[str, Any], leased: int) -> WorkerRecord:
         renewal_period=record.get("renewal", record["visibility"] / 4) / 1000,
         held_back_by=record.get("held_back_by"),
         partition_limit=record.get("partition_limit"),
+        pool=record.get("pool"),
+        busy=record.get("busy"),
     )
 
 

@@ -82,9 +82,14 @@ local function never_began(queue, entry, trial, death)
     and fields.size(messages.fields_at(queue, entry) or {}) <= crashes.DANGEROUS_BYTES
 end
 
+-- A pool's worker may have held messages of other queues, unless this one was to run alone.
+local function had_company(record, trial)
+  return record.crowded or (record.has_other_queues and not trial)
+end
+
 -- Whether nothing else ran that could have caused the death.
 local function is_conclusive(terms, trial, death, record)
-  if record.crowded then return false end
+  if had_company(record, trial) then return false end
   if death.kind == 'own' then return true end
   if death.kind == 'killed' and (terms.tries or 0) >= MOST_TRIES then return true end
   local died_by = record.seen + crashes.renewal_period(record) -- or it would have been seen again
@@ -145,7 +150,7 @@ function crashes.blame(queue, entry, count, owner, record, death)
       return id
     end
   end
-  if not (is_guilty or record.crowded) and deaths + 1 >= max_crashes then
+  if not (is_guilty or had_company(record, trial)) and deaths + 1 >= max_crashes then
     ask_for_replica(terms, trial, death, record)
   end
   terms.trial = nil

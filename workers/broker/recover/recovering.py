@@ -8,18 +8,28 @@ from workers.broker.scripts import Script
 from workers.broker.worker_store import WorkerStore, in_chunks
 from workers.core.units import to_millis
 from workers.redis.pipelining import Exchange
+from workers.redis.scripts import Command
 
 
 class Renew(Script[list[bytes]], file="renew.lua"):
-    """Publish any `record` of the worker, and renew the `entries` that it holds at these `counts`.
-
-    Returns the others.
-    """
+    """Renew the `entries` that the worker holds at these `counts`. Returns the others."""
 
     worker: str
-    record: Mapping[str, object] | None = None
-    entries: Sequence[bytes] | None = None
-    counts: Sequence[int] | None = None
+    entries: Sequence[bytes]
+    counts: Sequence[int]
+
+
+class Announce(Script[None], file="announce.lua"):
+    """Publish the worker's `record` in each of the `queues`, which also have their keys' names."""
+
+    worker: str
+    queues: Sequence[Mapping[str, object]]
+
+
+class FindForced(Script[list[bytes]], file="forced.lua"):
+    """Returns those of the worker's entries that were cancelled with force."""
+
+    worker: str
 
 
 class RenewFor(Script[bytes | None], file="renew_for.lua"):
@@ -81,9 +91,16 @@ class Recovering(WorkerStore):
             Renew(worker=self._worker, entries=some, counts=[counts[each] for each in some])
             for some in in_chunks(list(counts))
         ]
-        renewals.append(Renew(worker=self._worker, record=record))  # last: all is then renewed
-        replies = self.connection.pipeline(list(map(self._command, renewals)))
-        return {entry for refused in replies for entry in refused}
+        commands = [self._command(each) for each in renewals]
+        commands.append(self._announcing({self: record}))  # last: all is then renewed
+        return {entry for refused in self.connection.pipeline(commands)[:-1] for entry in refused}
+
+    def announce(self, records: Mapping["Recovering", Mapping[str, object]]) -> None:
+        """Renew in one step for queues of this server in which the worker holds nothing."""
+        self.connection.call(self._announcing(records))
+
+    def forced(self) -> set[bytes]:
+        return set(self._run(FindForced(worker=self._worker)))
 
     def check_in(self, progress: Sequence[tuple[bytes, int, bytes]]) -> set[bytes]:
         """Store the progress of (entry, delivery count), and return the cancelled entries."""
@@ -91,7 +108,7 @@ class Recovering(WorkerStore):
             self._command(StoreProgress(worker=self._worker, progress=some))
             for some in in_chunks(progress)
         ]
-        replies = self.connection.pipeline(commands or [("HKEYS", self._keys.prefix + "cancelled")])
+        replies = self.connection.pipeline(commands or [("HKEYS", self.keys.prefix + "cancelled")])
         return set(replies[-1])
 
     def renew_for(self) -> None:
@@ -139,3 +156,7 @@ class Recovering(WorkerStore):
             recovered += moved
             parked += [message_id] if message_id else []
         return Recovery(recovered, parked)
+
+    def _announcing(self, records: Mapping["Recovering", Mapping[str, object]]) -> Command:
+        queues = [{**each.keys.described(), "record": record} for each, record in records.items()]
+        return self._command(Announce(worker=self._worker, queues=queues))

@@ -6,6 +6,7 @@ get none.
 
 import logging
 import re
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from workers.broker.keys import keys_of
@@ -87,19 +88,20 @@ class EvictionWatch:
             raise ConfigurationError(fault)
         self._checked_at = monotonic()
 
-    def report(self, connection: Connection, key: str) -> None:
+    def report(self, connection: Connection, keys: Sequence[str]) -> None:
         """For a worker that runs. It goes on, since a message that it ends cannot be evicted."""
         if not self.is_due:
             return
         self._checked_at = monotonic()
         try:
-            policy = _read_policy(connection, key)
-            mark(connection, key, *policy)
+            policy = _read_policy(connection, keys[0])
+            for key in keys:
+                mark(connection, key, *policy)
         except WorkqueueError:  # the next renewal reports an outage
             return
         fault = _fault(connection, *policy)
         if fault and fault != self._logged:
-            log.error("%s. Until then, no worker will start", fault, extra={"queue": key})
+            log.error("%s. Until then, no worker will start", fault, extra={"queue": keys[0]})
         self._logged = fault
 
 

@@ -18,11 +18,13 @@ _LONGEST_ROUND_TRIP = 0.5
 class Cancel(Script[Literal[b"ended", b"claimed"] | None], file="cancel.lua"):
     """Cancel the message if it is one of any `task` that is given, and a leased one with `running`.
 
-    `keep` is how long its final state is kept, if the message does not say.
+    `force` tells its worker to stop the handler. `keep` is how long its final state is kept, if the
+    message does not say.
     """
 
     id: str
     running: bool
+    force: bool
     task: str | None
     keep: int | None
 

@@ -38,6 +38,7 @@ from workers.contrib.django.records import (
 from workers.core import settlement, tracebacks
 from workers.core.callables import is_async
 from workers.core.errors import ConfigurationError, WorkqueueError
+from workers.core.interrupts import call_app
 from workers.declarations import registry
 from workers.engine.execution.failures import after_failure, waits_before_failure
 from workers.features.results.state import TaskFailedError
@@ -116,7 +117,7 @@ class Attempt:
     def call_task(self) -> Any:
         result = self._result(RUNNING)  # with a copy of the arguments
         context = [TaskContext(task_result=result)] if self._task.takes_context else []
-        return self._task.func(*context, *result.args, **result.kwargs)
+        return call_app(self._task.func, *context, *result.args, **result.kwargs)
 
     def returned(self, value: object) -> Outcome:
         self._value = as_json(value)

@@ -44,19 +44,25 @@ class Executor:
     _hooks: Hooks
     _timed_runs: TimedRuns | None
     _on_failure: Callable[[Run, BaseException], None] | None
-    _may_start: Callable[[], bool] | None
 
     def __post_init__(self) -> None:
         self._options = self._context.options
         self._largest = self._options.max_payload_size
         self._fork_depth = Forks.depth
+        self._worker = self._context.worker
+        self._may_start = self._worker.host.may_start
+        self._main_thread = self._worker.host.main_thread
 
     def execute(self, run: Run, route: Route) -> None:
         if not self._start(run) or (value := self._decode(run, route)) is _UNDECODED:
             return
         call, hooks = route.call, self._hooks.around(run)
         try:
-            answer = call_within(hooks, call, value, run) if hooks else call(value, run)
+            try:
+                answer = call_within(hooks, call, value, run) if hooks else call(value, run)
+            finally:
+                if self._main_thread:
+                    self._main_thread.take_back_signals()
         except BaseException as error:
             text = self._end(run, error)
             for seconds in waits_before_failure(run, error):
@@ -72,8 +78,8 @@ class Executor:
         call, hooks = route.call, self._hooks.around(run)
         try:
             running = acall_within(hooks, call, value, run) if hooks else call(value, run)
-            if hooks and (limit := route.options.timeout):
-                running = within_timeout(limit, running, run, _HOOK_GRACE)
+            if hooks and (run.options.soft_timeout or run.options.timeout):
+                running = within_timeout(running, run, _HOOK_GRACE)
             answer = await running
         except BaseException as error:
             text = self._end(run, error)
@@ -89,7 +95,7 @@ class Executor:
         """False if the run is finished instead: given back, or dropped as expired."""
         held, message, now = self._held, run.message, monotonic()
         if (
-            self._context.stopping
+            self._worker.stopping
             or message.claim.refusals != held.refusals
             or now > message.claim.start_by
             or now > run.start_by

@@ -5,6 +5,7 @@ import logging
 from collections.abc import Iterable
 
 from workers.core import settlement, tracebacks
+from workers.core.interrupts import ForcedStop
 from workers.core.settlement import INTERRUPT, RELEASE, GivenBack, Settlement
 from workers.core.units import to_seconds
 from workers.declarations.options import QueueOptions
@@ -53,7 +54,7 @@ def charge(
 
 def waits_before_failure(run: Run, error: BaseException) -> Iterable[float]:
     """The pauses to make before `after_failure`, in which the worker may be told to stop."""
-    stop_signal, requested = run.context.stop_signal, run.requested
+    stop_signal, requested = run.context.worker.host.stop_signal, run.requested
     is_final = requested and requested.action in ("ack", "park")
     is_too_slow = run.has_timed_out or run.is_overdue
     if not stop_signal or is_final or is_too_slow or is_our_own_doing(run, error):
@@ -66,7 +67,7 @@ def after_failure(run: Run, error: BaseException, text: str) -> Settlement:
     requested, is_too_slow = run.requested, run.has_timed_out or run.is_overdue
     if is_too_slow and run.has_waited_for_room:
         return requested or RELEASE
-    is_interrupted = run.was_held_up if is_too_slow else run.context.stopping
+    is_interrupted = run.was_held_up if is_too_slow else run.context.worker.is_shutting_down
     is_rejected = requested and requested.action == "park"
     if is_interrupted and not is_rejected and run.message.interruptions < _MOST_INTERRUPTIONS:
         return requested or INTERRUPT
@@ -87,7 +88,7 @@ def is_our_own_doing(run: Run, error: BaseException) -> bool:
     """Whether a cancel or the lease itself ended the run, which is then no failure."""
     if isinstance(error, BaseExceptionGroup):
         return all(is_our_own_doing(run, each) for each in error.exceptions)
-    if type(error) is asyncio.CancelledError:
+    if type(error) in (asyncio.CancelledError, ForcedStop):
         return run.cancelled
     return issubclass(type(error), GivenBack) and run.requested is RELEASE
 

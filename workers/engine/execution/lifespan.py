@@ -1,8 +1,8 @@
-"""Keeps the app's lifespan open around all of a worker's handlers."""
+"""Keeps the app's lifespans open around all of a worker's handlers."""
 
 import asyncio
 import contextvars
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, wait
 from contextlib import AsyncExitStack, ExitStack, nullcontext, suppress
 from dataclasses import dataclass
@@ -10,7 +10,7 @@ from typing import Any
 
 from workers import integrations
 from workers.core.errors import ConfigurationError
-from workers.engine.shared.context import WorkerContext
+from workers.engine.shared.context import Shared, WorkerContext
 from workers.engine.shared.loop import EventLoop
 from workers.engine.shared.threads import HandlerThreads
 from workers.engine.shared.variables import Variables
@@ -18,51 +18,83 @@ from workers.features.results.own_waits import OwnWaits, own_waits
 
 
 @dataclass
-class Lifespan:
-    """It is entered where the handler runs: on the event loop, or on the first handler thread.
+class Lifespans:
+    """They are entered where the handlers run: on the event loop, or on the first handler thread.
 
     So at concurrency 1 a resource that is bound to its thread, such as an SQLite connection, works.
     """
 
-    _context: WorkerContext
+    _worker: Shared
+    _lifespans: Sequence["Lifespan"]
     _threads: HandlerThreads
     _loop: EventLoop
-    _close_worker: Callable[[], None]
 
     def __post_init__(self) -> None:
-        # Gives the context variables as the lifespan has set them.
-        self.entered: Future[Variables] = Future()
+        self.entered: Future[None] = Future()
         self.left: Future[None] = Future()
-        # Held on the event loop by whatever uses the resources without a lease.
-        self.in_use = asyncio.Lock()
-        self._leaving: Future[None] = Future()
 
     def enter(self) -> None:
-        self._context.failstop.start_thread("handler", self._run)
+        failstop, main_thread = self._worker.failstop, self._worker.host.main_thread
+        if main_thread:
+            main_thread.run_soon(failstop.guarded("handler", self._run))
+        else:
+            failstop.start_thread("handler", self._run)
 
     def leave(self) -> None:
         """Begin to leave. No lease may be in hand."""
         self._threads.stop()
 
     def _run(self) -> None:
+        queues = {each.queue for each in self._lifespans}
+        waits = OwnWaits(queues, self._worker.workload.concurrency, self._loop.is_own_thread)
         try:
             with ExitStack() as stack:
                 stack.callback(integrations.close_connections)
                 stack.callback(self._loop.close)
-                own_waits.set(self._waits())
-                self.entered.set_result(Variables(self._enter(stack)))
+                for lifespan in self._lifespans:
+                    variables = contextvars.copy_context()  # so that none sees another's
+                    variables.run(lifespan.enter, waits)
+                    stack.callback(variables.run, lifespan.leave)
+                if main_thread := self._worker.host.main_thread:
+                    main_thread.take_back_signals()
+                self.entered.set_result(None)
                 self._threads.serve()
         except BaseException as error:
-            (self.left if self.entered.done() else self.entered).set_exception(error)
-        if not self.left.done():
+            if self.entered.done():
+                raise
+            self.entered.set_exception(error)
+        finally:
             self.left.set_result(None)
 
-    def _waits(self) -> OwnWaits:
-        context, options = self._context, self._context.options
-        slots = options.concurrency
+
+@dataclass
+class Lifespan:
+    """One queue's."""
+
+    _context: WorkerContext
+    _loop: EventLoop
+    _close_worker: Callable[[], None]
+
+    def __post_init__(self) -> None:
+        self.queue = self._context.address, self._context.consumer.key
+        # Held on the event loop by whatever uses the resources without a lease.
+        self.in_use = asyncio.Lock()
+        self._leaving: Future[None] = Future()
+        self._stack = ExitStack()
+
+    def enter(self, waits: OwnWaits) -> None:
+        limits, options = [waits], self._context.options
         if options.max_running:  # the waiters of all the replica's workers must leave one place
-            slots = min(slots, (options.max_running - 1) // options.processes + 1)
-        return OwnWaits((context.address, context.consumer.key), slots, self._loop.is_own_thread)
+            places = (options.max_running - 1) // options.processes + 1
+            limits.append(OwnWaits({self.queue}, places, self._loop.is_own_thread))
+        own_waits.set(limits)
+        self._context.variables = Variables(self._enter(self._stack))
+
+    def leave(self) -> None:
+        try:
+            self._stack.close()
+        except BaseException as error:
+            self._context.failures.add("the lifespan failed", error, self._context.log_fields)
 
     def _enter(self, stack: ExitStack) -> contextvars.Context:
         manager = None if self._context.consumer.is_async else self._manager()

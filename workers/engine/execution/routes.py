@@ -7,7 +7,9 @@ from dataclasses import dataclass
 from typing import Any, TypeAlias
 
 from workers.core.callables import accepts, is_async
+from workers.core.clock import monotonic
 from workers.core.codec import check_size
+from workers.core.interrupts import SoftTimeoutError, call_app
 from workers.core.units import format_duration, to_millis
 from workers.declarations.options import QueueOptions
 from workers.declarations.task_spec import TaskSpec, opening_of, task_named_in
@@ -47,11 +49,8 @@ class Router:
         self.default = Route(
             None, consumer.is_async, self._context.options, consumer.queue.codec.receive, call
         )
-
-    @property
-    def is_mixed(self) -> bool:
-        """Whether some messages run on threads and some on the event loop."""
-        return len({route.is_async for route in self._tasks.values()}) > 1
+        self.has_tasks = bool(self._tasks)
+        self.has_async = any(route.is_async for route in (self.default, *self._tasks.values()))
 
     def find(self, run: Run) -> Route:
         """The route for a message on a queue of tasks."""
@@ -75,8 +74,7 @@ class Router:
                 run.result = encoded
 
         def call(arguments: dict[str, Any], run: Run) -> None:
-            # A sync decorator may run a coroutine itself, or hand it on to us.
-            result = self._loop.wait_for(task.run(arguments))
+            result = self._awaited(task.run(arguments), run)
             if run.keep_for or is_result_needed(run.message.own):
                 keep(result, run)
 
@@ -93,29 +91,39 @@ class Router:
         takes_lease = accepts(handler, 2)
 
         def call(value: object, run: Run) -> Any:
-            return handler(value, run.lease) if takes_lease else handler(value)
+            return call_app(handler, value, run.lease) if takes_lease else call_app(handler, value)
 
         if is_async(handler):
             return _limited(call, self._context.options)
         if is_async(inspect.unwrap(handler)):
-            return lambda value, run: self._loop.wait_for(call(value, run))
+            return lambda value, run: self._awaited(call(value, run), run)
         return call
+
+    def _awaited(self, answer: Any, run: Run) -> Any:
+        """A sync decorator may run a coroutine itself, or hand it on to us."""
+        if run.options.soft_timeout and inspect.isawaitable(answer):
+            answer = within_timeout(answer, run, run.started_at - monotonic())
+        return self._loop.wait_for(answer)
 
 
 def _limited(call: Call, options: QueueOptions) -> Call:
-    if limit := options.timeout:
-        return lambda value, run: within_timeout(limit, call(value, run), run)
+    if options.soft_timeout or options.timeout:
+        return lambda value, run: within_timeout(call(value, run), run)
     return call
 
 
-async def within_timeout(limit: float, call: Awaitable[Any], run: Run, grace: float = 0) -> Any:
+async def within_timeout(call: Awaitable[Any], run: Run, grace: float = 0) -> Any:
+    """Cancel it at the run's soft timeout, which is the earlier, or else at its timeout."""
+    soft = run.options.soft_timeout
+    limit = soft or run.options.timeout or 0
     try:
         async with asyncio.timeout(limit + grace) as timer:
             return await call
     except TimeoutError as error:
         if not timer.expired():
             raise
-        text = f"the handler ran past its timeout of {format_duration(limit)}"
+        kind, option = (SoftTimeoutError, "soft_timeout") if soft else (TimeoutError, "timeout")
         run.has_timed_out = True
         # The cancellation shows where it was stuck. Python 3.11.2 gives it as no cause.
-        raise TimeoutError(text) from error.__context__
+        text = f"the handler ran past its {option} of {format_duration(limit)}"
+        raise kind(text) from error.__context__

@@ -3,27 +3,40 @@
 import asyncio
 import sys
 import threading
+from collections import deque
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 from time import sleep
+from typing import NamedTuple
 
 from workers.core.clock import monotonic
 from workers.engine.execution.executor import Executor
 from workers.engine.execution.routes import Route, Router
 from workers.engine.execution.slots import Slots
-from workers.engine.shared.context import WorkerContext
+from workers.engine.shared.context import Shared
 from workers.engine.shared.loop import EventLoop
 from workers.engine.shared.run import Run
 from workers.engine.shared.threads import HandlerThreads
-from workers.engine.shared.variables import Variables
 from workers.engine.source.cancels import Cancels, is_stale
 from workers.engine.source.gate import Gate
 from workers.engine.source.held import HeldLeases
+from workers.engine.source.prefetched import Prefetched
 
 # How long handlers that never wait may keep the event loop from its other work.
 _TIME_SLICE = 0.001
 # A message that has waited this long for a blocked loop may since have been cancelled or paused.
 _LONGEST_WAIT_FOR_LOOP = 0.5
+
+
+class Handling(NamedTuple):
+    """What it takes to run one queue's messages."""
+
+    held: HeldLeases
+    router: Router
+    executor: Executor
+    gate: Gate | None
+    cancels: Cancels
 
 
 @dataclass
@@ -32,38 +45,47 @@ class Runner:
 
     A lane keeps its slot for as long as there are prefetched messages, so a message costs no
     hand-off between threads. A deferred lease takes its lane's slot with it. Where sync and async
-    tasks mix, a lane moves between a thread and the event loop as its next message needs.
+    handlers mix, a lane moves between a thread and the event loop as its next message needs.
     """
 
-    _context: WorkerContext
-    _held: HeldLeases
+    _worker: Shared
     _slots: Slots
-    _router: Router
-    _executor: Executor
     _threads: HandlerThreads
     _event_loop: EventLoop
-    _gate: Gate | None
-    _cancels: Cancels
+    _wake_dispatchers: Callable[[], None]
 
     def __post_init__(self) -> None:
-        self.is_opening_lane = False  # set under the lock; cleared by the lane
-        self._is_async = self._context.consumer.is_async
-        self._has_tasks = bool(self._context.consumer.tasks)
+        self._queues: list[Handling] = []  # by position
+        self._prefetched: deque[Run] | Prefetched = deque()
+        self._is_opening_lane = False  # set under the lock; cleared by the lane
+        self._is_async = all(each.consumer.is_async for each in self._worker.workload.members)
         self._lock = threading.Lock()
         self._tasks: dict[Run, asyncio.Task[None]] = {}  # the loop holds them only weakly
         self._starting: Run | None = None  # its task has yet to wait, and holds the loop
 
-    def start(self, variables: Variables) -> None:
-        self._variables = variables
-        if self._is_async or self._router.is_mixed:
+    @property
+    def is_blocked(self) -> bool:
+        """The last claim was given back before a lane had opened: the event loop does not turn."""
+        return self._is_opening_lane and not self._prefetched
+
+    def add(self, queue: Handling) -> None:
+        self._queues.append(queue)
+        buffers, strict = (
+            [each.held.prefetched for each in self._queues],
+            self._worker.workload.strict,
+        )
+        self._prefetched = buffers[0] if len(buffers) == 1 else Prefetched(buffers, strict=strict)
+
+    def start(self) -> None:
+        if any(each.router.has_async for each in self._queues):
             self._loop = self._event_loop.get()
 
     def open_lane(self) -> None:
         """Start one lane if there is work and a slot for it. Each lane then opens the next."""
         with self._lock:
-            if self.is_opening_lane or not self._held.prefetched or not self._slots.take():
+            if self._is_opening_lane or not self._prefetched or not self._slots.take():
                 return
-            self.is_opening_lane = True
+            self._is_opening_lane = True
         if self._is_async:
             self._event_loop.call_soon(self._start_lane_on_loop)
         else:
@@ -98,28 +120,27 @@ class Runner:
             if task.done() and self._tasks.pop(run, None) is not None:
                 if task.cancelled() and run.phase == "waiting":
                     self._slots.free()
-                    self._held.refuse(run)
+                    self._queues[run.context.position].held.refuse(run)
                 else:
                     run.abandon()
                     cause = asyncio.CancelledError() if task.cancelled() else task.exception()
-                    self._context.failstop.fail("handler task", cause or RuntimeError())
+                    self._worker.failstop.fail("handler task", cause or RuntimeError())
 
     def _run_lane(self, run: Run | None = None) -> None:
         """Work off the prefetched messages on this thread, after `run` if the loop sent one."""
-        execute, gate, thread = self._executor.execute, self._gate, threading.get_ident()
-        pacer = self._held.pacer
-        route, run = self._router.default, run or self._first()
+        queues, thread, run = self._queues, threading.get_ident(), run or self._first()
         try:
             while run is not None:
-                if self._has_tasks and (route := self._router.find(run)).is_async:
+                held, router, executor, gate, cancels = queues[run.context.position]
+                if (route := router.find(run) if router.has_tasks else router.default).is_async:
                     self._event_loop.call_soon(partial(self._start_lane_on_loop, run))
                     return
                 run.thread = thread
                 if gate is None or run.message.claim.is_admitted or gate.admits(run):
-                    if pacer or is_stale(run):
-                        for seconds in self._cancels.waits(run, pacer):
+                    if held.pacer or is_stale(run):
+                        for seconds in cancels.waits(run, held.pacer):
                             sleep(seconds)
-                    self._variables.copy().run(execute, run, route)
+                    run.context.variables.copy().run(executor.execute, run, route)
                 run = self._next(run)
         except BaseException:
             if run is not None:
@@ -131,24 +152,25 @@ class Runner:
             if run is None:
                 run = self._first()
             elif monotonic() > run.message.claim.arrived_at + _LONGEST_WAIT_FOR_LOOP:
-                self._held.refuse(run)
+                self._queues[run.context.position].held.refuse(run)
                 run = self._next(run)
             self._start_tasks(run)
         except BaseException as error:  # as from a task factory of the app's
-            self._context.failstop.fail("event loop", error)
+            self._worker.failstop.fail("event loop", error)
 
     def _start_tasks(self, run: Run | None) -> None:
         """Go on until a task has to wait. That one continues the lane when it ends."""
-        route, until = self._router.default, monotonic() + _TIME_SLICE
+        until = monotonic() + _TIME_SLICE
         loop, thread = self._loop, threading.get_ident()
         # A task that starts at once spares a turn of the loop.
         is_eager = sys.version_info >= (3, 12) and loop.get_task_factory() is None
         while run is not None:
-            if self._has_tasks and not (route := self._router.find(run)).is_async:
+            router = self._queues[run.context.position].router
+            if not (route := router.find(run) if router.has_tasks else router.default).is_async:
                 self._threads.submit(partial(self._run_lane, run))
                 return
             self._starting, run.thread = run, thread
-            work, variables = self._run_task(run, route), self._variables.copy()
+            work, variables = self._run_task(run, route), run.context.variables.copy()
             if sys.version_info >= (3, 12) and is_eager:
                 task = asyncio.Task(work, loop=loop, context=variables, eager_start=True)
             else:
@@ -162,12 +184,12 @@ class Runner:
                 return
 
     async def _run_task(self, run: Run, route: Route) -> None:
-        gate, pacer = self._gate, self._held.pacer
+        held, _, executor, gate, cancels = self._queues[run.context.position]
         if gate is None or run.message.claim.is_admitted or await gate.aadmits(run):
-            if pacer or is_stale(run):
-                for seconds in self._cancels.waits(run, pacer):
+            if held.pacer or is_stale(run):
+                for seconds in cancels.waits(run, held.pacer):
                     await asyncio.sleep(seconds)
-            await self._executor.aexecute(run, route)
+            await executor.aexecute(run, route)
         if self._starting is run:  # it never waited, so `_start_tasks` is still at work
             self._starting = None
         else:
@@ -175,9 +197,9 @@ class Runner:
             del self._tasks[run]
 
     def _first(self) -> Run | None:
-        self.is_opening_lane = False
+        self._is_opening_lane = False
         if (run := self._next(None)) is None:
-            self._context.wakeup.wake()  # the dispatcher claims nothing until a lane starts
+            self._wake_dispatchers()  # they claim nothing until a lane starts
         else:
             self.open_lane()
         return run
@@ -187,7 +209,7 @@ class Runner:
         if last is not None and last.phase == "deferred" and not self._slots.take():
             return None
         try:
-            return self._held.prefetched.popleft()
+            return self._prefetched.popleft()
         except IndexError:
             self._slots.free()
             self.open_lane()  # for work that arrived while the slot still looked busy

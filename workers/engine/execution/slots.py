@@ -5,6 +5,9 @@ from collections.abc import Callable
 
 from workers.core.clock import monotonic
 
+# Handlers that are past their timeout keep their threads, and so many of them give up their slots.
+_MOST_LATE = 16
+
 
 class Slots:
     """A slot belongs to a lane or to a deferred lease. For any thread."""
@@ -12,16 +15,21 @@ class Slots:
     def __init__(self, concurrency: int, on_take: Callable[[], None]) -> None:
         self._on_take = on_take
         self._concurrency = concurrency
+        self.extra = 0
         self._lock = threading.RLock()  # re-entrant, as a finalizer may settle a lease
-        self._busy = 0
+        self.busy = 0
         self._busy_seconds = 0.0
         self._counted_at = monotonic()
         self._last_reading = self._counted_at, 0.0
 
+    def make_up_for(self, late_handlers: int) -> None:
+        """With one slot there is no neighbour to wait for, so a late handler soon ends."""
+        self.extra = min(late_handlers, _MOST_LATE) if self._concurrency > 1 else 0
+
     def take(self) -> bool:
         self._on_take()
         with self._lock:
-            is_free = self._busy < self._concurrency
+            is_free = self.busy < self._concurrency + self.extra
             self._change(int(is_free))
             return is_free
 
@@ -40,6 +48,6 @@ class Slots:
 
     def _change(self, change: int) -> None:
         now = monotonic()
-        self._busy_seconds += self._busy * (now - self._counted_at)
+        self._busy_seconds += self.busy * (now - self._counted_at)
         self._counted_at = now
-        self._busy += change
+        self.busy += change

@@ -15,7 +15,8 @@ class RunsInProgress(ctypes.Structure):
         ("timeout", ctypes.c_double),  # of the run that is due to end first, or 0
         ("due_at", ctypes.c_double),  # when that is, on the host's monotonic clock
         ("entry", ctypes.c_char * 48),  # its entry, if no other run is in progress
-        ("count", ctypes.c_int64),  # and its delivery count
+        ("count", ctypes.c_int64),  # its delivery count
+        ("position", ctypes.c_int64),  # and its queue's, among the worker's
     )
 
 
@@ -39,8 +40,13 @@ class TimedRuns:
     def end(self, run: Run) -> None:
         with self._lock:
             self._count -= 1
+            self.overlook(run)
+
+    def overlook(self, run: Run) -> None:
+        """If the worker falls silent from now on, that is not put down to this run's timeout."""
+        with self._lock:
             if timeout := run.options.timeout:
-                del self._due[timeout][run]
+                self._due[timeout].pop(run, None)
             self._publish()
 
     def count_deferred(self, change: int) -> None:
@@ -57,4 +63,5 @@ class TimedRuns:
             return
         timeout, run, published.due_at = min(firsts, key=lambda first: first[2])
         published.entry = run.message.entry if self._count == 1 else b""
-        published.count, published.timeout = run.message.count, timeout
+        published.count, published.position = run.message.count, run.context.position
+        published.timeout = timeout

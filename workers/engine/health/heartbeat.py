@@ -1,124 +1,102 @@
-"""Renews a worker's leases, on a thread and a connection that run no code of the app."""
+"""Renews a worker's leases on one server, on a thread and a connection that run no app code."""
 
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
+from dataclasses import dataclass
 
-from workers.broker.leases import LeaseStore
 from workers.broker.server.eviction import EvictionWatch
 from workers.core.clock import monotonic
 from workers.core.errors import WorkqueueError
 from workers.engine.health.outage import Outage
-from workers.engine.shared.context import WorkerContext
-from workers.engine.shared.run import Run
-from workers.engine.source.cancels import Cancels
-from workers.engine.source.held import HeldLeases
+from workers.engine.health.renewals import Renewals
+from workers.engine.shared.context import Shared
+from workers.engine.shared.wakeup import Wakeup
+from workers.redis.connection import Connection
 from workers.telemetry import catalogue
 
-# Just under two of the watchdog's turns, which keeps both kinds of news within a second.
-_BETWEEN_CHECK_INS = 0.45
 
-
+@dataclass(eq=False)
 class Heartbeat:
-    def __init__(
-        self,
-        context: WorkerContext,
-        held: HeldLeases,
-        store: LeaseStore,
-        outage: Outage,
-        cancels: Cancels,
-        interrupt: Callable[[Run], None],
-    ) -> None:
-        self._context = context
-        self._store = store
-        self._outage = outage
-        self._held = held
-        self._cancels = cancels
-        self._interrupt = interrupt
+    _worker: Shared
+    _queues: Sequence[Renewals]
+    _connection: Connection
+    _wakeup: Wakeup
+    _outage: Outage
+    _busy_slots: Callable[[], int]
+
+    def __post_init__(self) -> None:
+        self._by_key = {each.context.consumer.key: each for each in self._queues}
+        self._period = min(each.context.options.renewal_period for each in self._queues)
         self._eviction = EvictionWatch()
-        self._wants_check_in = False
-        self._checked_in_at = 0.0
-        self._sent_progress: set[tuple[bytes, int, bytes]] = set()
         self._stopped = False
-        self._hurried = False
         self._thread: threading.Thread | None = None
 
     def start(self) -> None:
-        self._thread = self._context.failstop.start_thread("heartbeat", self._run)
-
-    def tick_now(self) -> None:
-        self._hurried = True
-        self._context.wakeup.rescheduled.set()
-
-    def request_check_in(self) -> None:
-        """Have it send progress and look for cancels. A full worker reads nothing else."""
-        if not self._wants_check_in and monotonic() >= self._checked_in_at + _BETWEEN_CHECK_INS:
-            self._wants_check_in = True
-            self._context.wakeup.rescheduled.set()
+        self._thread = self._worker.failstop.start_thread("heartbeat", self._run)
 
     def stop(self) -> None:
         self._stopped = True
-        self._context.wakeup.rescheduled.set()
+        self._wakeup.rescheduled.set()
         if self._thread:
             self._thread.join()
 
     def _run(self) -> None:
-        wakeup, next_tick = self._context.wakeup, 0.0
+        wakeup, next_tick = self._wakeup, 0.0
         while True:
             wakeup.rescheduled.clear()
             if self._stopped:
                 break
-            if self._hurried or monotonic() >= next_tick:
-                self._hurried = False
+            if monotonic() >= next_tick or any(each.is_hurried for each in self._queues):
                 next_tick = self._tick()
                 if not self._outage.cause:
-                    self._eviction.report(self._store.connection, self._context.consumer.key)
-            if self._wants_check_in or self._cancels.is_asked:
-                self._check_in()
+                    self._eviction.report(self._connection, list(self._by_key))
+            for each in self._queues:
+                each.check_in_if_asked()
             if wakeup.take_interrupt():
                 with suppress(WorkqueueError):  # the read then ends by itself, within seconds
-                    self._store.wake()
+                    self._by_key[wakeup.listens_to].store.wake()
             wakeup.rescheduled.wait(max(0, min(next_tick, wakeup.interrupt_at) - monotonic()))
-        self._store.connection.close()
-
-    def _check_in(self) -> None:
-        self._checked_in_at = monotonic()
-        self._wants_check_in = self._cancels.is_asked = False
-        runs = {run.message.entry: run for run in self._held.snapshot() if run.is_at_work}
-        progress = {
-            (entry, run.message.count, value)
-            for entry, run in runs.items()
-            if (value := run.progress)
-        }
-        try:
-            cancelled = self._store.check_in(list(progress - self._sent_progress))
-        except WorkqueueError:  # the next renewal reports an outage
-            self._cancels.answer(None, self._checked_in_at)
-            return
-        self._cancels.answer(cancelled, self._checked_in_at)
-        for entry in cancelled & runs.keys():
-            if not runs[entry].cancelled:
-                runs[entry].cancelled = True
-                self._interrupt(runs[entry])
-        self._sent_progress = progress
+        self._connection.close()
 
     def _tick(self) -> float:
         """Renew all, and return when to do so next."""
-        context, held, began = self._context, self._held, monotonic()
-        period = context.options.renewal_period
-        runs = [run for run in held.snapshot() if not run.is_lost]
-        if context.failstop.has_failed:  # nothing may be left to start or to settle the others
-            runs = [run for run in runs if run.is_at_work]
-        try:
-            counts = {run.message.entry: run.message.count for run in runs}
-            refused = self._store.renew(held.worker_record() | context.condition.record(), counts)
-        except WorkqueueError as error:
-            context.metrics.count(catalogue.RENEWAL_ERRORS)
-            return monotonic() + min(period, self._outage.failed(self, error))
-        held.note_renewal(runs, refused, began)
-        context.renewed_at = began
-        context.metrics.observe(catalogue.RENEWAL, [monotonic() - began])
+        began = monotonic()
+        for each in self._queues:
+            each.is_hurried = False
+        if errors := self._renew_all():
+            for each in errors:
+                each.context.metrics.count(catalogue.RENEWAL_ERRORS)
+            pause = max(self._outage.failed(self, error) for error in set(errors.values()))
+            return monotonic() + min(self._period, pause)
         self._outage.succeeded(self)
-        if context.activity.is_idle:
-            context.request_report()
-        return began + period
+        if self._worker.activity.is_idle:
+            self._worker.host.request_report()
+        return began + self._period
+
+    def _renew_all(self) -> dict[Renewals, WorkqueueError]:
+        """A refusal is one queue's own, and holds up no other. An outage is everyone's."""
+        common = {"busy": self._busy_slots()} if self._worker.workload.pool else {}
+        idle = [each for each in self._queues if not each.has_leases]
+        left = [each for each in self._queues if each not in idle]
+        if not (len(idle) > 1 and self._announce(idle, common)):
+            left += idle
+        errors: dict[Renewals, WorkqueueError] = {}
+        for at, each in enumerate(left):
+            try:
+                each.renew(common)
+            except WorkqueueError as error:
+                if self._connection.is_down:
+                    return errors | dict.fromkeys(left[at:], error)
+                errors[each] = error
+        return errors
+
+    def _announce(self, idle: Sequence[Renewals], common: Mapping[str, object]) -> bool:
+        began = monotonic()
+        try:
+            idle[0].store.announce({each.store: {**each.record(), **common} for each in idle})
+        except WorkqueueError:
+            return False
+        for each in idle:
+            each.renewed(began)
+        return True

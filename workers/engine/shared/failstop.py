@@ -6,6 +6,7 @@ import sys
 import threading
 from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 from typing import NoReturn
 
 from workers import integrations
@@ -28,6 +29,14 @@ class FailStop:
         self._variables = Variables.of_caller()
 
     def start_thread(self, role: str, target: Callable[[], object]) -> threading.Thread:
+        job = self.guarded(role, target)
+        thread = threading.Thread(target=job, name=f"workqueue-{role}", daemon=True)
+        thread.start()
+        return thread
+
+    def guarded(self, role: str, target: Callable[[], object]) -> Callable[[], None]:
+        """All that a thread of the worker is to do."""
+
         def run() -> None:
             try:
                 target()
@@ -35,10 +44,7 @@ class FailStop:
             except BaseException as error:
                 self.fail(role, error)
 
-        name, in_context = f"workqueue-{role}", self._variables.copy().run
-        thread = threading.Thread(target=in_context, args=[run], name=name, daemon=True)
-        thread.start()
-        return thread
+        return partial(self._variables.copy().run, run)
 
     def fail(self, role: str, error: BaseException) -> None:
         try:

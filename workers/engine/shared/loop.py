@@ -2,6 +2,7 @@
 
 import asyncio
 import inspect
+import math
 import select
 import selectors
 import sys
@@ -9,6 +10,7 @@ import threading
 from collections.abc import Callable
 from concurrent.futures import Future
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
 from workers.core.clock import monotonic
@@ -28,6 +30,8 @@ class EventLoop:
         self._thread: threading.Thread | None = None
         self._started: Future[asyncio.AbstractEventLoop] = Future()
         self._closing: Future[None] = Future()
+        self._asked_at = math.inf
+        self.waiting_threads: set[int] = set()
 
     def get(self) -> asyncio.AbstractEventLoop:
         with self._lock:
@@ -48,7 +52,19 @@ class EventLoop:
         """The answer itself or, if it is awaitable, its result. Not for the loop's own thread."""
         if type(answer) in _NEVER_AWAITABLE or not inspect.isawaitable(answer):
             return answer
-        return self.submit(answer).result()
+        self.waiting_threads.add(thread := threading.get_ident())
+        try:
+            return self.submit(answer).result()
+        finally:
+            self.waiting_threads.discard(thread)
+
+    def blocked_for(self) -> float:
+        """For how long it has not turned since an earlier call of this."""
+        if self._thread and self._asked_at == math.inf:
+            self._asked_at = monotonic()
+            with suppress(RuntimeError):  # it has closed
+                self.call_soon(partial(setattr, self, "_asked_at", math.inf))
+        return max(0, monotonic() - self._asked_at)
 
     def close(self) -> None:
         """Cancel the tasks that are left, and wait for them."""

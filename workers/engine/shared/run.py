@@ -60,6 +60,7 @@ class Run:
     # The heartbeat writes these.
     renewed_at: float = 0
     cancelled: bool = False
+    is_forced: bool = False
 
     # The watchdog writes these.
     is_overdue: bool = False
@@ -85,7 +86,7 @@ class Run:
     def lease(self) -> object:
         """Made on first use, since most handlers never ask for it."""
         with _LOCK:
-            self._lease = self._lease or self.context.make_lease(self)
+            self._lease = self._lease or self.context.worker.make_lease(self)
             return self._lease
 
     @property
@@ -101,7 +102,7 @@ class Run:
         visibility = self.context.options.visibility_timeout
         held_at = max(self.message.claim.asked_at, self.renewed_at)
         # The sidecar renews whatever Redis still lists, so it proves nothing after a lapse.
-        until, since = self.context.renewed_for()
+        until, since = self.context.worker.host.renewed_for()
         if since - held_at < visibility:
             held_at = max(held_at, until)
         return self.is_lost or monotonic() - held_at >= visibility
@@ -208,5 +209,5 @@ class Run:
 
     def _can_expire_after(self, how: Settlement) -> bool:
         # This is how a long handler makes way for a deploy, so it is an interruption.
-        is_yielding = self.context.stopping and how == settlement.retry(0)
+        is_yielding = self.context.worker.is_shutting_down and how == settlement.retry(0)
         return EXPIRES_FIELD in self.message.own and not is_yielding

@@ -11,13 +11,15 @@ class Wakeup:
     """The dispatcher waits either here or in a blocking read.
 
     Only Redis can end a read cleanly. So at `interrupt_at` the heartbeat, which has the other
-    connection, adds an entry to the worker's wake stream. That also gives reads a precise timeout:
+    connection, adds an entry to the worker's own bell. That also gives reads a precise timeout:
     Redis checks its own only ten times a second.
     """
 
     def __init__(self) -> None:
         self.is_pending = False  # set by any thread, cleared by the dispatcher
         self.interrupt_at = math.inf  # changed under the lock
+        self.is_slot_awaited = False  # so a run that ends must end the read at once
+        self.listens_to = ""  # a queue whose bell ends the read
         self.rescheduled = threading.Event()  # what the heartbeat waits on
         self._reading = False
         self._changed = threading.Condition(threading.Lock())
@@ -37,10 +39,10 @@ class Wakeup:
             if not self.is_pending:
                 self._changed.wait(max(0, min(until - monotonic(), 1)))
 
-    def begin_read(self, until: float) -> bool:
+    def begin_read(self, queue: str, until: float) -> bool:
         """Whether the dispatcher may block, which it may not if it has been woken already."""
         with self._changed:
-            self._reading = not self.is_pending
+            self._reading, self.listens_to = not self.is_pending, queue
             if self._reading:
                 self._interrupt_by(until)
             return self._reading

@@ -38,14 +38,17 @@ class BatchSizer:
         self._messages = 0.0
         self._payload_size = 1.0
 
-    def finished(self, messages: int, seconds: float) -> None:
-        """Learn from messages that held their slots for `seconds` in all."""
+    def finished(self, messages: int, seconds: float, sharers: int = 1) -> None:
+        """Learn from messages that held their slots for `seconds` in all.
+
+        The `sharers` are the queues that are at work in these slots. Each gets its part.
+        """
         self._messages = self._messages / 2 + messages
         self._seconds = self._seconds / 2 + seconds
         mean = max(self._seconds / self._messages, 1e-9)
         # Behind longer runs a message could outwait its patience, however many slots there are.
         by_time = int(self._horizon / mean * self._concurrency) if mean < 3 * self._horizon else 0
-        self.ahead = min(by_time, self._by_size(), MOST_AHEAD, 2 * self.ahead + 1)
+        self.ahead = min(min(by_time, self._by_size(), MOST_AHEAD) // sharers, 2 * self.ahead + 1)
 
     def claimed(self, largest_payload: int) -> None:
         """A payload's size is known only once it is read, so expect the recent largest."""

@@ -14,6 +14,8 @@ class Bells:
     def __init__(self) -> None:
         self.watch: Watch | None = None
         self.own_after = b"0"  # the last entry of its own bell that it has read
+        # By stream, an id up to which the group is known to have read.
+        self.read_up_to: dict[str, bytes] = {}
         self._heard = 0
         self._register_at = 0.0
 
@@ -28,7 +30,7 @@ class Bells:
     def hear(self, read: Read) -> bool:
         """Returns whether its own bell needs a poll."""
         self.watch = read.watch or self.watch
-        self._heard += len(read.own) + read.is_called
+        self._heard += len(read.own) + (read.is_called or bool(read.watch))
         if read.own:
             self.own_after = read.own[-1][0]
         if needs_poll := bool(read.said - {b"nudge"}) or self._heard >= _MOST_HEARD:
@@ -38,5 +40,5 @@ class Bells:
     def polled(self, poll: Poll) -> None:
         self.watch = Watch(*poll.watch) if poll.watch else None
         if poll.workers is not None:
-            self.own_after, self._heard = b"0", 0
+            self.own_after, self.read_up_to, self._heard = b"0", {}, 0
             self._register_at = monotonic() + _BETWEEN_REGISTRATIONS

@@ -56,7 +56,7 @@ class Cancels:
     def _until_answered(self) -> Iterator[float]:
         before = self._last
         self._ask()
-        while self._last is before and not self._context.stopping:
+        while self._last is before and not self._context.worker.stopping:
             yield _BETWEEN_LOOKS
 
     def _asking_near_the_end(self, pacing: Iterator[float]) -> Iterator[float]:

@@ -12,7 +12,7 @@ from collections.abc import Iterable, Iterator
 from functools import partial
 from itertools import repeat, starmap
 
-from workers.broker.claim.claiming import Poll, Read, Row
+from workers.broker.claim.claiming import NEW, Found, Poll, Row, Streams, is_in_group
 from workers.broker.leases import LeaseStore
 from workers.broker.recover.recovering import Recovery
 from workers.broker.replies import text_of
@@ -28,17 +28,16 @@ from workers.engine.source.clock import RedisClock
 from workers.engine.source.held import HeldLeases
 from workers.engine.source.pacer import LONGEST_LEAD
 from workers.engine.source.poll_schedule import PollSchedule
-from workers.engine.source.seat import Seated
+from workers.engine.source.solitude import Solitude
 from workers.features.partitions.options import partition_slack
 from workers.redis.connection import ReplyTooLargeError
-from workers.redis.pipelining import Exchange, InFlight
+from workers.redis.pipelining import Exchange
 from workers.telemetry import catalogue
 from workers.telemetry.metrics import MetricBuffer
 
 log = logging.getLogger(__name__)
 
 EXPIRED = "expired: it did not start in time, and is dropped"
-_READ_OVERRUN = 0.25
 
 
 class Fetcher:
@@ -50,7 +49,7 @@ class Fetcher:
         held: HeldLeases,
         store: LeaseStore,
         sizer: BatchSizer,
-        seated: Seated,
+        solitude: Solitude,
     ) -> None:
         consumer, options = context.consumer, context.options
         self.last_poll = Poll(b"open", [], 0)
@@ -59,60 +58,103 @@ class Fetcher:
         self.last_claimed = 0
         self.refusals_seen = 0
         self.has_unanswered_trial = False
+        self.has_news = False  # a read would most likely find something
         self._bells = Bells()
         self._context = context
         self._held = held
         self._store = store
         self._sizer = sizer
-        self._seated = seated
+        self._solitude = solitude
         self._peeks = bool(
             consumer.ready or options.max_running or options.rates or options.partition_places
         )
         self._also_running = [key for key in consumer.limit_group[1:] if key != consumer.key]
-        self._last_read_was_full = False
         self._arrived: tuple[Claim, dict[bytes, Row]] | None = None
         self._retries_first = False
 
     @property
     def expects_messages(self) -> bool:
         """Whether a claim is worth making at once, rather than waiting for something to claim."""
-        return self._last_read_was_full or self.schedule.is_poll_due
+        return self.has_news or self.schedule.is_poll_due
 
     @property
     def arrived(self) -> int:
         """How many messages have been claimed and not yet unpacked."""
         return len(self._arrived[1]) if self._arrived else 0
 
+    @property
+    def awaited(self) -> Streams:
+        """What to read, or to wait for, until the next poll."""
+        bells, state = self._bells, self.last_poll.state
+        if state == b"open" and not self._peeks:
+            return self._store.to_claim()
+        if bells.watch:
+            return self._store.to_watch(bells.watch, bells.own_after)
+        return self._store.to_stand_by(for_watch=state in (b"open", b"limited"))
+
+    @property
+    def unread(self) -> Streams:
+        """The same, for a read that takes nothing. It may find what the group has read already."""
+        known = self._bells.read_up_to
+        return {key: known.get(key, b"0") if at == NEW else at for key, at in self.awaited.items()}
+
+    @property
+    def is_start_near(self) -> bool:
+        """Under a rate. To end a blocking read for it would take a round trip."""
+        is_near = self.schedule.next_due < monotonic() + LONGEST_LEAD
+        return is_near and self.last_poll.limit == b"rate"
+
+    @property
+    def longest_read(self) -> float:
+        """A lease's age counts from the asking, so a short visibility timeout needs short reads."""
+        until_routine = self.schedule.next_routine - monotonic()
+        return min(until_routine, self._context.options.visibility_timeout / 2)
+
     def claiming(self, want: int, holding: int, *, is_admitted: bool) -> list[Exchange[None]]:
         """The exchanges that claim without waiting, for a worker that is `holding` so many."""
         if not self.schedule.is_poll_due:
-            return [*self._checks(), self._reading(self._store.reading(want, 0), want)]
+            return [*self.checks(), self._reading(want)]
         sweep = [self._sweeping()] if self.schedule.is_sweep_due else []
         return [*sweep, self._polling(want, holding, is_admitted)]
 
-    def wait_for_messages(self, want: int, until: float) -> None:
-        """Block in Redis until there is something to do."""
-        context, bells, poll, now = self._context, self._bells, self.last_poll, monotonic()
-        until, is_open = min(until, self.schedule.next_due), poll.state == b"open"
-        if poll.limit == b"rate" and until < now + LONGEST_LEAD:
-            context.wakeup.sleep(until)  # to end a read would take a round trip
+    def checks(self) -> list[Exchange[None]]:
+        """To go before a read."""
+        return [self._checking()] if self.schedule.take_check(monotonic()) else []
+
+    def hear(self, streams: Streams, found: Found, want: int, asked_at: float) -> None:
+        """Take this queue's part of a read of its `awaited` streams."""
+        self.schedule.listened()
+        if found.keys().isdisjoint(streams):
+            self.last_claimed = 0
             return
-        checks = self._checks()
-        # A lease's age counts from the asking, so a short visibility timeout needs short reads.
-        block = min(self.schedule.next_routine - now, context.options.visibility_timeout / 2)
-        # Redis 7.2.0 to 7.2.4 restart a read's timeout whenever another worker gets a message.
-        until = min(until, now + max(block, 0) + _READ_OVERRUN)
-        block = max(block, 0.001) if context.wakeup.begin_read(until) else 0
-        if is_open and not self._peeks:
-            read = self._store.reading(want, block)
-        elif bells.watch:
-            read = self._store.watching(bells.watch, bells.own_after, block)
-        else:
-            read = self._store.standing_by(block, for_watch=is_open or poll.state == b"limited")
-        try:
-            InFlight(self._store.connection, *checks, self._reading(read, want)).finish()
-        finally:
-            context.wakeup.end_read()
+        read = self._store.heard(streams, found)
+        self.has_news = len(read.claimed) == want
+        self._accept(read.claimed, asked_at, may_start=b"pause" not in read.said)
+        if self._bells.hear(read):
+            self.schedule.poll_by(0)
+        if read.is_called:
+            self.schedule.called()
+        if is_in_group(streams):
+            self._bells.read_up_to |= {key: found[key][-1][0] for key in streams if found.get(key)}
+
+    def glimpse(self, streams: Streams, found: Found) -> None:
+        """Take this queue's part of a read of its `unread` streams."""
+        self.schedule.listened()
+        if stirred := [key for key in streams if key in found]:
+            self.has_news = True
+            if is_in_group(self.awaited):
+                self._bells.read_up_to |= self._store.last_delivered(stirred)
+
+    def read_too_much(self) -> None:
+        """Large messages came without warning. A poll takes only as many as fit."""
+        self._sizer.stalled()
+        self.start_afresh()  # what the bells said was dropped with them
+        self.give_back_unseen()
+
+    def read_clock(self, microseconds: int, asked_at: float) -> None:
+        if self.clock.has_stepped(microseconds / 1e6, asked_at, monotonic()):
+            # Leases now look older than their owners know them to be.
+            self.schedule.postpone_sweep(self._context.options.visibility_timeout)
 
     def look_away(self, *, awaits_gate: bool = False) -> float:
         """The worker can neither poll nor wait in Redis. Returns when to call this again."""
@@ -156,26 +198,14 @@ class Fetcher:
             self.schedule.poll_by(0)
         self.has_unanswered_trial = False
 
-    def _reading(self, reading: Exchange[Read], want: int) -> Exchange[None]:
-        asked_at, self._last_read_was_full = monotonic(), False
+    def _reading(self, want: int) -> Exchange[None]:
+        streams, asked_at, self.has_news = self.awaited, monotonic(), False
         try:
-            read = yield from reading
+            found = yield from self._store.reading(streams, want, 0)
         except ReplyTooLargeError:
-            # Large messages came without warning. A poll takes only as many as fit.
-            self._sizer.stalled()
-            self.start_afresh()  # what the bells said was dropped with them
-            self.give_back_unseen()
-            return
-        self._last_read_was_full = len(read.claimed) == want
-        self.schedule.listened()
-        self._accept(read.claimed, asked_at, may_start=b"pause" not in read.said)
-        if self._bells.hear(read):
-            self.schedule.poll_by(0)
-        if read.is_called:
-            self.schedule.called()
-
-    def _checks(self) -> list[Exchange[None]]:
-        return [self._checking()] if self.schedule.take_check(monotonic()) else []
+            self.read_too_much()
+        else:
+            self.hear(streams, found, want, asked_at)
 
     def _checking(self) -> Exchange[None]:
         period, is_keeper = self.schedule.period, self.schedule.role == b"keeper"
@@ -184,7 +214,7 @@ class Fetcher:
 
     def _polling(self, want: int, holding: int, is_admitted: bool) -> Exchange[None]:
         held, pacer, asked_at = self._held, self._held.pacer, monotonic()
-        self._retries_first, self._last_read_was_full = not self._retries_first, False
+        self._retries_first, self.has_news = not self._retries_first, False
         poll = yield from self._store.polling(
             held.worker_record() if self._bells.must_register else None,
             want=want,
@@ -195,17 +225,15 @@ class Fetcher:
             watch=self._bells.watch,
             also_running=self._also_running,
             reservation=pacer.reservation(self.clock, self._held_runs()) if pacer else None,
-            alone_for=self._seated.alone_for,
+            alone_for=self._solitude.alone_for,
         )
         self._bells.polled(poll)
-        self._seated.need_replica(poll.needs_replica)
+        self._solitude.polled(self._context, poll)
         if poll.state == b"alone":
             poll = poll._replace(claimed=[row for row in poll.claimed if self._begin_trial(row)])
-        now, has_unseen = monotonic(), poll.pending_before > len(held.all)
+        has_unseen = poll.pending_before > len(held.all)
         self.last_poll = poll._replace(claimed=[])
-        if self.clock.has_stepped(poll.now / 1e6, asked_at, now):
-            # Leases now look older than their owners know them to be.
-            self.schedule.postpone_sweep(self._context.options.visibility_timeout)
+        self.read_clock(poll.now, asked_at)
         if pacer:
             pacer.add(poll, self.clock)
         self._accept(poll.claimed, asked_at, is_admitted=is_admitted)
@@ -219,7 +247,7 @@ class Fetcher:
         """A death counts against a suspect only once Redis knows that its claim has arrived."""
         entry, _, count, *_ = row
         self.has_unanswered_trial = True
-        is_held = self._store.begin_trial(entry, count, self._seated.alone_for)
+        is_held = self._store.begin_trial(entry, count, self._solitude.alone_for)
         self.has_unanswered_trial = False
         return is_held
 
@@ -249,7 +277,7 @@ class Fetcher:
             return
         held, options, now = self._held, self._context.options, monotonic()
         self.schedule.claimed()
-        self._seated.claimed()
+        self._solitude.claimed(self._context)
         rows = {row[0]: row for row in claimed}
         start_by = asked_at + options.visibility_timeout if may_start else 0
         counted_at: dict[bytes, bytes] = {}

@@ -56,7 +56,8 @@ class Gate:
 
     def forget(self) -> None:
         """The slots are what is full, and an answer would be stale by the time that one is free."""
-        self._answer = None
+        if len(self._context.worker.workload.members) == 1:  # or it might never answer in its turn
+            self._answer = None
         self._context.condition.gate_answered(is_open=True)
 
     def admits(self, run: Run) -> bool:
@@ -96,8 +97,11 @@ class Gate:
             return await self._ais_open()
 
     def _is_open(self) -> bool:
+        context = self._context
         with self._timed_call() as call:
-            return self._context.app_calls.ask(call, lambda: self._loop.wait_for(self._ready()))
+            return context.variables.copy().run(
+                context.app_calls.ask, call, lambda: self._loop.wait_for(self._ready())
+            )
 
     async def _ais_open(self) -> bool:
         with self._timed_call() as call:

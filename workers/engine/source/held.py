@@ -60,7 +60,7 @@ class HeldLeases:
         if run.keep_for or (run.message.own and is_ack_awaited(run.message.own)):
             self._wakeup.wake()  # someone may be waiting, so it is not held back for others
         elif not self._wakeup.is_pending and len(self.prefetched) <= self.refill_at:
-            self._wakeup.wake(self._linger)
+            self._wakeup.wake(0 if self._wakeup.is_slot_awaited else self._linger)
 
     def refuse(self, run: Run) -> None:
         """Give back a lease that may not start.
@@ -102,16 +102,18 @@ class HeldLeases:
 
     def worker_record(self) -> dict[str, object]:
         """What the worker publishes of itself, for other workers and for `status`."""
-        context, now = self._context, monotonic()
+        context, worker, now = self._context, self._context.worker, monotonic()
         return {
             "release": __version__,
             "visibility": to_millis(context.options.visibility_timeout),
             "renewal": to_millis(context.options.renewal_period),
             "host_time": to_millis(time()),
-            "stopping": context.stopping,
-            "replica": context.replica,
+            "stopping": worker.stopping,
+            "replica": worker.host.replica,
             "pid": os.getpid(),
             "concurrency": context.options.concurrency,
+            "pool": worker.workload.pool or None,
+            "has_other_queues": len(worker.workload.members) > 1,
             "oldest": {
                 run.message.entry.decode(): (run.id, now - run.message.claim.arrived_at)
                 for run in self.snapshot(_LEASES_PUBLISHED)

@@ -23,6 +23,8 @@ _MOST_PERIODS_BETWEEN_CHECKS = 5
 _SHORTEST_WAIT = 0.005
 # A worker that owes the fleet a poll, and cannot make it in this time, leaves it to another.
 _PATIENCE = 0.01
+# However empty a queue is, it is swept so often, for the records of workers that are gone.
+_LONGEST_REST = 300.0
 
 
 class PollSchedule:
@@ -35,7 +37,9 @@ class PollSchedule:
         self.period = min(_POLL_PERIOD, options.poll_interval)
         self.longest_gap = max(options.visibility_timeout, 2 * _POLL_PERIOD)
         self.watching_since = monotonic()  # without an outage, since the last sweep
+        self.is_resting = False  # its pool's glances stand in for its checks and polls
         self._options = options
+        self._polled_at = 0.0
         self._next_sweep = 0.0
         self._recovers_at = math.inf
         self._checks_until = 0.0
@@ -74,7 +78,12 @@ class PollSchedule:
 
     def listened(self) -> None:
         """After a long time away from the bells, a plain read could pass what must go first."""
-        self._away_after = monotonic() + _POLL_PERIOD
+        self._away_after = math.inf if self.is_resting else monotonic() + _POLL_PERIOD
+
+    def rest(self) -> None:
+        """The queue is empty, and so needs no keeper."""
+        self.is_resting, self.role, self._away_after = True, b"for_itself", math.inf
+        self.next_routine, self._checks_until = self._polled_at + _LONGEST_REST, 0
 
     def postpone_sweep(self, seconds: float) -> None:
         self.watching_since = monotonic()
@@ -87,6 +96,8 @@ class PollSchedule:
         return is_due
 
     def claimed(self) -> None:
+        if self.is_resting:
+            self.is_resting, self.next_routine = False, monotonic() + self.period
         if self.role != b"standby":
             self._checks_until = 0
 
@@ -97,7 +108,7 @@ class PollSchedule:
 
     def polled(self, poll: Poll, asked_at: float, *, is_busy: bool) -> None:
         now = monotonic()
-        self.role = poll.role
+        self.role, self.is_resting, self._polled_at = poll.role, False, now
         self.listened()
         self._workers, self._called_at = poll.workers or self._workers, math.inf
         if poll.limit == b"rate" and poll.next_due_in:

@@ -66,7 +66,7 @@ class Referee:
 
 
 class Seated:
-    """A worker's side. For its dispatcher's thread alone."""
+    """A worker's side. For one thread at a time."""
 
     def __init__(self, seat: Seat) -> None:
         self._seat = seat
@@ -85,8 +85,11 @@ class Seated:
     def claimed(self) -> None:
         self._seat.has_claims = True
 
-    def may_claim(self, *, has_claims: bool) -> bool:
-        """Call it before each claim, and after each settlement."""
+    def may_claim(self, *, has_claims: bool, is_claiming: bool = False) -> bool:
+        """Call it before each claim, and after each settlement.
+
+        Another of the worker's threads `is_claiming` if it may be, by an earlier answer.
+        """
         seat = self._seat
         seat.has_claims = has_claims
         if seat.asked_at and not has_claims and monotonic() >= self._lapses_at:
@@ -94,7 +97,7 @@ class Seated:
         if not seat.is_paused:
             seat.is_active = True  # before a second look, or the referee could miss this claim
         if is_paused := seat.is_paused:
-            seat.is_active = has_claims
+            seat.is_active = has_claims or is_claiming
         return not is_paused
 
     def need_replica(self, terms: Sequence[int] | None) -> None:
@@ -130,8 +133,8 @@ class SeatedInProcess(Seated):
         with self._lock:
             SeatedInProcess._seats = tuple(s for s in self._seats if s is not self._seat)
 
-    def may_claim(self, *, has_claims: bool) -> bool:
+    def may_claim(self, *, has_claims: bool, is_claiming: bool = False) -> bool:
         if self._seat.asked_at or self._seat.is_paused:
             with self._lock:
                 self._referee.turn(self._seats)
-        return super().may_claim(has_claims=has_claims)
+        return super().may_claim(has_claims=has_claims, is_claiming=is_claiming)

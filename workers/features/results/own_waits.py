@@ -1,8 +1,8 @@
 """Keeps a worker's handlers from all waiting for messages that only their own slots could run."""
 
 import threading
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator, Sequence, Set
+from contextlib import ExitStack, contextmanager
 from contextvars import ContextVar
 from typing import Any
 
@@ -11,10 +11,10 @@ from workers.core.errors import ConfigurationError
 
 
 class OwnWaits:
-    """One worker's waits for results of its own queue. For any thread."""
+    """One worker's waits for results of `queues` that share so many slots. For any thread."""
 
-    def __init__(self, queue: object, slots: int, is_on_loop: Callable[[], bool]) -> None:
-        self.queue = queue
+    def __init__(self, queues: Set[object], slots: int, is_on_loop: Callable[[], bool]) -> None:
+        self.queues = queues
         self._slots = slots
         self._is_on_loop = is_on_loop
         self._lock = threading.Lock()
@@ -33,7 +33,7 @@ class OwnWaits:
                 raise ConfigurationError(
                     f"waiting for {what} would take this worker's last slot, and leave none to "
                     f"run it in queue {run.queue!r}: use a Join, which runs a callback once its "
-                    "members have ended, or put the task on another queue"
+                    "members have ended, or give the task a queue with workers of its own"
                 )
             self._runs.append(run)
         try:
@@ -43,15 +43,15 @@ class OwnWaits:
                 self._runs.remove(run)
 
 
-own_waits: ContextVar[OwnWaits | None] = ContextVar("own_waits", default=None)
+own_waits: ContextVar[Sequence[OwnWaits]] = ContextVar("own_waits", default=())
 
 
 @contextmanager
 def waiting_on(queue: object, what: str, *, blocks_thread: bool) -> Iterator[None]:
     """Around a wait for a message of `queue`. Raises if a handler's wait might never end."""
-    waits, run = own_waits.get(), running_lease.get()
-    if waits and waits.queue == queue and getattr(run, "is_at_work", False):
-        with waits.holding(run, what, blocks_thread=blocks_thread):
-            yield
-    else:
+    run = running_lease.get()
+    with ExitStack() as stack:
+        for waits in own_waits.get():
+            if queue in waits.queues and getattr(run, "is_at_work", False):
+                stack.enter_context(waits.holding(run, what, blocks_thread=blocks_thread))
         yield

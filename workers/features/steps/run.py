@@ -14,6 +14,7 @@ from workers.core.annotations import json_codec, resolve
 from workers.core.callables import is_async
 from workers.core.codec import Codec
 from workers.core.errors import InvalidMessageError, WorkqueueError
+from workers.core.interrupts import call_app, checkpoint
 from workers.core.settlement import GivenBack
 from workers.core.text import plain
 
@@ -55,12 +56,13 @@ class Steps:
         name = _checked_name(name)
         if is_async(function):
             raise TypeError(f"the step {name!r} is async: write `await lease.astep(...)`")
+        checkpoint()
         with self._using(name, function) as codec:
             if (stored := self._exchange(name, None)) is None:
                 if self._must_yield():
                     raise Draining
                 with self._running(name):
-                    stored = self._exchange(name, codec.encode(function()))
+                    stored = self._exchange(name, codec.encode(call_app(function)))
             return cast(T, codec.decode(stored or b""))
 
     async def arun(self, name: str, function: Callable[[], Awaitable[T]]) -> T:

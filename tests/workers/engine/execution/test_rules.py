@@ -264,9 +264,7 @@ def test_a_task_that_waited_for_a_blocked_loop_does_not_start_after_a_cancel(red
 
 
 def test_a_timeout_is_charged_though_another_task_is_running_just_then(redis_url, monkeypatch):
-    monkeypatch.setattr(
-        "workers.engine.health.watchdog._LEAST_BLOCK", PATIENCE
-    )  # whatever the load
+    monkeypatch.setattr("workers.engine.health.watch._LEAST_BLOCK", PATIENCE)  # whatever the load
     tasks = TaskQueue("busy", concurrency=2)
 
     @tasks.task(name="hang", timeout="100ms", max_attempts=1, keep_result="1m")

@@ -9,12 +9,13 @@ from supervisor.ipc import messages
 from supervisor.ipc.channel import Channel, wait_for_any
 from supervisor.ipc.children import explain_exit
 from supervisor.ipc.descendants import kill_marked
-from supervisor.parent.deaths import release_for
+from supervisor.parent.deaths import releases_for
 from supervisor.parent.worker_handle import Kill, State, WorkerHandle, WorkerSlot
 from supervisor.plan import Plan
 from supervisor.worker.reporter import idle_report_interval, report_interval
 from workers.core.clock import monotonic
 from workers.core.units import format_duration
+from workers.engine.health.watch import TIME_TO_STOP
 from workers.engine.source.seat import Referee
 from workers.telemetry import catalogue
 from workers.telemetry.metrics import Histogram, Series, Totals
@@ -28,27 +29,20 @@ _MOST_IN_A_SLOT = 2
 # A first boot that is killed from outside is tried so many times.
 _FIRST_BOOT_TRIES = 3
 _STUCK_CODE = {
-    "timeout": "a handler that is past its timeout",
+    "timeout": "a handler that is past its timeout, or was cancelled with force",
     "stall": "a gate or probe that has not answered within the stall timeout",
 }
 
 
-class WorkerPool:
+class Crew:
     def __init__(
         self, plan: Plan, method: str, totals: Totals, release: Callable[[messages.Release], None]
     ) -> None:
         self.workers: list[WorkerHandle] = []
         self.slots = [
-            WorkerSlot(
-                key,
-                number,
-                options,
-                report_interval(consumer, options),
-                idle_report_interval(consumer, options),
-            )
-            for key, consumer in plan.consumers().items()
-            for options in [consumer.options(plan.settings)]
-            for number in range(options.processes)
+            WorkerSlot(workload, number, report_interval(workload), idle_report_interval(workload))
+            for workload in plan.workloads().values()
+            for number in range(workload.processes)
         ]
         self.is_steady = False  # every slot has one worker, which needs no attention
         self.is_stopping = False
@@ -105,11 +99,11 @@ class WorkerPool:
         self._referee.turn([worker.seat for worker in self.workers])
 
     def why_not_ready(self) -> str | None:
-        for worker in self.workers:
-            if worker.stats and worker.stats.outage:
-                return worker.stats.outage
-        served = {w.slot.queue for w in self.workers if w.state in (State.READY, State.SERVING)}
-        unserved = {slot.queue for slot in self.slots} - served
+        if outage := next(filter(None, (worker.outage for worker in self.workers)), None):
+            return outage
+        serving = (each for each in self.workers if each.state in (State.READY, State.SERVING))
+        unserved = {slot.workload.name for slot in self.slots}
+        unserved -= {worker.slot.workload.name for worker in serving}
         return f"no worker is ready for {', '.join(sorted(unserved))}" if unserved else None
 
     def _fill(self, slot: WorkerSlot, present: list[WorkerHandle]) -> None:
@@ -130,14 +124,14 @@ class WorkerPool:
         match report:
             case messages.Report(totals, stats):
                 self._totals.add(totals)
-                worker.stats = stats
+                worker.stats, worker.forced_at = stats, math.inf
             case messages.Ready(warnings):
                 worker.state, worker.ready_at = State.READY, monotonic()
                 worker.slot.has_booted = True
                 worker.log(logging.INFO, "is ready")
                 for warning in sorted(set(warnings) - self._warned):
                     self._warned.add(warning)
-                    log.warning(warning, extra={"queue": worker.slot.queue})
+                    log.warning(warning, extra={"queue": worker.slot.workload.name})
             case messages.Retiring(cause):
                 worker.retiring = cause
                 if cause == "signal":
@@ -157,7 +151,7 @@ class WorkerPool:
                 worker.outcome = worker.outcome or report
 
     def _keep_deadlines(self, worker: WorkerHandle) -> None:
-        options, boot_timeout = worker.slot.options, self._plan.settings.boot_timeout
+        workload, boot_timeout = worker.slot.workload, self._plan.settings.boot_timeout
         if monotonic() >= worker.kill_at:
             was_killed = worker.killed
             worker.kill(Kill("deadline"))
@@ -167,7 +161,7 @@ class WorkerPool:
             return
         elif worker.state is State.BOOTING:
             if monotonic() - worker.started_at > boot_timeout:
-                outage = worker.stats and worker.stats.outage
+                outage = worker.outage
                 worker.outcome = messages.BootFailed(
                     f"it was not ready within {format_duration(boot_timeout)} "
                     f"(WORKQUEUE_BOOT_TIMEOUT): {outage or 'its lifespan is still starting'}"
@@ -175,12 +169,15 @@ class WorkerPool:
                 worker.kill(Kill("boot"), after_stacks=not outage)
         elif worker.is_silent_past_a_timeout(by=_SILENCE_PAST_TIMEOUT):
             self._kill_silent(worker, "timeout", "its handler's timeout")
-        elif worker.silent_for > options.stall_timeout:
+        elif monotonic() >= worker.forced_at + TIME_TO_STOP:
+            worker.kill(Kill("timeout", is_forced=True), after_stacks=True)
+            worker.log(logging.WARNING, "is silent, and is killed to carry out a forced cancel")
+        elif worker.silent_for > (workload.least("stall_timeout") or math.inf):
             self._kill_silent(worker, "stall", "the stall timeout")
         elif (
             worker.state is State.SERVING
             and not worker.seat.has_claims  # so no work is lost, and its last read may hold some
-            and worker.silent_for > (options.timeout or math.inf) + _SILENCE_PAST_TIMEOUT
+            and worker.silent_for > (workload.least("timeout") or math.inf) + _SILENCE_PAST_TIMEOUT
         ):
             self._kill_silent(worker, "stall", "its handler's timeout")
 
@@ -204,7 +201,8 @@ class WorkerPool:
         if died or killed:
             kill_marked(worker.name)
         if worker.state >= State.SERVING and worker.outcome != messages.Closed(cleanly=True):
-            self._release(release_for(worker, status, self.workers, is_drain=self.is_stopping))
+            for order in releases_for(worker, status, self.workers, is_drain=self.is_stopping):
+                self._release(order)
         if died and had_booted:
             worker.log(logging.ERROR, explain_exit(status))
         if self.is_stopping:
@@ -217,7 +215,8 @@ class WorkerPool:
             self._on_failed_boot(worker, status)
         elif not (died or killed):
             worker.log(logging.INFO, f"has retired ({cause})")
-        self._totals.count(Series(catalogue.RESTARTS, slot.queue, cause))
+        for key in worker.queues:
+            self._totals.count(Series(catalogue.RESTARTS, key, cause))
         if not worker.retiring:
             served_for = monotonic() - worker.ready_at if had_booted else None
             slot.fill_at = monotonic() + slot.restarts.delay(served_for)
@@ -233,10 +232,13 @@ class WorkerPool:
         if worker.slot.has_booted or may_be_chance:
             worker.log(logging.ERROR, f"failed to boot, and will be tried again: {cause}")
         elif not self.first_boot_failure:
-            self.first_boot_failure = f"the worker of {worker.slot.queue!r} failed to boot: {cause}"
+            name = worker.slot.workload.name
+            self.first_boot_failure = f"the worker of {name!r} failed to boot: {cause}"
 
     def _record_drain(self, worker: WorkerHandle, *, finished: bool) -> None:
         self.anyone_was_cut_short |= not finished
         if worker.closing_since is not None:
-            series = Series(catalogue.DRAIN, worker.slot.queue, "clean" if finished else "killed")
-            self._totals.observe(series, Histogram.of([monotonic() - worker.closing_since]))
+            took = Histogram.of([monotonic() - worker.closing_since])
+            for key in worker.queues:
+                outcome = "clean" if finished else "killed"
+                self._totals.observe(Series(catalogue.DRAIN, key, outcome), took)

@@ -1,0 +1,1 @@
+"""Moves messages between Redis and the lanes. Start at `dispatcher.py`."""
