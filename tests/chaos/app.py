@@ -11,13 +11,22 @@ from functools import partial
 
 from tests.chaos import mischief, terms
 from tests.chaos.journal import Journal
-from workers import Decision, Queue, RedisUnavailableError, TaskQueue, current_lease
+from workers import (
+    Decision,
+    Pool,
+    Queue,
+    RedisUnavailableError,
+    SoftTimeoutError,
+    TaskQueue,
+    current_lease,
+)
+from workers.core.interrupts import ForcedStop
 
 journal = Journal(os.environ["CHAOS_JOURNAL"])
 queues = {key: Queue(key, dict) for key in terms.QUEUES if key not in terms.TASK_QUEUES}
 spoiled = Queue(terms.SPOILED, dict)
 RULES = {"backoff": "50ms", "max_attempts": terms.MAX_ATTEMPTS, "max_crashes": terms.MAX_CRASHES}
-tasks = TaskQueue(terms.TASKS, concurrency=16, keep_result=terms.KEEP_RESULT, **RULES)
+tasks = TaskQueue(terms.TASKS, keep_result=terms.KEEP_RESULT, **RULES)
 workflows = TaskQueue(terms.WORKFLOWS, concurrency=16, **RULES)
 gate_calls = itertools.count(1)
 
@@ -95,8 +104,32 @@ def in_a_thread(message, lease):
         threading.Timer(seconds, finish, (message, lease)).start()
         return Decision.DEFERRED
     if seconds:
-        time.sleep(seconds)
+        (time.sleep if message.get("is_deaf") else sleep_lightly)(seconds)
     return finish(message, lease)
+
+
+def sleep_lightly(seconds):
+    """An exception reaches another thread only between two calls."""
+    until = time.monotonic() + seconds
+    while (left := until - time.monotonic()) > 0:
+        time.sleep(min(left, 0.1))
+
+
+@contextmanager
+def journalled_outside(message, lease):
+    """A hook, where no soft timeout may land, so that one cannot tear the journal."""
+    begin(message, lease)
+    try:
+        yield
+    except SoftTimeoutError:
+        end(lease, "raise")
+        raise
+    end(lease, "ack")
+
+
+def softly(message, lease):
+    if not lease.failures:
+        (time.sleep if lease.queue == terms.SOFT_ON_MAIN else sleep_lightly)(message["seconds"])
 
 
 async def on_the_loop(message, lease):
@@ -115,7 +148,12 @@ async def on_the_loop(message, lease):
 
 @tasks.task(name=terms.SYNC_TASK)
 def compute(message: dict) -> dict:
-    in_a_thread(message, lease := current_lease())
+    lease = current_lease()
+    try:
+        in_a_thread(message, lease)
+    except ForcedStop:
+        journal.write("forced", **identity(lease), name=message["name"])
+        raise
     return {"name": message["name"], "delivery": lease.delivery}
 
 
@@ -180,15 +218,19 @@ def consume(key, handler, **options):
 
 
 consume(terms.THREADS, in_a_thread, concurrency=16)
-consume(terms.ASYNC, on_the_loop, concurrency=32)
-consume(terms.LIMITED, in_a_thread, concurrency=4, max_running=terms.MAX_RUNNING)
-consume(terms.PACED, on_the_loop, concurrency=8, rate=f"{terms.RATE}/s")
+consume(terms.ASYNC, on_the_loop)
+consume(terms.LIMITED, in_a_thread, max_running=terms.MAX_RUNNING)
+consume(terms.PACED, on_the_loop, rate=f"{terms.RATE}/s")
 consume(terms.RECEIPTS, in_a_thread)
-consume(terms.TIMED, in_a_thread, concurrency=4, timeout=terms.TIMEOUT)
+consume(terms.TIMED, in_a_thread, timeout=terms.TIMEOUT)
 consume(terms.GATED, on_the_loop, concurrency=8, ready=unsteady_gate, timeout=terms.TIMEOUT)
 consume(terms.RECYCLED, in_a_thread, concurrency=4)
 consume(terms.REVIVED, in_a_thread)
-consume(terms.ORDERED, on_the_loop, concurrency=32, ordered=True, timeout=terms.TIMEOUT)
+consume(terms.ORDERED, on_the_loop, ordered=True, timeout=terms.TIMEOUT)
+for key in terms.WITH_SOFT_TIMEOUT:
+    consume(key, softly, soft_timeout=terms.SOFT_TIMEOUT, around=[journalled_outside])
+for name, (keys, options) in terms.POOLS.items():
+    Pool(name, keys, **options)
 
 if os.environ["CHAOS_SCHEDULE"] == "on":
     queues[terms.RECEIPTS].schedule("tick", {"kind": "tick"}, every=terms.TICK)

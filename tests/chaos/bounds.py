@@ -34,8 +34,23 @@ def timeouts_are_kept(history):
             continue
         if run.queue == terms.TIMED and history.is_orphan(run, run.end):
             continue
-        if (took := history.undisturbed(run.pid, run.start, run.end)) > terms.TIMEOUT + REACTION:
-            yield f"{run} went on for {took:.1f}s"
+        since = run.start + terms.TIMEOUT
+        if run.queue == terms.TIMED:
+            since = max(since, history.last_needed_at(run))
+        if (late := history.undisturbed(run.pid, since, run.end)) > REACTION:
+            yield f"{run} went on for {late:.1f}s too long"
+
+
+def soft_timeouts_are_kept(history):
+    """One that came early was meant for an earlier message."""
+    for run in history.all_runs():
+        if run.queue not in terms.WITH_SOFT_TIMEOUT or run.verdict is None:
+            continue
+        took = history.undisturbed(run.pid, run.start, run.end)
+        was_undisturbed = took == run.end - run.start
+        is_early = run.verdict == "raise" and was_undisturbed and took < terms.SOFT_TIMEOUT / 3
+        if is_early or took > terms.SOFT_TIMEOUT + REACTION:
+            yield f"{run} ended in {run.verdict} after {took:.2f}s"
 
 
 def subprocesses_end_with_their_worker(history):

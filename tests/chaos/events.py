@@ -89,8 +89,9 @@ def outcome(status, of=None):
     return accepted(terms.TASKS) + event("outcome", 60, name="m", status=status, result=result)
 
 
-def cancel(at, answer=True, status="cancelled", is_async=False):
-    return event("cancel", at, name="m", answer=answer, status=status, is_async=is_async)
+def cancel(at, answer=True, status="cancelled", **facts):
+    facts = {"is_async": False, "force": False, "is_deaf": False, "since": at} | facts
+    return event("cancel", at, name="m", answer=answer, status=status, **facts)
 
 
 def in_order(place, *arguments, partition="p", **facts):

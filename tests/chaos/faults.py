@@ -41,7 +41,7 @@ def stop_dead(journal, pids, kill):
 
 def a_worker(host, dice, queues):
     key = dice.choice(queues)
-    return psutil.Process(wait_until(lambda: host.replica.workers(key))[0])
+    return psutil.Process(wait_until(lambda: host.replica.workers(terms.workers_name(key)))[0])
 
 
 def a_worker_on_duty(host, dice, queues):

@@ -32,6 +32,17 @@ def figures(history):
         "cancels of waiting tasks": len(history.cancelled) - running,
         "cancels of running tasks": running,
         "cancels that came too late": len(history.events["cancel"]) - len(history.cancelled),
+        "handlers stopped by force": len(history.events["forced"]),
+        "soft timeouts": sum(
+            run.queue in terms.WITH_SOFT_TIMEOUT and run.failed for run in history.all_runs()
+        ),
+        "timeouts that waited for a neighbour": sum(
+            run.kind == "overdue"
+            and run.queue == terms.TIMED
+            and bool(run.end)
+            and history.last_needed_at(run) > run.start + terms.TIMEOUT + 1
+            for run in history.all_runs()
+        ),
         **_of_flows(history),
         "renewals seen": len(history.events["renewal"]),
         "raises of the gate": len(history.events["gate raised"]),

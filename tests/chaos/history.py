@@ -119,12 +119,18 @@ class History:
             worker = self.worker(event["pid"], event["at"])
             death = {"at": max(event["at"], worker["seen"] if worker else 0)}
             self._of_process["death", event["pid"]].append(death)
+        for event in self.events["forced"]:
+            if run := running.pop(_identity(event), None):
+                run.end, run.verdict, run.cancelled = event["at"], "cancelled", True
         for run in running.values():
             self._explain(run)
         for runs in self.runs.values():
             runs.sort(key=lambda run: run.delivery)
         self._with_subprocess = defaultdict(list)
+        self._beside_timeouts = defaultdict(list)
         for run in self.all_runs():
+            if run.queue in (terms.TIMED, terms.TASKS):
+                self._beside_timeouts[run.replica, run.pid].append(run)
             if run.kind in ("forking", "spawning"):
                 self._with_subprocess[run.replica, run.pid].append(run)
 
@@ -142,12 +148,14 @@ class History:
         return run
 
     def _explain(self, run):
-        """A run that wrote no end was killed: by a fault, its timeout or the drain's deadline."""
+        """A run that wrote no end was killed: by a fault, its timeout, force or a deadline."""
         run.end, worker = self.death_of(run), self.worker(run.pid, run.start)
         if not worker or (run.end is not None and run.end < worker["at"]):
             return
         if run.queue in terms.WITH_TIMEOUT and worker["at"] - run.start > terms.TIMEOUT - START_LAG:
             run.end, run.verdict = max(run.start, worker["seen"]), "timeout"
+        elif (forced_at := self.forced_at(run)) and worker["at"] - forced_at > terms.TIME_TO_STOP:
+            run.end, run.verdict, run.cancelled = max(run.start, worker["seen"]), "cancelled", True
         elif (
             run.kind == terms.STEPPED  # a step waits for Redis
             and self._was_cut_off_at_the_deadline(run, since=worker["seen"], by=worker["at"])
@@ -156,6 +164,20 @@ class History:
 
     def all_runs(self):
         return (run for runs in self.runs.values() for run in runs)
+
+    def forced_at(self, run):
+        """When the order was given, if it was cancelled with force. The answer comes later."""
+        cancel = self.cancelled.get(run.name, {})
+        return cancel["since"] if cancel.get("force") else None
+
+    def last_needed_at(self, run):
+        """Until when its worker had other sync work, which no kill may cut short."""
+        ends = [
+            other.end
+            for other in self._beside_timeouts[run.replica, run.pid]
+            if other is not run and other.end and other.verdict not in (None, "timeout")
+        ]
+        return min(max([run.start, *ends]), run.end)
 
     def acks_of(self, name):
         """A follow-up is stored with an ack, so it shows which delivery's ack Redis accepted."""

@@ -2,6 +2,7 @@
 
 import sched
 import time
+from functools import partial
 
 from tests.chaos import terms
 from workers import (
@@ -44,12 +45,16 @@ class TaskClient:
 
     def _cancel(self, message, handle):
         """After a lost reply, False may mean that the first try worked: the answer is unknown."""
-        answer, reply_was_lost = _persist(handle.cancel)
+        since = time.monotonic()
+        answer, reply_was_lost = _persist(partial(handle.cancel, force=message["force"]))
         at = time.monotonic()
         self._journal.write(
             "cancel",
             at=at,
+            since=since,
             name=message["name"],
+            force=message["force"],
+            is_deaf=message["is_deaf"],
             is_async=message["task"] == terms.ASYNC_TASK,
             answer=None if reply_was_lost and not answer else answer,
             status=_persist(_status_of, handle)[0],

@@ -61,6 +61,24 @@ def a_cancel_reaches_the_handler(history):
                 yield f"{run} went on for {went_on:.1f}s as if it had not been cancelled"
 
 
+def force_stops_only_its_own_handler(history):
+    """One that is in a long call cannot be reached, and ends with its worker."""
+    for event in history.events["forced"]:
+        if not history.cancelled.get(event["name"], {}).get("force"):
+            yield f"{event['name']} was stopped, and nobody had forced it"
+    for name, cancel in history.cancelled.items():
+        for run in history.runs.get(name, ()) if cancel.get("force") else ():
+            if not run.verdict or history.may_have_expired(run, run.end):
+                continue
+            since = max(run.start, cancel["at"])
+            if cancel["is_deaf"] and history.is_orphan(run, run.end):
+                continue
+            if cancel["is_deaf"]:
+                since = max(since + terms.TIME_TO_STOP + 1, history.last_needed_at(run))
+            if (late := history.undisturbed(run.pid, since, run.end)) > REACTION:
+                yield f"{run} went on for {late:.1f}s too long after it was forced"
+
+
 def a_cancel_is_refused_only_after_the_end(history):
     for cancel in history.events["cancel"]:
         if cancel["answer"] is False and cancel["status"] not in ("succeeded", "failed"):

@@ -11,6 +11,9 @@ RATE = 20
 TICK = 1.0
 RETRY_DELAY = 0.2
 TIMEOUT = 1.0
+SOFT_TIMEOUT = 0.3
+# How long a handler may ignore a forced cancel.
+TIME_TO_STOP = 2.0
 DRAIN_TIMEOUT = 25.0
 MAX_LEASE_AGE = 1.0
 LONGEST_RUN = VISIBILITY * 1.7
@@ -36,7 +39,16 @@ QUEUES = (
     TASKS := "tasks",
     ORDERED := "ordered",
     WORKFLOWS := "workflows",
+    SOFT_ON_MAIN := "soft-on-main",
+    SOFT_ON_THREADS := "soft-on-threads",
 )
+WITH_SOFT_TIMEOUT = (SOFT_ON_MAIN, SOFT_ON_THREADS)
+# Each one's queues, and its options.
+POOLS = {
+    "mixed": ([ASYNC, LIMITED, PACED, ORDERED, SOFT_ON_THREADS], {"concurrency": 72}),
+    "bystanders": ([TIMED, TASKS], {"concurrency": 20}),
+    "strict": ([REVIVED, SOFT_ON_MAIN, RECEIPTS], {"strict": True}),
+}
 TASK_QUEUES = (TASKS, WORKFLOWS)
 SYNC_TASK, ASYNC_TASK = TASK_NAMES = ("compute", "fetch")
 BUSY_QUEUES = (THREADS, ASYNC)
@@ -54,3 +66,7 @@ CALLBACKS = ("then", "otherwise")
 
 def members_of(join):
     return [f"{join}/{index}" for index in range(MEMBERS)]
+
+
+def workers_name(key):
+    return next((name for name, (keys, _) in POOLS.items() if key in keys), key)

@@ -17,6 +17,8 @@ NEEDED = (
     "results",
     "cancels of waiting tasks",
     "cancels of running tasks",
+    "soft timeouts",
+    "timeouts that waited for a neighbour",
     "renewals seen",
     "raises of the gate",
     "threads broken",

@@ -57,8 +57,12 @@ POISON = KILLED + parked(terms.MAX_CRASHES)
 CUT_OFF = accepted() + run(1, 9, lost=True) + outage(2, 7) + parked(terms.MAX_CRASHES)
 COUNTED_LATE = OVERDUE_ONCE + run(8, 9, 2, verdict="retry") + run(20, 21, 3, failures=1)
 RESUMED = KILLED + began(1.1, 1) + run(3, 4, 2)
+FORCED = event("forced", 2.5, name="m", queue=terms.TASKS, id="1-0", delivery=1, pid=1)
+BYSTANDER = event("unsure", names=["b"]) + run(7.5, 8, name="b", id="2-0", queue=terms.TIMED)
 
 SOUND = {
+    "a timeout that waits for a neighbour": [OVERDUE, worker(9), BYSTANDER],
+    "a forced handler": [outcome("cancelled"), cancel(2, force=True), task(1, None), FORCED],
     "one run": [accepted(), run(1, 2)],
     "a retry": [accepted(), run(1, 2, verdict="retry"), run(3, 4, 2)],
     "a kill": [KILLED, run(3, 4, 2)],
@@ -275,6 +279,12 @@ UNSOUND = [
         "failures_are_counted",
         [UNCHARGED, outage(1.5, 9, scope=""), event("replica death", 15, replica="a")],
     ),
+    ("soft_timeouts_are_kept", [accepted(), run(1, 9, queue=terms.SOFT_ON_MAIN)]),
+    ("soft_timeouts_are_kept", [run(1, 1.01, queue=terms.SOFT_ON_MAIN, verdict="raise")]),
+    ("force_stops_only_its_own_handler", [CANCELLED, FORCED]),
+    ("force_stops_only_its_own_handler", [cancel(2, force=True), task(1, 6)]),
+    ("force_stops_only_its_own_handler", [cancel(2, force=True, is_deaf=True), task(1, 9)]),
+    ("timeouts_are_kept", [OVERDUE, worker(12), BYSTANDER]),
     ("nothing_is_left_over", [event("leftover", what="key stray")]),
 ]
 

@@ -36,6 +36,10 @@ PER_SECOND = {
     (terms.RECYCLED, "slow"): 0.7,
     (terms.RECYCLED, "brief"): 4,
     (terms.REVIVED, "rejected"): 2,
+    (terms.SOFT_ON_MAIN, "overlong"): 0.5,
+    (terms.SOFT_ON_MAIN, "close"): 1,
+    (terms.SOFT_ON_THREADS, "overlong"): 1,
+    (terms.SOFT_ON_THREADS, "close"): 5,
     (terms.TASKS, "slow"): 3,
     (terms.TASKS, "fast"): 20,
     (terms.TASKS, "brief"): 10,
@@ -63,6 +67,8 @@ SECONDS = {
     "deferred": (0.01, 0.5),
     "slow": (terms.VISIBILITY * 0.3, terms.LONGEST_RUN),
     "overdue": (terms.LONGEST_RUN, terms.LONGEST_RUN),
+    "overlong": (terms.LONGEST_RUN, terms.LONGEST_RUN),
+    "close": (terms.SOFT_TIMEOUT - 0.002, terms.SOFT_TIMEOUT + 0.002),
 }
 STEP = 0.05
 
@@ -97,6 +103,7 @@ def _as_task(message, dice):
     if dice.random() < CANCELLED_SHARE:
         life = message.get("seconds") or message.get("delay") or terms.RETRY_DELAY / 2
         message["cancel_after"] = life * dice.uniform(0, 1.5)
+        message["force"], message["is_deaf"] = dice.random() < 0.5, dice.random() < 0.3
     return message
 
 
