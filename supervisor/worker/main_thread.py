@@ -1,15 +1,16 @@
 """Lends a worker's main thread to its handlers, since only there can they use signals."""
 
-import _signal
 import signal
 import threading
+
+# The public `getsignal` would take longer than all the rest of a message's handling.
+from _signal import getsignal
 from collections.abc import Callable
 from queue import SimpleQueue
+from signal import SIGALRM, SIGHUP, SIGINT, SIGTERM, SIGUSR1
 
-from supervisor.ipc.signals import DUMP_STACKS, INTERRUPT, STOPS, Signals
+from supervisor.ipc.signals import DUMP_STACKS, INTERRUPT, Signals
 from workers.core import interrupts
-
-_OURS = (*STOPS, signal.SIGUSR1, INTERRUPT)
 
 
 class MainThread:
@@ -41,7 +42,7 @@ class MainThread:
         """After the lifespan and after each run, or what they left would reach a later one."""
         if self._has_own_timer is None:  # one that repeats, as a profiler's does
             self._has_own_timer = signal.getitimer(signal.ITIMER_REAL)[1] > 0
-        if not self._has_own_timer:
+        if getsignal(SIGALRM) and not self._has_own_timer:
             signal.alarm(0)
         if _handlers() != self._installed:
             self._install()
@@ -52,6 +53,6 @@ class MainThread:
         self._installed = _handlers()
 
 
-def _handlers() -> list[object]:
-    """`signal.getsignal` would take longer than all the rest of a message's handling."""
-    return [*map(_signal.getsignal, _OURS)]
+def _handlers() -> tuple[object, ...]:
+    get = getsignal
+    return get(SIGTERM), get(SIGINT), get(SIGHUP), get(SIGUSR1), get(INTERRUPT)

@@ -132,6 +132,7 @@ def test_what_a_handler_leaves_set_does_not_reach_the_next(fleet, queue):
         """
         if message == "careless":
             signal.signal(signal.SIGTERM, lambda *_: os._exit(1))
+            signal.signal(signal.SIGALRM, lambda *_: os._exit(1))
             signal.setitimer(signal.ITIMER_REAL, 0.2)
         else:
             record("timer", left=signal.getitimer(signal.ITIMER_REAL)[0])
