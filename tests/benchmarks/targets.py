@@ -105,6 +105,7 @@ ONE_PROCESS = rival("1 process", "one")
 XADD = rival("raw XADD", "raw")
 PIPELINE = rival("pipelined XADD", "raw")
 SHALLOW = rival("that with 100,000", "shallow")
+ALONE = rival("one queue alone", "alone")
 FEW = rival("that with 1,000", "few")
 NONE_DELAYED = other("that with none", "delayed", "before_mib")
 PLAIN = other("the plain drain", "drain.sync.ours")
@@ -207,6 +208,11 @@ TARGETS = [
     Target("ordered drain, 100,000 partitions", "partitions.many", "rate", 0.8, None, FEW),
     Target("start behind another partition's 1,000,000", "partitions.turn", "latest_ms", 100),
     Target("start of a priority behind 1,000,000", "partitions.priority", "latest_ms", 100),
+    Target("pool of 30 queues, drain of one", "pool.drain.ours", "rate", 0.8, None, ALONE),
+    Target("pool of 30 queues, start on a quiet one", "pool.quiet", "latest_ms", 50),
+    Target("idle pool of 30 queues, commands", "pool.idle.ours", "redis_commands", 3, None, ALONE),
+    Target("idle pool, time in commands a second", "pool.idle.ours", "busy_us", 3, None, ALONE),
+    Target("idle pool, connections", "pool.idle.ours", "worker_connections", 2),
     Target("105 tasks, memory (PSS) beyond one task's", "tasks", "further_mib", 15),
     Target("a task's return to `result()`, p50", "tasks", "p50_ms", 10),
     Target("a task's return to `result()`, p99", "tasks", "p99_ms", 10),

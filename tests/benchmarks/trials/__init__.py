@@ -2,13 +2,10 @@
 
 from fnmatch import fnmatch
 
-from . import baseline, drains, footprint, network, partitions, speed, steady, tasks, timing
+from . import baseline, drains, footprint, network, partitions, pools, speed, steady, tasks, timing
 
-TRIALS = {
-    name: trial
-    for module in (drains, network, baseline, speed, timing, footprint, tasks, partitions, steady)
-    for name, trial in module.TRIALS.items()
-}
+_MODULES = drains, network, baseline, speed, timing, footprint, tasks, partitions, pools, steady
+TRIALS = {name: trial for module in _MODULES for name, trial in module.TRIALS.items()}
 
 # The time goes to close races, and to trials that one busy neighbour can spoil. The rest run once:
 # they are counts, or bound by a clock, or far from their targets.
@@ -30,6 +27,7 @@ ROUNDS = {
         "aenqueue.single.taskiq",
         "partitions.few",
         "partitions.many",
+        "pool.drain",
     ],
     3: [
         "drain.*sync.mayu",
