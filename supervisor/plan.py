@@ -15,7 +15,7 @@ from workers.core.tracebacks import describe
 from workers.declarations import registry
 from workers.declarations.consumer import Consumer
 from workers.declarations.options import FleetSettings
-from workers.declarations.pools import Workload, workloads
+from workers.declarations.pools import Workload, in_force, workloads
 from workers.engine.shared.context import new_replica_name
 from workers.features.schedules import declared
 from workers.telemetry import logs
@@ -68,8 +68,10 @@ class Plan:
                 _refuse_if_shadowed(module)
         if missing:
             known = ", ".join(consumer.key for consumer in registry.consumers()) or "none"
+            is_pool = in_force(self.settings).keys() & missing
             raise ConfigurationError(
                 f"the app has no consumer for {', '.join(missing)} (it has: {known})"
+                + (". To run a pool, name its queues" if is_pool else "")
             )
         if not (found or scheduled):
             apps = ", ".join(self.settings.app)

@@ -24,20 +24,24 @@ from workers.core.errors import (
 )
 from workers.core.interrupts import SoftTimeoutError
 from workers.core.settlement import Decision
+from workers.features.endings.ending import Ending
 from workers.features.joins.state import JoinState
 from workers.features.results.state import TaskFailedError, TaskState, UnknownMessageError
 from workers.features.steps.run import LeaseLostError
+from workers.features.task_limits.options import Limit
 
 __all__ = [
     "Backoff",
     "ConfigurationError",
     "Decision",
+    "Ending",
     "InvalidMessageError",
     "Join",
     "JoinHandle",
     "JoinState",
     "Lease",
     "LeaseLostError",
+    "Limit",
     "NotReplicatedError",
     "Pool",
     "Prepared",

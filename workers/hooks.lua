@@ -4,10 +4,13 @@
 return {
   'features.results.hooks', -- first, so that a result which Redis refuses has changed nothing
   'jobs.hooks',
+  'features.ids.hooks', -- before a key can stand for the message, or replace another
   'features.dedup.hooks',
   'features.debounce.hooks',
   'features.joins.hooks',
   'features.steps.hooks',
+  'features.task_limits.hooks', -- before a partition gives a place
   'features.partitions.hooks',
   'features.limits.hooks',
+  'features.endings.hooks', -- last, so that the ending which it reports is true
 }

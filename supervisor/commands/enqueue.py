@@ -23,6 +23,7 @@ from workers.core.errors import ConfigurationError, InvalidMessageError
 from workers.core.text import counted
 from workers.declarations import registry
 from workers.declarations.options import FleetSettings
+from workers.features.options import to_metadata
 
 _DESCRIPTION = """\
 Put messages on a queue. Where the app is known, they are checked against the queue's type.
@@ -48,6 +49,9 @@ def add_parser(subparsers: Any) -> None:
     parser.add_argument("message", metavar="JSON", nargs="?", help="one message")
     parser.add_argument("--file", metavar="FILE", help="many messages; - is standard input")
     parser.add_argument("--lines", action="store_true", help="a lone array is one message")
+    parser.add_argument(
+        "--id", metavar="ID", help="the id of the one message, which is stored once"
+    )
     add_json_flag(parser)
     parser.set_defaults(run=run)
 
@@ -55,10 +59,16 @@ def add_parser(subparsers: Any) -> None:
 def run(args: argparse.Namespace, settings: FleetSettings) -> int:
     if (args.message is None) == (args.file is None):
         raise ConfigurationError("give either one message as JSON, or --file FILE (- for a pipe)")
+    if args.id is not None and args.file is not None:
+        raise ConfigurationError("--id is for one message: leave it out with --file")
+    try:
+        metadata = to_metadata({"id": args.id})
+    except ValueError as error:
+        raise ConfigurationError(str(error).replace("id=", "--id")) from None
     payloads = _Payloads(settings, args.key)
     producer = Producer(address_of(settings, args.key), keys_of(args.key))
     if args.file is None:
-        message_id = producer.add(NO_METADATA.around(payloads.of_argument(args.message)))
+        message_id = producer.add(metadata.around(payloads.of_argument(args.message)))
         answer(args, {"queue": args.key, "enqueued": 1, "id": message_id}, message_id)
     else:
         count = _enqueue_file(producer, payloads, args.file, lines=args.lines)

@@ -59,7 +59,8 @@ def _states(queue: Fields, measured: Mapping[str, float]) -> Iterator[Diagnosis]
     if queue["failing"]:
         yield Diagnosis("failing", _failing(queue))
     partition_limits = [worker["partition_limit"] for worker in up if queue["blocked"]]
-    if queue["ready"] and (limits := sorted({*holds, *partition_limits} - {None, "gate"})):
+    limits = sorted({*holds, *partition_limits, *queue["held_by"]} - {None, "gate"})
+    if queue["ready"] and limits:
         yield Diagnosis("limited", f"has {ready}, held back by {' and '.join(limits)}.")
     if queue["ready"] and queue["oldest_ready_age"] >= _LONG_WAIT:
         yield Diagnosis("behind", _behind(queue, up))

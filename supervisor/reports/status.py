@@ -13,6 +13,7 @@ from supervisor.reports.states import Fields, diagnose, worker_state
 from workers.broker.inspect.admin import Admin, QueueStats
 from workers.core.errors import ConfigurationError
 from workers.features.schedules import declared
+from workers.features.task_limits.options import described
 from workers.jobs.store import find_stores, holds_jobs
 from workers.jobs.wire import pending_key_of
 
@@ -89,6 +90,7 @@ def _queue(admin: Admin, before: QueueStats, stats: QueueStats) -> Fields:
         "delayed": stats.delayed,
         "failing": stats.failing,
         "blocked": stats.blocked,
+        "held_by": sorted(map(described, stats.held_by)),
         "dead": stats.dead,
         "paused": stats.paused,
         "entries": stats.entries,

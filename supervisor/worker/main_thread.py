@@ -7,7 +7,7 @@ import threading
 from _signal import getsignal
 from collections.abc import Callable
 from queue import SimpleQueue
-from signal import SIGALRM, SIGHUP, SIGINT, SIGTERM, SIGUSR1
+from signal import SIGHUP, SIGINT, SIGTERM, SIGUSR1
 
 from supervisor.ipc.signals import DUMP_STACKS, INTERRUPT, Signals
 from workers.core import interrupts
@@ -42,7 +42,7 @@ class MainThread:
         """After the lifespan and after each run, or what they left would reach a later one."""
         if self._has_own_timer is None:  # one that repeats, as a profiler's does
             self._has_own_timer = signal.getitimer(signal.ITIMER_REAL)[1] > 0
-        if getsignal(SIGALRM) and not self._has_own_timer:
+        if not self._has_own_timer:
             signal.alarm(0)
         if _handlers() != self._installed:
             self._install()

@@ -14,7 +14,7 @@ from typing import Any, assert_type
 
 from workers import (
     Lease, Prepared, Queue, Task, TaskFailedError, TaskHandle, TaskQueue, TaskState, Worker,
-    aenqueue_all, current_lease, enqueue_all,
+    Ending, Limit, aenqueue_all, current_lease, enqueue_all,
 )
 from workers.jobs import JobManager
 from workers.testing import RecordingLease, drain
@@ -55,6 +55,19 @@ async def count() -> int:
 @tasks.task
 def bare(number: int) -> str:
     return ""
+
+async def record(ending: Ending) -> None:
+    assert_type(ending.args, dict[str, Any])
+    ending.outcome  # wrong
+
+@tasks.task(on_end=record, limit=Limit("api", rate="1/s"), max_running=2, priority=1)
+def ocr(path: str, *pages: int, **options: bool) -> None: ...
+
+ocr.using(id="a").enqueue("p", 1, 2, deskew=True)
+ocr.enqueue("p", "1")  # wrong
+ocr.enqueue("p", deskew="yes")  # wrong
+ocr.using(id=7)  # wrong
+tasks.task(on_end=bare)  # wrong
 
 assert_type(invoice(7), Receipt)
 assert_type(invoice.enqueue(7, copy_to="ops", delay=True), TaskHandle[Receipt])

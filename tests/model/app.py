@@ -8,7 +8,7 @@ from typing import Annotated
 from pydantic import AfterValidator
 
 from tests.model.actions import HOUR, KEEP_RESULT, KEPT, PLAIN, Call, In
-from workers import Backoff, Join, TaskQueue, current_lease
+from workers import Backoff, Join, Limit, TaskQueue, current_lease
 
 KEY = "q"
 
@@ -60,8 +60,14 @@ class App:
             options["backoff"] = Backoff(first, cap=4 * first, jitter=0)
         if options.pop("retries_only_some", False):
             options["retry_on"] = ConnectionError
-        for name in options.keys() & {"rate", "partition_rate"}:
+        for name in options.keys() & {"rate", "partition_rate", "task_rate"}:
             options[name] = f"{options[name]}/1h"
+        self.endings = []
+        options["on_end"] = self._note if options.get("on_end") else None
+        # Only the first task has limits of its own.
+        own = {name: options.pop(f"task_{name}", None) for name in ("max_running", "rate")}
+        most = options.pop("shared_max_running", None)
+        limit = most and Limit("shared", max_running=most)
         self.queue = TaskQueue(KEY, url=url, concurrency=50, **options)
 
         async def handle(name: Annotated[str, AfterValidator(self._understood)]) -> str:
@@ -69,8 +75,8 @@ class App:
             return f"result of {name}"
 
         self.tasks = {
-            KEPT: self.queue.task(name=KEPT, keep_result=KEEP_RESULT)(handle),
-            PLAIN: self.queue.task(name=PLAIN)(handle),
+            KEPT: self.queue.task(name=KEPT, keep_result=KEEP_RESULT, limit=limit, **own)(handle),
+            PLAIN: self.queue.task(name=PLAIN, limit=limit)(handle),
         }
 
     def using(self, call):
@@ -94,6 +100,9 @@ class App:
         for each in follow_ups:
             run.lease.enqueue_on_ack(self.prepare(each))
         ENDINGS[ending](run.lease)
+
+    async def _note(self, ending):
+        self.endings.append((ending.args["name"], ending.status, ending.failures))
 
     def _understood(self, name):
         if self.is_outdated:

@@ -1,8 +1,9 @@
 """Which claims the manual allows. Whose turn it is among equals is left to the product."""
 
-from tests.model.actions import HOUR
+from tests.model.actions import HOUR, KEPT
 from tests.model.model import WAITING
 
+TASK_LIMITS = {"task_max_running", "task_rate", "shared_max_running"}
 _BETWEEN_LOOKS = 60
 
 
@@ -37,9 +38,13 @@ class Claims:
             assert not self._startable(), f"the worker would sleep, and leave {self._startable()}"
 
     def read(self, worker, claimed):
-        """A plain read takes new entries, even past those that a poll has skipped."""
+        """A plain read takes new entries, even past those that a poll has skipped.
+
+        Any other message is among them only if nothing is ahead of it.
+        """
         for message in claimed:
-            assert message.state == "ready" and _is_plain(message), f"{message} was read"
+            is_next = _is_plain(message) or not self._objection(message)
+            assert message.state == "ready" and is_next, f"{message} was read"
             assert not self._hindrance(message), f"{message} {self._hindrance(message)}"
             self._lease(message, worker)
 
@@ -51,7 +56,10 @@ class Claims:
 
     def _release_due(self):
         model = self._model
-        for message in sorted(model.in_state("delayed"), key=lambda each: (each.due, each.serial)):
+        delayed = model.in_state("delayed")
+        for message in sorted(
+            delayed, key=lambda each: (each.due, "id" in each.options, each.serial)
+        ):
             if message.due < model.now:
                 message.state, message.arrival = "ready", next(model.events)
 
@@ -85,7 +93,10 @@ class Claims:
             return "is not due"
         leased = model.in_state("leased")
         started = [each for at, each in self._starts if at + HOUR > model.now]
-        counted = {"max_running": leased, "rate": started}
+        counted = {"max_running": leased, "rate": started, "shared_max_running": leased}
+        if message.task == KEPT:
+            counted["task_max_running"] = [each for each in leased if each.task == KEPT]
+            counted["task_rate"] = [each for each in started if each.task == KEPT]
         if message.partition:
             counted["partition_max_running"] = _in_partition_of(message, leased)
             counted["partition_rate"] = _in_partition_of(message, started)
@@ -100,7 +111,10 @@ class Claims:
         return None
 
     def _ahead_of(self, message):
-        """First deliveries keep their order in a partition at one priority, and in the stream."""
+        """First deliveries keep their order in a partition at one priority, and in the stream.
+
+        Where tasks have limits, one task may pass another.
+        """
         if message.state != "ready" or not (message.partition or _is_plain(message)):
             return []
         return [
@@ -109,6 +123,7 @@ class Claims:
             if each.arrival < message.arrival
             and each.priority == message.priority
             and _is_plain(each) == _is_plain(message)
+            and (each.task == message.task or not TASK_LIMITS & self._options.keys())
         ]
 
     def _startable(self):

@@ -65,8 +65,11 @@ class Driver:
             self.do(act.Sweep())
         self.do(act.Wait(25))  # for what is kept on purpose
         self.do(act.Claim(0, 1))
+        self.do(act.Claim(0, 1))  # which finds that the last has emptied the backlog
         for worker in self._workers:
             worker.kill()
+        if self._client.pttl(published := keys_of(KEY).prefix + "on_end") > 0:
+            self._client.delete(published)  # it serves the fleet, and expires by itself
         agree("the keys that are left", self._client.keys("*"), [KEY.encode()])
         (group,) = self._client.xinfo_groups(KEY)
         agree("entries and pending ones", (self._client.xlen(KEY), group["pending"]), (0, 0))
@@ -85,10 +88,13 @@ class Driver:
     def _enqueue(self, action: act.Enqueue):
         for sent in action.sent:
             stored = self.model.send(sent)
+            self._reports.forget_lost_ids()
             if isinstance(sent, act.Fan):
                 self._app.prepare(sent).enqueue()
             else:
                 given, ids = self._app.using(sent).enqueue(sent.name).id, self._reports.ids
+                if stored.has_lost_its_id:  # it lives on only in its dedup key
+                    continue
                 if stored.name == sent.name:
                     assert given not in ids.values(), f"{sent.name} was dropped as a duplicate"
                 agree(f"the id for {sent.name}", given, ids.setdefault(stored.name, given))
@@ -147,6 +153,7 @@ class Driver:
             self._runs.interrupt(message)
 
     def _poll(self, number, want):
+        self._reports.take_calls()
         names, poll = self._workers[number].poll(want)
         claimed, expired = self._named(names), self._reports.expired_in(poll)
         would_sleep = len(claimed) < want and poll.next_due_in != 0

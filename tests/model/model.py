@@ -7,7 +7,7 @@ import math
 from dataclasses import dataclass, field
 from itertools import count
 
-from tests.model.actions import Call, Fan, In
+from tests.model.actions import KEEP_RESULT, KEPT, Call, Fan, In
 
 # A message is `delayed` until a poll finds it due, and then `ready` for its first delivery. Once it
 # has been claimed it is `leased`, or waits to run `again`. A `successor` waits for its key.
@@ -30,6 +30,7 @@ class Message:
     due: float = 0
     expires: float = math.inf
     ended_at: float = 0
+    has_lost_its_id: bool = False  # to a later message
     dedup: tuple | None = None
     debounce: tuple | None = None
     burst_began: float = 0
@@ -91,6 +92,8 @@ class Model:
         self.options, self.clock = options, clock
         self.messages, self.joins = {}, {}  # by name; only the unfinished joins
         self.is_paused = False
+        self.endings = []  # that `on_end` has yet to hear of
+        self._chosen = {}  # id -> the message that took it last
         self.events = count(1)
         self._dedup = {}  # key -> the message that took it last, and until when it holds it
 
@@ -104,6 +107,11 @@ class Model:
     def has_expired(self, message):
         """Expiry bars a first start and a retry, but not the rest of an interrupted run."""
         return self.now > message.expires and not message.was_interrupted
+
+    def is_known(self, message):
+        """Live, parked or kept."""
+        is_kept = message.task == KEPT and self.now < message.ended_at + KEEP_RESULT
+        return message.state in (*LIVE, "dead") or (is_kept and message.state != "vanished")
 
     def is_bound_to_run(self, message):
         """Only such a message may stand for another."""
@@ -137,9 +145,17 @@ class Model:
         return message
 
     def _add(self, message):
-        if original := self._original_of(message.dedup):
+        chosen = message.options.get("id")
+        holder = self._chosen.get(chosen)
+        if original := (holder and self.is_known(holder) and holder) or self._original_of(
+            message.dedup
+        ):
             message.state = "duplicate"
             return original
+        if chosen:
+            self._chosen[chosen] = message
+        if holder:
+            holder.has_lost_its_id = True
         if message.dedup:
             self._dedup[message.dedup] = message, math.inf
         options, message.enqueued = message.options, next(self.events)
@@ -199,6 +215,9 @@ class Model:
 
     def end(self, message, state, follow_ups=()):
         was_live, message.state, message.ended_at = message.state in LIVE, state, self.now
+        if self.options.get("on_end") and state != "vanished":
+            status = "failed" if state == "dead" else state
+            self.endings.append((message.name, status, message.failures))
         has_run = state not in ("cancelled", "expired")
         self._free_dedup(message, after=has_run and message.options.get("dedup_for", 0))
         if was_live and (left := self.under_key(message.debounce)) and left[0].state == "successor":

@@ -13,8 +13,8 @@ from supervisor.reports.joins import unfinished
 from supervisor.reports.lists import Filter, Letters, Messages
 from supervisor.reports.targets import find_queues
 from tests.model import orders
-from tests.model.actions import KEEP_RESULT, KEPT
 from tests.model.app import KEY
+from tests.model.claims import TASK_LIMITS
 from tests.model.model import LIVE, WAITING
 from tests.model.worker import name_in
 from workers import UnknownMessageError
@@ -81,7 +81,7 @@ class Reports:
         ]
 
     def _expired(self, name):
-        if name:
+        if name and not self._model.messages[name].has_lost_its_id:
             return self._model.messages[name]
         known = {*self.listed("messages"), *self.ids}
         unseen = [each for each in self._model.in_state(*WAITING) if each.name not in known]
@@ -103,7 +103,24 @@ class Reports:
         ]
         agree(f"{name}'s join", shown, join and (join.status, join.failed, results))
 
+    def take_calls(self):
+        """Note and delete the calls of `on_end` that wait, so that the model need not run them."""
+        rows = search.matching(Messages(self._admin), Filter(), None, whole=True)
+        for row in [each for each in rows if b'"on_end:' in each.data]:
+            facts = row.fields
+            name, failures = name_in(facts["ended.data"]), int(facts["ended.failures"])
+            self._app.endings.append((name, json.loads(row.data)["args"]["status"], failures))
+            assert self._app.queue.cancel(row.id)
+
+    def forget_lost_ids(self):
+        for name in [name for name in self.ids if self._model.messages[name].has_lost_its_id]:
+            del self.ids[name]
+
     def check(self):
+        self.forget_lost_ids()
+        self.take_calls()
+        agree("what on_end hears", sorted(self._app.endings), sorted(self._model.endings))
+        self._app.endings, self._model.endings = [], []
         self._check_live()
         if self._model.in_state("dead"):
             self._check_letters()
@@ -139,6 +156,7 @@ class Reports:
         if message.state == "successor" or message.due >= self._model.now:
             return {"delayed"}
         is_limited = message.partition and _PARTITION_LIMITS & self._model.options.keys()
+        is_limited = is_limited or TASK_LIMITS & self._model.options.keys()
         return {"ready", "delayed"} if is_limited and message.state == "again" else {"ready"}
 
     def _check_letters(self):
@@ -175,10 +193,7 @@ class Reports:
             return "cancelled" if message.is_cancelled else "processing", message.failures
         if message.state in (*WAITING, "dead"):
             return "failed" if message.state == "dead" else "pending", message.failures
-        is_kept = message.task == KEPT and self._model.now < message.ended_at + KEEP_RESULT
-        return (
-            (message.state, message.failures) if is_kept and message.state != "vanished" else None
-        )
+        return (message.state, message.failures) if self._model.is_known(message) else None
 
 
 def counts_in(report):

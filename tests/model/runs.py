@@ -3,7 +3,7 @@
 import math
 from dataclasses import dataclass
 
-from tests.model.actions import HOUR, INVALID_TIMEOUT, VISIBILITY_TIMEOUT
+from tests.model.actions import HOUR, INVALID_TIMEOUT, KEPT, VISIBILITY_TIMEOUT
 
 _MOST_INTERRUPTIONS = 5
 _REQUESTED_DELAYS = {
@@ -28,6 +28,7 @@ class Runs:
     def start(self, message, is_outdated):
         """Returns whether the handler is called."""
         now, rates = self._model.now, self._options.keys() & {"rate", "partition_rate"}
+        rates |= self._options.keys() & {"task_rate"} if message.task == KEPT else set()
         assert now == message.claimed_at or not rates, f"{message} has missed its start by {rates}"
         if message.is_cancelled:
             self._model.end(message, "cancelled")

@@ -19,6 +19,7 @@ _PAST, _SOON, _LATER = In(-HOUR + 0.5), In(HOUR + 0.5), In(3 * HOUR + 0.5)
 
 # Each option, and the values that are drawn for it.
 ENQUEUE_OPTIONS = {
+    "id": ["i", "i", "j"],
     "delay": [HOUR, HOUR, 2 * HOUR],
     "at": [_PAST, _SOON, _LATER],
     "headers": [{"tenant": "7"}],
@@ -33,7 +34,7 @@ ENQUEUE_OPTIONS = {
 _NEEDS = {"dedup_for": "dedup", "debounce_max": "debounce"}
 _CONFLICTS = [("delay", "at"), ("dedup", "debounce"), ("at", "debounce")]
 
-# `App` says what the values of the last four stand for.
+# `App` says what the values of the last eight stand for.
 CONSUMER_OPTIONS = {
     "ordered": [True],
     "partition_max_running": [1, 2],
@@ -45,6 +46,10 @@ CONSUMER_OPTIONS = {
     "rate": [2, 4],
     "partition_rate": [1, 2],
     "retries_only_some": [True],
+    "on_end": [True],
+    "task_max_running": [1, 2],
+    "task_rate": [1, 3],
+    "shared_max_running": [1, 2, 3],
 }
 
 # The chance that a scenario has each feature. An action's is the name of a method of `Strategy`.
@@ -54,7 +59,7 @@ FEATURES = {
     **dict.fromkeys(["partition", "expires", "debounce", "dedup_for", "debounce_max"], 0.65),
     **dict.fromkeys(["delay", "at"], 0.25),
     **dict.fromkeys(CONSUMER_OPTIONS, 0.3),
-    **dict.fromkeys(["max_running", "rate"], 0.15),
+    **dict.fromkeys(["max_running", "rate", "task_rate", "shared_max_running"], 0.15),
     **dict.fromkeys(_OPTIONAL_ACTIONS.split(), 0.4),
     **dict.fromkeys(["pause", "vanish"], 0.15),
     **dict.fromkeys(["dead", "hang", "cancel_join"], 0.7),
@@ -136,7 +141,9 @@ class Strategy:
 
     def finish(self):
         name, ending = self._random.choice(self._running), self._random.choice(self._endings)
-        return act.Finish(name, ending, self._batch() if self._uses("follow_ups", 0.4) else ())
+        barred = self._model.messages[name].options.keys() & {"id"}  # its own would be refused
+        follow_ups = self._batch(barred) if self._uses("follow_ups", 0.4) else ()
+        return act.Finish(name, ending, follow_ups)
 
     def deploy(self):
         endings = [None, None, "step", "step", "raise", *self._endings]
@@ -178,17 +185,17 @@ class Strategy:
         chosen = self._random.sample([*filters], self._random.randint(0, 1))
         return act.Order(command, (), {name: self._random.choice(filters[name]) for name in chosen})
 
-    def _batch(self):
+    def _batch(self, barred=()):
         """With one join at most, since joins of one instant are listed in any order."""
-        batch = [self._call() for _ in range(self._random.choice([1, 1, 2, 3]))]
+        batch = [self._call(barred) for _ in range(self._random.choice([1, 1, 2, 3]))]
         if self._uses("join", 0.7):
-            batch.insert(self._random.choice([0, 0, len(batch)]), self._fan())
+            batch.insert(self._random.choice([0, 0, len(batch)]), self._fan(barred))
         return tuple(batch)
 
-    def _fan(self):
+    def _fan(self, barred):
         size = self._random.choice([0, *[1] * 6, 2, 2, 3])
-        members = tuple(self._call(barred=("dedup", "debounce")) for _ in range(size))
-        barred = ENQUEUE_OPTIONS if self._chance(0.6) else ()  # most apps' callbacks have none
+        members = tuple(self._call(barred=("id", "dedup", "debounce")) for _ in range(size))
+        barred = ENQUEUE_OPTIONS if self._chance(0.6) else barred  # most apps' callbacks have none
         then, otherwise = self._call(barred), self._call(barred)
         return act.Fan(members, then, otherwise if self._chance(0.75) else None)
 

@@ -14,6 +14,7 @@ from workers.declarations.pools import workloads
 from workers.engine.engine import Engine
 from workers.engine.shared.context import Host
 from workers.engine.source.seat import Seat
+from workers.features.endings.ending import CALL_FIELD
 from workers.redis.pipelining import InFlight, run
 
 # Enough for a timer to fire, and for the task that it cancels to end.
@@ -21,7 +22,7 @@ _TURNS_OF_THE_LOOP = 4
 
 
 def name_in(payload):
-    return json.loads(payload)["args"]["name"]
+    return json.loads(payload)["args"].get("name")
 
 
 class _Sidecar(LeaseProxy):
@@ -146,7 +147,18 @@ class Worker:
         self._fetcher.refusals_seen = self._held.refusals
         run(self._store.connection, exchange)
         self._fetcher.unpack()
+        self._run_calls()
         return self.prefetched
+
+    def _run_calls(self):
+        """A poll that ends a message may also claim the call of its `on_end`."""
+        claimed = [*self._held.prefetched]
+        if calls := [each for each in claimed if CALL_FIELD in each.message.own]:
+            self._held.prefetched.clear()
+            self._held.prefetched += calls
+            self.start()
+            self.work()
+            self._held.prefetched += [each for each in claimed if each not in calls]
 
     async def _yield_to_handlers(self):
         for _ in range(_TURNS_OF_THE_LOOP):

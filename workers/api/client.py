@@ -7,6 +7,7 @@ from itertools import groupby
 from typing import Any, Generic, TypeAlias, TypeVar
 
 from workers import config
+from workers.api import stand_in
 from workers.broker.enqueue.batches import add_batch
 from workers.broker.enqueue.spool import spooled
 from workers.broker.keys import keys_of
@@ -16,6 +17,7 @@ from workers.core.envelope import Envelope, Metadata
 from workers.core.errors import ConfigurationError, WorkqueueError
 from workers.core.interrupts import checkpoint
 from workers.declarations import registry
+from workers.declarations.consumer import Consumer
 from workers.declarations.options import QueueOptions
 from workers.declarations.queue_spec import QueueSpec
 from workers.redis.address import Address
@@ -23,6 +25,7 @@ from workers.redis.locate import locate, located_property
 from workers.telemetry import propagation, tracing
 
 M = TypeVar("M")
+T = TypeVar("T")
 Batch: TypeAlias = Sequence[tuple[Producer, Envelope]]
 
 
@@ -40,6 +43,12 @@ class Client(Generic[M]):
     def producer(self) -> Producer:
         return Producer(locate(config.current(), self.spec.url), keys_of(self.spec.key))
 
+    def consumer(self) -> Consumer:
+        return registry.consumer_of(self.spec)
+
+    async def offload(self, call: Callable[[], T]) -> T:
+        return await (stand_in.current or self.producer).offload(call)
+
     def envelope(self, message: M, metadata: Metadata) -> Envelope:
         return metadata.around(*self._encode(message))
 
@@ -52,25 +61,40 @@ class Client(Generic[M]):
 
     def enqueue_many(self, messages: Iterable[M], metadata: Metadata) -> list[str]:
         """All are checked before the first is sent."""
+        if stand_in.current:
+            return stand_in.current.add(self._addressed(messages, metadata))
         producer, encoded = self.producer, map(self._encode, messages)
         with tracing.sending(self.key) as span, spooled(encoded, _size_of) as (total, batches):
             tracing.set_batch_size(span, total)
             wrapped = ([(producer, metadata.around(*each)) for each in batch] for batch in batches)
             return send_all(wrapped, total=total, spans=False)
 
+    async def aenqueue_many(self, messages: Iterable[M], metadata: Metadata) -> list[str]:
+        if stand_in.current:
+            return await stand_in.current.aadd(self._addressed(messages, metadata))
+        return await self.producer.offload(lambda: self.enqueue_many(messages, metadata))
+
     def send(self, make: Callable[[], Envelope]) -> str:
         """For one message. It is made within the span, which thus tells of one that is refused."""
         checkpoint()
+        if stand_in.current:
+            return stand_in.current.add([(self, make())])[0]
         with tracing.sending(self.key) as span:
             return tracing.sent(span, self.producer.add(traced(make())))
 
     async def asend(self, make: Callable[[], Envelope], *, may_block: bool = False) -> str:
+        if stand_in.current:
+            made = await stand_in.current.offload(make) if may_block else make()
+            return (await stand_in.current.aadd([(self, made)]))[0]
         with tracing.sending(self.key) as span:
             envelope = await self.producer.offload(make) if may_block else make()
             return tracing.sent(span, await self.producer.aadd(traced(envelope)))
 
     def check_size(self, payload: bytes) -> None:
         check_size(payload, self.options.max_payload_size)
+
+    def _addressed(self, messages: Iterable[M], metadata: Metadata) -> list[stand_in.Addressed]:
+        return [(self, self.envelope(message, metadata)) for message in messages]
 
     def _encode(self, message: M) -> tuple[bytes, bytes]:
         data, hints = self.spec.codec.encode_apart(message)

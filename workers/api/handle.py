@@ -7,6 +7,7 @@ from contextlib import ExitStack, contextmanager
 from functools import partial
 from typing import Any, Generic, TypeVar, cast
 
+from workers.api import stand_in
 from workers.api.client import Client
 from workers.core.clock import monotonic, pause
 from workers.core.errors import ConfigurationError, InvalidMessageError, RedisUnavailableError
@@ -25,6 +26,7 @@ _BETWEEN_READS = 5.0
 _BETWEEN_READS_IN_AN_OUTAGE = 0.5
 # How soon a handler that waits meets its soft timeout.
 _ALERTNESS = 0.1
+_UNFINISHED = ("pending", "processing")
 
 
 class TaskHandle(Generic[Result]):
@@ -35,6 +37,7 @@ class TaskHandle(Generic[Result]):
         """The message's id."""
         self._client = client
         self._task = task
+        self._stand_in = stand_in.current  # so that a test can still read it afterwards
 
     def __repr__(self) -> str:
         return f"<TaskHandle {self.id} of {self._task.name}>"
@@ -66,6 +69,8 @@ class TaskHandle(Generic[Result]):
             InvalidMessageError: The stored result does not fit the return type.
             ConfigurationError: The task has no `keep_result`, or the wait is refused.
         """
+        if self._stand_in:
+            return self._result_at_once()
         with self._waiting(timeout, blocks_thread=True) as waiting:
             while not (record := waiting.read()):
                 _wait_for(waiting.notified, waiting.pause())
@@ -80,6 +85,8 @@ class TaskHandle(Generic[Result]):
             force: Also stop a `def` task that is running, even one that was cancelled before.
         """
         task, client = self._task, self._client
+        if self._stand_in:
+            return self._stand_in.cancel(client, self.id, running=True)
         keep = task.overrides.get("keep_result")
         group = client.options.consumer_group
         return client.producer.cancel(
@@ -88,10 +95,12 @@ class TaskHandle(Generic[Result]):
 
     async def astate(self) -> TaskState:
         """The same as `state`, for async code."""
-        return await self._client.producer.offload(self.state)
+        return await (self._stand_in or self._client).offload(self.state)
 
     async def aresult(self, timeout: Duration | None = None) -> Result:
         """The same as `result`, for async code."""
+        if self._stand_in:
+            return self._result_at_once()
         with self._waiting(timeout, blocks_thread=False) as waiting:
             while not (record := await self._client.producer.offload(waiting.read)):
                 await pause(waiting.pause(), until=waiting.notified)
@@ -99,12 +108,15 @@ class TaskHandle(Generic[Result]):
 
     async def acancel(self, *, force: bool = False) -> bool:
         """The same as `cancel`, for async code."""
-        return await self._client.producer.offload(lambda: self.cancel(force=force))
+        return await (self._stand_in or self._client).offload(lambda: self.cancel(force=force))
 
     def _read(self, waiter: str | None = None) -> Record:
         checkpoint()
-        producer = self._client.producer
-        record = ResultStore(producer.address, producer.keys).read(self.id, waiter)
+        if self._stand_in:
+            record = self._stand_in.read(self._client, self.id)
+        else:
+            producer = self._client.producer
+            record = ResultStore(producer.address, producer.keys).read(self.id, waiter)
         if record is None or record.task != self._task.name:
             raise UnknownMessageError(
                 f"{self._task.name} has no message {self.id!r:.80}: it was never enqueued as this "
@@ -112,12 +124,21 @@ class TaskHandle(Generic[Result]):
             )
         return record
 
-    @contextmanager
-    def _waiting(self, timeout: Duration | None, *, blocks_thread: bool) -> Iterator["_Waiting"]:
+    def _require_keep_result(self) -> None:
         if not self._task.overrides.get("keep_result"):
             raise ConfigurationError(
                 f"task {self._task.name!r} keeps no result: declare it with keep_result="
             )
+
+    def _result_at_once(self) -> Result:
+        self._require_keep_result()
+        if (record := self._read()).state.status in _UNFINISHED:
+            raise TimeoutError(f"{self!r} has not ended, and in this test no worker will run it")
+        return self._result_in(record)
+
+    @contextmanager
+    def _waiting(self, timeout: Duration | None, *, blocks_thread: bool) -> Iterator["_Waiting"]:
+        self._require_keep_result()
         deadline = monotonic() + (math.inf if timeout is None else to_seconds(timeout))
         producer = self._client.producer
         listener, queue = listener_for(producer), (producer.address, producer.keys.stream)
@@ -177,7 +198,7 @@ class _Waiting:
             self._outage = error
             return None
         self._has_read, self._outage = True, None
-        return None if record.state.status in ("pending", "processing") else record
+        return None if record.state.status in _UNFINISHED else record
 
     def pause(self) -> float:
         left = self._deadline - monotonic()

@@ -3,8 +3,9 @@
 from collections.abc import Iterable
 from typing import Any
 
+from workers.api import stand_in
 from workers.api.client import BaseQueue, client_of, require_one_step
-from workers.api.prepared import Prepared, parts_of
+from workers.api.prepared import Prepared, addressed, parts_of
 from workers.broker.enqueue.outgoing import Outgoing
 from workers.broker.keys import keys_of
 from workers.core.envelope import Envelope
@@ -22,7 +23,7 @@ _MOST_MEMBERS = 1_000_000
 class JoinHandle:
     """Follows one join."""
 
-    def __init__(self, store: JoinStore, id: str) -> None:
+    def __init__(self, store: stand_in.Joins, id: str) -> None:
         self.id = id
         """What the `joins` command calls it."""
         self._store = store
@@ -64,8 +65,8 @@ class Join:
     expires, or that another message stands for by `dedup` or `debounce`, does not run.
 
     Args:
-        members: Up to 1,000,000 prepared messages, which are held in memory. None may have `dedup`
-            or `debounce`, and a task's return type must fit JSON.
+        members: Up to 1,000,000 prepared messages, which are held in memory. None may have `id`,
+            `dedup` or `debounce`, and a task's return type must fit JSON.
         then: Enqueued if all were acknowledged.
         otherwise: Enqueued if any was not, once the rest have ended.
     """
@@ -90,18 +91,27 @@ class Join:
         join after 5 minutes. If the producer dies once it is stored, the workers of the first
         member's queue start the rest.
         """
+        if substitute := stand_in.current:
+            return JoinHandle(substitute.joins, substitute.add_join(*messages_of(self)))
         store = self._store()
         with tracing.sending(store.keys.stream):
             return JoinHandle(store, store.add(plan_of(self, store.address, store.keys.stream)))
 
     async def aenqueue(self) -> JoinHandle:
         """The same as `enqueue`, for async code."""
+        if substitute := stand_in.current:
+            return JoinHandle(substitute.joins, await substitute.aadd_join(*messages_of(self)))
         return await self._store().offload(self.enqueue)
 
     def _store(self) -> JoinStore:
         home, _ = (self._members or self._callbacks)[0]
         producer = client_of(home).producer
         return JoinStore(producer.address, producer.keys)
+
+
+def messages_of(join: Join) -> tuple[list[stand_in.Addressed], list[stand_in.Addressed]]:
+    """Its members, and its callbacks."""
+    return addressed(join._members), addressed(join._callbacks)  # noqa: SLF001
 
 
 def plan_of(join: Join, address: Address, key: str) -> JoinPlan:
@@ -119,7 +129,7 @@ def plan_of(join: Join, address: Address, key: str) -> JoinPlan:
 
 
 def _checked_member(queue: BaseQueue[Any], envelope: Envelope) -> tuple[BaseQueue[Any], Envelope]:
-    for option in {"dedup", "debounce"} & envelope.terms.keys():
+    for option in {"id", "dedup", "debounce"} & envelope.terms.keys():
         raise ConfigurationError(
             f"a join's member cannot have {option}=, since another message might stand for it "
             "and the join would never hear of its ending"

@@ -59,6 +59,11 @@ class Lease(ABC, Generic[Resources_co]):
 
     @property
     @abstractmethod
+    def last_attempt(self) -> bool:
+        """Whether a failure of this run would use up `max_attempts`."""
+
+    @property
+    @abstractmethod
     def lost(self) -> bool:
         """Whether another worker has, or by now may have, this message.
 

@@ -4,6 +4,7 @@ import asyncio
 from collections.abc import Iterable
 from typing import Any
 
+from workers.api import stand_in
 from workers.api.client import BaseQueue, client_of, send_all
 from workers.broker.enqueue.spool import batched
 from workers.core.envelope import Envelope
@@ -42,6 +43,10 @@ def parts_of(prepared: object) -> tuple[BaseQueue[Any], Envelope]:
     return prepared._queue, prepared._envelope  # noqa: SLF001
 
 
+def addressed(parts: Iterable[tuple[BaseQueue[Any], Envelope]]) -> list[stand_in.Addressed]:
+    return [(client_of(queue), envelope) for queue, envelope in parts]
+
+
 def enqueue_all(messages: Iterable[Prepared]) -> list[str]:
     """Store prepared messages of any queues, and return their ids in order.
 
@@ -50,10 +55,14 @@ def enqueue_all(messages: Iterable[Prepared]) -> list[str]:
     a round trip, and may leave gaps. One with a delay, an expiry, a partition, a priority or a key
     is stored only if all earlier ones for its queue were.
     """
+    if stand_in.current:
+        return stand_in.current.add(addressed(map(parts_of, messages)))
     rows = ((client_of(queue).producer, envelope) for queue, envelope in map(parts_of, messages))
     return send_all(batched(rows, lambda row: row[1].size), spans=True)
 
 
 async def aenqueue_all(messages: Iterable[Prepared]) -> list[str]:
     """The same as `enqueue_all`, for async code."""
+    if stand_in.current:
+        return await stand_in.current.aadd(addressed(map(parts_of, messages)))
     return await asyncio.to_thread(enqueue_all, messages)

@@ -6,6 +6,7 @@ from typing import Any, Protocol, TypeAlias, TypeVar, Unpack, overload
 
 from typing_extensions import TypeForm
 
+from workers.api import stand_in
 from workers.api.client import BaseQueue, Client, client_of
 from workers.api.lease import Lease
 from workers.api.prepared import Prepared, parts_of
@@ -20,6 +21,7 @@ from workers.declarations import registry
 from workers.declarations.consumer import Consumer
 from workers.declarations.options import ConsumerOptions
 from workers.declarations.queue_spec import QueueSpec
+from workers.features.ids.options import chosen_id
 from workers.features.options import BatchOptions, EnqueueOptions, to_metadata
 from workers.features.schedules.declared import Schedule, add_schedule
 from workers.features.schedules.rules import to_rule
@@ -88,6 +90,8 @@ class AnyQueue(BaseQueue[M]):
 
     def length(self) -> int:
         """Count the messages that are ready, running or waiting for a retry."""
+        if stand_in.current:
+            return stand_in.current.length(self._client)
         return self._client.producer.length()
 
     def cancel(self, message_id: str, *, running: bool = False, force: bool = False) -> bool:
@@ -106,16 +110,18 @@ class AnyQueue(BaseQueue[M]):
                 `soft_timeout` would. A handler that still runs 2 s later is stopped as by
                 `timeout`. It may follow a cancel that the handler has ignored.
         """
+        if stand_in.current:
+            return stand_in.current.cancel(self._client, message_id, running=running or force)
         group, producer = self._client.options.consumer_group, self._client.producer
         return producer.cancel(group, plain(message_id), running=running or force, force=force)
 
     async def alength(self) -> int:
         """The same as `length`, for async code."""
-        return await self._client.producer.offload(self.length)
+        return await self._client.offload(self.length)
 
     async def acancel(self, message_id: str, *, running: bool = False, force: bool = False) -> bool:
         """The same as `cancel`, for async code."""
-        return await self._client.producer.offload(
+        return await self._client.offload(
             lambda: self.cancel(message_id, running=running, force=force)
         )
 
@@ -127,6 +133,8 @@ class AnyQueue(BaseQueue[M]):
             raise ValueError(f"the message is prepared for {queue.key!r}: schedule it there")
         if "at" in envelope.terms:
             raise ValueError("at= would be the same moment for every tick: use delay=")
+        if chosen_id(envelope):
+            raise ValueError("id= would be the same for every tick: use dedup= to skip some")
         return envelope
 
 
@@ -199,7 +207,7 @@ class Queue(AnyQueue[M]):
 
         Args:
             message: It arrives equal to this, or is refused.
-            **options: The enqueue options: `delay`, `at`, `expires`, `headers`, `partition`,
+            **options: The enqueue options: `id`, `delay`, `at`, `expires`, `headers`, `partition`,
                 `priority`, `dedup`, `dedup_for`, `debounce` and `debounce_max`.
 
         Raises:
@@ -213,13 +221,11 @@ class Queue(AnyQueue[M]):
     def enqueue_many(self, messages: Iterable[M], **options: Unpack[BatchOptions]) -> list[str]:
         """Store messages in order and return their ids. If one is invalid, none is stored.
 
-        It takes the enqueue options, but for those of dedup and debounce. Past 32 MiB, the checked
-        messages wait in a temporary file. If Redis fails partway, a note on the error says which
-        positions are stored, as for `enqueue_all`.
+        It takes the enqueue options, but for `id` and those of dedup and debounce. Past 32 MiB, the
+        checked messages wait in a temporary file. If Redis fails partway, a note on the error says
+        which positions are stored, as for `enqueue_all`.
         """
-        if isinstance(messages, str | bytes | dict):
-            raise InvalidMessageError("enqueue_many takes a list of messages: for one, use enqueue")
-        return self._client.enqueue_many(messages, to_metadata(options, BatchOptions))
+        return self._client.enqueue_many(_many(messages), to_metadata(options, BatchOptions))
 
     async def aenqueue(self, message: M, **options: Unpack[EnqueueOptions]) -> str:
         """The same as `enqueue`, for async code.
@@ -233,4 +239,10 @@ class Queue(AnyQueue[M]):
         self, messages: Iterable[M], **options: Unpack[BatchOptions]
     ) -> list[str]:
         """The same as `enqueue_many`, for async code."""
-        return await self._client.producer.offload(lambda: self.enqueue_many(messages, **options))
+        return await self._client.aenqueue_many(_many(messages), to_metadata(options, BatchOptions))
+
+
+def _many(messages: Iterable[M]) -> Iterable[M]:
+    if isinstance(messages, str | bytes | dict):
+        raise InvalidMessageError("enqueue_many takes a list of messages: for one, use enqueue")
+    return messages

@@ -22,10 +22,10 @@ from workers.declarations import registry, signatures
 from workers.declarations.consumer import Consumer
 from workers.declarations.options import ConsumerOptions
 from workers.declarations.queue_spec import QueueSpec
-from workers.declarations.task_options import ErrorTypes, TaskOptions, to_overrides
+from workers.declarations.task_options import ErrorTypes, TaskOptions, metadata_of, to_overrides
 from workers.declarations.task_spec import TaskCodec, TaskSpec
-from workers.features.options import EnqueueOptions, to_metadata
-from workers.features.results.options import keeping
+from workers.features.endings.ending import OnEnd
+from workers.features.options import EnqueueOptions
 
 P = ParamSpec("P")
 Result = TypeVar("Result")
@@ -65,7 +65,7 @@ class Task(Generic[P, Result, Returned]):
         """The same task, enqueued with these options.
 
         Args:
-            **options: The enqueue options: `delay`, `at`, `expires`, `headers`, `partition`,
+            **options: The enqueue options: `id`, `delay`, `at`, `expires`, `headers`, `partition`,
                 `priority`, `dedup`, `dedup_for`, `debounce` and `debounce_max`.
         """
         task = copy.copy(self)
@@ -102,8 +102,7 @@ class Task(Generic[P, Result, Returned]):
         return TaskHandle(client_of(self._queue), self._spec, plain(id))
 
     def _metadata_for(self, options: Mapping[str, Any]) -> Metadata:
-        keep = self._spec.overrides.get("keep_result")
-        return to_metadata(options, task=self.name).plus(keeping(keep))
+        return metadata_of(self.name, self._spec.overrides, options)
 
 
 class TaskDecorator(Protocol):
@@ -127,6 +126,7 @@ class TaskQueue(AnyQueue[Any]):
         around: Hooks, as for `Queue.consumer`. Their `message` is a dict of the arguments.
         keep_result: The default of that task option.
         retry_on: The default of that task option.
+        on_end: The default of that task option. It also hears of messages that name no task.
         **options: The consumer options, such as `processes`, `concurrency`, `timeout`, `backoff`,
             `max_attempts`, `max_running`, `rate` and `ordered`.
     """
@@ -142,14 +142,18 @@ class TaskQueue(AnyQueue[Any]):
         around: Sequence[Hook[dict[str, Any], Any]] = (),
         keep_result: Duration | None = None,
         retry_on: ErrorTypes | None = None,
+        on_end: OnEnd | None = None,
         **options: Unpack[ConsumerOptions],
     ) -> None:
         codec = TaskCodec()
         spec = QueueSpec(key, codec, group, url)
         overrides = spec.overrides(**{"backoff": "1s", **known(options, ConsumerOptions)})
         self._tasks = codec.tasks
-        self._consumer = Consumer(spec, None, overrides, ready, lifespan, around, codec.tasks)
-        self._defaults = to_overrides(spec, {"keep_result": keep_result, "retry_on": retry_on})
+        defaults = {"keep_result": keep_result, "retry_on": retry_on, "on_end": on_end}
+        self._defaults = to_overrides(spec, defaults)
+        self._consumer = Consumer(
+            spec, None, overrides, ready, lifespan, around, codec.tasks, on_end=on_end
+        )
         super().__init__(spec)
         earlier = registry.before_reload(self._consumer)
         if earlier and earlier.tasks:
@@ -186,13 +190,13 @@ class TaskQueue(AnyQueue[Any]):
                 `__name__` by default, and unique in the queue. Set it to keep old messages running
                 when you rename the function.
             **options: The task options: `max_attempts`, `backoff`, `timeout`, `soft_timeout`,
-                `retry_on` and `keep_result`.
+                `retry_on`, `keep_result`, `on_end`, `max_running`, `rate`, `limit`, `priority` and
+                `expires`.
 
         Raises:
-            ConfigurationError: It has `*args` or `**kwargs`, is a method or a generator, or has no
-                signature. Or an argument cannot be JSON, has a pydantic `Field` as its default, or
-                has a type that is imported only under `TYPE_CHECKING`. Or a kept result cannot be
-                JSON.
+            ConfigurationError: It is a method or a generator, or has no signature. Or an argument
+                cannot be JSON, has a pydantic `Field` as its default, or has a type that is
+                imported only under `TYPE_CHECKING`. Or a kept result cannot be JSON.
         """
         overrides = self._defaults | to_overrides(self._client.spec, options)
         # Annotations may be text that names a class local to the caller.
@@ -225,6 +229,8 @@ class TaskQueue(AnyQueue[Any]):
                 f"{first.function.__module__}: give one of them another name="
             )
         self._consumer.check_hooks_fit(task.function)
+        if "limits" in task.overrides and not first:
+            self._consumer.task_limits(task)
         if not self._tasks:
             registry.add_consumer(self._consumer)
         self._tasks[task.name] = task

@@ -1,5 +1,6 @@
 """Runs one worker inside any program."""
 
+import asyncio
 import logging
 import threading
 import time
@@ -19,6 +20,7 @@ from workers.declarations.options import QueueOptions
 from workers.declarations.pools import workloads
 from workers.engine.engine import Engine
 from workers.engine.health.gauges import QueueGauges, worker_gauges
+from workers.engine.shared.context import Host
 from workers.features.schedules import declared
 from workers.features.schedules.scheduler import Scheduler
 from workers.telemetry import otlp
@@ -33,7 +35,8 @@ _LAST_EXPORT = 0.7
 class Worker:
     """A queue's or a pool's consumers and schedules, on threads of this process.
 
-    `with` starts and closes it. A thread cannot be killed, so it refuses `timeout` on a sync
+    `with` starts and closes it. So does `async with`, and then async handlers, gates and lifespans
+    run on the caller's event loop. A thread cannot be killed, so it refuses `timeout` on a sync
     handler, and has no stall timeout or recycling. If it loses one of its own threads, it finishes
     its work and closes.
     """
@@ -54,23 +57,16 @@ class Worker:
 
         It starts only once.
         """
-        if not self._used.acquire(blocking=False):
-            raise RuntimeError("a Worker starts only once: make a new one")
-        engine = self._engine = Engine(self._workload, self._settings, WorkerLease)
-        engine.boot()
+        self._boot(self._new_engine(Host()))
+
+    async def astart(self) -> None:
+        """The same as `start`, and async code will run on this event loop. End it with `aclose`."""
+        engine = self._new_engine(Host(lends_loop=True))
         try:
-            if not wait([engine.booted], self._settings.boot_timeout).done:
-                if engine.outage:
-                    raise RedisUnavailableError(engine.outage)
-                raise TimeoutError("the lifespan was not entered within WORKQUEUE_BOOT_TIMEOUT")
-            for warning in engine.booted.result():
-                log.warning(warning, extra={"queue": self._workload.name})
-        except BaseException:
+            await asyncio.to_thread(self._boot, engine)
+        except asyncio.CancelledError:
             engine.close()
             raise
-        self._exporter = otlp.start_exporter(_Collector(engine), engine.name)
-        engine.admit()
-        self._scheduler.start()
 
     def await_quiescent(self, timeout: Duration) -> bool:
         """Stop claiming, and wait for the work in hand. Nothing that still runs is released."""
@@ -97,12 +93,46 @@ class Worker:
                 self._exporter.close(min(_LAST_EXPORT, max(0, deadline - monotonic())))
         return self._engine.closed.done()
 
+    async def aclose(self, timeout: Duration = 10) -> bool:
+        """The same as `close`, for async code."""
+        return await asyncio.to_thread(self.close, timeout)
+
     def __enter__(self) -> Self:
         self.start()
         return self
 
     def __exit__(self, *_: object) -> None:
         self.close()
+
+    async def __aenter__(self) -> Self:
+        await self.astart()
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.aclose()
+
+    def _new_engine(self, host: Host) -> Engine:
+        if not self._used.acquire(blocking=False):
+            raise RuntimeError("a Worker starts only once: make a new one")
+        self._engine = Engine(self._workload, self._settings, WorkerLease, host)
+        self._engine.boot()
+        return self._engine
+
+    def _boot(self, engine: Engine) -> None:
+        try:
+            if not wait([engine.booted], self._settings.boot_timeout).done:
+                if engine.outage:
+                    raise RedisUnavailableError(engine.outage)
+                raise TimeoutError("the lifespan was not entered within WORKQUEUE_BOOT_TIMEOUT")
+            for warning in engine.booted.result():
+                log.warning(warning, extra={"queue": self._workload.name})
+        except BaseException:
+            engine.close()
+            raise
+        if not engine.is_stopping:
+            self._exporter = otlp.start_exporter(_Collector(engine), engine.name)
+            engine.admit()
+            self._scheduler.start()
 
 
 def _refuse_sync_timeouts(consumer: Consumer, options: QueueOptions) -> None:

@@ -16,6 +16,7 @@ from workers.core.codec import check_size
 from workers.core.envelope import Envelope
 from workers.core.settlement import Settlement
 from workers.engine.shared.run import Run
+from workers.features.ids.options import chosen_id
 from workers.features.joins.state import JOINED_FIELD, JoinState
 from workers.features.joins.store import state_in
 from workers.features.partitions.options import PARTITION_FIELD
@@ -41,6 +42,11 @@ class WorkerLease(Lease[Any]):
     @property
     def failures(self) -> int:
         return self._run.message.failures
+
+    @property
+    def last_attempt(self) -> bool:
+        most = self._run.options.max_attempts
+        return most is not None and self.failures + 1 >= most
 
     @property
     def lost(self) -> bool:
@@ -90,6 +96,14 @@ class WorkerLease(Lease[Any]):
 
     def _follow_with(self, queue: BaseQueue[Any], envelope: Envelope) -> None:
         require_one_step(self._run.context.address, self.queue, queue)
+        self._add_follow_up(queue, envelope)
+
+    def _add_follow_up(self, queue: BaseQueue[Any], envelope: Envelope) -> None:
+        if chosen_id(envelope) == self.id and queue.key == self.queue:
+            raise ValueError(
+                "a follow-up cannot have the id of its own message, which would stand for it: "
+                "number the ids, or use dedup=, whose key the ack frees"
+            )
         self._run.store_on_ack(add_message, Outgoing(keys_of(queue.key), envelope))
 
     def _follow_with_join(self, join: Join) -> None:

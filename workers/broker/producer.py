@@ -11,7 +11,7 @@ from workers.redis.connection import unless_refused
 
 _MAY_BE_ENQUEUED = (
     "The message may have been enqueued, and was not sent again. "
-    "With dedup= and dedup_for=, enqueueing it again is safe."
+    "With dedup= and dedup_for=, or with id= and keep_result=, enqueueing it again is safe."
 )
 
 

@@ -119,6 +119,10 @@ class Codec(Generic[M]):
             )
         return message
 
+    def call_in(self, message: M) -> tuple[str, dict[str, Any]] | None:
+        """Its task's name and its arguments, if it is the call of one."""
+        return None
+
     def may_block_on(self, message: M) -> bool:
         """Whether encoding it runs Python code, such as a validator that asks a database."""
         return self._place.runs_python

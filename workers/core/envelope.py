@@ -22,6 +22,7 @@ class Envelope:
 
     fields: tuple[bytes, ...]
     terms: Terms
+    options: Mapping[str, Any] | None = None  # as they were given, for an app's tests
 
     @property
     def payload(self) -> bytes:
@@ -36,7 +37,7 @@ class Envelope:
         return sum(map(len, self.fields))
 
     def with_fields(self, fields: tuple[bytes, ...]) -> "Envelope":
-        return Envelope(self.fields + fields, self.terms) if fields else self
+        return Envelope(self.fields + fields, self.terms, self.options) if fields else self
 
 
 class Metadata(NamedTuple):
@@ -44,14 +45,16 @@ class Metadata(NamedTuple):
 
     fields: tuple[bytes, ...]
     terms: Terms
+    options: Mapping[str, Any] | None = None
 
     def around(self, payload: bytes, hints: bytes = b"") -> Envelope:
+        fields, terms, options = self
         if hints:
-            return Envelope((DATA_FIELD, payload, HINTS_FIELD, hints, *self.fields), self.terms)
-        return Envelope((DATA_FIELD, payload, *self.fields), self.terms)
+            return Envelope((DATA_FIELD, payload, HINTS_FIELD, hints, *fields), terms, options)
+        return Envelope((DATA_FIELD, payload, *fields), terms, options)
 
     def plus(self, other: "Metadata") -> "Metadata":
-        return Metadata(self.fields + other.fields, {**self.terms, **other.terms})
+        return Metadata(self.fields + other.fields, {**self.terms, **other.terms}, self.options)
 
 
 NO_METADATA = Metadata((), {})

@@ -11,6 +11,8 @@ from workers.core.modules import Origin
 from workers.declarations.options import FleetSettings, QueueOptions, QueueOverrides, check_timeouts
 from workers.declarations.queue_spec import QueueSpec
 from workers.declarations.task_spec import TaskSpec
+from workers.features.endings.ending import OnEnd
+from workers.features.task_limits.options import TaskLimits
 
 
 @dataclass(frozen=True)
@@ -26,6 +28,7 @@ class Consumer:
     tasks: Mapping[str, TaskSpec] = field(default_factory=dict)
     # The keys, in order, of queues that one piece of work passes through under one `max_running`.
     limit_group: tuple[str, ...] = ()
+    on_end: OnEnd | None = None  # also for a message that names no task of this release
     origin: Origin = field(default_factory=Origin.here, compare=False)
 
     def __post_init__(self) -> None:
@@ -67,7 +70,18 @@ class Consumer:
         for name, task in self.tasks.items():
             soft = task.overrides.get("soft_timeout", options.soft_timeout)
             check_timeouts(f"task {name!r}", soft, task.overrides.get("timeout", options.timeout))
+        reported = {name: bool(task.overrides.get("on_end")) for name, task in self.tasks.items()}
+        if self.on_end or any(reported.values()):
+            options = options.model_copy(update={"reported": {"": bool(self.on_end), **reported}})
+        if limits := self.task_limits():
+            options = options.model_copy(update={"task_limits": limits})
         return options
+
+    def task_limits(self, *further: TaskSpec) -> TaskLimits | None:
+        """Raises if two tasks disagree about a limit."""
+        tasks = (*self.tasks.values(), *further)
+        own = {task.name: task.overrides["limits"] for task in tasks if "limits" in task.overrides}
+        return TaskLimits(own) if own else None
 
     def options_of(self, task: str | None, queues: QueueOptions) -> QueueOptions:
         """A task's own options beat its queue's."""

@@ -1,5 +1,6 @@
 """The options of one queue, and how they are worked out from its code and from the settings."""
 
+from collections.abc import Mapping
 from typing import Annotated, Any
 
 from pydantic import BaseModel, PlainValidator
@@ -7,8 +8,10 @@ from pydantic import BaseModel, PlainValidator
 from workers.core.backoff import BackoffPolicy, to_backoff
 from workers.core.errors import ConfigurationError
 from workers.core.settings import Count, Name, Period, Seconds, Settings, Size
-from workers.core.units import Duration, format_duration
+from workers.core.units import Duration, Rate, format_duration
+from workers.features.endings.ending import OnEnd
 from workers.features.options import FeatureOptions, FeatureSettings
+from workers.features.task_limits.options import TaskLimits
 
 
 class ConsumerOptions(FeatureOptions, total=False):
@@ -81,7 +84,7 @@ class QueueOverrides(FeatureSettings, frozen=True):
     recycle_after_memory: Size | None = None
 
 
-class QueueOptions(FeatureSettings, frozen=True):
+class QueueOptions(FeatureSettings, frozen=True, arbitrary_types_allowed=True):
     """All that governs one queue. Durations are in seconds."""
 
     consumer_group: str
@@ -103,9 +106,25 @@ class QueueOptions(FeatureSettings, frozen=True):
     backoff: BackoffPolicy | None = None
     max_attempts: int | None = None
     max_crashes: int = 3
+    # Only a queue of tasks has these. `reported` is as in features/endings/hooks.lua.
+    task_limits: TaskLimits | None = None
+    reported: Mapping[str, bool] | None = None
     # Only a task has these.
     keep_result: float | None = None
     retry_on: tuple[type[BaseException], ...] | None = None
+    on_end: OnEnd | None = None
+    limits: Mapping[str, object] | None = None
+    defaults: Mapping[str, object] | None = None
+
+    @property
+    def partial_rates(self) -> list[Rate]:
+        """Those on some of its messages, under which each start is counted for one message."""
+        of_tasks = self.task_limits.rates if self.task_limits else []
+        return [*filter(None, [self.partition_rate]), *of_tasks]
+
+    def poll_terms(self) -> dict[str, object]:
+        limits = self.task_limits and self.task_limits.terms
+        return super().poll_terms() | {"task_limits": limits, "on_end": self.reported}
 
 
 class PoolOverrides(BaseModel, frozen=True, extra="forbid"):

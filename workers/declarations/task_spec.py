@@ -3,12 +3,22 @@
 import inspect
 from collections.abc import Callable, Collection, Mapping
 from functools import cached_property
-from typing import Annotated, Any, Literal, NotRequired, cast
+from typing import (
+    Annotated,
+    Any,
+    Literal,
+    NotRequired,
+    ParamSpecArgs,
+    ParamSpecKwargs,
+    cast,
+    get_args,
+    get_origin,
+)
 
 from pydantic import GetPydanticSchema
 from pydantic.fields import FieldInfo
 from pydantic_core import from_json, to_json
-from typing_extensions import TypedDict
+from typing_extensions import TypedDict, is_typeddict
 
 from workers.core.annotations import json_codec, resolve
 from workers.core.callables import is_async
@@ -23,6 +33,8 @@ from workers.declarations.call_codec import Arguments, CallCodec
 _PREFIX = b'{"task":"'
 _NAME_AT = len(_PREFIX)
 _LONGEST_NAME = 200
+_POSITIONAL = (inspect.Parameter.POSITIONAL_ONLY, inspect.Parameter.POSITIONAL_OR_KEYWORD)
+_STARRED = (inspect.Parameter.VAR_POSITIONAL, inspect.Parameter.VAR_KEYWORD)
 # Unlike `extra="forbid"` in a config, this does not spread to the arguments' own classes.
 _NO_OTHER_KEYS = GetPydanticSchema(
     lambda source, handler: {
@@ -37,7 +49,10 @@ class WrongArgumentsError(InvalidMessageError, TypeError):
 
 
 class TaskSpec:
-    """A message of a task is `{"task": name, "args": {...}}`, with only what was passed."""
+    """A message of a task is `{"task": name, "args": {...}}`, with only what was passed.
+
+    `*args` is a list under its parameter's name, and `**kwargs` an object under its own.
+    """
 
     def __init__(
         self,
@@ -63,8 +78,11 @@ class TaskSpec:
         parameters = self._signature.parameters.values()
         # Only a wrapper can tell how an argument was passed, so only then does a message say it.
         self._is_wrapped = hasattr(function, "__wrapped__") or hasattr(function, "__signature__")
-        self._positional = [each for each in parameters if each.kind is not each.KEYWORD_ONLY]
+        self._positional = [each for each in parameters if each.kind in _POSITIONAL]
         self._only_positional = [each for each in parameters if each.kind is each.POSITIONAL_ONLY]
+        starred = {each.kind: each.name for each in parameters if each.kind in _STARRED}
+        self._rest, self._keywords = (starred.get(kind) for kind in _STARRED)
+        self._goes_by_name = not (self._only_positional or starred)
         self.codec = self._message_codec(parameters)
         if overrides.get("keep_result"):
             _ = self.result_codec
@@ -80,6 +98,8 @@ class TaskSpec:
             arguments: dict[str, Any] = self._signature.bind(*args, **kwargs).arguments
         except TypeError as error:
             raise WrongArgumentsError(f"not a valid call of {self.name}: {error}") from None
+        if self._rest and self._rest in arguments:
+            arguments[self._rest] = list(arguments[self._rest])
         if args and self._is_wrapped:
             arguments = Arguments(arguments, len(args))
         return {"task": self.name, "args": arguments}
@@ -89,18 +109,20 @@ class TaskSpec:
 
     def run(self, arguments: dict[str, Any]) -> Any:
         """Call it as it was enqueued. If the message does not say how, then by name."""
-        if type(arguments) is dict and not self._only_positional:
+        if type(arguments) is dict and self._goes_by_name:
             return call_app(self.function, **arguments)
         needed = [at for at, each in enumerate(self._only_positional, 1) if each.name in arguments]
-        count = max([getattr(arguments, "positional", 0), *needed])
         args, kwargs = [], dict(arguments)
+        rest, keywords = kwargs.pop(self._rest or "", ()), kwargs.pop(self._keywords or "", {})
+        needed += [len(self._positional)] if rest else []
+        count = max([getattr(arguments, "positional", 0), *needed])
         # The sender's release may have had other parameters, so each value is found by its name.
         for at, each in enumerate(self._positional):
             if at >= count or not (each.name in kwargs or at < max(needed, default=0)):
                 break
             if (value := kwargs.pop(each.name, each.default)) is not signatures.SUPPLIED:
                 args.append(value)
-        return call_app(self.function, *args, **kwargs)
+        return call_app(self.function, *args, *rest, **kwargs, **keywords)
 
     def _without_what_is_supplied(self, signature: inspect.Signature) -> inspect.Signature:
         """What a decorator may supply and no message can, such as a session, is no argument."""
@@ -121,13 +143,11 @@ class TaskSpec:
         for each in parameters:
             _check_parameter(each)
             what = f"the argument {each.name}"
-            annotation = json_codec(what, self._resolved(what, each.annotation)).type
-            fields[each.name] = (
-                annotation if each.default is each.empty else NotRequired[annotation]
-            )
+            annotation = json_codec(what, _as_one(each, self._resolved(what, each.annotation))).type
+            fields[each.name] = annotation if _is_required(each) else NotRequired[annotation]
         typed_dict: Any = TypedDict
         arguments: Any = Annotated[typed_dict("Arguments", fields), _NO_OTHER_KEYS]
-        if all(each.default is not each.empty for each in parameters):
+        if not any(map(_is_required, parameters)):
             arguments = NotRequired[arguments]
         message = typed_dict("Call", {"task": cast(Any, Literal)[self.name], "args": arguments})
         return CallCodec(message, label=f"call of {self.name}")
@@ -136,12 +156,25 @@ class TaskSpec:
         return resolve(what, annotation, self.function, self._local_names)
 
 
+def _is_required(parameter: inspect.Parameter) -> bool:
+    return parameter.default is parameter.empty and parameter.kind not in _STARRED
+
+
+def _as_one(parameter: inspect.Parameter, hint: Any) -> Any:
+    """The type of all that a starred parameter takes."""
+    if parameter.kind not in _STARRED:
+        return hint
+    origin, inner = get_origin(hint), get_args(hint)
+    if getattr(origin, "_name", None) == "Unpack" and is_typeddict(inner[0]):
+        return inner[0]
+    is_unpacked = getattr(origin, "_name", None) == "Unpack" or getattr(hint, "__unpacked__", False)
+    if hint is parameter.empty or is_unpacked or isinstance(hint, ParamSpecArgs | ParamSpecKwargs):
+        hint = Any
+    return list[hint] if parameter.kind is parameter.VAR_POSITIONAL else dict[str, hint]
+
+
 def _check_parameter(parameter: inspect.Parameter) -> None:
     name = parameter.name
-    if parameter.kind in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD):
-        raise ConfigurationError(
-            f"{parameter} cannot travel, since arguments go by name: take a list or a dict"
-        )
     if name == "self" and parameter.annotation is parameter.empty:
         raise ConfigurationError("a method cannot be a task: declare a function that calls it")
     if isinstance(parameter.default, FieldInfo):
@@ -162,6 +195,9 @@ class TaskCodec(Codec[Any]):
         if not (isinstance(message, dict) and message.get("task") in self.tasks):
             raise InvalidMessageError("it is no call of a task: make one with task.prepare(...)")
         return self.tasks[message["task"]].codec.encode_apart(message)
+
+    def call_in(self, message: Any) -> tuple[str, dict[str, Any]] | None:
+        return message["task"], dict(message.get("args") or {})
 
     def may_block_on(self, message: Any) -> bool:
         task = self.tasks.get(message.get("task", "")) if isinstance(message, dict) else None

@@ -178,7 +178,7 @@ class Engine:
         while not self.is_stopping:
             try:
                 warnings = check_at_boot(store.connection, context.consumer.key, connections)
-                plain = store.create_group()
+                plain = store.create_group(is_boot=True)
                 store.check_can_read_with(server.queues[0].feed.store)
             except (RedisUnavailableError, RedisFullError) as error:
                 for each in server.queues:

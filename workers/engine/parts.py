@@ -100,7 +100,7 @@ class Parts:
         self.stages = Stages(len(workload.members))
         self._turns = Turns(strict=workload.strict)
         self._threads = HandlerThreads(worker, self._most_threads)
-        self._loop = EventLoop(worker.failstop)
+        self._loop = EventLoop(worker.failstop, is_borrowed=worker.host.lends_loop)
         self._interrupter = Interrupter(worker.host.main_thread)
         has_timeouts = any(each.shortest_timeout(options) for each, options in workload.members)
         self._timed_runs = TimedRuns(runs) if runs and has_timeouts else None

@@ -9,6 +9,7 @@ from workers.core.envelope import NO_METADATA, Metadata
 from workers.core.units import Rate
 from workers.features.debounce import options as debounce
 from workers.features.dedup import options as dedup
+from workers.features.ids import options as ids
 from workers.features.limits import options as limits
 from workers.features.partitions import options as partitions
 
@@ -17,7 +18,9 @@ class BatchOptions(message.MessageOptions, partitions.PartitionOptions, total=Fa
     """The options of `enqueue` that many messages can share."""
 
 
-class EnqueueOptions(BatchOptions, dedup.DedupOptions, debounce.DebounceOptions, total=False):
+class EnqueueOptions(
+    BatchOptions, ids.IdOptions, dedup.DedupOptions, debounce.DebounceOptions, total=False
+):
     """The options of `enqueue`, `prepare`, `using` and `enqueue_on_ack`.
 
     A bad value raises `ValueError`, and nothing is stored.
@@ -27,6 +30,7 @@ class EnqueueOptions(BatchOptions, dedup.DedupOptions, debounce.DebounceOptions,
 # Each check runs only if one of its options is given.
 _CHECKS = (
     (message.MessageOptions.__optional_keys__, message.metadata),
+    (ids.IdOptions.__optional_keys__, ids.metadata),
     (dedup.DedupOptions.__optional_keys__, dedup.metadata),
     (partitions.PartitionOptions.__optional_keys__, partitions.metadata),
     (debounce.DebounceOptions.__optional_keys__, debounce.metadata),
@@ -43,6 +47,7 @@ def to_metadata(
         for names, check in _CHECKS:
             if not names.isdisjoint(given):
                 found = found.plus(check(given, task))
+        found = found._replace(options=given)
     return found
 
 

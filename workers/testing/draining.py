@@ -1,10 +1,12 @@
 """Runs queues in this process until they are empty."""
 
+import asyncio
 import logging
 import time
 from collections.abc import Sequence
 from concurrent.futures import wait
 from contextlib import suppress
+from dataclasses import dataclass
 from typing import Any
 
 from workers import config
@@ -17,10 +19,10 @@ from workers.core.errors import ConfigurationError
 from workers.core.settlement import RELEASE, Settlement
 from workers.core.units import Duration, format_duration, to_seconds
 from workers.declarations import registry
-from workers.declarations.consumer import Consumer
 from workers.declarations.pools import workloads
 from workers.engine.engine import Engine
 from workers.engine.parts import Observers
+from workers.engine.shared.context import Host
 from workers.engine.shared.run import Run
 
 log = logging.getLogger(__name__)
@@ -56,42 +58,70 @@ def drain(
             one. Messages keep their order, and no clock is changed.
     """
     __tracebackhide__ = True
-    if leave_delayed and skip_delays:
-        raise ConfigurationError("give leave_delayed= or skip_delays=, not both")
-    consumers = consumers_of(queues, config.current()) or registry.consumers()
-    if not consumers:
-        raise ConfigurationError("no consumer is declared: import the module with the handlers")
-    twice = twice_by_default if twice is None else twice
-    draining = _Drain(consumers, to_seconds(timeout), raise_errors, twice)
+    draining = _Drain(queues, timeout, leave_delayed, raise_errors, twice, skip_delays, Host())
     try:
-        draining.until_empty(leave_delayed, skip_delays)
+        draining.until_empty()
     finally:
         draining.close()
     if draining.errors:
         raise draining.errors[0]
 
 
+async def adrain(
+    *queues: BaseQueue[Any] | Pool,
+    timeout: Duration = 10,
+    leave_delayed: bool = False,
+    raise_errors: bool = True,
+    twice: bool | None = None,
+    skip_delays: bool = False,
+) -> None:
+    """The same as `drain`, with async handlers, gates and lifespans on the caller's event loop."""
+    __tracebackhide__ = True
+    host = Host(lends_loop=True)
+    draining = _Drain(queues, timeout, leave_delayed, raise_errors, twice, skip_delays, host)
+    try:
+        await asyncio.to_thread(draining.until_empty)
+    finally:
+        await asyncio.to_thread(draining.close)
+    if draining.errors:
+        raise draining.errors[0]
+
+
+@dataclass
 class _Drain:
-    def __init__(
-        self, consumers: Sequence[Consumer], timeout: float, raise_errors: bool, twice: bool
-    ) -> None:
-        self.errors: list[BaseException] = []
-        self._timeout = timeout
-        self._deadline = monotonic() + timeout
-        self._repeated: set[tuple[str, str]] = set()
+    _queues: Sequence[BaseQueue[Any] | Pool]
+    _timeout: Duration
+    _leave_delayed: bool
+    _raise_errors: bool
+    _twice: bool | None
+    _skip_delays: bool
+    _host: Host
+
+    def __post_init__(self) -> None:
+        if self._leave_delayed and self._skip_delays:
+            raise ConfigurationError("give leave_delayed= or skip_delays=, not both")
         settings = config.current()
+        consumers = consumers_of(self._queues, settings) or registry.consumers()
+        if not consumers:
+            raise ConfigurationError("no consumer is declared: import the module with the handlers")
+        twice = twice_by_default if self._twice is None else self._twice
+        self.errors: list[BaseException] = []
+        self._is_closed = False
+        self._deadline = monotonic() + to_seconds(self._timeout)
+        self._repeated: set[tuple[str, str]] = set()
         observers = Observers(
-            self._record_failure if raise_errors else None, self._lose_first_ack if twice else None
+            self._record_failure if self._raise_errors else None,
+            self._lose_first_ack if twice else None,
         )
         self._engines = [
-            Engine(workload, settings, WorkerLease, observers=observers)
+            Engine(workload, settings, WorkerLease, self._host, observers=observers)
             for workload in workloads(consumers, settings)
         ]
         self._admins = [admin for engine in self._engines for admin in engine.admins.values()]
         for engine in self._engines:
             engine.boot()
 
-    def until_empty(self, leave_delayed: bool, skip_delays: bool) -> None:
+    def until_empty(self) -> None:
         for engine in self._engines:
             if not wait([engine.booted], self._deadline - monotonic()).done:
                 cause = engine.outage or "its lifespan has not been entered"
@@ -101,19 +131,19 @@ class _Drain:
             engine.admit()
 
         idle = IdleDetector()
-        while not self.errors:
+        while not (self.errors or self._is_closed):
             if any(engine.has_failed for engine in self._engines):
                 raise RuntimeError("a worker has failed: the log says why")
             counts = [admin.stats() for admin in self._admins]
             left = [
                 _describe(admin.keys.stream, count)
                 for admin, count in zip(self._admins, counts, strict=True)
-                if count.ready or count.running or (count.delayed and not leave_delayed)
+                if count.ready or count.running or (count.delayed and not self._leave_delayed)
             ]
             if idle.confirms(counts, look_idle=not left):
                 return
             if (
-                skip_delays
+                self._skip_delays
                 and left
                 and not any(count.ready > count.blocked or count.running for count in counts)
             ):
@@ -126,6 +156,7 @@ class _Drain:
             time.sleep(_PACE)
 
     def close(self) -> None:
+        self._is_closed = True
         for engine in self._engines:
             engine.close()
         if wait([engine.closed for engine in self._engines], _TIME_TO_CLOSE).not_done:
@@ -153,7 +184,9 @@ class _Drain:
         return RELEASE
 
     def _timed_out(self, cause: str) -> TimeoutError:
-        return TimeoutError(f"not drained within {format_duration(self._timeout)}: {cause}")
+        return TimeoutError(
+            f"not drained within {format_duration(to_seconds(self._timeout))}: {cause}"
+        )
 
 
 def _describe(key: str, count: QueueStats) -> str:

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import pytest
 
-from workers.testing import RecordingLease, draining, private_server
+from workers.testing import RecordingLease, Sent, draining, inline, private_server, recorded
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
@@ -32,3 +32,17 @@ def workqueue_server() -> Iterator[str]:
 def workqueue_lease() -> RecordingLease:
     """A lease to call a handler with, which records how it was settled."""
     return RecordingLease()
+
+
+@pytest.fixture
+def workqueue_recorded() -> Iterator[list[Sent]]:
+    """The list of what this test enqueues. Nothing runs, and no Redis is needed."""
+    with recorded() as sent:
+        yield sent
+
+
+@pytest.fixture
+def workqueue_inline() -> Iterator[None]:
+    """Whatever this test enqueues runs at once, with no Redis."""
+    with inline():
+        yield

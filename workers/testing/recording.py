@@ -27,8 +27,8 @@ class RecordingLease(Lease[Any]):
     """A lease to call a handler with, which needs no Redis and records what is done with it.
 
     Give what the handler should find as keyword arguments, or assign it later: `id`, `queue`,
-    `task`, `partition`, `headers`, `delivery`, `failures`, `lost`, `stopping`, `cancelled`,
-    `resources`, `join` and `steps`. Inside `with`, `current_lease()` returns it.
+    `task`, `partition`, `headers`, `delivery`, `failures`, `last_attempt`, `lost`, `stopping`,
+    `cancelled`, `resources`, `join` and `steps`. Inside `with`, `current_lease()` returns it.
 
     For a join's callback, pass `join=JoinState(2, 2, 0, results=lambda: iter(["a", "b"]))`.
     """
@@ -37,6 +37,7 @@ class RecordingLease(Lease[Any]):
     queue: str = "test"
     delivery: int = 1
     failures: int = 0
+    last_attempt: bool = False
     lost: bool = False
     stopping: bool = False
     resources: Any = None

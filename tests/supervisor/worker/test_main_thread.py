@@ -126,13 +126,14 @@ def test_a_handler_that_takes_the_signals_and_blocks_stops_nothing(fleet, queue,
     assert [each.lost for each in fleet.records("done")] == [False]
 
 
-def test_what_a_handler_leaves_set_does_not_reach_the_next(fleet, queue):
+@pytest.mark.parametrize("on_alarm", ["signal.SIG_DFL", "lambda *_: os._exit(1)"])
+def test_what_a_handler_leaves_set_does_not_reach_the_next(fleet, queue, on_alarm):
     consume(
         fleet,
-        """
+        f"""
         if message == "careless":
             signal.signal(signal.SIGTERM, lambda *_: os._exit(1))
-            signal.signal(signal.SIGALRM, lambda *_: os._exit(1))
+            signal.signal(signal.SIGALRM, {on_alarm})
             signal.setitimer(signal.ITIMER_REAL, 0.2)
         else:
             record("timer", left=signal.getitimer(signal.ITIMER_REAL)[0])

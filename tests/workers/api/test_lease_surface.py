@@ -10,7 +10,17 @@ from workers import Lease, Queue, current_lease
 from workers.testing import drain
 
 DOCUMENTED = {
-    *("id", "queue", "delivery", "failures", "lost", "stopping", "resources", "task"),
+    *(
+        "id",
+        "queue",
+        "delivery",
+        "failures",
+        "last_attempt",
+        "lost",
+        "stopping",
+        "resources",
+        "task",
+    ),
     *("partition", "headers", "cancelled", "join", "step", "astep", "progress"),
     *("ack", "retry", "retry_after", "reject", "bind_liveness", "enqueue_on_ack"),
 }

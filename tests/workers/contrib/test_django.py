@@ -48,8 +48,10 @@ def test_a_result_follows_its_task_from_ready_to_successful(project, fleet):
         print(result.id, other.id, result.worker_ids[0])
     """)
     *ids, worker = ids.split()
-    for each in ids:
-        assert signals_of(fleet, each) == [STARTED, ("task_finished", "SUCCESSFUL")]
+    upset, other = ids
+    fleet.wait_for("task_finished", 2, id=upset)
+    assert signals_of(fleet, upset) == [STARTED, *[("task_finished", "SUCCESSFUL")] * 2]
+    assert signals_of(fleet, other) == [STARTED, ("task_finished", "SUCCESSFUL")]
     assert worker.endswith(f":{replica.workers()[0]}")
     assert len(fleet.records("echo")) == 1
     replica.wait_for_log("a receiver of a task's signal failed")
@@ -167,7 +169,7 @@ def test_only_declared_tasks_run_and_no_named_module_is_imported(project, fleet,
             assert isinstance(raised(backend.get_result, each), exceptions.TaskResultDoesNotExist)
         assert "priority" in backend.get_result(malformed).errors[0].traceback
     """)
-    assert fleet.records() == []
+    assert [(each.event, each.id) for each in fleet.records()] == [("task_finished", ids[-1])]
     assert client.zcard(keys_of("default").prefix + "dead") == len(messages)
 
 

@@ -32,6 +32,7 @@ class CreateGroup(Script[tuple[bytes, list[bytes]]], file="create_group.lua"):
     """
 
     is_chosen: bool
+    terms: Mapping[str, object] | None  # of a worker that boots
 
 
 class RunPoll(Script[bytes], file="poll.lua"):
@@ -136,9 +137,10 @@ class Read(NamedTuple):
 
 
 class Claiming(WorkerStore):
-    def create_group(self) -> list[str]:
+    def create_group(self, *, is_boot: bool = False) -> list[str]:
         """Make sure of the group, and return the names of the plain consumers in it."""
-        answer, found = self._run(CreateGroup(is_chosen=self._options.group_is_chosen))
+        terms = self._options.poll_terms() if is_boot else None
+        answer, found = self._run(CreateGroup(is_chosen=self._options.group_is_chosen, terms=terms))
         names = list(map(text_of, found))
         if answer == b"type":
             raise ConfigurationError(

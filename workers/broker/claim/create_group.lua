@@ -18,6 +18,8 @@ queue:allow_when_full()
 local kind = call('TYPE', queue.stream).ok
 if kind ~= 'stream' and kind ~= 'none' then return { 'type', { kind } } end
 
+if args.terms then hooks.each('declared', queue, args.terms, true) end
+
 local groups = kind == 'stream' and names(call('XINFO', 'GROUPS', queue.stream)) or {}
 for _, name in ipairs(groups) do
   if name == queue.group then

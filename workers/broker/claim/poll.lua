@@ -95,6 +95,7 @@ local function register()
     queue:save('workers', args.worker, args.record)
   end
   duties.join(queue, args.worker, args.peeks)
+  hooks.each('declared', queue, args.terms)
 end
 
 local due = waking.due_in(queue, 'delayed', basics.MAX_ENTRIES)

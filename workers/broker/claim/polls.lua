@@ -69,6 +69,7 @@ end
 
 -- `arrival` is the microsecond from which it waited outside the stream.
 function Poll:add_claim(entry, list, count, note, arrival)
+  if self.screens_all then hooks.each('starting', self, entry, list) end
   self.claimed, self.bytes = self.claimed + 1, self.bytes + fields.size(list)
   self.claims[self.claimed] = { entry, list, count, note or false, arrival or false }
 end
@@ -86,7 +87,7 @@ end
 
 -- Whether a new entry may start.
 function Poll:screen(entry, list)
-  if #list == 2 then return true end
+  if #list == 2 and not self.screens_all then return true end
   if expiry.has_expired(self.queue, list) then return self:expire(messages.of(list, entry)) end
   return not hooks.first('diverts', self, entry, list)
 end

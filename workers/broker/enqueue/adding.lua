@@ -2,6 +2,7 @@
 --
 -- A message's `terms` say how it is stored. Times are in milliseconds.
 --   `id`                         for it to go by if it cannot enter the stream at once
+--   `keeps_id`                   it goes by that id in any case
 --   `delay` or `at`              when it is due
 --   `expires_in` or `expires_at` after when it must not start
 --   `revived`                    the dead letter that it was
@@ -72,7 +73,7 @@ local function store(queue, new)
     waking.set_due(queue, 'delayed', id, new.is_held and math.huge or new.due)
   elseif id and hooks.first('keep_ready', queue, id, list, new.arrival) then
     return
-  elseif new.terms.revived then
+  elseif new.terms.revived or new.terms.keeps_id then
     adding.append_as(queue, id, list)
   else
     new.id = append(queue, list)

@@ -35,7 +35,7 @@ class Outgoing:
 
 def with_id(terms: Terms) -> Terms:
     """A message that its terms keep outside the stream has no entry to take its id from."""
-    return terms and {**terms, "id": _new_id()}
+    return terms and {"id": _new_id(), **terms}
 
 
 def _new_id() -> str:

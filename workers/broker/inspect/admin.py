@@ -56,6 +56,7 @@ class QueueStats(NamedTuple):
     at: float
     blocked: int = 0  # of the ready ones, if their partitions' limits hold back the whole backlog
     failing: int = 0
+    held_by: Sequence[str] = ()  # the keys of some of the task limits that messages wait for
 
 
 class WorkerRecord(NamedTuple):

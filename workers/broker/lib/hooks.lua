@@ -11,11 +11,13 @@
 --   find(queue, id), holds(queue, id)      return a message that is kept so, or its place's name
 --
 -- A message may start:
---   polling(poll)                          lower the poll's `room`
+--   polling(poll)                          lower its `room`, or say that it `screens_all` entries
 --   holds_back(poll, entry, fields, count) return true if an entry may not start again yet
 --   diverts(poll, entry, fields)           return true if a new entry was taken from the stream
 --   has_ready(queue)                       return true if messages wait that no read would find
 --   before_new(poll), take_ready(poll, n)  around the reading of new entries
+--   holds_head(poll, head, fields)         for the next of a lane: see partitions/heads.lua
+--   starting(poll, entry, fields)          it is about to be claimed, by such a poll
 --   polled(poll)
 --   suspended(queue, entries)              their leases are over, and they will run again
 --   given_back(queue, lease)               no handler saw it
@@ -25,6 +27,7 @@
 --   parking(queue, message, letter)        add to what is kept of it
 --   cancelling(queue, batch)               they are cancelled, and end when their leases do
 --   single_out(queue, batch)               mark as `is_alone` those that must end one by one
+--   sign()                                 return a key that it asks for, and that is mostly absent
 --   check_ending(queue, batch, how)        raise now, if Redis would refuse a write
 --   ending(queue, batch, how)              before their follow-ups are stored; it may be repeated
 --   ended(queue, batch, how)               after them
@@ -34,6 +37,7 @@
 --   tidy(queue)                            remove some stale records; return true if more are left
 --   keys()                                 return the types of the keys that mean there is work
 --   group_created(queue), worker_left(queue)
+--   declared(queue, terms, is_boot)        a worker with these terms boots or registers
 --   unread_after(queue)                    return where unread entries begin, if the group is past
 --   count(queue, stats)                    add the messages that are kept outside the stream
 --   describe(queue, message, details, whole)

@@ -19,6 +19,11 @@ local ending = {}
 
 local NONE = {}
 
+local signs = {}
+for at, sign in ipairs(hooks.at('sign')) do
+  signs[at] = sign()
+end
+
 function ending.remove_dead(queue, id)
   local note = call('HGET', queue:key('dead:notes'), id)
   if note then notes.release_error(queue, cmsgpack.unpack(note).error) end
@@ -29,6 +34,7 @@ end
 
 -- Raise now if the ending of any of these would be refused partway.
 function ending.check(queue, batch, how)
+  queue:survey(unpack(signs))
   queue:check('hash', 'moved', 'notes', 'errors')
   queue:check('zset', 'failing', 'retries')
   for at = 1, #batch do

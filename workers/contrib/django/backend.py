@@ -9,6 +9,7 @@ from django.core import checks
 from django.utils import timezone
 
 from workers.contrib.django import declared
+from workers.contrib.django.client import client_for
 from workers.contrib.django.compat import (
     FAILED,
     READY,
@@ -22,6 +23,7 @@ from workers.contrib.django.compat import (
     task_backends,
 )
 from workers.contrib.django.declared import AnyTask
+from workers.contrib.django.finishing import has_receivers
 from workers.contrib.django.options import QueueConfig, queues_of
 from workers.contrib.django.records import (
     Call,
@@ -32,10 +34,10 @@ from workers.contrib.django.records import (
     task_as_called,
     task_result,
 )
+from workers.contrib.django.task import Task
 from workers.core.codec import Codec
 from workers.core.errors import ConfigurationError
-from workers.features.options import to_metadata
-from workers.features.results.options import keeping
+from workers.declarations.task_options import metadata_of, to_overrides
 from workers.features.results.store import Record
 
 _STATUSES = {"pending": READY, "processing": RUNNING, "succeeded": SUCCESSFUL}
@@ -62,9 +64,12 @@ class TaskBackend(BaseTaskBackend):
     **Signals**
 
     `task_enqueued` is sent once the message is stored, and `task_started` before each attempt.
-    `task_finished` is sent just before the ending is stored, so use the `task_result` that it
-    gives. It is not sent after a cancel or a kill, and is sent again if the task reruns. An error
-    in a worker's receiver is only logged.
+    An error in a receiver of that is only logged. A duplicate by `id` or `dedup` sends
+    `task_enqueued` too, with the first message's id.
+
+    `task_finished` is an `on_end`: a worker sends it at least once, after the ending is stored,
+    also for a crash, a timeout, an expiry or a cancel. If a receiver raises, it is sent to all of
+    them again later. Connect them before workers start, as in `AppConfig.ready`.
 
     **System checks**
 
@@ -72,6 +77,8 @@ class TaskBackend(BaseTaskBackend):
     - `workqueue.E002`: two backends have a queue with the same key.
     - `workqueue.W001`: a queue's name has over 31 characters, so result ids can pass 64.
     """
+
+    task_class = Task
 
     supports_defer = True
     supports_async_task = True
@@ -107,28 +114,32 @@ class TaskBackend(BaseTaskBackend):
         fields = call.model_dump(mode="json", exclude_defaults=True, exclude={"args", "kwargs"})
         given = {"args": call.args, "kwargs": call.kwargs}
         arguments = {"call": {name: each for name, each in given.items() if each} | fields}
-        metadata = to_metadata({"at": run_after, "priority": call.priority})
-        message_id = queue.client.enqueue(
-            {"task": task.module_path, "args": arguments}, metadata.plus(keeping(queue.keep_result))
-        )
+        options = {"at": run_after, "priority": call.priority or None}
+        options |= getattr(task, "enqueue_options", {})
+        metadata = metadata_of(task.module_path, _overrides_of(task, queue), options)
+        message = {"task": task.module_path, "args": arguments}
+        message_id = client_for(queue).enqueue(message, metadata)
         result = task_result(task, message_id, READY, call, History())
         signals.task_enqueued.send(type(self), task_result=result)
         return result
 
     def get_result(self, result_id: str) -> "TaskResult[Any]":
-        name, _, message_id = str(result_id).rpartition(":")
-        queue = self.queue_configs.get(name)
-        record = queue.read(message_id) if queue and message_id.isascii() else None
-        if record is None:
-            raise TaskResultDoesNotExist(
-                f"no task has the id {result_id!r:.80}, or its keep_result has passed"
-            )
+        for name, queue in self.queue_configs.items():  # both names and ids may have colons
+            before, _, message_id = str(result_id).partition(f"{name}:")
+            is_own = not before and message_id and message_id.isprintable()
+            if is_own and (record := client_for(queue).read(message_id)):
+                return self.result_in(record, name, message_id)
+        raise TaskResultDoesNotExist(
+            f"no task has the id {result_id!r:.80}, or its keep_result has passed"
+        )
+
+    def result_in(self, record: Record, name: str, message_id: str) -> "TaskResult[Any]":
         if record.task not in declared.tasks:
             self.discover_tasks()
         if record.task not in declared.tasks:
             raise TaskResultDoesNotExist(
-                f"{result_id!r:.80} is a message for {record.task!r:.200}, which is not a declared "
-                "task here: if it should be, add its module to OPTIONS['modules']"
+                f"{result_id(name, message_id)!r:.80} is a message for {record.task!r:.200}, which "
+                "is not a declared task here: if it should be, add its module to OPTIONS['modules']"
             )
         outcome, history = _outcome_in(record), History.of(record.state)
         history.count_up_to(record.deliveries)
@@ -148,6 +159,7 @@ class TaskBackend(BaseTaskBackend):
         where = f"TASKS[{self.alias!r}]"
         try:
             queue.task_queue()
+            self._check_tasks(queue)
         except ConfigurationError as error:
             yield checks.Error(str(error), obj=where, id="workqueue.E001")
         for other in backends():
@@ -167,6 +179,21 @@ class TaskBackend(BaseTaskBackend):
                 obj=where,
                 id="workqueue.W001",
             )
+
+    def _check_tasks(self, queue: QueueConfig) -> None:
+        if queue.tasks:
+            self.discover_tasks()
+        for path in queue.tasks.keys() - declared.tasks.keys():
+            raise ConfigurationError(f"OPTIONS['tasks'] names {path!r}, which is no declared task")
+        for task in declared.tasks.values():
+            _overrides_of(task, queue)
+
+
+def _overrides_of(task: AnyTask, queue: QueueConfig) -> dict[str, Any]:
+    """What a producer must know of a task's options."""
+    own = queue.options_of(task)
+    checked = to_overrides(client_for(queue).spec, own) if own else {}
+    return {"keep_result": queue.keep_result, "on_end": has_receivers(), **checked}
 
 
 def backends() -> list[TaskBackend]:

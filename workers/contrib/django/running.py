@@ -8,14 +8,18 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 from contextvars import ContextVar
+from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import Any
 
 from asgiref.sync import sync_to_async
 
+from workers.api.lease import current_lease
+from workers.api.tasks import TaskQueue
 from workers.api.worker_lease import WorkerLease, run_of
 from workers.contrib.django import declared
 from workers.contrib.django.backend import TaskBackend, backends
+from workers.contrib.django.client import client_for
 from workers.contrib.django.compat import (
     FAILED,
     RUNNING,
@@ -26,6 +30,7 @@ from workers.contrib.django.compat import (
     signals,
 )
 from workers.contrib.django.declared import AnyTask
+from workers.contrib.django.finishing import has_receivers
 from workers.contrib.django.options import QueueConfig
 from workers.contrib.django.records import (
     Call,
@@ -41,34 +46,67 @@ from workers.core.errors import ConfigurationError, WorkqueueError
 from workers.core.interrupts import call_app
 from workers.declarations import registry
 from workers.engine.execution.failures import after_failure, waits_before_failure
+from workers.features.endings.ending import REPORTED_FIELD, Ending, call_in
 from workers.features.results.state import TaskFailedError
 
 log = logging.getLogger(__name__)
 
 _attempt: ContextVar["Attempt"] = ContextVar("attempt")
+_served: dict[str, tuple[TaskQueue, set[str]]] = {}  # by key, with the paths of its tasks
 
 
 def serve_backends() -> bool:
     """Declare the queues of the TASKS setting, and return whether it has any backend of ours."""
     for backend in backends():
         backend.discover_tasks()
-    own_keys = {consumer.key for consumer in registry.consumers()}
     for backend in backends() if declared.tasks else ():
         for queue in backend.queue_configs.values():
-            if queue.key in own_keys:
-                raise ConfigurationError(
-                    f"both the TASKS setting and the project's code declare the queue "
-                    f"{queue.key!r}: rename one, or give the backend a key_prefix"
-                )
             _serve(backend, queue)
     return bool(backends())
 
 
+def serve_queue(key: str) -> None:
+    """Declare just this one, with the tasks that are known by now."""
+    for backend in backends():
+        for queue in backend.queue_configs.values():
+            if queue.key == key:
+                _serve(backend, queue)
+
+
 def _serve(backend: TaskBackend, queue: QueueConfig) -> None:
     """Every queue takes every task, since `using(queue_name=...)` can send one to any."""
-    tasks = queue.task_queue(functools.partial(Attempt, backend, queue))
+    if queue.key not in _served:
+        if any(consumer.key == queue.key for consumer in registry.consumers()):
+            raise ConfigurationError(
+                f"both the TASKS setting and the project's code declare the queue "
+                f"{queue.key!r}: rename one, or give the backend a key_prefix"
+            )
+        _served[queue.key] = queue.task_queue(functools.partial(Attempt, backend, queue)), set()
+    (tasks, paths), on_end = _served[queue.key], _Finished(backend, queue)
     for path, task in declared.tasks.items():
-        tasks.task(name=path)(_function_for(task))
+        if path not in paths:
+            tasks.task(name=path, on_end=on_end, **queue.options_of(task))(_function_for(task))
+            paths.add(path)
+
+
+@dataclass
+class _Finished:
+    """Sends `task_finished`. It is false, and so asks for no calls, while nobody would hear."""
+
+    _backend: TaskBackend
+    _queue: QueueConfig
+
+    def __bool__(self) -> bool:
+        return has_receivers()
+
+    def __call__(self, ending: Ending) -> None:
+        lease: Any = current_lease()
+        record = call_in(run_of(lease).message.fields).record
+        result = self._backend.result_in(record, self._queue.name, ending.id)
+        answers = signals.task_finished.send_robust(type(self._backend), task_result=result)
+        for _, answer in answers:
+            if isinstance(answer, Exception):
+                raise answer
 
 
 def _function_for(task: AnyTask) -> Callable[[Call], Any]:
@@ -127,7 +165,7 @@ class Attempt:
         lease, now = self._lease, datetime.now(UTC)
         if lease.delivery > 1:
             with suppress(WorkqueueError):  # the history is not worth an attempt
-                if record := self._queue.read(lease.id):
+                if record := client_for(self._queue).read(lease.id):
                     self._history = History.of(record.state)
         history = self._history
         history.count_up_to(lease.delivery)
@@ -157,7 +195,9 @@ class Attempt:
         if how.action in ("ack", "park"):
             history.finished_at = datetime.now(UTC)
         lease.progress(history)
-        if history.finished_at and not lease.lost:
+        run = run_of(lease)
+        is_reported = REPORTED_FIELD in run.message.own or run.context.options.reported
+        if history.finished_at and not (lease.lost or is_reported):  # for Django's own log line
             status = FAILED if history.has_failed else SUCCESSFUL
             self._send(signals.task_finished, status)
 

@@ -33,13 +33,16 @@ class Hooks:
             self._receiver, self._traced = receiver, [span, *self._untraced]
 
     def around(self, run: Run) -> list[Hook]:
-        receiver, message = self._receiver, run.message
+        """The app's own expect a task's arguments, which a callback has not."""
+        receiver, message, hooks = self._receiver, run.message, self._untraced
         has_other_fields = len(message.fields) > 2 + 2 * len(message.own)
         if receiver and (
             receiver.traces_all or (has_other_fields and receiver.has_context(message.fields))
         ):
-            return self._traced
-        return self._untraced
+            hooks = self._traced
+        return (
+            hooks[: len(hooks) - len(self._context.consumer.around)] if run.is_callback else hooks
+        )
 
 
 def call_within(

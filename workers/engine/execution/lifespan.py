@@ -90,6 +90,13 @@ class Lifespan:
         own_waits.set(limits)
         self._context.variables = Variables(self._enter(self._stack))
 
+    async def aenter(self, stack: AsyncExitStack, manager: Any = None) -> None:
+        manager = self._manager() if manager is None else manager
+        if hasattr(manager, "__aenter__"):
+            self._context.resources = await stack.enter_async_context(manager)
+        else:
+            self._context.resources = stack.enter_context(manager)
+
     def leave(self) -> None:
         try:
             self._stack.close()
@@ -111,13 +118,10 @@ class Lifespan:
 
     async def _hold(self, manager: Any, entered: Future[contextvars.Context]) -> None:
         """Enter and leave in one task, as task groups and cancel scopes require."""
-        manager = self._manager() if manager is None else manager
         async with AsyncExitStack() as stack:
-            stack.push_async_callback(integrations.aclose_connections)
-            if hasattr(manager, "__aenter__"):
-                self._context.resources = await stack.enter_async_context(manager)
-            else:
-                self._context.resources = stack.enter_context(manager)
+            if not self._loop.is_borrowed:
+                stack.push_async_callback(integrations.aclose_connections)
+            await self.aenter(stack, manager)
             entered.set_result(contextvars.copy_context())
             stack.push_async_callback(self.in_use.acquire)
             await self._wait_until_leaving()

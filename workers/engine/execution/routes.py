@@ -2,6 +2,8 @@
 
 import asyncio
 import inspect
+import logging
+import math
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from typing import Any, TypeAlias
@@ -9,14 +11,21 @@ from typing import Any, TypeAlias
 from workers.core.callables import accepts, is_async
 from workers.core.clock import monotonic
 from workers.core.codec import check_size
+from workers.core.envelope import field_of
+from workers.core.errors import ConfigurationError, InvalidMessageError
 from workers.core.interrupts import SoftTimeoutError, call_app
 from workers.core.units import format_duration, to_millis
 from workers.declarations.options import QueueOptions
 from workers.declarations.task_spec import TaskSpec, opening_of, task_named_in
+from workers.engine.execution import callbacks
 from workers.engine.shared.context import WorkerContext
-from workers.engine.shared.loop import EventLoop
+from workers.engine.shared.loop import EventLoop, resolved
 from workers.engine.shared.run import Run
 from workers.features.claimed import is_result_needed, kept_for
+from workers.features.endings.ending import CALL_FIELD, OnEnd, call_name
+from workers.features.partitions.options import partition_slack
+
+log = logging.getLogger(__name__)
 
 Call: TypeAlias = Callable[[Any, Run], Any]
 
@@ -31,6 +40,8 @@ class Route:
     decode: Callable[[bytes, bytes], Any]  # from the payload and its hints
     call: Call
     keep_for: int = 0  # the task's `keep_result`, in milliseconds
+    has_more_in_redis: bool = False  # than its entry, even if none of its fields says so
+    slack: float = 0  # how long after its claim it may start, if its task's rate has counted it
 
 
 @dataclass
@@ -49,18 +60,33 @@ class Router:
         self.default = Route(
             None, consumer.is_async, self._context.options, consumer.queue.codec.receive, call
         )
+        self._callback_options = callbacks.options_for_callbacks(self._context.options)
+        self._callbacks = {
+            name.encode(): self._route_to_callback(task.overrides.get("on_end"), task)
+            for name, task in consumer.tasks.items()
+        }
+        self._callback_of_others = self._route_to_callback(consumer.on_end, None)
         self.has_tasks = bool(self._tasks)
-        self.has_async = any(route.is_async for route in (self.default, *self._tasks.values()))
+        others = self.default, self._callback_of_others, *self._callbacks.values()
+        self.has_async = any(route.is_async for route in (*self._tasks.values(), *others))
 
     def find(self, run: Run) -> Route:
         """The route for a message on a queue of tasks."""
-        payload = run.message.payload or b""
+        payload, own = run.message.payload or b"", run.message.own
+        if CALL_FIELD in own:
+            task = field_of(run.message.fields, b"ended.task") or b""
+            route = self._callbacks.get(task, self._callback_of_others)
+            run.task, run.options, run.is_callback = route.task, route.options, True
+            return route
         route = self._by_opening.get(opening_of(payload)) or self._tasks.get(
             task_named_in(payload) or "", self.default
         )
         if route.task:
-            own, run.task, run.options = run.message.own, route.task, route.options
+            run.task, run.options = route.task, route.options
             run.keep_for = kept_for(own, route.keep_for) if own else route.keep_for
+        if route.has_more_in_redis:
+            run.note_more_in_redis()
+            run.start_by = run.message.claim.arrived_at + route.slack if route.slack else math.inf
         return route
 
     def _route_to(self, task: TaskSpec) -> Route:
@@ -73,19 +99,53 @@ class Router:
                 check_size(encoded, options.max_payload_size, "result")
                 run.result = encoded
 
+        def keep_for_callback(result: object, run: Run) -> None:
+            try:
+                keep(result, run)
+            except (InvalidMessageError, ConfigurationError):  # its work is done, so it stands
+                log.warning("the result is too large or invalid, so on_end is given None")
+
         def call(arguments: dict[str, Any], run: Run) -> None:
             result = self._awaited(task.run(arguments), run)
             if run.keep_for or is_result_needed(run.message.own):
                 keep(result, run)
+            elif options.on_end and result is not None:
+                keep_for_callback(result, run)
 
         async def acall(arguments: dict[str, Any], run: Run) -> None:
             result = await task.run(arguments)
             if run.keep_for or is_result_needed(run.message.own):
                 keep(result, run)
+            elif options.on_end and result is not None:
+                keep_for_callback(result, run)
 
-        limited = _limited(acall, options) if task.is_async else call
-        keep_for = to_millis(options.keep_result or 0)
-        return Route(task.name, task.is_async, options, task.decode_arguments, limited, keep_for)
+        rates = options.task_limits.rates_of(task.name).values() if options.task_limits else ()
+        return Route(
+            task.name,
+            task.is_async,
+            options,
+            task.decode_arguments,
+            _limited(acall, options) if task.is_async else call,
+            keep_for=to_millis(options.keep_result or 0),
+            has_more_in_redis=bool(options.on_end or options.limits),
+            # Under a rate of the whole queue, the pacer keeps it to its start.
+            slack=0 if options.rate else min(map(partition_slack, rates), default=0),
+        )
+
+    def _route_to_callback(self, callback: OnEnd | None, task: TaskSpec | None) -> Route:
+        name, options = call_name(task.name if task else ""), self._callback_options
+        if callback is None:
+            return Route(name, False, options, _no_value, callbacks.wait_for_a_newer_release)
+
+        def call(_: object, run: Run) -> None:
+            self._awaited(call_app(callback, callbacks.ending_of(run, task)), run)
+
+        async def acall(_: object, run: Run) -> None:
+            await resolved(callback(callbacks.ending_of(run, task)))
+
+        if is_async(callback):
+            return Route(name, True, options, _no_value, _limited(acall, options))
+        return Route(name, False, options, _no_value, call)
 
     def _call_of(self, handler: Callable[..., Any]) -> Call:
         takes_lease = accepts(handler, 2)
@@ -104,6 +164,10 @@ class Router:
         if run.options.soft_timeout and inspect.isawaitable(answer):
             answer = within_timeout(answer, run, run.started_at - monotonic())
         return self._loop.wait_for(answer)
+
+
+def _no_value(payload: bytes, hints: bytes) -> None:
+    """A call's payload is only for people."""
 
 
 def _limited(call: Call, options: QueueOptions) -> Call:

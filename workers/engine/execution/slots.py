@@ -1,9 +1,12 @@
 """Counts how many of a worker's `concurrency` slots are in use."""
 
+import logging
 import threading
 from collections.abc import Callable
 
 from workers.core.clock import monotonic
+
+log = logging.getLogger(__name__)
 
 # Handlers that are past their timeout keep their threads, and so many of them give up their slots.
 _MOST_LATE = 16
@@ -24,7 +27,14 @@ class Slots:
 
     def make_up_for(self, late_handlers: int) -> None:
         """With one slot there is no neighbour to wait for, so a late handler soon ends."""
-        self.extra = min(late_handlers, _MOST_LATE) if self._concurrency > 1 else 0
+        extra = min(late_handlers, _MOST_LATE) if self._concurrency > 1 else 0
+        if self.extra < extra == _MOST_LATE:
+            log.warning(
+                "%d handlers hang past their timeouts, so further ones keep their slots until "
+                "this worker is replaced",
+                _MOST_LATE,
+            )
+        self.extra = extra
 
     def take(self) -> bool:
         self._on_take()

@@ -5,11 +5,12 @@ import math
 import sys
 import traceback
 from dataclasses import dataclass
+from itertools import takewhile
 from weakref import WeakKeyDictionary, WeakSet
 
 from workers.core import settlement
 from workers.core.clock import monotonic
-from workers.core.interrupts import ForcedStop, SoftTimeoutError
+from workers.core.interrupts import ForcedStop, SoftTimeoutError, call_app
 from workers.core.units import format_duration
 from workers.engine.execution.failures import charge
 from workers.engine.execution.runner import Runner
@@ -176,5 +177,9 @@ class Watch:
 
 
 def stack_of(thread: int) -> str:
-    frame = sys._current_frames().get(thread)  # noqa: SLF001
-    return "".join(traceback.format_stack(frame)).rstrip() if frame else ""
+    """From where we called the app, since the frames that lead there are always the same."""
+    top = sys._current_frames().get(thread)  # noqa: SLF001
+    if not top:
+        return ""
+    frames = takewhile(lambda at: at[0].f_code is not call_app.__code__, traceback.walk_stack(top))
+    return "".join(traceback.format_stack(top, limit=len(list(frames)) or None)).rstrip()

@@ -66,6 +66,8 @@ class Host:
     may_start: Callable[[], bool] | None = None
     stop_signal: StopSignal | None = None
     main_thread: MainThread | None = None
+    # Async code is to run on the event loop on which the worker is made.
+    lends_loop: bool = False
 
 
 @dataclass(slots=True)

@@ -22,9 +22,13 @@ _NEVER_AWAITABLE = frozenset({type(None), bool, int, float, str, list, dict})
 
 
 class EventLoop:
-    """It has a thread of its own, and starts on first use. For any thread."""
+    """It has a thread of its own, and starts on first use. For any thread.
 
-    def __init__(self, failstop: FailStop) -> None:
+    One that `is_borrowed` is the running loop of whoever makes it, which it leaves as it found it.
+    """
+
+    def __init__(self, failstop: FailStop, *, is_borrowed: bool = False) -> None:
+        self.is_borrowed = is_borrowed
         self._failstop = failstop
         self._lock = threading.Lock()
         self._thread: threading.Thread | None = None
@@ -32,6 +36,9 @@ class EventLoop:
         self._closing: Future[None] = Future()
         self._asked_at = math.inf
         self.waiting_threads: set[int] = set()
+        if is_borrowed:
+            self._thread = threading.current_thread()
+            self._started.set_result(asyncio.get_running_loop())
 
     def get(self) -> asyncio.AbstractEventLoop:
         with self._lock:
@@ -69,7 +76,7 @@ class EventLoop:
     def close(self) -> None:
         """Cancel the tasks that are left, and wait for them."""
         self._closing.set_result(None)
-        if self._thread:
+        if self._thread and not self.is_borrowed:
             self._thread.join()
 
     def _run(self) -> None:

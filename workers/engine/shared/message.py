@@ -28,7 +28,7 @@ class Claim:
     start_by: float  # or 0, if the queue is paused
     clock_offset: float  # Redis's clock minus ours
     refusals: int  # see `HeldLeases.refuse`
-    counted_at: Mapping[bytes, bytes]  # when each entry's start counts toward a partition's rate
+    counted_at: Mapping[bytes, bytes]  # when each entry's start counts toward a partial rate
     is_admitted: bool  # the gate's answer to the claim stands for the start too
 
 

@@ -12,6 +12,7 @@ from workers.core.clock import monotonic
 from workers.core.envelope import EXPIRES_FIELD
 from workers.core.settlement import ACK, Settlement
 from workers.declarations.options import QueueOptions
+from workers.declarations.task_spec import task_named_in
 from workers.engine.shared.context import WorkerContext
 from workers.engine.shared.message import Message
 
@@ -45,6 +46,7 @@ class Run:
     has_timed_out: bool = False
     subject: str = ""  # what the app calls this work, if not by the message's id
     result: bytes = b""
+    is_callback: bool = False  # it runs an `on_end`, and not a handler
 
     # Any thread writes these, through the methods below and under the lock.
     requested: Settlement | None = None
@@ -178,7 +180,7 @@ class Run:
 
     def settle_request(self, how: Settlement) -> SettleRequest:
         message, facts = self.message, None
-        if how is not ACK or self.progress:
+        if how is not ACK or self.progress or self.is_callback:
             facts, how = self._facts(how)
         return SettleRequest(
             message.entry,
@@ -200,12 +202,19 @@ class Run:
             facts |= {
                 "start": self.start,
                 "counted_at": message.claim.counted_at.get(message.entry),
+                "rated_by": self._keys_of_own_rates(),
             }
+        elif how is ACK and self.is_callback:
+            facts["start"] = self.start
         elif how.action in ("wait", "invalid") and self._can_expire_after(how):
             facts["can_expire"] = True
             # It would only be dropped then, and may hold up its partition until it is.
             how = how._replace(delay=max(0, min(how.delay, message.expires_at - monotonic())))
         return facts, how
+
+    def _keys_of_own_rates(self) -> list[str]:
+        limits = self.context.options.task_limits
+        return [*limits.rates_of(task_named_in(self.message.payload or b""))] if limits else []
 
     def _can_expire_after(self, how: Settlement) -> bool:
         # This is how a long handler makes way for a deploy, so it is an interruption.

@@ -66,7 +66,11 @@ class Fetcher:
         self._sizer = sizer
         self._solitude = solitude
         self._peeks = bool(
-            consumer.ready or options.max_running or options.rates or options.partition_places
+            consumer.ready
+            or options.max_running
+            or options.rates
+            or options.partition_places
+            or options.task_limits
         )
         self._also_running = [key for key in consumer.limit_group[1:] if key != consumer.key]
         self._arrived: tuple[Claim, dict[bytes, Row]] | None = None
@@ -281,11 +285,12 @@ class Fetcher:
         rows = {row[0]: row for row in claimed}
         start_by = asked_at + options.visibility_timeout if may_start else 0
         counted_at: dict[bytes, bytes] = {}
-        if options.partition_rate and options.rate:
+        if options.partial_rates and options.rate:
             counted_at = dict(zip(rows, self.last_poll.starts, strict=True))
-        elif options.partition_rate:
-            start_by = min(start_by, now + partition_slack(options.partition_rate))
+        elif options.partial_rates:
             counted_at = dict.fromkeys(rows, b"%d" % (self.last_poll.now // 1000))
+        if options.partition_rate and not options.rate:
+            start_by = min(start_by, now + partition_slack(options.partition_rate))
         claim = Claim(
             asked_at, now, start_by, self.clock.offset, self.refusals_seen, counted_at, is_admitted
         )

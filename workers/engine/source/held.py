@@ -47,8 +47,8 @@ class HeldLeases:
         self._lock = threading.Lock()
         self._wakeup = context.wakeup
         # Under a fleet-wide limit, others are waiting for the place that an ack frees.
-        is_limited = options.max_running or options.partition_places or context.consumer.limit_group
-        self._linger = 0 if is_limited else _LINGER
+        limits = options.max_running, options.partition_places, options.task_limits
+        self._linger = 0 if any(limits) or context.consumer.limit_group else _LINGER
 
     def snapshot(self, limit: int | None = None) -> list[Run]:
         """The oldest first. For any thread."""

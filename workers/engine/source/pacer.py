@@ -39,8 +39,8 @@ class _Start:
 
 
 def pacer_for(options: QueueOptions) -> "Pacer | None":
-    if options.rate and options.partition_rate:
-        return PartitionPacer(options.rate, partition_slack(options.partition_rate))
+    if options.rate and options.partial_rates:
+        return OwnStartPacer(options.rate, min(map(partition_slack, options.partial_rates)))
     return Pacer(options.rate) if options.rate else None
 
 
@@ -139,8 +139,8 @@ class Pacer:
         run.start = None
 
 
-class PartitionPacer(Pacer):
-    """Redis also counts each start toward a partition's rate, so it is good for one message."""
+class OwnStartPacer(Pacer):
+    """Redis also counts each start toward a partition's or task's rate, so it is one message's."""
 
     def __init__(self, rate: Rate, most_late: float) -> None:
         super().__init__(rate, most_late)

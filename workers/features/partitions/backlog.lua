@@ -3,11 +3,15 @@
 --
 --   backlog                 id -> arrival, in microseconds and unique
 --   backlog:fields          id -> the entry's fields, packed one by one: a list is slow to unpack
---   backlog:order:NAME      an item for each in that partition, by priority and then arrival
---   backlog:partitions      the partitions that have items
+--   backlog:order:NAME      an item for each in that lane, by priority and then arrival
+--   backlog:partitions      the lanes that have items
 --   backlog:ranked          the ids of those that have a priority
---   turns                   partitions that may have a message to start, by priority and in turn
---   blocked                 partitions that a limit holds back -> when to look at them again
+--   backlog:lanes           some partition has had a side lane
+--   turns                   lanes that may have a message to start, by priority and in turn
+--   blocked                 lanes that a limit holds back -> when to look at them again
+--
+-- A *lane* is a partition's messages, and goes by its name. Those that have the field `wq1.lane`
+-- wait in a *side lane* instead, where they can be held back without holding up the rest.
 
 local basics = require('broker.lib.basics')
 local bulk = require('broker.lib.bulk')
@@ -28,7 +32,11 @@ local ARRIVAL_AT, ID_AT = 4, 20
 local RETRY_MARK = '!!!!!!!!!!!!!!!!!!!'
 local TURNS_PER_RANK = 2 ^ 44
 
-local backlog = { PLACE = 'backlog', PARTITION = PARTITION, DEFAULT_RANK = DEFAULT_RANK }
+-- No escaped name has this, which parts a partition's name from that of its side lane.
+local LANE, BESIDE = 'wq1.lane', '%!'
+
+local backlog =
+  { PLACE = 'backlog', PARTITION = PARTITION, LANE = LANE, DEFAULT_RANK = DEFAULT_RANK }
 
 local last_turns, has_checked = {}, {}
 
@@ -37,18 +45,48 @@ function backlog.partition_named(name)
   return basics.escaped(string.sub(name or '', 1, 1024))
 end
 
-function backlog.order_of(queue, partition)
-  return queue.prefix .. 'backlog:order:' .. partition
+function backlog.lane_named(partition, side)
+  return backlog.partition_named(partition)
+    .. (side and BESIDE .. backlog.partition_named(side) or '')
 end
 
-function backlog.check(queue, partition)
+function backlog.lane_of(map)
+  return backlog.lane_named(map[PARTITION], map[LANE])
+end
+
+-- A lane's partition, and for a side lane its escaped name.
+function backlog.partition_of(lane)
+  local at = string.find(lane, BESIDE, 1, true)
+  if not at then return lane end
+  return string.sub(lane, 1, at - 1), string.sub(lane, at + #BESIDE)
+end
+
+function backlog.side_lanes(queue, partition)
+  if not queue:uses('backlog:lanes') then return {} end
+  local first, after = '[' .. partition .. BESIDE, '(' .. partition .. '%"'
+  return call(
+    'ZRANGEBYLEX',
+    queue:key('backlog:partitions'),
+    first,
+    after,
+    'LIMIT',
+    0,
+    basics.MAX_ENTRIES
+  )
+end
+
+function backlog.order_of(queue, lane)
+  return queue.prefix .. 'backlog:order:' .. lane
+end
+
+function backlog.check(queue, lane)
   if not has_checked[queue] then
     signs.survey(queue)
     queue:check('zset', 'backlog', 'backlog:partitions', 'turns', 'blocked')
     queue:check('hash', 'backlog:fields', 'backlog:ranked')
     has_checked[queue] = true
   end
-  if partition then queues.check_key(backlog.order_of(queue, partition), 'zset') end
+  if lane then queues.check_key(backlog.order_of(queue, lane), 'zset') end
 end
 
 function backlog.rank_of(map)
@@ -76,23 +114,23 @@ function backlog.parts_of(item)
 end
 
 -- The partition's first item of at least this rank. An ending asks when it is too late to refuse.
-function backlog.first_item(queue, partition, least_rank)
-  local order = backlog.order_of(queue, partition)
+function backlog.first_item(queue, lane, least_rank)
+  local order = backlog.order_of(queue, lane)
   local from = least_rank and string.format('[%03d', least_rank) or '-'
   return redis.pcall('ZRANGEBYLEX', order, from, '+', 'LIMIT', '0', '1')[1]
 end
 
-function backlog.add_item(queue, partition, item)
-  call('ZADD', backlog.order_of(queue, partition), '0', item)
-  call('ZADD', queue:key('backlog:partitions'), '0', partition)
+function backlog.add_item(queue, lane, item)
+  call('ZADD', backlog.order_of(queue, lane), '0', item)
+  call('ZADD', queue:key('backlog:partitions'), '0', lane)
   queue:note_use('backlog:partitions')
 end
 
--- Returns whether the partition has any other.
-function backlog.remove_item(queue, partition, item)
-  call('ZREM', backlog.order_of(queue, partition), item)
-  if backlog.first_item(queue, partition) then return true end
-  call('ZREM', queue:key('backlog:partitions'), partition)
+-- Returns whether the lane has any other.
+function backlog.remove_item(queue, lane, item)
+  call('ZREM', backlog.order_of(queue, lane), item)
+  if backlog.first_item(queue, lane) then return true end
+  call('ZREM', queue:key('backlog:partitions'), lane)
 end
 
 -- The lowest and highest score of a rank's turns. The usual ones are small, and so quick to write.
@@ -104,7 +142,7 @@ function backlog.rank_of_turn(score)
   return DEFAULT_RANK + math.floor(score / TURNS_PER_RANK)
 end
 
--- The score that puts a partition behind all others of this rank.
+-- The score that puts a lane behind all others of this rank.
 local function next_turn(queue, rank)
   local last = last_turns[queue] or {}
   if not last[rank] then
@@ -116,28 +154,28 @@ local function next_turn(queue, rank)
   return last[rank]
 end
 
-function backlog.give_turn(queue, partition, rank)
-  bulk.write('ZADD', queue:key('turns'), next_turn(queue, rank), partition)
+function backlog.give_turn(queue, lane, rank)
+  bulk.write('ZADD', queue:key('turns'), next_turn(queue, rank), lane)
   queue:note_use('turns')
 end
 
-function backlog.block(queue, partition, until_when)
-  bulk.write('ZREM', queue:key('turns'), partition)
-  if not backlog.first_item(queue, partition) then return end
-  bulk.write('ZADD', queue:key('blocked'), until_when, partition)
+function backlog.block(queue, lane, until_when)
+  bulk.write('ZREM', queue:key('turns'), lane)
+  if not backlog.first_item(queue, lane) then return end
+  bulk.write('ZADD', queue:key('blocked'), until_when, lane)
   queue:note_use('blocked')
 end
 
 -- One that is known to have `had_more` messages needs no lookup, unless some have a priority.
-function backlog.unblock(queue, partitions, had_more)
-  if #partitions == 0 or (signs.is_known_empty(queue) and queue:lacks('blocked')) then return end
-  if queue:uses('blocked') then call('ZREM', queue:key('blocked'), unpack(partitions)) end
+function backlog.unblock(queue, lanes, had_more)
+  if #lanes == 0 or (signs.is_known_empty(queue) and queue:lacks('blocked')) then return end
+  if queue:uses('blocked') then call('ZREM', queue:key('blocked'), unpack(lanes)) end
   local is_ranked, any_given = queue:uses('backlog:ranked'), false
-  for at = 1, #partitions do
+  for at = 1, #lanes do
     local is_known = had_more[at] and not is_ranked
-    local first = not is_known and backlog.first_item(queue, partitions[at])
+    local first = not is_known and backlog.first_item(queue, lanes[at])
     if is_known or first then
-      backlog.give_turn(queue, partitions[at], first and backlog.rank_in(first) or DEFAULT_RANK)
+      backlog.give_turn(queue, lanes[at], first and backlog.rank_in(first) or DEFAULT_RANK)
       any_given = true
     end
   end
@@ -160,22 +198,26 @@ end
 
 function backlog.put(queue, id, list, arrival)
   local map = basics.as_map(list)
-  local partition, rank = backlog.partition_named(map[PARTITION]), backlog.rank_of(map)
-  backlog.check(queue, partition)
+  local lane, rank = backlog.lane_of(map), backlog.rank_of(map)
+  backlog.check(queue, lane)
+  if map[LANE] and map[PARTITION] then
+    call('SET', queue:key('backlog:lanes'), 1)
+    queue:note_use('backlog:lanes')
+  end
   arrival = arrival or backlog.next_arrival(queue)
   call('HSET', queue:key('backlog:fields'), id, cmsgpack.pack(unpack(list)))
   call('ZADD', queue:key('backlog'), arrival, id)
   queue:note_use('backlog')
-  backlog.add_item(queue, partition, item_of(map, arrival, id))
+  backlog.add_item(queue, lane, item_of(map, arrival, id))
 
   if rank ~= DEFAULT_RANK then
     call('HSET', queue:key('backlog:ranked'), id, '')
     queue:note_use('backlog:ranked')
   end
-  if not queue:lacks('blocked') and call('ZSCORE', queue:key('blocked'), partition) then return end
-  local turn = call('ZSCORE', queue:key('turns'), partition)
+  if not queue:lacks('blocked') and call('ZSCORE', queue:key('blocked'), lane) then return end
+  local turn = call('ZSCORE', queue:key('turns'), lane)
   if not turn or rank < backlog.rank_of_turn(turn) then
-    call('ZADD', queue:key('turns'), next_turn(queue, rank), partition) -- at once, for the next
+    call('ZADD', queue:key('turns'), next_turn(queue, rank), lane) -- at once, for the next
     queue:note_use('turns')
     waking.wake_one(queue)
   end
@@ -200,17 +242,17 @@ function backlog.remove_stored(queue, ids)
 end
 
 function backlog.remove(queue, id, map)
-  local partition = backlog.partition_named(map[PARTITION])
+  local lane = backlog.lane_of(map)
   local item = item_of(map, backlog.arrival_of(queue, id) or 0, id)
   backlog.remove_stored(queue, { id })
-  if not backlog.remove_item(queue, partition, item) then
-    call('ZREM', queue:key('turns'), partition)
-    call('ZREM', queue:key('blocked'), partition)
+  if not backlog.remove_item(queue, lane, item) then
+    call('ZREM', queue:key('turns'), lane)
+    call('ZREM', queue:key('blocked'), lane)
   elseif queue:uses('backlog:ranked') then
     -- An ordered partition competes at the rank of its head, which this may have been.
-    local turn = call('ZSCORE', queue:key('turns'), partition)
-    local best = backlog.rank_in(backlog.first_item(queue, partition))
-    if turn and best < backlog.rank_of_turn(turn) then backlog.give_turn(queue, partition, best) end
+    local turn = call('ZSCORE', queue:key('turns'), lane)
+    local best = backlog.rank_in(backlog.first_item(queue, lane))
+    if turn and best < backlog.rank_of_turn(turn) then backlog.give_turn(queue, lane, best) end
   end
 end
 

@@ -111,7 +111,8 @@ function direct.admits(poll, entry)
   if not note or note.entry ~= entry then return false end
   local limits = require('features.partitions.limits')
   forget(queue)
-  return is_way_clear(queue, note.partition) and limits.start(poll, note.partition, entry)
+  return is_way_clear(queue, note.partition)
+    and limits.start(poll, (backlog.partition_of(note.partition)), entry)
 end
 
 function direct.ended(queue, entry)

@@ -75,7 +75,14 @@ for _, partition in ipairs(partitions) do
   call('ZREM', queue:key('backlog:partitions'), partition)
 end
 if #partitions > 0 then return { 0, 1 } end
-for _, name in ipairs({ 'skipped', 'debounce', 'backlog:ranked', 'turns', 'blocked' }) do
+for _, name in ipairs({
+  'skipped',
+  'debounce',
+  'backlog:ranked',
+  'backlog:lanes',
+  'turns',
+  'blocked',
+}) do
   call('UNLINK', queue:key(name))
 end
 return { 0, 0 }

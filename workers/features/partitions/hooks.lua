@@ -1,7 +1,7 @@
--- Where partitions take part. A message's terms name its partition as `backlog`, and a poll's
--- terms may have `partition_limits`.
+-- Where partitions take part. A message's terms name its partition as `backlog`, and any side
+-- `lane`. A poll's terms may have `partition_limits`.
 
-local PARTITION, PRIORITY = 'wq1.partition', 'wq1.priority'
+local PARTITION, PRIORITY, LANE = 'wq1.partition', 'wq1.priority', 'wq1.lane'
 
 local signs = require('features.partitions.signs')
 
@@ -23,20 +23,22 @@ end
 
 local function belongs_in_backlog(list)
   local get = require('broker.lib.fields').get
-  return #list > 2 and (get(list, PARTITION) or get(list, PRIORITY))
+  return #list > 2 and (get(list, PARTITION) or get(list, PRIORITY) or get(list, LANE))
 end
 
 function hooks.check_storing(queue, terms)
-  if terms.backlog then backlog().check(queue, backlog().partition_named(terms.backlog)) end
+  if terms.backlog then backlog().check(queue, backlog().lane_named(terms.backlog, terms.lane)) end
 end
 
 -- With no id of its own, a message goes by its entry's.
 function hooks.storing(queue, new)
   local terms = new.terms
-  if not terms.backlog or new.due or terms.debounce or terms.revived then return end
-  local partition = backlog().partition_named(terms.backlog)
-  if direct().may_enter(queue, partition, new.fields) then
-    new.id, new.enters_for = nil, partition
+  if not terms.backlog or new.due or terms.debounce or terms.revived or terms.keeps_id then
+    return
+  end
+  local lane = backlog().lane_named(terms.backlog, terms.lane)
+  if direct().may_enter(queue, lane, new.fields) then
+    new.id, new.enters_for = nil, lane
   end
 end
 
@@ -83,8 +85,13 @@ function hooks.take_ready(poll, limit)
 end
 
 function hooks.polled(poll)
-  if poll.has_looked and poll.queue:uses('blocked') then
-    poll:again_by(require('broker.lib.waking').earliest(poll.queue, 'blocked'))
+  local queue = poll.queue
+  if not poll.has_looked then return end
+  if queue:uses('blocked') then
+    poll:again_by(require('broker.lib.waking').earliest(queue, 'blocked'))
+  end
+  if queue:uses('backlog:lanes') and not queue:uses('backlog:partitions') then
+    call('DEL', queue:key('backlog:lanes'))
   end
 end
 
@@ -108,7 +115,8 @@ function hooks.ended(queue, batch, how)
   if message.place == 'backlog' then backlog().remove(queue, message.id, message.map) end
   if how == 'acked' and queue:uses('places') then return end -- so a poll admitted it
   for _, each in ipairs(batch) do
-    local may_be_direct = each.id == each.entry and (each.map[PARTITION] or each.map[PRIORITY])
+    local may_be_direct = each.id == each.entry
+      and (each.map[PARTITION] or each.map[PRIORITY] or each.map[LANE])
     if may_be_direct then direct().ended(queue, each.entry) end
   end
 end
@@ -150,7 +158,8 @@ function hooks.count(queue, stats)
 end
 
 function hooks.describe(queue, message, details)
-  details.partition, details.fields[PARTITION] = message.map[PARTITION], nil
+  details.partition, details.fields[PARTITION], details.fields[LANE] =
+    message.map[PARTITION], nil, nil
   if message.place == 'backlog' then
     details.queued_at = (backlog().arrival_of(queue, message.id) or 0) / 1e6
   end
@@ -163,6 +172,7 @@ end
 function hooks.scan(queue, args, visit)
   return args.source == 'backlog'
     and args.partition
+    and not queue:uses('backlog:lanes')
     and require('features.partitions.views').scanner(queue, args, visit)
 end
 

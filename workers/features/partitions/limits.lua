@@ -7,20 +7,15 @@ local leases = require('broker.lib.leases')
 local messages = require('broker.lib.messages')
 local notes = require('broker.lib.notes')
 local now = require('broker.lib.clock').now
-local pacing = require('features.limits.pacing')
 local places = require('features.partitions.places')
 local rate = require('features.limits.rate')
+local windows = require('features.limits.windows')
 
 local call = redis.call
 
 local limits = {}
 
 local NONE = {}
--- A partition's margin is up to this much wider than the queue's. Under equal rates it would miss
--- every other start by that, so the starts are put off instead.
-local MOST_PUT_OFF = 2
-
-local starts_left = {}
 
 -- Messages with no partition have none.
 function limits.of(poll, partition)
@@ -37,23 +32,15 @@ function limits.held_until(poll, partition, taken)
   if taken and own.places and places.count_of(taken) >= own.places then
     return now + places.RECHECK
   end
-  if not own.rate then return end
-  local list = starts_of(poll.queue, partition)
-  starts_left[partition] = starts_left[partition] or rate.starts_left(list, own.rate)
-  if starts_left[partition] > 0 then return end
-  local full_until, start, lead = rate.full_until(list, own.rate), pacing.next_start(poll)
-  local early_by = full_until - start
-  if early_by < 0 then return end
-  if poll.starts and early_by < MOST_PUT_OFF then return pacing.put_off(poll, early_by + 0.001) end
-  return math.min(math.floor(full_until - lead) + 1, now + places.RECHECK)
+  local reopens_at = own.rate
+    and windows.closed_until(poll, starts_of(poll.queue, partition), own.rate)
+  return reopens_at and math.min(reopens_at, now + places.RECHECK)
 end
 
 -- This comes after `held_until`, and before the claim itself.
 function limits.count_start(poll, partition)
   local window = limits.of(poll, partition).rate
-  if not window then return end
-  rate.count(poll.queue, starts_of(poll.queue, partition), window, { (pacing.next_start(poll)) })
-  starts_left[partition] = starts_left[partition] - 1
+  if window then windows.count_start(poll, starts_of(poll.queue, partition), window) end
 end
 
 -- Whether its partition lets an entry start for the first time. If so, that has been counted.
@@ -74,7 +61,8 @@ function limits.uncount_start(queue, lease)
   if name then rate.uncount(starts_of(queue, backlog.partition_named(name)), lease.counted_at) end
 end
 
-local function hold_back(queue, entry, count, until_when)
+-- Have a claimed entry wait as a retry does.
+function limits.hold_back(queue, entry, count, until_when)
   local note = notes.of(queue, entry) or {}
   note.is_held_back = true -- so its time in `retries` is no due time of its own
   queue:save('notes', entry, note)
@@ -102,7 +90,7 @@ function limits.may_restart(poll, entry, list, count)
     return true
   end
   poll:spend_step(list)
-  hold_back(queue, entry, count, until_when)
+  limits.hold_back(queue, entry, count, until_when)
   if needs_place then
     backlog.add_item(queue, partition, item)
     backlog.block(queue, partition, until_when)

@@ -66,6 +66,9 @@ local function free(queue, entries)
     local left = had_more[at] and 0 or places.count_of(taken[at]) - freed[partition]
     if left > 0 then bulk.write('HSET', queue:key('places:taken'), partition, left) end
   end
+  for _, partition in ipairs(queue:uses('backlog:lanes') and partitions or {}) do
+    backlog.unblock(queue, backlog.side_lanes(queue, partition), {}) -- first, as theirs are older
+  end
   backlog.unblock(queue, partitions, had_more)
 end
 

@@ -7,6 +7,7 @@ local KEYS_OF_BACKLOG = {
   'backlog:fields',
   'backlog:partitions',
   'backlog:ranked',
+  'backlog:lanes',
   'turns',
   'blocked',
   'skipped',

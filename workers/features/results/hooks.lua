@@ -26,6 +26,10 @@ function hooks.ending(queue, batch, how)
   end
 end
 
+function hooks.sign()
+  return 'waiters'
+end
+
 function hooks.ended(queue, batch)
   for _, message in ipairs(queue:uses('waiters') and batch or {}) do
     require('features.results.waiting').notify(queue, message.id)

@@ -42,7 +42,12 @@ class ResultStore(Pooled):
         if not reply:
             return None
         task, status, failures, reason, error, progress, result, details = reply
-        causes = (text_of(reason or b""), tracebacks.last_exception(text_of(error or b"")))
-        cause = ": ".join(filter(None, causes)) or None
+        cause = cause_in(reason, error)
         state = TaskState(status.decode(), json.loads(progress or b"null"), cause, failures)
         return Record(text_of(task or b""), state, result, *details or ())
+
+
+def cause_in(reason: bytes | None, error: bytes | None) -> str | None:
+    """From why a message is parked or invalid, and its last traceback."""
+    causes = (text_of(reason or b""), tracebacks.last_exception(text_of(error or b"")))
+    return ": ".join(filter(None, causes)) or None

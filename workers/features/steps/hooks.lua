@@ -6,6 +6,10 @@ local function stored()
   return require('features.steps.stored')
 end
 
+function hooks.sign()
+  return 'steps'
+end
+
 function hooks.check_ending(queue, _, how)
   if how ~= 'parked' and queue:uses('steps') then queue:check('hash', 'steps') end
 end

@@ -14,7 +14,8 @@ def note(signal, sender, task_result, **_):
     name = next(name for name, each in vars(signals).items() if each is signal)
     details = {"status": task_result.status, "errors": len(task_result.errors)}
     record(name, id=task_result.id, sender=sender.__name__, **details)
-    if task_result.kwargs.get("upset_receivers") and name != "task_enqueued":
+    is_upset = task_result.kwargs.get("upset_receivers") and name != "task_enqueued"
+    if is_upset and not current_lease().failures:
         raise RuntimeError("a receiver is broken")
 
 

@@ -1,0 +1,1 @@
+"""`id`: the caller chooses a message's id, and so can safely enqueue it again."""

@@ -1,0 +1,1 @@
+"""`max_running` and `rate` for one task, and a `Limit` that several tasks share."""

@@ -1,0 +1,1 @@
+"""The two stand-ins for Redis: `recorded` and `inline`."""

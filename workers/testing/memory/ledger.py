@@ -1,0 +1,172 @@
+"""What Redis would know of a test's messages and joins."""
+
+import uuid
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, TypeVar
+
+from workers.api.stand_in import Addressed, Destination
+from workers.core.codec import BEFORE_HINTS, Codec
+from workers.core.envelope import Envelope, field_of
+from workers.declarations.task_spec import task_named_in
+from workers.features.ids.options import chosen_id
+from workers.features.joins.state import JoinState, JoinStatus
+from workers.features.joins.store import JoinRecord
+from workers.features.results.options import KEEP_FIELD
+from workers.features.results.state import TaskState
+from workers.features.results.store import Record
+from workers.testing.memory import bridges
+
+T = TypeVar("T")
+
+_UNTYPED = Codec[Any](Any)
+
+
+@dataclass(eq=False)
+class Stored:
+    queue: Destination
+    envelope: Envelope
+    id: str
+    state: TaskState = field(default_factory=lambda: TaskState("pending"))
+    result: bytes | None = None
+    deliveries: int = 0
+    member_of: "StoredJoin | None" = None
+    joined: JoinState | None = None  # for a join's callback
+    depth: int = 0  # how many follow-ups have led to it
+    on_cancel: Callable[[], None] = lambda: None  # while it runs
+
+    @classmethod
+    def of(cls, message: Addressed, **more: Any) -> "Stored":
+        queue, envelope = message
+        return cls(queue, envelope, chosen_id(envelope) or uuid.uuid4().hex, **more)
+
+    @property
+    def is_live(self) -> bool:
+        return self.state.status in ("pending", "processing")
+
+    @property
+    def is_known(self) -> bool:
+        """Live, parked or kept."""
+        is_kept = field_of(self.envelope.fields, KEEP_FIELD) is not None
+        return self.is_live or self.state.status == "failed" or is_kept
+
+    def message(self) -> Any:
+        return self.queue.spec.codec.receive(self.envelope.payload, self.envelope.hints)
+
+    def record(self) -> Record:
+        payload, hints = self.envelope.payload, self.envelope.hints
+        whole = payload + BEFORE_HINTS + hints if hints else payload
+        return Record(task_named_in(payload) or "", self.state, self.result, whole, self.deliveries)
+
+
+@dataclass
+class StoredJoin:
+    callbacks: Sequence[Addressed]
+    members: list[Stored] = field(default_factory=list)
+    ended: int = 0
+    is_cancelled: bool = False
+
+    def state(self) -> JoinState:
+        succeeded = sum(each.state.status == "succeeded" for each in self.members)
+        total, status = len(self.members), self._status(succeeded)
+        return JoinState(total, succeeded, self.ended - succeeded, status, self._results)
+
+    def _status(self, succeeded: int) -> JoinStatus:
+        if self.is_cancelled:
+            return "cancelled"
+        if self.ended < len(self.members):
+            return "open"
+        return "succeeded" if succeeded == self.ended else "failed"
+
+    def _results(self) -> Iterator[Any]:
+        return (_UNTYPED.decode(each.result or b"null") for each in self.members)
+
+
+class Ledger:
+    """It keeps messages, and runs none."""
+
+    def __init__(self) -> None:
+        self.joins = Joins(self)
+        self._messages: dict[tuple[object, str], Stored] = {}
+
+    def add(self, messages: Sequence[Addressed]) -> list[str]:
+        return [self.keep(Stored.of(message)).id for message in messages]
+
+    async def aadd(self, messages: Sequence[Addressed]) -> list[str]:
+        return self.add(messages)
+
+    def add_join(self, members: Sequence[Addressed], callbacks: Sequence[Addressed]) -> str:
+        return self.joins.add(members, callbacks)[0]
+
+    async def aadd_join(self, members: Sequence[Addressed], callbacks: Sequence[Addressed]) -> str:
+        return self.add_join(members, callbacks)
+
+    def length(self, queue: Destination) -> int:
+        own = (each for (of, _), each in self._messages.copy().items() if of == queue.spec.identity)
+        return sum(each.is_live for each in own)
+
+    def read(self, queue: Destination, message_id: str) -> Record | None:
+        found = self.find(queue, message_id)
+        return found.record() if found else None
+
+    def cancel(self, queue: Destination, message_id: str, *, running: bool) -> bool:
+        found = self.find(queue, message_id)
+        if found and found.state.status == "pending":
+            self.cancel_waiting(found)
+            return True
+        if found and found.state.status == "processing" and running:
+            found.on_cancel()
+            return True
+        return False
+
+    async def offload(self, call: Callable[[], T]) -> T:
+        return await bridges.call_sync(call)
+
+    def find(self, queue: Destination, message_id: str) -> Stored | None:
+        found = self._messages.get((queue.spec.identity, message_id))
+        return found if found and found.is_known else None
+
+    def keep(self, message: Stored) -> Stored:
+        """Returns it, or the one that stands for it."""
+        if first := self.find(message.queue, message.id):
+            return first
+        self._messages[message.queue.spec.identity, message.id] = message
+        return message
+
+    def cancel_waiting(self, message: Stored) -> None:
+        self.end(message, replace(message.state, status="cancelled"))
+
+    def end(self, message: Stored, state: TaskState) -> None:
+        message.state = state
+        if message.member_of:
+            message.member_of.ended += 1
+
+
+class Joins:
+    def __init__(self, ledger: Ledger) -> None:
+        self._ledger = ledger
+        self._joins: dict[str, StoredJoin] = {}
+
+    def add(
+        self, members: Sequence[Addressed], callbacks: Sequence[Addressed], depth: int = 0
+    ) -> tuple[str, StoredJoin]:
+        join_id, join = uuid.uuid4().hex, StoredJoin(callbacks)
+        for member in members:
+            join.members.append(self._ledger.keep(Stored.of(member, member_of=join, depth=depth)))
+        self._joins[join_id] = join
+        return join_id, join
+
+    def read(self, ids: Sequence[str]) -> list[JoinRecord]:
+        return [JoinRecord(each, self._joins[each].state(), None, []) for each in ids]
+
+    def cancel(self, join_id: str) -> bool:
+        join = self._joins[join_id]
+        if join.state().status != "open":
+            return False
+        join.is_cancelled = True
+        for member in join.members:
+            self._ledger.cancel(member.queue, member.id, running=True)
+        return True
+
+    async def offload(self, call: Callable[[], T]) -> T:
+        return await self._ledger.offload(call)
