@@ -44,6 +44,7 @@ nav:
   - Write an app:
       - guides/tasks.md
       - guides/failures.md
+      - guides/endings.md
       - guides/timing.md
       - guides/schedules.md
       - guides/limits.md

@@ -14,7 +14,7 @@ from . import peers
 from .results import NotMeasuredError, number, quantity
 from .targets import TARGETS
 from .trees import COMMITS
-from .trials import steady
+from .trials import steady, task_limits
 from .trials.network import ARRIVALS
 
 BEGIN, END = "<!-- benchmark:begin -->", "<!-- benchmark:end -->"
@@ -99,6 +99,7 @@ def steady_rows(results):
         return " / ".join(number(results.value(t, figure)) for t in trials if results.rounds(t))
 
     paths = {name: title for name, (title, *_) in steady.PATHS.items()}
+    paths |= {f"task_{name}": title for name, (title, _) in task_limits.PATHS.items()}
     for name, title in (paths | CONTENDERS).items():
         cells = [cell(name, figure) for figure in ("calls", "redis_us", "p50_ms", "p99_ms")]
         if any(cells):

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from .apps.workload import LONGEST
 from .peers import PEERS, SLOTS
 from .results import NotMeasuredError, number, quantity
-from .trials import steady
+from .trials import steady, task_limits
 from .trials.footprint import RENEWAL_PERIOD
 from .trials.speed import SLEEP, SLEEPERS
 
@@ -173,6 +173,12 @@ TARGETS = [
         for aim in [10 if name == "plain" else None]
         for workers, factor in {steady.FEW: 1, steady.MANY: 1.5}.items()
     ],
+    *[
+        Target(f"{title}, {workers} workers", f"steady.{workers}.task_{name}", "calls", most)
+        for name, (title, _) in task_limits.PATHS.items()
+        for workers, most in {steady.FEW: 50, steady.MANY: 75}.items()
+    ],
+    Target("start beside 100,000 that a limit holds", "task_limits.held", "latest_ms", 100),
     Target("realistic tasks, throughput", "realistic.ours", "rate", against=ALL_BUSY),
     *[
         Target(f"realistic tasks, {title}", "realistic.ours", figure, against=against)

@@ -3,6 +3,7 @@
 import json
 
 from tests.chaos import terms
+from tests.support import servers
 from tests.support.letters import clear_dead, dead_ids
 from workers.broker.inspect.admin import Admin
 from workers.redis.address import parse_address
@@ -37,6 +38,8 @@ def registered_pids(client):
 
 def collect_dead_letters(url, journal):
     """Write them down and purge them, as an operator would."""
+    with servers.connect(url) as client:  # no worker is left to report a purge
+        client.delete(f"{{{terms.TASKS}}}:wq1:on_end")
     for key in terms.QUEUES:
         admin = Admin(parse_address(url), key, terms.GROUP)
         ids = dead_ids(admin)

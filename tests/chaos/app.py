@@ -26,7 +26,14 @@ journal = Journal(os.environ["CHAOS_JOURNAL"])
 queues = {key: Queue(key, dict) for key in terms.QUEUES if key not in terms.TASK_QUEUES}
 spoiled = Queue(terms.SPOILED, dict)
 RULES = {"backoff": "50ms", "max_attempts": terms.MAX_ATTEMPTS, "max_crashes": terms.MAX_CRASHES}
-tasks = TaskQueue(terms.TASKS, keep_result=terms.KEEP_RESULT, **RULES)
+
+
+def report(ending):
+    facts = {"status": ending.status, "result": ending.result}
+    journal.write("reported", name=ending.args["message"]["name"], **facts)
+
+
+tasks = TaskQueue(terms.TASKS, keep_result=terms.KEEP_RESULT, on_end=report, **RULES)
 workflows = TaskQueue(terms.WORKFLOWS, concurrency=16, **RULES)
 gate_calls = itertools.count(1)
 
@@ -146,7 +153,7 @@ async def on_the_loop(message, lease):
     return finish(message, lease)
 
 
-@tasks.task(name=terms.SYNC_TASK)
+@tasks.task(name=terms.SYNC_TASK, max_running=terms.TASK_MAX_RUNNING)
 def compute(message: dict) -> dict:
     lease = current_lease()
     try:

@@ -182,14 +182,22 @@ def _if_early(history, run, since, delay):
 
 
 def max_running_holds(history):
-    changes = (
-        change
-        for run in history.all_runs()
-        if run.queue == terms.LIMITED and run.end and not history.may_have_expired(run, run.end)
-        for change in ((run.start, 1), (run.end, -1))
-    )
-    for at, running in bounds.excesses(changes, terms.MAX_RUNNING):
-        yield f"{running} ran at once at {at:.3f}"
+    """That of a queue, and that of a task."""
+    limits = {
+        (terms.LIMITED, None): terms.MAX_RUNNING,
+        (terms.TASKS, terms.SYNC_TASK): terms.TASK_MAX_RUNNING,
+    }
+    for scope, most in limits.items():
+        changes = (
+            change
+            for run in history.all_runs()
+            if (run.queue, run.task) == scope
+            and run.end
+            and not history.may_have_expired(run, run.end)
+            for change in ((run.start, 1), (run.end, -1))
+        )
+        for at, running in bounds.excesses(changes, most):
+            yield f"{running} of {scope} ran at once at {at:.3f}"
 
 
 def rate_holds(history):
@@ -244,6 +252,7 @@ GUARANTEES = (
     bounds.memory_is_bounded,
     task_rules.results_are_those_of_the_ack,
     task_rules.states_are_true,
+    task_rules.every_ending_is_reported,
     task_rules.a_cancel_is_final,
     task_rules.a_cancel_reaches_the_handler,
     task_rules.force_stops_only_its_own_handler,

@@ -40,9 +40,9 @@ def outage(since, until, scope="a"):
     return event("outage", until, since=since, scope=scope)
 
 
-def crowd(count, queue):
+def crowd(count, queue, **facts):
     names = [str(number) for number in range(count)]
-    runs = [each for name in names for each in run(1, 2, name=name, id=name, queue=queue)]
+    runs = [each for name in names for each in run(1, 2, name=name, id=name, queue=queue, **facts)]
     return event("unsure", names=names) + runs
 
 
@@ -86,7 +86,8 @@ def task(*arguments, **facts):
 def outcome(status, of=None):
     """A task, and how it ended. `of` is the delivery whose result it has."""
     result = of and {"name": "m", "delivery": of}
-    return accepted(terms.TASKS) + event("outcome", 60, name="m", status=status, result=result)
+    facts = {"name": "m", "status": status, "result": result}
+    return accepted(terms.TASKS) + event("outcome", 60, **facts) + event("reported", 60, **facts)
 
 
 def cancel(at, answer=True, status="cancelled", **facts):

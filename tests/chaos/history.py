@@ -40,6 +40,7 @@ class Run:
     receipt_of: int | None
     partition: str | None
     place: int | None
+    task: str | None
     end: float | None = None
     verdict: str | None = None
     # These two are known only if the handler wrote its end.
@@ -141,6 +142,7 @@ class History:
             receipt_of=event.get("of"),
             partition=event.get("partition"),
             place=event.get("place"),
+            task=event.get("task"),
             failures=event["failures"],
             **{fact: event[fact] for fact in ("kind", "queue", "id", "delivery", "replica", "pid")},
         )

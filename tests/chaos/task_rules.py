@@ -1,5 +1,7 @@
 """The guarantees of tasks' results and of cancelling. Each yields its violations."""
 
+from collections import defaultdict
+
 from tests.chaos import terms
 from tests.chaos.bounds import REACTION
 
@@ -27,6 +29,17 @@ def states_are_true(history):
             expected = "failed" if name in history.parked else "succeeded"
         if outcome["status"] != expected or bool(outcome["result"]) != (expected == "succeeded"):
             yield f"{name} is {outcome['status']} with {outcome['result']}, and not {expected}"
+
+
+def every_ending_is_reported(history):
+    """At least once, and only as it truly is."""
+    reports = defaultdict(list)
+    for event in history.events["reported"]:
+        reports[event["name"]].append((event["status"], event["result"]))
+    for name, outcome in history.outcomes.items():
+        truth = outcome["status"], outcome["result"]
+        if not reports[name] or any(each != truth for each in reports[name]):
+            yield f"{name} is {truth}, and on_end heard {reports[name]}"
 
 
 def a_cancel_is_final(history):

@@ -7,6 +7,7 @@ MAX_CRASHES = 3
 # So many park a message even if its replica could never be emptied for it.
 CRASHES_IN_COMPANY = 7
 MAX_RUNNING = 3
+TASK_MAX_RUNNING = 8
 RATE = 20
 TICK = 1.0
 RETRY_DELAY = 0.2

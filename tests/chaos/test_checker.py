@@ -178,6 +178,7 @@ UNSOUND = [
     ("only_the_owner_settles", [accepted(), run(1, 2, 2, kind="chained"), receipt(of=1)]),
     ("delays_are_never_early", [accepted(delay=1.1), run(1, 2)]),
     ("max_running_holds", [crowd(terms.MAX_RUNNING + 1, terms.LIMITED)]),
+    ("max_running_holds", [crowd(terms.TASK_MAX_RUNNING + 1, terms.TASKS, task=terms.SYNC_TASK)]),
     ("rate_holds", [crowd(4 * terms.RATE, terms.PACED)]),
     ("schedules_tick_once", [event("schedule", 10, since=0, surely_since=1, surely_until=9)]),
     (
@@ -224,6 +225,11 @@ UNSOUND = [
     ("states_are_true", [outcome("cancelled")]),
     ("states_are_true", [outcome("pending"), parked(0)]),
     ("states_are_true", [SUCCEEDED, cancel(1.5)]),
+    ("every_ending_is_reported", [outcome("cancelled")[:-1]]),
+    (
+        "every_ending_is_reported",
+        [CANCELLED, event("reported", name="m", status="failed", result=None)],
+    ),
     ("a_cancel_is_final", [CANCELLED, task(3, 4)]),
     ("a_cancel_is_final", [CANCELLED, task(1, 2.1, verdict="retry"), task(2.4, 3, 2)]),
     ("a_cancel_is_final", [CANCELLED, task(1, 3), receipt(of=1)]),

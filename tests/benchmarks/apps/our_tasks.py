@@ -9,7 +9,8 @@ from . import probe, workload
 
 queue = TaskQueue(probe.KEY, **probe.OPTIONS.get("consumer", {}))
 keep_result = workload.RESULT_TTL if workload.KEEPS_RESULTS else None
-tasks = workload.declare(partial(queue.task, keep_result=keep_result, max_attempts=1))
+options = {"keep_result": keep_result, "max_attempts": 1, **probe.OPTIONS.get("task", {})}
+tasks = workload.declare(partial(queue.task, **options))
 
 if __name__ == "__main__":
     if sys.argv[1] == "fill":

@@ -2,9 +2,24 @@
 
 from fnmatch import fnmatch
 
-from . import baseline, drains, footprint, network, partitions, pools, speed, steady, tasks, timing
+from . import (
+    baseline,
+    drains,
+    footprint,
+    network,
+    partitions,
+    pools,
+    speed,
+    steady,
+    task_limits,
+    tasks,
+    timing,
+)
 
-_MODULES = drains, network, baseline, speed, timing, footprint, tasks, partitions, pools, steady
+_MODULES = (
+    *(drains, network, baseline, speed, timing, footprint),
+    *(tasks, partitions, pools, steady, task_limits),
+)
 TRIALS = {name: trial for module in _MODULES for name, trial in module.TRIALS.items()}
 
 # The time goes to close races, and to trials that one busy neighbour can spoil. The rest run once:

@@ -31,7 +31,8 @@ end
 function hooks.stored(queue, new)
   if not new.terms.keeps_id or new.is_held or (new.due or 0) <= now then return end
   local key, due = queue:key('delayed'), math.floor(new.due)
-  local last = redis.call('ZREVRANGEBYSCORE', key, '(' .. whole(due + 1), due, 'WITHSCORES', 'LIMIT', 0, 1)
+  local last =
+    redis.call('ZREVRANGEBYSCORE', key, '(' .. whole(due + 1), due, 'WITHSCORES', 'LIMIT', 0, 1)
   redis.call('ZADD', key, math.min(last[2] + SMALLEST_STEP, due + 1 - SMALLEST_STEP), new.id)
 end
 
