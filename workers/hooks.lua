@@ -8,8 +8,8 @@ return {
   'features.dedup.hooks',
   'features.debounce.hooks',
   'features.joins.hooks',
-  'features.steps.hooks',
   'features.task_limits.hooks', -- before a partition gives a place
+  'features.steps.hooks',
   'features.partitions.hooks',
   'features.limits.hooks',
   'features.endings.hooks', -- last, so that the ending which it reports is true

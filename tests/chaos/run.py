@@ -130,7 +130,7 @@ def _shut_down(client, host):
             aftermath.registered_pids(client) <= set(host.replica.workers())
             and len(aftermath.consumers(client)) <= len(terms.QUEUES)
         ),
-        5 * terms.VISIBILITY,
+        20 * terms.VISIBILITY,  # an empty queue of a pool is seldom swept
     )
     host.retire(host.replica)
     _allow(lambda: not host.replica.processes())

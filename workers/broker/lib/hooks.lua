@@ -27,7 +27,7 @@
 --   parking(queue, message, letter)        add to what is kept of it
 --   cancelling(queue, batch)               they are cancelled, and end when their leases do
 --   single_out(queue, batch)               mark as `is_alone` those that must end one by one
---   sign()                                 return a key that it asks for, and that is mostly absent
+--   sign()                                 return keys that it asks for, and that are mostly absent
 --   check_ending(queue, batch, how)        raise now, if Redis would refuse a write
 --   ending(queue, batch, how)              before their follow-ups are stored; it may be repeated
 --   ended(queue, batch, how)               after them

@@ -22,6 +22,7 @@ local function unlist(queue, key)
 end
 
 function lifetimes.expire_at(queue, key, moment)
+  queue:survey('evicts', 'expiring')
   if queue:uses('evicts') then
     list_until(queue, key, moment)
     call('PERSIST', key)

@@ -5,6 +5,8 @@ local basics = require('broker.lib.basics')
 local call = redis.call
 
 local queues = {}
+
+local NONE = {}
 local Queue = {}
 Queue.__index = Queue
 
@@ -42,12 +44,23 @@ end
 -- Whether one of its keys exists. Redis is asked once in a call, so that a feature that is not used
 -- costs nothing for each message. Whoever makes such a key calls `note_use`.
 function Queue:uses(name)
-  local in_use = self.in_use
-  if in_use[name] == nil then in_use[name] = redis.pcall('EXISTS', self.prefix .. name) == 1 end
-  return in_use[name]
+  if self.in_use[name] == nil then
+    self:note_found(name, redis.pcall('EXISTS', self.prefix .. name) == 1)
+  end
+  return self.in_use[name]
 end
 
--- Ask at once about keys that are mostly absent. If all are, `uses` and `check` need not ask.
+-- If it is the one key that a survey has counted, the others are absent.
+function Queue:note_found(name, exists)
+  local in_use = self.in_use
+  in_use[name] = exists
+  for _, other in ipairs(exists and self.surveyed_with and self.surveyed_with[name] or NONE) do
+    if in_use[other] == nil then in_use[other] = false end
+  end
+end
+
+-- Ask at once about keys that are mostly absent. If all are, `uses` and `check` need not ask. If
+-- one exists, they need not once that has been found.
 function Queue:survey(...)
   local in_use, names, keys = self.in_use, {}, {}
   for _, name in ipairs({ ... }) do
@@ -55,9 +68,11 @@ function Queue:survey(...)
       names[#names + 1], keys[#keys + 1] = name, self.prefix .. name
     end
   end
-  if #keys < 2 or redis.pcall('EXISTS', unpack(keys)) ~= 0 then return end
+  local found = #keys > 1 and redis.pcall('EXISTS', unpack(keys))
+  if found == 1 then self.surveyed_with = {} end
   for _, name in ipairs(names) do
-    in_use[name] = false
+    if found == 0 then in_use[name] = false end
+    if found == 1 then self.surveyed_with[name] = names end
   end
 end
 
@@ -112,6 +127,7 @@ function queues.check_key(key, kind, is_known)
     error('WRONGTYPE the key ' .. key .. ' holds a ' .. found.ok .. ', not a ' .. kind, 0)
   end
   writable[key] = true
+  return found.ok ~= 'none'
 end
 
 -- The same for the queue's own keys of one kind, by their names.
@@ -119,6 +135,14 @@ function Queue:check(kind, name, ...)
   local key = self.prefix .. name
   if not writable[key] then queues.check_key(key, kind, self:lacks(name)) end
   if ... then return self:check(kind, ...) end
+end
+
+-- Check a key that is written only if it exists. One command then also tells `uses`.
+function Queue:check_if_used(kind, name)
+  if self.in_use[name] == nil and not writable[self.prefix .. name] then
+    self:note_found(name, queues.check_key(self.prefix .. name, kind))
+  end
+  if self:uses(name) then self:check(kind, name) end
 end
 
 -- For a key that is read before the first write, so that a wrong type has raised by then.

@@ -20,8 +20,10 @@ local ending = {}
 local NONE = {}
 
 local signs = {}
-for at, sign in ipairs(hooks.at('sign')) do
-  signs[at] = sign()
+for _, sign in ipairs(hooks.at('sign')) do
+  for _, name in ipairs({ sign() }) do
+    signs[#signs + 1] = name
+  end
 end
 
 function ending.remove_dead(queue, id)
@@ -35,9 +37,10 @@ end
 -- Raise now if the ending of any of these would be refused partway.
 function ending.check(queue, batch, how)
   queue:survey(unpack(signs))
-  queue:check('hash', 'moved', 'notes', 'errors')
+  queue:check('hash', 'notes', 'errors')
   queue:check('zset', 'failing', 'retries')
   for at = 1, #batch do
+    if batch[at].id ~= batch[at].entry then queue:check('hash', 'moved') end
     for _, each in ipairs(batch[at].follow_ups or NONE) do
       adding.check(queue:other(each), each.terms)
     end

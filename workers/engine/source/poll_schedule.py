@@ -23,8 +23,9 @@ _MOST_PERIODS_BETWEEN_CHECKS = 5
 _SHORTEST_WAIT = 0.005
 # A worker that owes the fleet a poll, and cannot make it in this time, leaves it to another.
 _PATIENCE = 0.01
-# However empty a queue is, it is swept so often, for the records of workers that are gone.
-_LONGEST_REST = 300.0
+# However empty a queue is, it is swept after so many visibility timeouts, for the records of
+# workers that are gone.
+_LONGEST_REST = 15
 
 
 class PollSchedule:
@@ -83,7 +84,8 @@ class PollSchedule:
     def rest(self) -> None:
         """The queue is empty, and so needs no keeper."""
         self.is_resting, self.role, self._away_after = True, b"for_itself", math.inf
-        self.next_routine, self._checks_until = self._polled_at + _LONGEST_REST, 0
+        longest = _LONGEST_REST * self._options.visibility_timeout
+        self.next_routine, self._checks_until = self._polled_at + longest, 0
 
     def postpone_sweep(self, seconds: float) -> None:
         self.watching_since = monotonic()

@@ -86,7 +86,8 @@ function backlog.check(queue, lane)
     queue:check('hash', 'backlog:fields', 'backlog:ranked')
     has_checked[queue] = true
   end
-  if lane then queues.check_key(backlog.order_of(queue, lane), 'zset') end
+  local is_absent = signs.is_known_empty(queue)
+  if lane then queues.check_key(backlog.order_of(queue, lane), 'zset', is_absent) end
 end
 
 function backlog.rank_of(map)

@@ -69,7 +69,10 @@ function direct.may_enter(queue, partition, list)
   if backlog.rank_of(basics.as_map(list)) > backlog.DEFAULT_RANK then return false end
   if not is_way_clear(queue, partition) then return false end
   if redis.pcall('GET', queue:key('direct:allowed')) ~= '1' then return false end
-  if redis.pcall('HEXISTS', queue:key('places:taken'), partition) ~= 0 then return false end
+  local has_places = backlog.partition_of(partition) ~= ''
+  if has_places and redis.pcall('HEXISTS', queue:key('places:taken'), partition) ~= 0 then
+    return false
+  end
   local group, note = group_of(queue), note_of(queue)
   if not group or (note and is_unread(queue, note, group)) then return false end
   return call('XLEN', queue.stream) == group.pending

@@ -105,6 +105,10 @@ function hooks.given_back(queue, lease)
   if lease.counted_at then require('features.partitions.limits').uncount_start(queue, lease) end
 end
 
+function hooks.sign()
+  return 'places'
+end
+
 function hooks.check_ending(queue)
   if queue:uses('places') then places().check(queue) end
 end
@@ -113,10 +117,11 @@ end
 function hooks.ended(queue, batch, how)
   local message = batch[1]
   if message.place == 'backlog' then backlog().remove(queue, message.id, message.map) end
-  if how == 'acked' and queue:uses('places') then return end -- so a poll admitted it
+  local has_run = how == 'acked' -- so under a limit, a poll has admitted it
+  if has_run and queue:uses('places') then return end
   for _, each in ipairs(batch) do
     local may_be_direct = each.id == each.entry
-      and (each.map[PARTITION] or each.map[PRIORITY] or each.map[LANE])
+      and (each.map[PARTITION] or each.map[PRIORITY] or not has_run and each.map[LANE])
     if may_be_direct then direct().ended(queue, each.entry) end
   end
 end

@@ -11,6 +11,7 @@ local KEYS_OF_BACKLOG = {
   'turns',
   'blocked',
   'skipped',
+  'held', -- of task_limits, whose lanes are the backlog's
 }
 
 local has_surveyed = {}

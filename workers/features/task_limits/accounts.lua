@@ -1,8 +1,8 @@
 -- How much of each limit is in use. A limit has its `key`, and the most `places` or a `rate`.
 --
---   task_places         entry -> the keys of the limits in which its lease has a place
---   task_places:taken   key -> how many of those it has. The two change in one step.
---   task_starts:KEY     as in limits/rate.lua
+--   task_places       entry -> the keys of the limits in which its lease has a place,
+--                     and key -> how many of those it has
+--   task_starts:KEY   as in limits/rate.lua
 
 local basics = require('broker.lib.basics')
 local now = require('broker.lib.clock').now
@@ -21,7 +21,7 @@ end
 
 local function places_left(queue, limit)
   local key = limit.key
-  taken[key] = taken[key] or tonumber(call('HGET', queue:key('task_places:taken'), key)) or 0
+  taken[key] = taken[key] or tonumber(call('HGET', queue:key('task_places'), key)) or 0
   return limit.places - taken[key]
 end
 
@@ -65,7 +65,7 @@ function accounts.take(poll, limits, entry)
   end
   queue:note_use('task_places')
   for _, key in ipairs(keys) do
-    taken[key] = call('HINCRBY', queue:key('task_places:taken'), key, 1)
+    taken[key] = call('HINCRBY', queue:key('task_places'), key, 1)
   end
 end
 
@@ -78,11 +78,12 @@ function accounts.release(queue, entries)
       freed[key] = (freed[key] or 0) + 1
     end
   end
-  if #keys > 0 then call('HDEL', queue:key('task_places'), unpack(entries)) end
+  local gone = { unpack(entries) }
   for _, key in ipairs(keys) do
-    taken[key] = math.max(0, call('HINCRBY', queue:key('task_places:taken'), key, -freed[key]))
-    if taken[key] == 0 then call('HDEL', queue:key('task_places:taken'), key) end
+    taken[key] = math.max(0, call('HINCRBY', queue:key('task_places'), key, -freed[key]))
+    if taken[key] == 0 then gone[#gone + 1] = key end
   end
+  if #keys > 0 then call('HDEL', queue:key('task_places'), unpack(gone)) end
   return keys
 end
 

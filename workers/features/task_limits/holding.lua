@@ -7,6 +7,7 @@ local basics = require('broker.lib.basics')
 local fields = require('broker.lib.fields')
 local now = require('broker.lib.clock').now
 local places = require('features.partitions.places')
+local signs = require('features.partitions.signs')
 local waiting = require('features.task_limits.waiting')
 
 local holding = {}
@@ -37,11 +38,9 @@ end
 function holding.diverts(poll, entry, list)
   local limits, task = holding.limits_of(poll, list)
   if not limits then return false end
-  if
-    not (accounts.first_full(poll, limits) or backlog.first_item(poll.queue, side_lane(list, task)))
-  then
-    return false
-  end
+  local any_wait = not signs.is_known_empty(poll.queue)
+    and backlog.first_item(poll.queue, side_lane(list, task))
+  if not (accounts.first_full(poll, limits) or any_wait) then return false end
   -- Whether a partition lets it step aside is seen when it is the head.
   local stored = fields.get(list, backlog.PARTITION) and list or in_own_lane(list, task)
   return require('features.partitions.admission').divert(poll, entry, stored)

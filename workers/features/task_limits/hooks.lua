@@ -52,11 +52,11 @@ function hooks.polled(poll)
 end
 
 function hooks.sign()
-  return 'task_places'
+  return 'task_places', 'held'
 end
 
 function hooks.check_ending(queue)
-  if queue:uses('task_places') then queue:check('hash', 'task_places', 'task_places:taken') end
+  queue:check_if_used('hash', 'task_places')
 end
 
 function hooks.removing(queue, entries)
@@ -74,16 +74,15 @@ end
 
 -- Free the places of entries that a plain consumer has finished, or someone has deleted.
 function hooks.tidy(queue)
-  queue:survey('task_places', 'task_places:taken', 'held')
+  queue:survey('task_places', 'held')
   if queue:uses('held') and not queue:uses('backlog:partitions') then waiting().clear(queue) end
-  if not queue:uses('task_places') then
-    if queue:uses('task_places:taken') then call('DEL', queue:key('task_places:taken')) end
-    return
-  end
+  if not queue:uses('task_places') then return end
   local leases = require('broker.lib.leases')
   for _, entry in ipairs(require('broker.recover.tidying').sample(queue, 'task_places')) do
-    local row = leases.at(queue, entry)
-    if not row or leases.is_holding(row[2]) then hooks.removing(queue, { entry }) end
+    if string.find(entry, '^%d') then
+      local row = leases.at(queue, entry)
+      if not row or leases.is_holding(row[2]) then hooks.removing(queue, { entry }) end
+    end
   end
 end
 
