@@ -41,6 +41,7 @@ nav:
   - Start:
       - start/tutorial.md
       - start/from-celery.md
+      - start/translate.md
   - Write an app:
       - guides/tasks.md
       - guides/failures.md

@@ -4,6 +4,7 @@
 return {
   'features.results.hooks', -- first, so that a result which Redis refuses has changed nothing
   'jobs.hooks',
+  'contrib.celery.hooks',
   'features.ids.hooks', -- before a key can stand for the message, or replace another
   'features.dedup.hooks',
   'features.debounce.hooks',

@@ -5,6 +5,7 @@ import difflib
 from collections.abc import Collection
 
 from supervisor.commands import (
+    celery,
     dead,
     doctor,
     enqueue,
@@ -17,7 +18,7 @@ from supervisor.commands import (
     web,
 )
 
-_COMMANDS = (enqueue, status, pause, messages, dead, jobs, joins, flatten, doctor, web)
+_COMMANDS = (enqueue, status, pause, messages, dead, jobs, joins, flatten, doctor, web, celery)
 # What other tools call them.
 _OTHER_WORDS = {
     **dict.fromkeys(("peek", "list", "ls", "inspect", "failing"), "messages list"),

@@ -55,7 +55,12 @@ under this folder, and after a failed import waits for the next change."""
 
 
 def main(argv: list[str]) -> int:
-    args = _parse(argv)
+    of_celery, own = None, argv
+    if argv[:1] == ["celery"]:
+        from supervisor.commands import celery
+
+        of_celery, own = celery.parse(argv[1:])
+    args = _parse(own)
     try:
         flags = {
             name: getattr(args, name, None)
@@ -63,11 +68,16 @@ def main(argv: list[str]) -> int:
         }
         file = getattr(args, "config", None) or os.environ.get(config.CONFIG_VARIABLE)
         loader = config.Loader(flags, file)
+        if of_celery:
+            apps = ",".join([celery.APP, *loader.initial.settings.app])
+            loader = config.Loader(flags | {"app": apps}, file)
         logs.configure(loader.initial.settings)
         if "run" in args:
             return _run_subcommand(args, loader)
         if args.reload:
             return reload.run([word for word in argv if word != "--reload"], file)
+        if of_celery and (status := celery.prepare(of_celery, loader)) is not None:
+            return status
         return fleet.run(loader, args.queues, burst=args.burst)
     except WorkqueueError as error:
         say("\n".join([f"error: {error}", *getattr(error, "__notes__", ())]))

@@ -31,6 +31,7 @@ _LEFT_ALONE: dict[Outcome, str] = {
     "running": "running",
     "changed": "failed again meanwhile",
     "successor": "waiting for a running message with the same debounce key",
+    "call": "the call of an on_end, which has yet to run",
     "gone": "ended meanwhile",
 }
 

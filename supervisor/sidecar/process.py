@@ -17,10 +17,12 @@ from supervisor.ipc.channel import Channel, wait_for_any
 from supervisor.ipc.descendants import kill_marked, kill_tree
 from supervisor.ipc.signals import STOPS, Signals
 from supervisor.plan import Plan
+from supervisor.sidecar.companions import Companions
 from supervisor.sidecar.lease_proxy import LeaseProxy
 from workers.broker.inspect.admin import Admin, IdleDetector
 from workers.core.clock import monotonic
 from workers.core.errors import WorkqueueError
+from workers.declarations.companions import Replica
 from workers.engine.health.gauges import QueueGauges, worker_gauges
 from workers.features.schedules import declared
 from workers.features.schedules.scheduler import Scheduler
@@ -38,16 +40,24 @@ def main(channel: Channel, plan: Plan, listener: socket.socket | None, resumed: 
     signals = Signals(*STOPS, signal.SIGUSR1)  # it must outlive the workers, so they do nothing
     plan.adopt()
     log_writer.install()
-    _Sidecar(channel, plan).run(signals, listener, resumed=resumed)
+    _Sidecar(channel, plan, resumed=resumed).run(signals, listener)
 
 
 class _Sidecar:
-    def __init__(self, channel: Channel, plan: Plan) -> None:
+    def __init__(self, channel: Channel, plan: Plan, *, resumed: bool) -> None:
         self._channel = channel
         self._channel_lock = threading.Lock()
         self._plan = plan
         self._state = messages.ReplicaState(Totals(), 0, [], "starting", False, monotonic())
         self._scheduler = Scheduler(declared.schedules(plan.keys or None))
+
+        self._replica = Replica(
+            *(resumed, threading.Event(), threading.Event()),
+            is_ready=lambda: not self._state.why_not_ready,
+            workers=lambda: {each.name: each.pid for each in self._state.workers},
+            totals=lambda: self._state.totals,
+        )
+        self._companions = Companions(self._replica)
 
         consumers = plan.consumers()
         options = {key: each.options(plan.settings) for key, each in consumers.items()}
@@ -63,7 +73,8 @@ class _Sidecar:
             self._proxies[key] = by_server[admin.server]
         self._readings = Readings(QueueGauges(self._admins).read)
 
-    def run(self, signals: Signals, listener: socket.socket | None, *, resumed: bool) -> None:
+    def run(self, signals: Signals, listener: socket.socket | None) -> None:
+        resumed = self._replica.is_resumed
         exporter, is_serving, deadline = None, False, None
         while deadline is None and self._channel.is_open:
             wait_for_any([self._channel], [signals.socket], _LOOP_IS_STUCK_AFTER)
@@ -76,8 +87,11 @@ class _Sidecar:
         self._scheduler.stop()
         if deadline is None:
             self._stand_in_for_supervisor()
-        elif exporter:
+            return
+        self._replica.closing.set()
+        if exporter:
             exporter.close(deadline - monotonic())
+        self._companions.close(deadline)
 
     def _serve(self, listener: socket.socket | None) -> None:
         if listener:
@@ -90,6 +104,7 @@ class _Sidecar:
             threading.Thread(target=self._watch_for_the_end, daemon=True).start()
         if not self._state.is_stopping:
             self._scheduler.start()
+            self._companions.start()
 
     def _handle_orders(self) -> float | None:
         """Returns the deadline, once it is told to close."""
@@ -104,6 +119,7 @@ class _Sidecar:
                     self._renew_for([worker for worker in order.workers if worker.is_silent])
                     self._report(messages.Alive())
                     if order.is_stopping:
+                        self._replica.stopping.set()
                         self._scheduler.stop()
                 case messages.Release():
                     self._proxies[order.queue].release(order)

@@ -82,7 +82,6 @@ class _WorkerProcess:
         is_async = all(member.consumer.is_async for member in workload.members)
         self._main_thread = None if workload.concurrency > 1 or is_async else MainThread(signals)
         self._recycling = Recycling(workload, lambda: self._engine.close(is_recycling=True))
-        watches_memory = workload.least("recycle_after_memory")
         host = Host(
             replica=plan.replica,
             name=name,
@@ -91,7 +90,7 @@ class _WorkerProcess:
             renewed_for=lambda: (shared.renewed_for_at, shared.renewed_for_since),
             publish_idle_until=partial(setattr, shared, "idle_until"),
             request_report=signals.wake,
-            may_start=self._recycling.has_memory_left if watches_memory else None,
+            may_start=self._recycling.may_start,
             stop_signal=StopSignal(lambda: self._orders.is_stopping()),
             main_thread=self._main_thread,
         )

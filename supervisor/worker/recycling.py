@@ -1,5 +1,6 @@
 """Notices that a worker is past `recycle_after_messages` or `recycle_after_memory`."""
 
+import itertools
 import math
 from collections.abc import Callable
 
@@ -16,6 +17,9 @@ class Recycling:
         self._most_messages = workload.least("recycle_after_messages") or math.inf
         self._most_memory = workload.least("recycle_after_memory") or math.inf
         self._close = close
+        is_exact = any(member.consumer.guest for member in workload.members)
+        self._most_starts = self._most_messages if is_exact else math.inf
+        self._starts = itertools.count(1)
         self._has_done_enough = False
         # Any thread writes these two.
         self._memory_read_at: float | None = None
@@ -25,8 +29,15 @@ class Recycling:
     def is_due(self) -> bool:
         return self._has_done_enough or self._is_out_of_memory
 
+    @property
+    def may_start(self) -> Callable[[], bool] | None:
+        """What to ask before each start, if anything."""
+        if self._most_starts < math.inf:
+            return self._has_starts_left
+        return self.has_memory_left if self._most_memory < math.inf else None
+
     def note_settled(self, count: int) -> None:
-        self._has_done_enough = count >= self._most_messages
+        self._has_done_enough |= count >= self._most_messages
         if count and self._most_memory < math.inf:
             self.has_memory_left()
 
@@ -41,3 +52,9 @@ class Recycling:
                 self._is_out_of_memory = True
                 self._close()
         return not self._is_out_of_memory
+
+    def _has_starts_left(self) -> bool:
+        if (start := next(self._starts)) >= self._most_starts:
+            self._has_done_enough = True
+            self._close()
+        return start <= self._most_starts and self.has_memory_left()

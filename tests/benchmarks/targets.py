@@ -178,6 +178,16 @@ TARGETS = [
         for name, (title, _) in task_limits.PATHS.items()
         for workers, most in {steady.FEW: 50, steady.MANY: 75}.items()
     ],
+    Target("a Celery app, no-ops at `-c 2`", "celery_app.drain.ours", "rate", 4, 10, CELERY),
+    Target("a Celery app, 50,000 countdowns", "celery_app.countdowns.ours", "further_mib", 20),
+    Target("a large Celery app at `-c 4`", "celery_app.memory.ours", "pss_mib", 1, None, CELERY),
+    Target("a Celery app, stranded by a kill", "celery_app.whole_kill.ours", "stranded", 0),
+    *[
+        Target(
+            f"chains and chords under kills, {fate}", "celery_app.flows_under_kills.ours", fate, 0
+        )
+        for fate in ("stuck", "forked")
+    ],
     Target("start beside 100,000 that a limit holds", "task_limits.held", "latest_ms", 100),
     Target("realistic tasks, throughput", "realistic.ours", "rate", against=ALL_BUSY),
     *[

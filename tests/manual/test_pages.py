@@ -9,7 +9,7 @@ from tests.manual.reader import Reader, blocks_of, file_named_in
 from tests.support import ROOT
 
 DOCS = ROOT / "docs"
-GUIDES = [*sorted(DOCS.glob("guides/*.md")), DOCS / "start/from-celery.md"]
+GUIDES = [*sorted(DOCS.glob("guides/*.md")), DOCS / "start/translate.md"]
 each_guide = pytest.mark.parametrize("guide", GUIDES, ids=lambda page: page.stem)
 
 

@@ -207,7 +207,10 @@ class Strategy:
         options = {
             name: each for name, each in options.items() if _NEEDS.get(name, name) in options
         }
-        return act.Call(next(self._names), options, self._random.choice(self._tasks))
+        task = self._random.choice(self._tasks)
+        if "id" in options:  # or it would be refused as another task's
+            options["id"] += task
+        return act.Call(next(self._names), options, task)
 
     def _options(self, table, share):
         return {

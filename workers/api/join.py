@@ -11,6 +11,7 @@ from workers.broker.keys import keys_of
 from workers.core.envelope import Envelope
 from workers.core.errors import ConfigurationError
 from workers.declarations.task_spec import TaskCodec, task_named_in
+from workers.features.ids.options import never_refused
 from workers.features.joins.state import JoinState
 from workers.features.joins.store import JoinPlan, JoinStore
 from workers.features.results.state import UnknownMessageError
@@ -74,7 +75,8 @@ class Join:
     def __init__(
         self, members: Iterable[Prepared], *, then: Prepared, otherwise: Prepared | None = None
     ) -> None:
-        self._callbacks = [parts_of(then), *([] if otherwise is None else [parts_of(otherwise)])]
+        callbacks = map(parts_of, [then] if otherwise is None else [then, otherwise])
+        self._callbacks = [(queue, never_refused(envelope)) for queue, envelope in callbacks]
         self._members: list[tuple[BaseQueue[Any], Envelope]] = []
         for member in members:
             if len(self._members) == _MOST_MEMBERS:

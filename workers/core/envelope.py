@@ -10,6 +10,7 @@ ID_FIELD = b"wq1.id"
 DELIVERED_FIELD = b"wq1.delivered"
 HEADERS_FIELD = b"wq1.headers"
 EXPIRES_FIELD = b"wq1.expires"
+TIME_LIMITS_FIELD = b"wq1.time_limits"  # its `timeout` and `soft_timeout`, as a JSON array
 OWN_FIELDS_PREFIX = b"wq1."
 
 # How a message is to be stored, as broker/enqueue/adding.lua and the features' hooks read it.

@@ -89,8 +89,11 @@ def call_app(function: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> 
         if _by_thread:
             try:
                 _let_it_land()
-            except (SoftTimeoutError, ForcedStop):  # the function ended before it could be raised
-                _by_thread[threading.get_ident()].put_back()
+            except BaseException as error:
+                due = _by_thread.get(threading.get_ident())
+                if not (due and type(error) is due.kind):
+                    raise
+                due.put_back()  # the function ended before it could be raised
 
 
 def checkpoint() -> None:

@@ -16,6 +16,18 @@ from workers.features.task_limits.options import TaskLimits
 
 
 @dataclass(frozen=True)
+class Guest:
+    """Another framework runs the queue's tasks, and its rules apply.
+
+    It has its own integrations and spans, so ours are left out. Any message may bring time limits
+    of its own, and `recycle_after_messages` is exact.
+    """
+
+    poll_terms: Mapping[str, object]
+    soft_timeout_error: type[BaseException]
+
+
+@dataclass(frozen=True)
 class Consumer:
     """It has either a `handler` or `tasks`."""
 
@@ -29,6 +41,7 @@ class Consumer:
     # The keys, in order, of queues that one piece of work passes through under one `max_running`.
     limit_group: tuple[str, ...] = ()
     on_end: OnEnd | None = None  # also for a message that names no task of this release
+    guest: Guest | None = None
     origin: Origin = field(default_factory=Origin.here, compare=False)
 
     def __post_init__(self) -> None:
@@ -70,9 +83,15 @@ class Consumer:
         for name, task in self.tasks.items():
             soft = task.overrides.get("soft_timeout", options.soft_timeout)
             check_timeouts(f"task {name!r}", soft, task.overrides.get("timeout", options.timeout))
-        reported = {name: bool(task.overrides.get("on_end")) for name, task in self.tasks.items()}
-        if self.on_end or any(reported.values()):
-            options = options.model_copy(update={"reported": {"": bool(self.on_end), **reported}})
+        usual = bool(self.on_end)
+        others = [
+            name for name, t in self.tasks.items() if bool(t.overrides.get("on_end")) != usual
+        ]
+        if usual or others:
+            reported = {"": usual} | dict.fromkeys(others, not usual)
+            options = options.model_copy(update={"reported": reported})
+        if self.guest:
+            options = options.model_copy(update={"guest_terms": self.guest.poll_terms})
         if limits := self.task_limits():
             options = options.model_copy(update={"task_limits": limits})
         return options

@@ -109,6 +109,7 @@ class QueueOptions(FeatureSettings, frozen=True, arbitrary_types_allowed=True):
     # Only a queue of tasks has these. `reported` is as in features/endings/hooks.lua.
     task_limits: TaskLimits | None = None
     reported: Mapping[str, bool] | None = None
+    guest_terms: Mapping[str, object] | None = None
     # Only a task has these.
     keep_result: float | None = None
     retry_on: tuple[type[BaseException], ...] | None = None
@@ -124,7 +125,8 @@ class QueueOptions(FeatureSettings, frozen=True, arbitrary_types_allowed=True):
 
     def poll_terms(self) -> dict[str, object]:
         limits = self.task_limits and self.task_limits.terms
-        return super().poll_terms() | {"task_limits": limits, "on_end": self.reported}
+        of_tasks = {"task_limits": limits, "on_end": self.reported, **(self.guest_terms or {})}
+        return super().poll_terms() | of_tasks
 
 
 class PoolOverrides(BaseModel, frozen=True, extra="forbid"):

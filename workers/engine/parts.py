@@ -102,7 +102,9 @@ class Parts:
         self._threads = HandlerThreads(worker, self._most_threads)
         self._loop = EventLoop(worker.failstop, is_borrowed=worker.host.lends_loop)
         self._interrupter = Interrupter(worker.host.main_thread)
-        has_timeouts = any(each.shortest_timeout(options) for each, options in workload.members)
+        has_timeouts = any(
+            each.guest or each.shortest_timeout(options) for each, options in workload.members
+        )
         self._timed_runs = TimedRuns(runs) if runs and has_timeouts else None
         self.runner = Runner(worker, self.slots, self._threads, self._loop, self.wake_dispatchers)
 

@@ -4,6 +4,7 @@ import re
 
 from workers.core.errors import (
     ConfigurationError,
+    InvalidMessageError,
     RedisFullError,
     RedisRefusedError,
     RedisUnavailableError,
@@ -48,6 +49,8 @@ def explain(address: Address, error: Exception) -> WorkqueueError:
             f"{where} is out of memory (maxmemory) and stored nothing: "
             "let the workers drain, purge dead letters, or give it more memory"
         )
+    if taken := re.search(r"IDTAKEN (.*?)( script:|$)", text):
+        return InvalidMessageError(taken[1])
     if fix := _fix_for(address, text):
         return ConfigurationError(f"{where} {fix} ({text})")
     if isinstance(error, Refusal) and not (is_deposed(error) or _TRANSIENT.search(text)):

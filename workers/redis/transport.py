@@ -103,6 +103,12 @@ class Transport:
                     replies.append(refusal.with_traceback(None))
         return replies
 
+    def has_news(self, within: float) -> bool:
+        """Whether the server has sent something unasked, as it does to a subscriber."""
+        self._expect(self.timeout)
+        with faults():
+            return bool(self._redis.can_read(within))
+
     def ask(self, *command: Any) -> Any:
         return self.ask_all([command])[0]
 

@@ -24,6 +24,7 @@ from workers.engine.engine import Engine
 from workers.engine.parts import Observers
 from workers.engine.shared.context import Host
 from workers.engine.shared.run import Run
+from workers.features.task_limits.options import described
 
 log = logging.getLogger(__name__)
 
@@ -190,4 +191,7 @@ class _Drain:
 
 
 def _describe(key: str, count: QueueStats) -> str:
-    return f"{key!r} has {count.ready} ready, {count.running} running and {count.delayed} delayed"
+    return (
+        f"{key!r} has {count.ready} ready, {count.running} running and {count.delayed} delayed"
+        + "".join(f", held back by {described(each)}" for each in count.held_by)
+    )

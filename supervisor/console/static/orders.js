@@ -11,6 +11,7 @@ const LEFT_ALONE = {
   running: "running",
   changed: "failed again since it was shown",
   successor: "waiting for a running message with its debounce key",
+  call: "the call of an on_end, which has yet to run",
   gone: "already gone",
 };
 

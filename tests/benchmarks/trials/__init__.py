@@ -4,6 +4,7 @@ from fnmatch import fnmatch
 
 from . import (
     baseline,
+    celery_apps,
     drains,
     footprint,
     network,
@@ -18,7 +19,7 @@ from . import (
 
 _MODULES = (
     *(drains, network, baseline, speed, timing, footprint),
-    *(tasks, partitions, pools, steady, task_limits),
+    *(tasks, partitions, pools, steady, task_limits, celery_apps),
 )
 TRIALS = {name: trial for module in _MODULES for name, trial in module.TRIALS.items()}
 

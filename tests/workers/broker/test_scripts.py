@@ -9,6 +9,7 @@ import workers.jobs  # noqa: F401
 from tests.support import ROOT
 from workers import Queue, RedisUnavailableError
 from workers.broker.scripts import DIGEST, Script, program
+from workers.contrib.celery import scripts  # noqa: F401
 from workers.features.partitions import admin  # noqa: F401
 from workers.redis import connection
 
@@ -91,7 +92,7 @@ def test_each_hook_is_a_point_that_is_documented_and_called():
 
 
 def test_the_broker_requires_no_feature_and_no_feature_requires_jobs():
-    layers = ["broker", "features", "jobs"]
+    layers = ["broker", "features", "jobs", "contrib"]
     upward = {
         (name, library)
         for name in FILES.keys() - {"hooks"}

@@ -10,7 +10,7 @@ T = TypeVar("T")
 # What became of one message in an order. It has `changed` if it failed anew since it was read,
 # and is a `successor` if it cannot start before a running message with its debounce key has ended.
 # A dead letter is `dropped` if a newer message with its debounce key runs in its place.
-Outcome: TypeAlias = Literal["done", "running", "changed", "successor", "dropped", "gone"]
+Outcome: TypeAlias = Literal["done", "running", "changed", "successor", "call", "dropped", "gone"]
 # Ids, each with the stamp that it was read with, or None to take it as it is now.
 Selection: TypeAlias = Mapping[str, str | None]
 # How many ids a script got through, and its rows.

@@ -42,6 +42,8 @@ local function outcome_for(id)
   end
   local stamp = args.stamps and args.stamps[id]
   if stamp and stamp ~= inspection.stamp_of(message.note, failed_at) then return 'changed' end
+  local is_owed = message.map['wq1.ended'] and not message.is_failing
+  if is_owed and args.action ~= 'run' then return 'call' end
   return actions[args.action](message) or 'done'
 end
 

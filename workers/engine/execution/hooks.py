@@ -24,6 +24,8 @@ class Hooks:
     def install(self) -> None:
         """Only within the lifespan, since an app may set its tracer provider there."""
         context = self._context
+        if context.consumer.guest:
+            return
         self._untraced[:0] = integrations.install()
         if receiver := tracing.receiver(context.consumer.key, context.options.consumer_group):
 

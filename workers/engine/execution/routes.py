@@ -2,16 +2,18 @@
 
 import asyncio
 import inspect
+import json
 import logging
 import math
 from collections.abc import Awaitable, Callable
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
 from workers.core.callables import accepts, is_async
 from workers.core.clock import monotonic
 from workers.core.codec import check_size
-from workers.core.envelope import field_of
+from workers.core.envelope import TIME_LIMITS_FIELD, field_of
 from workers.core.errors import ConfigurationError, InvalidMessageError
 from workers.core.interrupts import SoftTimeoutError, call_app
 from workers.core.units import format_duration, to_millis
@@ -84,6 +86,8 @@ class Router:
         if route.task:
             run.task, run.options = route.task, route.options
             run.keep_for = kept_for(own, route.keep_for) if own else route.keep_for
+        if TIME_LIMITS_FIELD in own and self._context.consumer.guest:
+            run.options = _with_time_limits(run.options, own[TIME_LIMITS_FIELD])
         if route.has_more_in_redis:
             run.note_more_in_redis()
             run.start_by = run.message.claim.arrived_at + route.slack if route.slack else math.inf
@@ -164,6 +168,13 @@ class Router:
         if run.options.soft_timeout and inspect.isawaitable(answer):
             answer = within_timeout(answer, run, run.started_at - monotonic())
         return self._loop.wait_for(answer)
+
+
+def _with_time_limits(options: QueueOptions, field: bytes) -> QueueOptions:
+    with suppress(ValueError, TypeError):
+        given = zip(("timeout", "soft_timeout"), json.loads(field), strict=True)
+        return options.model_copy(update={name: float(each) for name, each in given if each})
+    return options
 
 
 def _no_value(payload: bytes, hints: bytes) -> None:

@@ -102,7 +102,8 @@ class Watch:
         elif soft and monotonic() < run.started_at + soft:
             return run.started_at + soft
         else:
-            self._interrupter.aim(run, SoftTimeoutError)
+            guest = self.context.consumer.guest
+            self._interrupter.aim(run, guest.soft_timeout_error if guest else SoftTimeoutError)
         return math.inf
 
     def _check_call(self, call: Call, age: float) -> None:

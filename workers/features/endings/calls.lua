@@ -6,6 +6,7 @@
 local adding = require('broker.enqueue.adding')
 local clock = require('broker.lib.clock')
 local fields = require('broker.lib.fields')
+local leases = require('broker.lib.leases')
 local messages = require('broker.lib.messages')
 local notes = require('broker.lib.notes')
 local whole = require('broker.lib.basics').whole
@@ -13,8 +14,15 @@ local whole = require('broker.lib.basics').whole
 local calls = {}
 
 local STATUSES = { acked = 'succeeded', parked = 'failed' }
-local CONTEXT =
-  { 'wq1.headers', 'traceparent', 'tracestate', 'baggage', 'sentry-trace', 'sentry-baggage' }
+local CONTEXT = {
+  'wq1.headers',
+  'traceparent',
+  'tracestate',
+  'baggage',
+  'sentry-trace',
+  'sentry-baggage',
+  'envelope', -- the message of another framework
+}
 
 local made = 0
 
@@ -31,7 +39,9 @@ end
 local function facts_of(queue, message, map)
   local letter = message.letter
   local note = letter or message.note or message.entry and notes.of(queue, message.entry) or {}
-  local deliveries = (message.count or 0) + (tonumber(map[fields.DELIVERED]) or 0)
+  local pending = not message.count and message.entry and leases.at(queue, message.entry)
+  local count = message.count or pending and pending[4] or 0
+  local deliveries = count + (tonumber(map[fields.DELIVERED]) or 0)
   return {
     id = message.id,
     at = whole(clock.now),

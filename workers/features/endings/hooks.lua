@@ -1,5 +1,6 @@
 -- Where `on_end` takes part. A message is reported if its field says so, or if the workers that
--- booted last have published its task, so whoever ends it need not know the app.
+-- booted last have published its task, so whoever ends it need not know the app. A feature may
+-- say that an ending `is_heard` already.
 --
 --   on_end   JSON: task -> whether it has a callback, with the empty name for any other
 
@@ -18,7 +19,7 @@ local function is_published(queue, message)
 end
 
 local function is_reported(queue, message, how)
-  if how == 'vanished' or message.map[CALL] then return false end
+  if how == 'vanished' or message.map[CALL] or message.is_heard then return false end
   return message.map[FLAG] or (queue:uses('on_end') and is_published(queue, message))
 end
 

@@ -1,4 +1,5 @@
--- Where chosen ids take part. Such a message's terms say that it `keeps_id`.
+-- Where chosen ids take part. Such a message's terms say that it `keeps_id`, and which task it
+-- is the `id_of`.
 
 local now = require('broker.lib.clock').now
 local whole = require('broker.lib.basics').whole
@@ -8,22 +9,32 @@ local hooks = {}
 -- Of a score that is a time in milliseconds.
 local SMALLEST_STEP = 2 ^ -11
 
-local function is_kept(queue, id)
-  local key = queue:key_for('result', id)
-  return redis.call('EXISTS', key) == 1
-    and not require('broker.lib.lifetimes').has_lapsed(queue, key)
+local function task_with(queue, id)
+  local fields, live = require('broker.lib.fields'), require('broker.lib.messages').find(queue, id)
+  if live then return fields.task_in(live.map.data) end
+  local letter = redis.call('HGET', queue:key('dead:notes'), id)
+  if letter then return cmsgpack.unpack(letter).task end
+  return require('features.results.records').read(queue, id).task
+end
+
+local function is_taken(queue, id)
+  local presence, kept = require('broker.lib.presence'), queue:key_for('result', id)
+  if presence.is_alive(queue, id) or presence.is_parked(queue, id) then return true end
+  return redis.call('EXISTS', kept) == 1
+    and not require('broker.lib.lifetimes').has_lapsed(queue, kept)
 end
 
 function hooks.check_storing(queue, terms)
-  if terms.keeps_id then queue:check('hash', 'moved') end
+  if not terms.keeps_id then return end
+  queue:check('hash', 'moved')
+  local other = terms.id_of and is_taken(queue, terms.id) and task_with(queue, terms.id)
+  if other and other ~= terms.id_of then
+    error('IDTAKEN a message of another task has that id: put the name of the task in it', 0)
+  end
 end
 
 function hooks.storing(queue, new)
-  if not new.terms.keeps_id then return end
-  local is_taken = require('broker.lib.messages').find(queue, new.id)
-    or require('broker.lib.presence').is_parked(queue, new.id)
-    or is_kept(queue, new.id)
-  return is_taken and new.id
+  return new.terms.keeps_id and is_taken(queue, new.id) and new.id
 end
 
 -- Redis orders messages that are due in one millisecond by their ids, and chosen ones may sort in

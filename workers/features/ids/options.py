@@ -1,6 +1,7 @@
 """The option of `enqueue` that chooses an id."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any, TypedDict
 
 from workers.core.envelope import Envelope, Metadata
@@ -15,6 +16,7 @@ class IdOptions(TypedDict, total=False):
 
     While a message of the queue has it, and is live, parked or kept, another enqueue stores nothing
     and returns the same id. So after an ending it is free at once, unless there is a `keep_result`.
+    If that message is another task's, `enqueue` raises `InvalidMessageError`.
     """
 
 
@@ -24,8 +26,15 @@ def metadata(given: Mapping[str, Any], task: str | None) -> Metadata:
         raise ValueError(
             f"id= takes text of 1 to {_LONGEST_ID} printable characters, such as str(uuid4())"
         )
-    return Metadata((), {"id": plain(chosen), "keeps_id": True})
+    return Metadata((), {"id": plain(chosen), "keeps_id": True, "id_of": task})
 
 
 def chosen_id(envelope: Envelope) -> str | None:
     return envelope.terms.get("id")
+
+
+def never_refused(envelope: Envelope) -> Envelope:
+    """For one that is stored when nobody could be told that another task has its id."""
+    return (
+        replace(envelope, terms={**envelope.terms, "id_of": None}) if envelope.terms else envelope
+    )

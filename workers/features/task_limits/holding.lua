@@ -72,7 +72,8 @@ function holding.holds_head(poll, head, list)
   end
   if not full then return false end
   poll:spend_step()
-  waiting.add(poll.queue, head.lane, full.key, until_when)
+  local expires_at = list and tonumber(fields.get(list, fields.EXPIRES) or '')
+  waiting.add(poll.queue, head.lane, full.key, until_when, expires_at)
   return true
 end
 

@@ -28,14 +28,15 @@ function waiting.check(queue, key)
   queues.check_key(lanes_of(queue, key), 'zset')
 end
 
-function waiting.add(queue, lane, key, until_when)
+-- The lane is looked at by the time that its head `expires_at`, to drop that.
+function waiting.add(queue, lane, key, until_when, expires_at)
   waiting.check(queue, key)
   local lanes = lanes_of(queue, key)
   local last = tonumber(call('ZRANGE', lanes, -1, -1, 'WITHSCORES')[2]) or 0
   call('ZADD', lanes, 'NX', last + 1, lane)
   call('ZADD', queue:key('held'), until_when, key)
   queue:note_use('held')
-  backlog.block(queue, lane, now + places.RECHECK)
+  backlog.block(queue, lane, math.min(now + places.RECHECK, (expires_at or math.huge) + 1))
 end
 
 -- These limits have room again.

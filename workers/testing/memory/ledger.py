@@ -8,6 +8,7 @@ from typing import Any, TypeVar
 from workers.api.stand_in import Addressed, Destination
 from workers.core.codec import BEFORE_HINTS, Codec
 from workers.core.envelope import Envelope, field_of
+from workers.core.errors import InvalidMessageError
 from workers.declarations.task_spec import task_named_in
 from workers.features.ids.options import chosen_id
 from workers.features.joins.state import JoinState, JoinStatus
@@ -129,6 +130,8 @@ class Ledger:
     def keep(self, message: Stored) -> Stored:
         """Returns it, or the one that stands for it."""
         if first := self.find(message.queue, message.id):
+            if message.envelope.terms.get("id_of") not in (None, first.record().task):
+                raise InvalidMessageError("a message of another task has that id")
             return first
         self._messages[message.queue.spec.identity, message.id] = message
         return message

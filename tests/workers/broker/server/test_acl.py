@@ -52,13 +52,19 @@ def can_say(server):
         pytest.skip("needs Redis 7")
 
 
+def sources(pattern):
+    """But for those that only a Celery app needs, whose user may do all that Celery does."""
+    for_celery = {*(LIBRARY / "contrib/celery").iterdir(), LIBRARY / "redis/tracking.py"}
+    return set(LIBRARY.rglob(pattern)) - for_celery
+
+
 def runs_of_capitals():
     """In the library's scripts and modules, each text in capitals with the text that follows it."""
-    for file in LIBRARY.rglob("*.lua"):
+    for file in sources("*.lua"):
         yield from re.findall(
             r"""['"]([A-Z]+)['"](?=(?:,\s*['"]([A-Z]+)['"])?)""", file.read_text()
         )
-    for file in set(LIBRARY.rglob("*.py")) - {Path(acl.__file__)}:
+    for file in sources("*.py") - {Path(acl.__file__)}:
         for node in ast.walk(ast.parse(file.read_text())):
             texts = [getattr(child, "value", None) for child in ast.iter_child_nodes(node)]
             for text, following in zip(texts, [*texts[1:], ""], strict=False):

@@ -72,12 +72,14 @@ def test_what_never_ran_is_reported_though_no_worker_has_ever_started(tasks, end
     task.using(id="parked", partition="p").enqueue(1)
     fleet.run("messages", "delete", "jobs", "deleted")  # which knows no app
     fleet.run("messages", "park", "jobs", "parked")
+    spared = fleet.run("messages", "delete", "jobs", "--all", "--task", "on_end:double").stderr
 
     drain()
 
     cancelled = dict.fromkeys(["cancelled", "replaced", "deleted"], "cancelled")
     assert dict(statuses(endings)) == {"expired": "expired", "parked": "failed", **cancelled}
     assert [each.args for each in endings] == [{"number": 1}] * 5
+    assert "skipped 4: the call of an on_end" in spared
 
 
 def test_a_message_of_another_language_is_reported_too(tasks, endings, client, fleet, monkeypatch):

@@ -7,7 +7,7 @@ from datetime import UTC, datetime, timedelta
 import pytest
 
 from tests.support.tasks import broken, double, leftovers, status
-from workers import ConfigurationError, Join, Queue, current_lease, enqueue_all
+from workers import ConfigurationError, InvalidMessageError, Join, Queue, current_lease, enqueue_all
 from workers.testing import drain
 
 ODD = ["charge-7", "1-1", "{a}:*b?", "é " * 100, "--all", "end-1-1"]
@@ -51,6 +51,18 @@ def test_it_is_taken_while_kept_or_parked_and_free_after_any_other_ending(declar
     assert tasks.length() == 1
     assert kept.using(id="kept").enqueue(50).result(0) == 2
     assert status(forgotten.handle("forgotten")) == "pending"
+
+
+def test_another_tasks_id_is_refused_while_that_is_live_kept_or_parked(declare):
+    tasks = declare(max_attempts=1)
+    other = tasks.task(name="other")(double)
+    tasks.task(double).using(id="kept").enqueue(1), tasks.task(broken).using(id="parked").enqueue()
+
+    for _ in "before", "after":
+        for chosen in "kept", "parked":
+            with pytest.raises(InvalidMessageError, match="another task"):
+                other.using(id=chosen).enqueue(1)
+        drain(raise_errors=False)
 
 
 def test_handles_cancel_and_the_commands_take_it(declare, fleet):

@@ -89,6 +89,15 @@ def test_in_an_ordered_partition_others_wait_behind_it(declare, held, go, no_pol
         assert behind.result(30) == 2
 
 
+def test_the_next_in_line_expires_while_it_is_held(declare, no_polling):
+    tasks = declare()
+    task = tasks.task(rate="1/1h")(double)
+    with Worker(tasks):
+        task.enqueue(1).result(30)
+
+        reaches(task.using(expires="200ms").enqueue(2), "expired")
+
+
 def test_a_killed_worker_frees_its_place(fleet, client):
     fleet.write_app("""
         from workers import TaskQueue, current_lease
