@@ -25,13 +25,17 @@ def start(rig, who, concurrency, **options):
     return rig.spawn([sys.executable, "-m", *WORKERS[who], "-c", str(concurrency)], None, **options)
 
 
-def fill(rig, kind, count, **options):
-    """Copies of what Celery's producer has written, which is slow to write them all."""
-    rig.run(command("celery_app", kind, min(count, 1000)), **options)
-    written = rig.redis.lrange("celery", 0, -1)
-    for copy in range(1, count // 1000):
-        tag = b'"delivery_tag": "'
-        rig.redis.lpush("celery", *(each.replace(tag, tag + b"%d" % copy) for each in written))
+def written(rig, kind, count):
+    """Copies of what Celery's producer writes, which would be slow to write them all."""
+    rig.run(command("celery_app", kind, 1000))
+    first, tag = rig.redis.lrange("celery", 0, -1), b'"delivery_tag": "'
+    rig.redis.delete("celery")
+    return [[each.replace(tag, tag + b"%d" % n) for each in first] for n in range(count // 1000)]
+
+
+def send(rig, batches):
+    for batch in batches:
+        rig.redis.lpush("celery", *batch)
 
 
 def kill_whole(process):
@@ -43,8 +47,8 @@ def kill_whole(process):
 
 
 def drain(rig, who):
-    count = rig.size(40_000 if who == "ours" else 6_000, 2000)
-    fill(rig, "noops", count)
+    count = rig.size(20_000 if who == "ours" else 6_000, 2000)
+    send(rig, written(rig, "noops", count))
     with start(rig, who, 2, stride=count + 1):
         moments = []
         for share in 0.8, 0.1:
@@ -55,18 +59,18 @@ def drain(rig, who):
 
 
 def countdowns(rig, who):
+    batches = written(rig, "countdowns", rig.size(50_000, 1000))
     with start(rig, who, 2) as process:
         rig.run(command("celery_app", "noops", 10))
         rig.stamps(10)
         before = pss_mib(family(process))
-        count = rig.size(50_000, 1000)
-        rig.run(command("celery_app", "countdowns", count))
+        send(rig, batches)
         rig.wait(lambda: not rig.redis.llen("celery"), "the countdowns to be taken")
         return {"further_mib": pss_mib(family(process)) - before}
 
 
 def memory(rig, who):
-    fill(rig, "noops", 2000)
+    send(rig, written(rig, "noops", 2000))
     with start(rig, who, 4, is_large=True) as process:
         rig.stamps(2000)
         return {"pss_mib": pss_mib(family(process))}

@@ -13,8 +13,8 @@ from workers.contrib.celery.node import Node, pool_of
 _POOLS = ("prefork", "threads", "solo")
 # What becomes of each setting that Celery's own consumer or pool would have read.
 _NOT_READ = {
-    "worker_prefetch_multiplier": "a worker claims ahead only what it would start within 20 ms",
-    "worker_disable_prefetch": "a worker claims ahead only what it would start within 20 ms",
+    "worker_prefetch_multiplier": "a worker claims ahead only what it would start within 40 ms",
+    "worker_disable_prefetch": "a worker claims ahead only what it would start within 40 ms",
     "worker_eta_task_limit": "countdowns wait in Redis, and take no memory in a worker",
     "worker_state_db": "revoked ids are kept in Redis, and outlast a restart",
     "worker_pool_restarts": "the pool cannot be restarted by remote control",

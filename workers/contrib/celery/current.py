@@ -5,6 +5,7 @@ from typing import Any, Protocol
 
 
 class Delivery(Protocol):
+    message: Any  # kombu's
     failure: Any  # Celery's `ExceptionInfo`, also for a retry or an ignored task
 
     def begin(self) -> None: ...

@@ -26,6 +26,7 @@ _NO_PAST = Past()
 
 class Delivery:
     def __init__(self, process: Process, run: Run) -> None:
+        self.message: Any = None
         self.failure: Any = None
         self._process, self._journal, self._run = process, process.journal, run
         self._envelope = field_of(run.message.fields, ENVELOPE_FIELD) or b""
@@ -73,7 +74,7 @@ class Delivery:
         self._settle(task)
 
     def _execute(self, task: Any, name: str, message: Any, body: Any) -> None:
-        strategy = self._process.strategy_of(name, task)
+        strategy, self.message = self._process.strategy_of(name, task), message
         try:
             strategy(message, body, _acknowledge, self._reject, ())
         except InvalidTaskError as error:

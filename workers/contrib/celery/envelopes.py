@@ -1,5 +1,6 @@
 """Reads a message as Celery wrote it, by Celery's code, and only as its `accept_content` allows."""
 
+import json
 from typing import Any
 
 from celery.utils.imports import symbol_by_name
@@ -19,6 +20,9 @@ class _Channel:
     decode_body = virtual.Channel.decode_body
 
 
+_CHANNEL = _Channel()
+
+
 class Envelopes:
     def __init__(self, app: Any, hostname: str) -> None:
         self._app, self._hostname = app, hostname
@@ -26,7 +30,9 @@ class Envelopes:
 
     def open(self, envelope: bytes) -> tuple[Any, str, Any]:
         """Kombu's message, its task's name, and its payload if that is of the first protocol."""
-        message = virtual.Message(loads(envelope), _Channel(), accept=self._accept)
+        # Kombu's own decoder is far slower, and differs only where a type is marked.
+        fields = loads(envelope) if b'"__type__"' in envelope else json.loads(envelope)
+        message = virtual.Message(fields, _CHANNEL, accept=self._accept)
         if message.errors:
             message._reraise_error()  # noqa: SLF001
         payload = message.payload

@@ -16,6 +16,8 @@ local intake = {}
 local UNNAMED = '(in the body)'
 local LONGEST_TEXT = 2048
 
+local micros, countdowns = basics.whole(require('broker.lib.clock').micros), 0
+
 local function text(value, otherwise)
   return cjson.encode(type(value) == 'string' and string.sub(value, 1, LONGEST_TEXT) or otherwise)
 end
@@ -64,10 +66,10 @@ local function message_of(envelope, list, options)
     fields.add(made, 'wq1.time_limits', '[' .. hard .. ',' .. soft .. ']')
   end
   local due = type(headers.eta) == 'string' and millis_of(headers.eta)
-  local id = due
-    and due > now
-    and basics.whole(now) .. '-' .. string.sub(redis.sha1hex(envelope), 1, 16)
-  return made, id and { at = due, id = 'eta-' .. id } or {}
+  if not due or due <= now then return made, {} end
+  countdowns = countdowns + 1 -- those that are due together go by their ids
+  local unique = string.sub(redis.sha1hex(envelope), 1, 8)
+  return made, { at = due, id = string.format('eta-%s-%03d%s', micros, countdowns, unique) }
 end
 
 -- The oldest are on the right. They are removed last, so that a refusal loses none.

@@ -28,6 +28,8 @@ class InlinePool(BasePool):  # type: ignore[misc]
         **_: object,
     ) -> None:
         delivery = running.get()
+        if args[3] is delivery.message.body:  # which has been decoded already
+            args = *args[:3], delivery.message.payload, None, None
         delivery.begin()
         accept_callback(os.getpid(), monotonic())
         try:

@@ -22,6 +22,8 @@ def time_to_start(options: QueueOptions) -> float:
 def horizon_for(options: QueueOptions) -> float:
     if options.max_running:
         return 0  # a prefetched message would take up a place
+    if options.guest_terms and not options.rates:
+        return 2 * HORIZON  # each of its claims and acks is a script, which costs more than a read
     # Under a rate of one in an interval, each start has a moment of its own.
     has_bursts = options.partition_rate or (options.rate and options.rate.starts > 1)
     return min(HORIZON, time_to_start(options)) if has_bursts else HORIZON
