@@ -15,6 +15,8 @@ local intake = {}
 -- The first version of Celery's protocol has the name only in the body.
 local UNNAMED = '(in the body)'
 local LONGEST_TEXT = 2048
+-- Each is decoded, which takes far longer than a claim.
+local MOST_AT_ONCE = 40
 
 local micros, countdowns = basics.whole(require('broker.lib.clock').micros), 0
 
@@ -95,7 +97,7 @@ function intake.take(poll)
   if call('EXISTS', unpack(lists)) == 0 then return end
   local unread = call('XLEN', poll.queue.stream) - poll.pending
   local wanted = math.min(poll:room_left(), poll.room_for_new) - math.max(0, unread)
-  local steps, bytes = basics.MAX_ENTRIES, 0
+  local steps, bytes = MOST_AT_ONCE, 0
   for _, list in ipairs(lists) do
     while wanted > 0 and steps > 0 and bytes < basics.MAX_BYTES do
       call('LTRIM', list, 0, -1) -- to be refused now, if at all
