@@ -17,8 +17,9 @@ class Recycling:
         self._most_messages = workload.least("recycle_after_messages") or math.inf
         self._most_memory = workload.least("recycle_after_memory") or math.inf
         self._close = close
-        is_exact = any(member.consumer.guest for member in workload.members)
-        self._most_starts = self._most_messages if is_exact else math.inf
+        # A guest's worker goes only between two runs, so that its successor never runs beside it.
+        self._is_exact = any(member.consumer.guest for member in workload.members)
+        self._most_starts = self._most_messages if self._is_exact else math.inf
         self._starts = itertools.count(1)
         self._has_done_enough = False
         # Any thread writes these two.
@@ -38,7 +39,7 @@ class Recycling:
 
     def note_settled(self, count: int) -> None:
         self._has_done_enough |= count >= self._most_messages
-        if count and self._most_memory < math.inf:
+        if count and self._most_memory < math.inf and not self._is_exact:
             self.has_memory_left()
 
     def has_memory_left(self) -> bool:
@@ -54,7 +55,8 @@ class Recycling:
         return not self._is_out_of_memory
 
     def _has_starts_left(self) -> bool:
-        if (start := next(self._starts)) >= self._most_starts:
-            self._has_done_enough = True
-            self._close()
-        return start <= self._most_starts and self.has_memory_left()
+        if next(self._starts) <= self._most_starts:
+            return self.has_memory_left()
+        self._has_done_enough = True
+        self._close()
+        return False

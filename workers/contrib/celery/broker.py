@@ -2,7 +2,7 @@
 
 import ssl
 from typing import Any
-from urllib.parse import quote, urlencode
+from urllib.parse import parse_qsl, quote, unquote, urlencode, urlsplit
 
 from kombu.transport import redis as transport
 from kombu.utils.url import parse_url
@@ -65,12 +65,10 @@ class Broker:
             service = quote(self._options.get("master_name", ""), safe="")
             url = f"{scheme}+sentinel://{self._login()}{nodes}/{service}/{db}"
         elif "://" in (connection.hostname or ""):
-            parts = parse_url(connection.hostname)
-            url = f"unix://{self._login(parts['userid'], parts['password'])}"
-            url += "/" + connection.hostname.partition("?")[0].split("/", 3)[3]
-            query = {
-                "db": connection.hostname.partition("virtual_host=")[2].partition("&")[0] or db
-            }
+            socket = urlsplit(connection.hostname)
+            login = self._login(unquote(socket.username or ""), unquote(socket.password or ""))
+            url = f"unix://{login}{socket.path}"
+            query = {"db": dict(parse_qsl(socket.query)).get("virtual_host", db)}
         else:
             node = _node(connection.hostname or "localhost", connection.port or 6379)
             url = f"{scheme}://{self._login()}{node}/{db}"

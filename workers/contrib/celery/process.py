@@ -1,5 +1,6 @@
 """What one worker process has for running Celery's tasks."""
 
+import multiprocessing
 import os
 import threading
 from collections.abc import Callable, Iterator
@@ -41,7 +42,8 @@ class Process:
     def serving(self) -> Iterator[None]:
         app, worker, hostname = self.node.app, self.node.worker, self.node.hostname
         leave_the_parent()
-        billiard.current_process().name = f"Worker-{os.getpid()}"  # for Celery's log format
+        for library in billiard, multiprocessing:  # for Celery's log format
+            library.current_process().name = f"Worker-{os.getpid()}"
         canvas.watch_publishing()
         if worker.redirect_stdouts and not worker._custom_logging:  # noqa: SLF001
             app.log.redirect_stdouts(worker.redirect_stdouts_level)

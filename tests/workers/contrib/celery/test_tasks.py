@@ -183,14 +183,16 @@ def test_a_rate_limit_spaces_its_task_and_holds_up_no_other(proj, fleet):
     assert fleet.records("add")[0].time < starts[-1]
 
 
-def test_max_tasks_per_child_is_exact(proj, fleet):
-    for number in range(6):
-        proj.send("add", number)
+def test_max_tasks_per_child_is_exact_and_adds_no_concurrency(proj, fleet):
+    proj.write('task("slow", lambda: record("begins") or time.sleep(0.3) or record("ends"))')
+    for _ in range(4):
+        proj.send("slow")
     proj.start("--max-tasks-per-child", "2")
 
-    pids = [each.pid for each in fleet.wait_for("add", 6)]
+    pids = [each.pid for each in fleet.wait_for("ends", 4)]
 
-    assert [pids.count(each) for each in dict.fromkeys(pids)] == [2, 2, 2]
+    assert [pids.count(each) for each in dict.fromkeys(pids)] == [2, 2]
+    assert [each.event for each in fleet.records()] == ["begins", "ends"] * 4
 
 
 def test_a_late_task_may_go_back_and_one_that_exits_is_lost(proj, fleet):
