@@ -10,6 +10,7 @@ from celery.concurrency.base import BasePool
 from celery.exceptions import WorkerLostError
 
 from workers.contrib.celery.current import running
+from workers.contrib.celery.journal import GaveUpError
 from workers.core.clock import monotonic
 from workers.core.interrupts import ForcedStop, call_app
 
@@ -34,7 +35,7 @@ class InlinePool(BasePool):  # type: ignore[misc]
         accept_callback(os.getpid(), monotonic())
         try:
             has_failed, result, _ = outcome = call_app(trace, *args)
-        except ForcedStop:
+        except (ForcedStop, GaveUpError):
             raise
         except BaseException as error:
             delivery.failure = _as_a_pool_would_report(error)

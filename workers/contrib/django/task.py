@@ -2,21 +2,18 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
-from typing import Any, ParamSpec, Self, TypeVar
+from typing import Any, Self
 
 from workers.contrib.django import compat
 from workers.contrib.django.options import TASK_OPTIONS
 from workers.features.options import EnqueueOptions, to_metadata
-
-P = ParamSpec("P")
-T = TypeVar("T")
 
 # Django has its own `priority`, and `run_after` for `at`.
 _ENQUEUE_OPTIONS = EnqueueOptions.__optional_keys__ - {"priority", "at"}
 
 
 @dataclass(frozen=True, kw_only=True, init=False)
-class Task(compat.Task[P, T]):
+class Task(compat.Task):  # type: ignore[type-arg]  # Django's own is not generic
     options: Mapping[str, Any] = field(default_factory=dict, hash=False)
     enqueue_options: Mapping[str, Any] = field(default_factory=dict, hash=False)
 
