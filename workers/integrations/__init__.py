@@ -21,7 +21,7 @@ def install() -> list[Callable[[Any, Any], Any]]:
 
         sentry.install()
         hooks.append(sentry.scope_of_message)
-    if _uses_django():
+    if uses_django():
         from workers.integrations import django
 
         hooks.append(django.Request)
@@ -42,7 +42,7 @@ def leave_the_parent() -> None:
 
 def close_connections() -> None:
     """Close the database connections that the app's code has left open on this thread."""
-    if _uses_django():
+    if uses_django():
         from workers.integrations import django
 
         django.close_connections()
@@ -50,7 +50,7 @@ def close_connections() -> None:
 
 async def aclose_connections() -> None:
     """Close those that the app's async code has opened outside a handler."""
-    if _uses_django():
+    if uses_django():
         from workers.integrations import django
 
         await django.aclose_connections()
@@ -72,7 +72,7 @@ def _uses_sentry() -> bool:
     return hasattr(sdk, "isolation_scope") and sdk.is_initialized()  # from version 2 on
 
 
-def _uses_django() -> bool:
+def uses_django() -> bool:
     return "django.db" in sys.modules and sys.modules["django.conf"].settings.configured
 
 

@@ -6,7 +6,6 @@
 local adding = require('broker.enqueue.adding')
 local clock = require('broker.lib.clock')
 local fields = require('broker.lib.fields')
-local leases = require('broker.lib.leases')
 local messages = require('broker.lib.messages')
 local notes = require('broker.lib.notes')
 local whole = require('broker.lib.basics').whole
@@ -36,11 +35,17 @@ local function map_of(queue, message)
   return (read or message).map
 end
 
+-- A producer may not know the group, and a queue that has never had a worker has none.
+local function count_of(queue, message)
+  local group, entry = message.group or queue.group, message.entry
+  local pending = redis.pcall('XPENDING', queue.stream, group, entry, entry, 1)[1]
+  return pending and pending[4]
+end
+
 local function facts_of(queue, message, map)
   local letter = message.letter
   local note = letter or message.note or message.entry and notes.of(queue, message.entry) or {}
-  local pending = not message.count and message.entry and leases.at(queue, message.entry)
-  local count = message.count or pending and pending[4] or 0
+  local count = message.count or message.entry and count_of(queue, message) or 0
   local deliveries = count + (tonumber(map[fields.DELIVERED]) or 0)
   return {
     id = message.id,
