@@ -1,6 +1,17 @@
 """Scenarios that longer runs have found, and that the usual seeds do not reach."""
 
-from tests.model.actions import Call, Claim, Crash, Deploy, Enqueue, In, Order, Wait
+from tests.model.actions import (
+    Call,
+    CancelJoin,
+    Claim,
+    Crash,
+    Deploy,
+    Enqueue,
+    Fan,
+    In,
+    Order,
+    Wait,
+)
 
 
 def test_a_suspect_that_its_partition_held_back_still_runs_alone(play):
@@ -26,3 +37,9 @@ def test_a_message_that_its_partition_held_back_is_sent_back_ready(play):
         {"backoff": 0, "partition_rate": 1},
         [*held_back, Order("messages park"), Order("dead retry")],
     )
+
+
+def test_the_cancel_of_a_join_reports_its_members(play):
+    join = Fan((Call("member"),), Call("then"))
+
+    play({"backoff": 0, "on_end": True}, [Enqueue((join,)), CancelJoin("then")])

@@ -53,8 +53,9 @@ def test_they_share_its_rate(fleet, client):
 
 @pytest.mark.parametrize("options", [{}, {"partition": "p"}, {"priority": 5}, None])
 def test_what_is_held_back_takes_no_slot_and_delays_no_other_task(
-    declare, held, go, leases, client, fleet, no_polling, options
+    declare, held, go, leases, client, fleet, no_polling, monkeypatch, options
 ):
+    monkeypatch.setenv("WORKQUEUE_WARN_TIMEOUT", "1h")  # or slow commands would find it stuck
     tasks = declare(concurrency=2)
     slow, quick = tasks.task(max_running=1)(held), tasks.task(double)
     if options is None:  # from another language, or from before the limit
