@@ -27,7 +27,6 @@ class Broker:
         self.prefix: str = self._option("global_keyprefix") or ""
         self.takes_queues_in_order = self._option("queue_order_strategy") in ("priority", "sorted")
         self.visibility_timeout = float(self._option("visibility_timeout"))
-        self.unacked = self.prefix + self._option("unacked_key")
 
     def key_of(self, queue: str) -> str:
         return f"{self.prefix}celery:{queue}"

@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from typing import Any, Literal, NamedTuple
 
 from workers.broker.keys import QueueKeys, keys_of
+from workers.broker.replies import pairs
 from workers.contrib.celery.notices import Notices
 from workers.contrib.celery.scripts import Mark, Publish
 from workers.core.clock import monotonic
@@ -59,7 +60,7 @@ class Journal:
         keys, entry = keys_of(run.queue), run.message.entry
         record = f"{keys.prefix}celery:run:{entry.decode()}"
         mark, flat = self._ask(run, [("HGET", _marks(keys), entry), ("HGETALL", record)])
-        effects = {name.decode(): value for name, value in zip(flat[::2], flat[1::2], strict=True)}
+        effects = {name.decode(): value for name, value in pairs(flat)}
         return Past((mark or b"").partition(b" ")[0].decode(), effects)
 
     def hear_notices(self, run: Run) -> None:
