@@ -54,6 +54,7 @@ class Presence:
         is_listening = node.app.conf.worker_enable_remote_control
         if is_listening:
             self._listen(control, channel)
+            _hear(connection)  # kombu subscribes only now, and Flower answers "online" at once
         heart, beat_at, restore_at = Heart(None, dispatcher, _BETWEEN_BEATS), 0.0, 0.0
         heart._send("worker-online")  # noqa: SLF001
         while not replica.closing.is_set():
@@ -66,8 +67,7 @@ class Presence:
                 channel.qos.restore_visible(num=_RESTORED_AT_ONCE, interval=1)
                 restore_at = monotonic() + min(_BETWEEN_RESTORES, node.broker.visibility_timeout)
             if is_listening:
-                with suppress(TimeoutError):
-                    connection.drain_events(timeout=_TURN)
+                _hear(connection)
             else:
                 replica.closing.wait(_TURN)
             self._announce(replica)
@@ -95,3 +95,8 @@ class Presence:
         if replica.stopping.is_set() and "stopping" not in self._said:
             self._said.add("stopping")
             signals.worker_shutting_down.send(node.hostname, sig="SIGTERM", how="Warm", exitcode=0)
+
+
+def _hear(connection: Any) -> None:
+    with suppress(TimeoutError):
+        connection.drain_events(timeout=_TURN)

@@ -1,6 +1,7 @@
 """Remote control and events."""
 
 import threading
+from itertools import takewhile
 
 import pytest
 from celery.exceptions import TaskRevokedError
@@ -81,7 +82,7 @@ def test_events_are_sent_for_flower(proj, by_flag):
         proj.start("-n", "one@here", *["-E"] * by_flag)
         wait_until(lambda: any(each["type"] == "worker-heartbeat" for each in events))
         if not by_flag:
-            proj.app.control.enable_events(reply=True, limit=1, timeout=PATIENCE)
+            assert proj.app.control.enable_events(reply=True, limit=1, timeout=PATIENCE)
         result = proj.send("add", 1)
         wait_until(lambda: any(each["type"] == "task-succeeded" for each in events))
     finally:
@@ -91,3 +92,12 @@ def test_events_are_sent_for_flower(proj, by_flag):
 
     found = [(each["type"], each["hostname"]) for each in events if each.get("uuid") == result.id]
     assert found == [(f"task-{name}", "one@here") for name in ("received", "started", "succeeded")]
+
+
+def test_it_listens_before_it_says_that_it_is_online(proj, client):
+    with client.monitor() as monitor:
+        proj.start()
+        commands = (each["command"] for each in monitor.listen())
+        before = list(takewhile(lambda command: "worker.online" not in command, commands))
+
+    assert any(each.startswith("PSUBSCRIBE") and "pidbox" in each for each in before)
