@@ -16,7 +16,7 @@ from tests import support  # noqa: E402
 from tests.support import quick, servers  # noqa: E402
 from workers.broker.server import acl  # noqa: E402
 
-pytest_plugins = ["tests.support.programs", "tests.support.queues", "tests.support.shops"]
+pytest_plugins = [f"tests.support.{name}" for name in ("databases", "programs", "queues", "shops")]
 
 hypothesis.settings.register_profile(
     "seeded",
@@ -32,6 +32,7 @@ _REGISTERS = (
     "workers.declarations.pools._declared",
     "workers.declarations.registry._consumers",
     "workers.declarations.registry._queues",
+    "workers.features.outbox.table.declared",
     "workers.features.schedules.declared._schedules",
 )
 

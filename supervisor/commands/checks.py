@@ -3,10 +3,12 @@
 from collections.abc import Iterator, Sequence
 from typing import Literal, NamedTuple
 
+from supervisor.reports.outboxes import Reading, trouble_with
 from workers.broker.server import budget
 from workers.broker.server.acl import Lacking
 from workers.broker.server.facts import Facts, eviction_risk, version_fault
 from workers.broker.server.hosts import Host
+from workers.core.text import counted
 from workers.core.units import format_duration
 from workers.declarations.options import FleetSettings, QueueOptions
 from workers.engine.source.batching import MOST_PENDING
@@ -134,6 +136,15 @@ def groups(key: str, options: QueueOptions, present: Sequence[str]) -> Finding:
     found = f"{key} is also read by {foreign}: messages run twice, or are deleted unread"
     mend = "use one group for all consumers, and remove the others with XGROUP DESTROY"
     return Finding("warning", "groups", found, mend)
+
+
+def outbox(name: str, reading: Reading) -> Iterator[Finding]:
+    troubles = [(each.queue, trouble_with(each)) for each in reading.backlogs]
+    faults = [Finding("warning", "outbox", f"{key} {text}") for key, text in troubles if text]
+    if reading.error:
+        faults.append(Finding("error", "outbox", f"{name}: {reading.error}"))
+    rows = sum(each.rows for each in reading.backlogs)
+    yield from faults or [Finding("ok", "outbox", f"{counted(rows, 'row')} in {name}")]
 
 
 def fleet_settings(settings: FleetSettings) -> Iterator[Finding]:

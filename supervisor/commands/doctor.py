@@ -11,6 +11,7 @@ from supervisor import connections
 from supervisor.commands import checks
 from supervisor.commands.checks import Finding
 from supervisor.commands.terminal import add_json_flag, answer, table
+from supervisor.reports.outboxes import Outboxes
 from supervisor.reports.targets import address_of, find_queues, options_of
 from workers.broker.keys import keys_of
 from workers.broker.server import acl
@@ -40,6 +41,7 @@ CONFIG, and reports `unknown` for what the server does not tell. An error makes 
   connections  error: a replica needs over maxclients; warning: a deploy would pass 90% of it.
                Handlers that enqueue or run steps need more than this counts
   groups       error: the stream has only other groups, and none is chosen; warning: it has two
+  outbox       error: its table cannot be read; warning: a row was refused, or has waited 30s
   settings     error or warning: they contradict each other, the host, or a grace period of 30s
 
 --json prints `ok` and `checks`, each with `level`, `check`, `found` and its fix, `mend`."""
@@ -84,6 +86,8 @@ def _examine(settings: FleetSettings) -> Iterator[Finding]:
         for found, mend in checks.queue_settings(served[key]):
             faults.append(Finding("warning", "settings", f"{key}: {found}" if key else found, mend))
     yield from faults or [Finding("ok", "settings", "none contradicts another")]
+    for name, reading in Outboxes().read().items():
+        yield from checks.outbox(name, reading)
     for address, queues in servers.items():
         try:
             yield from _examine_server(address, queues, settings)

@@ -2,14 +2,14 @@
 
 import ctypes
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal, TypeAlias
 
 from workers.broker.settle.requests import SettleRequest
 from workers.engine.execution.timed_runs import RunsInProgress
 from workers.engine.health.gauges import WorkerStats
 from workers.engine.source.seat import Seat
-from workers.telemetry.metrics import Totals
+from workers.telemetry.metrics import Gauges, Totals
 
 Cause: TypeAlias = Literal["crash", "stall", "timeout", "recycle", "boot", "signal", "deadline"]
 
@@ -119,6 +119,8 @@ class ReplicaState:
     why_not_ready: str | None
     is_stopping: bool
     sent_at: float
+    outbox: Gauges = field(default_factory=dict)
+    awaits_the_relay: bool = False  # it may yet send what was left behind
 
 
 @dataclass
@@ -161,3 +163,15 @@ class Drained:
 
 class Alive:
     """The answer to each ReplicaState."""
+
+
+# From the relay.
+
+
+@dataclass
+class Relayed:
+    """As `Relays` has them."""
+
+    gauges: Gauges
+    has_looked: bool
+    silence: float

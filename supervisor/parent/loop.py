@@ -18,6 +18,7 @@ from supervisor.ipc.listener import listen
 from supervisor.ipc.output import TimedWriter
 from supervisor.ipc.signals import DUMP_STACKS, STOPS, Signals
 from supervisor.parent.crew import Crew
+from supervisor.parent.relay_handle import RelayHandle
 from supervisor.parent.sidecar_handle import SidecarHandle
 from supervisor.parent.worker_handle import State
 from supervisor.plan import Plan
@@ -70,6 +71,7 @@ class SupervisorLoop:
             PARENT_ONLY.add(listener)
             import_module("supervisor.sidecar.endpoint")  # what breaks this fails the boot too
         self._sidecar = SidecarHandle(plan, self._method, listener)
+        self._relay = RelayHandle(plan, self._method)
         self._crew = Crew(plan, self._method, self._new_totals, self._sidecar.release)
         self._signals = Signals(*STOPS, signal.SIGCHLD, signal.SIGUSR1)
         self._interrupts = 0
@@ -118,6 +120,7 @@ class SupervisorLoop:
 
         # 1. All queues at once: each worker stops claiming, finishes its work, and closes.
         self.quiesce()
+        self._relay.stop()
         for worker in crew.workers:
             worker.close(deadline)
         log.info("stopping: draining for up to %s", format_duration(max(0, deadline - began)))
@@ -129,7 +132,9 @@ class SupervisorLoop:
         # 2. The rest are logged, killed and reaped. Reaping one orders its leases released.
         for worker in crew.workers:
             worker.close(monotonic())
-        self.turn_until(lambda: not crew.workers, monotonic() + _TIME_TO_REAP)
+        self.turn_until(
+            lambda: not (crew.workers or self._relay.child), monotonic() + _TIME_TO_REAP
+        )
         self.turn_until(lambda: not sidecar.unconfirmed, monotonic() + _TIME_TO_RELEASE)
         if sidecar.unconfirmed or crew.workers:
             log.warning("some leases could not be released, and will expire instead")
@@ -164,7 +169,9 @@ class SupervisorLoop:
         for report in self._sidecar.check():
             self._on_sidecar_report(report)
         self._crew.check(a_child_exited=signal.SIGCHLD in signals)
-        children = [worker.child for worker in self._crew.workers] + [self._sidecar.child]
+        self._relay.check()
+        children = [self._sidecar.child, self._relay.child]
+        children += [worker.child for worker in self._crew.workers]
         reap_strays({child.pid for child in children if child})
         self._share_state()
         is_steady = self._crew.is_steady and self._sidecar.child
@@ -175,6 +182,7 @@ class SupervisorLoop:
         pause, self._turned_at = monotonic() - self._turned_at, monotonic()
         if pause > 1:
             self._sidecar.heard_at += pause
+            self._relay.heard_at += pause
             for worker in self._crew.workers:
                 worker.heard_at += pause
 
@@ -233,5 +241,7 @@ class SupervisorLoop:
                 why_not_ready="draining" if crew.is_stopping else crew.why_not_ready(),
                 is_stopping=crew.is_stopping,
                 sent_at=self._state_sent_at,
+                outbox=self._relay.gauges,
+                awaits_the_relay=not self._relay.has_looked,
             )
         )

@@ -141,7 +141,7 @@ class _Sidecar:
         for key in self._admins:
             stats = [each.stats[key] for each in state.workers if key in each.stats]
             gauges |= worker_gauges(key, stats)
-        return Snapshot(state.totals, gauges, state.started_at)
+        return Snapshot(state.totals, gauges | state.outbox, state.started_at)
 
     def _why_not_live(self) -> str | None:
         is_stuck = monotonic() - self._state.sent_at > _LOOP_IS_STUCK_AFTER
@@ -154,7 +154,7 @@ class _Sidecar:
         idle = IdleDetector()
         while True:
             sleep(_BURST_PACE)
-            if self._state.why_not_ready:  # a lifespan may yet enqueue
+            if self._state.why_not_ready or self._state.awaits_the_relay:  # more may yet come
                 continue
             with suppress(WorkqueueError):
                 counts = [admin.stats() for admin in self._admins.values()]

@@ -54,6 +54,9 @@ class Fleet:
     def sidecars(self):
         return self._titled("workqueue sidecar")
 
+    def relays(self):
+        return self._titled("workqueue relay")
+
     def _titled(self, title):
         found = []
         for child in self.supervisor.children():

@@ -189,6 +189,10 @@ TARGETS = [
         for fate in ("stuck", "forked")
     ],
     Target("start beside 100,000 that a limit holds", "task_limits.held", "latest_ms", 100),
+    Target("from a commit to the start", "outbox.pickup", "p50_ms", 10),
+    Target("a relay, from a backlog of 1,000,000", "outbox.backlog", "rate", 5000),
+    Target("that relay's memory", "outbox.backlog", "further_mib", 10),
+    Target("an idle relay's statements a second", "outbox.idle", "calls", 1),
     Target("realistic tasks, throughput", "realistic.ours", "rate", against=ALL_BUSY),
     *[
         Target(f"realistic tasks, {title}", "realistic.ours", figure, against=against)

@@ -116,10 +116,15 @@ def messages_of(join: Join) -> tuple[list[stand_in.Addressed], list[stand_in.Add
     return addressed(join._members), addressed(join._callbacks)  # noqa: SLF001
 
 
+def queues_of(join: Join) -> list[BaseQueue[Any]]:
+    """Each once. The first is its home."""
+    return list({queue: None for queue, _ in (*join._members, *join._callbacks)})  # noqa: SLF001
+
+
 def plan_of(join: Join, address: Address, key: str) -> JoinPlan:
     """The join as it is stored now, in one step with something of the queue `key`."""
     members, callbacks = join._members, join._callbacks  # noqa: SLF001
-    for queue in {queue for queue, _ in (*members, *callbacks)}:
+    for queue in queues_of(join):
         require_one_step(address, key, queue)
     context = propagation.inject()
     outgoing = [

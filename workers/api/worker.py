@@ -9,6 +9,7 @@ from typing import Any, Self
 
 from workers import config
 from workers.api.client import BaseQueue
+from workers.api.outbox import address_of
 from workers.api.pool import Pool, consumers_of
 from workers.api.worker_lease import WorkerLease
 from workers.core.callables import is_async
@@ -21,6 +22,7 @@ from workers.declarations.pools import workloads
 from workers.engine.engine import Engine
 from workers.engine.health.gauges import QueueGauges, worker_gauges
 from workers.engine.shared.context import Host
+from workers.features.outbox.relay import Relays
 from workers.features.schedules import declared
 from workers.features.schedules.scheduler import Scheduler
 from workers.telemetry import otlp
@@ -47,6 +49,7 @@ class Worker:
         for member in self._workload.members:
             _refuse_sync_timeouts(*member)
         self._scheduler = Scheduler(declared.schedules(self._workload.keys))
+        self._relays = Relays(address_of)
         self._engine: Engine | None = None
         self._exporter: otlp.Exporter | None = None
         self._used = threading.Lock()
@@ -87,6 +90,7 @@ class Worker:
             return True
         if self._closed.acquire(blocking=False):
             self._scheduler.stop()
+            self._relays.stop()
             self._engine.close()
             wait([self._engine.closed], deadline - monotonic())
             if self._exporter:
@@ -130,7 +134,8 @@ class Worker:
             engine.close()
             raise
         if not engine.is_stopping:
-            self._exporter = otlp.start_exporter(_Collector(engine), engine.name)
+            self._exporter = otlp.start_exporter(_Collector(engine, self._relays), engine.name)
+            self._relays.start()
             engine.admit()
             self._scheduler.start()
 
@@ -147,15 +152,15 @@ def _refuse_sync_timeouts(consumer: Consumer, options: QueueOptions) -> None:
 
 
 class _Collector:
-    def __init__(self, engine: Engine) -> None:
-        self._engine = engine
+    def __init__(self, engine: Engine, relays: Relays) -> None:
+        self._engine, self._relays = engine, relays
         self._totals = Totals.zeros(engine.workload.keys)
         self._started_at = time.time()
         self._readings = Readings(QueueGauges(engine.admins).read)
 
     def __call__(self) -> Snapshot:
         self._totals.add(self._engine.take_metrics())
-        gauges = dict(self._readings.gauges())
+        gauges = self._readings.gauges() | self._relays.gauges(self._engine.workload.keys)
         for key, stats in self._engine.stats().items():
             gauges |= worker_gauges(key, [stats])
         return Snapshot(self._totals.copy(), gauges, self._started_at)

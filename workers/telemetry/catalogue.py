@@ -4,7 +4,7 @@ from typing import Literal, NamedTuple
 
 
 class Instrument(NamedTuple):
-    """`fleet_wide` marks a reading from Redis, which every replica reports alike."""
+    """`fleet_wide` marks a reading from Redis or an outbox, which every replica reports alike."""
 
     kind: Literal["counter", "gauge", "histogram"]
     unit: str
@@ -46,6 +46,9 @@ DEAD = _reading("dead", "Dead letters")
 PAUSED = _reading("paused", "1 while the queue is paused")
 READY_AGE = _reading("ready.age.max", "Age of the oldest ready message", "s")
 JOBS = _reading("jobs", "Jobs, by status", attribute="status")
+OUTBOX_ROWS = _reading("outbox.rows", "Committed messages that are still in an outbox")
+OUTBOX_AGE = _reading("outbox.age.max", "Age of the oldest row in an outbox", "s")
+OUTBOX_REFUSED = _reading("outbox.refused", "Rows in an outbox that Redis has refused")
 
 MESSAGES = _counter("messages", "Deliveries settled", "outcome")
 PROCESSING = _histogram("processing", "Time in the handler", "outcome")
@@ -63,6 +66,8 @@ RENEWAL_AGE = _gauge("lease.renewal.age", "Time since the last successful renewa
 RENEWAL_ERRORS = _counter("lease.renewal.errors", "Renewal ticks that failed")
 LOST = _counter("lease.lost", "Leases that another consumer took")
 LEAK = _counter("lease.leak", "Deferred leases given up because nobody settled them")
+
+OUTBOX_UNREADABLE = _gauge("outbox.unreadable", "1 while the relay cannot read an outbox")
 
 RESTARTS = _counter("worker.restarts", "Workers replaced", "cause")
 DRAIN = _histogram("drain", "Time that a worker took to stop", "outcome")

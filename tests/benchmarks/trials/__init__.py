@@ -8,6 +8,7 @@ from . import (
     drains,
     footprint,
     network,
+    outbox,
     partitions,
     pools,
     speed,
@@ -19,7 +20,7 @@ from . import (
 
 _MODULES = (
     *(drains, network, baseline, speed, timing, footprint),
-    *(tasks, partitions, pools, steady, task_limits, celery_apps),
+    *(tasks, partitions, pools, steady, task_limits, celery_apps, outbox),
 )
 TRIALS = {name: trial for module in _MODULES for name, trial in module.TRIALS.items()}
 

@@ -1,15 +1,9 @@
 """Django's ORM on a real PostgreSQL."""
 
-import os
-import shutil
-import subprocess
 import sys
-import tempfile
-from pathlib import Path
 
 import pytest
 
-from tests.support import free_port
 from workers import Queue
 
 SET_UP = """
@@ -36,47 +30,12 @@ HANDLERS = """
 """
 
 
-class Postgres:
-    def __init__(self, programs, folder):
-        self.port = free_port()
-        self._programs, self._folder = programs, folder
-        self._user = "nobody" if os.geteuid() == 0 else None  # it refuses to run as root
-        if self._user:
-            shutil.chown(folder, self._user)
-        self._run("initdb", "--no-sync", "--auth=trust", "--username=shop", "data")
-
-    def control(self, action):
-        options = f"-p {self.port} -h 127.0.0.1 -k '' -F"
-        self._run("pg_ctl", action, "-D", "data", "-l", "log", "-m", "fast", "-o", options)
-
-    def clients(self):
-        count = "select count(*) - 1 from pg_stat_activity where backend_type = 'client backend'"
-        url = f"postgresql://shop@127.0.0.1:{self.port}/postgres"
-        return int(self._run("psql", "-XAtc", count, url))
-
-    def _run(self, program, *arguments):
-        command = [self._programs / program, *arguments]
-        return subprocess.check_output(command, cwd=self._folder, user=self._user, timeout=60)
-
-
-@pytest.fixture(scope="module")
-def server():
-    found = [*Path("/usr/lib/postgresql").glob("*/bin/initdb"), shutil.which("initdb")][0]
-    if not found:
-        pytest.skip("needs PostgreSQL")
-    with tempfile.TemporaryDirectory() as folder:
-        server = Postgres(Path(found).resolve().parent, folder)
-        server.control("start")
-        yield server
-        server.control("stop")
-
-
 @pytest.fixture
-def postgres(needs, server, monkeypatch):
+def postgres(needs, postgres_server, monkeypatch):
     needs("django")
     needs("psycopg")
-    monkeypatch.setenv("PGPORT", str(server.port))
-    return server
+    monkeypatch.setenv("PGPORT", str(postgres_server.port))
+    return postgres_server
 
 
 def test_handlers_and_gates_recover_after_a_restart(fleet, postgres):
@@ -94,7 +53,7 @@ def test_handlers_and_gates_recover_after_a_restart(fleet, postgres):
             queue.enqueue(number)
         fleet.wait_for("done", len(queues), number=number)
         if number == 1:
-            postgres.control("restart")
+            postgres.restart()
 
 
 @pytest.mark.parametrize(("age", "backends", "left"), [("0", 3, 0), ("None", 1, 1)])

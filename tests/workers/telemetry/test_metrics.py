@@ -68,7 +68,9 @@ def test_every_instrument_arrives(fleet, collector, wait_until):
     assert last(catalogue.MESSAGES, outcome="errored") >= 1
     assert collector.points(catalogue.WAIT, queue="orders")[-1].count == 7
     received = {metric.name: metric for metric, _ in collector.metrics()}
-    assert received.keys() == INSTRUMENTS.keys() - {catalogue.JOBS}
+    assert received.keys() == {name for name in INSTRUMENTS if ".outbox." not in name} - {
+        catalogue.JOBS
+    }
     for name, metric in received.items():
         instrument = INSTRUMENTS[name]
         assert metric.WhichOneof("data") == instrument.kind.replace("counter", "sum")

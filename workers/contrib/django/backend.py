@@ -6,8 +6,10 @@ from datetime import UTC, datetime
 from typing import Any
 
 from django.core import checks
+from django.db import DEFAULT_DB_ALIAS
 from django.utils import timezone
 
+from workers.api.outbox import Contents
 from workers.contrib.django import declared
 from workers.contrib.django.client import client_for
 from workers.contrib.django.compat import (
@@ -25,6 +27,7 @@ from workers.contrib.django.compat import (
 from workers.contrib.django.declared import AnyTask
 from workers.contrib.django.finishing import has_receivers
 from workers.contrib.django.options import QueueConfig, queues_of
+from workers.contrib.django.outbox import writing as outbox
 from workers.contrib.django.records import (
     Call,
     History,
@@ -63,9 +66,9 @@ class TaskBackend(BaseTaskBackend):
 
     **Signals**
 
-    `task_enqueued` is sent once the message is stored, and `task_started` before each attempt.
-    An error in a receiver of that is only logged. A duplicate by `id` or `dedup` sends
-    `task_enqueued` too, with the first message's id.
+    `task_enqueued` is sent once the message is stored or in the outbox, and `task_started` before
+    each attempt. An error in a receiver of that is only logged. A duplicate by `id` or `dedup`
+    sends `task_enqueued` too, with the first message's id.
 
     `task_finished` is an `on_end`: a worker sends it at least once, after the ending is stored,
     also for a crash, a timeout, an expiry or a cancel. If a receiver raises, it is sent to all of
@@ -87,6 +90,8 @@ class TaskBackend(BaseTaskBackend):
     def __init__(self, alias: str, params: dict[str, Any]) -> None:
         self.queue_configs = queues_of(alias, params)
         super().__init__(alias, params)
+        database = self.options.get("outbox")
+        self._outbox: str | None = DEFAULT_DB_ALIAS if database is True else database or None
         queues = self.queue_configs.values()
         self.supports_get_result = all(queue.options["keep_result"] for queue in queues)
 
@@ -118,7 +123,12 @@ class TaskBackend(BaseTaskBackend):
         options |= getattr(task, "enqueue_options", {})
         metadata = metadata_of(task.module_path, _overrides_of(task, queue), options)
         message = {"task": task.module_path, "args": arguments}
-        message_id = client_for(queue).enqueue(message, metadata)
+        client = client_for(queue)
+        if self._outbox:
+            contents = Contents([(client, client.envelope(message, metadata))])
+            message_id = outbox.write(contents, self._outbox)
+        else:
+            message_id = client.enqueue(message, metadata)
         result = task_result(task, message_id, READY, call, History())
         signals.task_enqueued.send(type(self), task_result=result)
         return result
@@ -127,7 +137,7 @@ class TaskBackend(BaseTaskBackend):
         for name, queue in self.queue_configs.items():  # both names and ids may have colons
             before, _, message_id = str(result_id).partition(f"{name}:")
             is_own = not before and message_id and message_id.isprintable()
-            if is_own and (record := client_for(queue).read(message_id)):
+            if is_own and (record := self._read(queue, message_id)):
                 return self.result_in(record, name, message_id)
         raise TaskResultDoesNotExist(
             f"no task has the id {result_id!r:.80}, or its keep_result has passed"
@@ -155,11 +165,19 @@ class TaskBackend(BaseTaskBackend):
     def check(self, **kwargs: Any) -> list[checks.CheckMessage]:
         return [problem for queue in self.queue_configs.values() for problem in self._check(queue)]
 
+    def _read(self, queue: QueueConfig, message_id: str) -> Record | None:
+        """The outbox first, since a message may leave that for Redis meanwhile."""
+        if self._outbox and (waiting := outbox.waiting_record(queue.key, message_id, self._outbox)):
+            return waiting
+        return client_for(queue).read(message_id)
+
     def _check(self, queue: QueueConfig) -> Iterator[checks.CheckMessage]:
         where = f"TASKS[{self.alias!r}]"
         try:
             queue.task_queue()
             self._check_tasks(queue)
+            if self._outbox:
+                outbox.model_for(self._outbox)
         except ConfigurationError as error:
             yield checks.Error(str(error), obj=where, id="workqueue.E001")
         for other in backends():

@@ -16,7 +16,7 @@ from workers.declarations.task_options import TaskOptions
 
 # Django's API promises that a task which raises has failed, and that its result can be read.
 _DEFAULTS = {"max_attempts": 1, "keep_result": "24h"}
-_OF_THE_BACKEND = ("queues", "tasks", "modules")
+_OF_THE_BACKEND = ("queues", "tasks", "modules", "outbox")
 # A settings module cannot import the app's code, so it may name these by their dotted paths.
 _IMPORTABLE = ("retry_on", "around", "lifespan", "ready", "limit")
 # Django has its own `priority`, and `task_finished` for `on_end`.
@@ -76,6 +76,8 @@ def queues_of(alias: str, params: Mapping[str, Any]) -> dict[str, QueueConfig]:
         )
     if not (isinstance(options, Mapping) and _is_list_of_text(options.get("modules", ()))):
         raise ImproperlyConfigured(f"{where}: OPTIONS must be a dict, and its modules a list")
+    if not isinstance(options.get("outbox", False), bool | str):
+        raise ImproperlyConfigured(f"{where}: outbox must be True, or an alias from DATABASES")
     own = options.get("queues", {})
     if not isinstance(own, Mapping) or not all(
         name in names and isinstance(table, Mapping) for name, table in own.items()

@@ -1,0 +1,1 @@
+"""The outbox: messages that wait in the app's database until its transaction has committed."""

@@ -1,0 +1,3 @@
+local _, _ = ...
+
+return require('broker.lib.clock').now
