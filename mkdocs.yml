@@ -47,6 +47,7 @@ nav:
       - guides/failures.md
       - guides/endings.md
       - guides/timing.md
+      - guides/outbox.md
       - guides/schedules.md
       - guides/limits.md
       - guides/partitions.md

@@ -1,5 +1,3 @@
-from functools import partial
-
 from django.db import transaction
 from django.forms import modelform_factory
 from django.http import Http404, HttpRequest, JsonResponse
@@ -25,14 +23,9 @@ def place_order(request: HttpRequest) -> JsonResponse:
     if not form.is_valid():
         return JsonResponse(form.errors, status=400)
     order = form.save()
-    # Any sooner, and a worker could look for a row that is not there yet, or never will be.
-    transaction.on_commit(partial(start_shipping, order))
-    return JsonResponse({"id": order.pk}, status=201)
-
-
-def start_shipping(order: Order) -> None:
-    order.task_id = ship.enqueue(order.pk).id
+    order.task_id = ship.enqueue(order.pk).id  # the outbox sends it if this transaction commits
     order.save(update_fields=["task_id"])
+    return JsonResponse({"id": order.pk}, status=201)
 
 
 def show_order(request: HttpRequest, pk: int) -> JsonResponse:
