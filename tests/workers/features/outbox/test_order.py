@@ -27,6 +27,15 @@ def test_a_producer_first_sends_what_is_ahead_in_its_partition(shop, queue):
     assert shop.stored() == [1, 3, 4]
 
 
+def test_and_what_is_ahead_of_a_join_that_is_ahead(shop, queue):
+    members = [queue.prepare(2, partition="b"), queue.prepare(3, partition="a")]
+    shop.leave(queue.prepare(1, partition="b"), Join(members, then=queue.prepare(-1)))
+
+    shop.commit(queue.prepare(4, partition="a"))
+
+    assert shop.stored() == [1, 2, 3, 4]
+
+
 def test_behind_a_long_backlog_it_leaves_its_row_to_the_relay(shop, queue):
     shop.leave(*(queue.prepare(number, partition="a") for number in range(300)))
 
@@ -78,9 +87,9 @@ def test_a_row_that_commits_behind_a_relay_is_not_overtaken(shop, queue, monkeyp
 def test_an_open_transaction_holds_up_no_other(shop, queue):
     with shop.engine.connect() as slow:
         shop.outbox.enqueue(slow, queue.prepare(0, partition="a"))
-        shop.commit(*(queue.prepare(number, partition="a") for number in range(1, 9)))
+        shop.commit(*(queue.prepare(number, partition="a") for number in range(1, 400)))
 
-        assert (shop.stored(), shop.rows()) == (list(range(1, 9)), [])
+        assert (shop.stored(), shop.rows()) == (list(range(1, 400)), [])
 
 
 _MESSAGES = st.sampled_from(["a", "b", None])
