@@ -7,7 +7,11 @@ from urllib.parse import parse_qsl, quote, unquote, urlencode, urlsplit
 from kombu.transport import redis as transport
 from kombu.utils.url import parse_url
 
+from workers import config
+from workers.broker.keys import keys_of
 from workers.core.errors import ConfigurationError
+from workers.redis.address import Address
+from workers.redis.locate import locate
 
 _REQUIREMENTS = {
     ssl.CERT_NONE: "none",
@@ -30,6 +34,13 @@ class Broker:
 
     def key_of(self, queue: str) -> str:
         return f"{self.prefix}celery:{queue}"
+
+    def own_key(self, name: str) -> str:
+        """One that all the app's queues share."""
+        return f"{keys_of(self.prefix + 'celery').prefix}celery:{name}"
+
+    def address(self) -> Address:
+        return locate(config.current(), self.url)
 
     def lists_of(self, queue: str) -> list[str]:
         """The highest priority first."""

@@ -22,7 +22,6 @@ from kombu import serialization
 from kombu.transport.redis import Channel
 from kombu.utils.json import dumps
 
-from workers.broker.keys import keys_of
 from workers.contrib.celery.broker import Broker
 from workers.contrib.celery.journal import Journal, Past
 from workers.contrib.celery.scripts import Publish
@@ -121,7 +120,7 @@ class Effects:
 
     def _send_for_chord(self, group: str, sent: int, message: tuple[str, str]) -> None:
         self._chord = group, sent + 1
-        once = f"{keys_of(self._broker.prefix + 'celery').prefix}celery:chord:{group}:{sent}"
+        once = self._broker.own_key(f"chord:{group}:{sent}")
         publish = Publish(
             entry=self._run.message.entry,
             effect="",

@@ -43,10 +43,11 @@ def before_setup(app: Any, flags: Flags) -> list[Finding]:
 
 def after_setup(node: Node, flags: Flags) -> list[Finding]:
     """The app's modules and signals may have changed anything by now."""
-    refusals = [*_refusals(node.app, flags), *_refused_queues(node)]
-    return [Finding(text, is_wrong=True) for text in refusals] + list(
-        map(Finding, [*_settings(node, flags), *_tasks(node)])
-    )
+    return [
+        *before_setup(node.app, flags),
+        *(Finding(text, is_wrong=True) for text in _refused_queues(node)),
+        *map(Finding, [*_settings(node, flags), *_tasks(node)]),
+    ]
 
 
 def _refusals(app: Any, flags: Flags) -> Iterator[str]:

@@ -22,7 +22,6 @@ from workers.contrib.celery.node import Node
 from workers.contrib.celery.notices import Notices
 from workers.contrib.celery.scripts import ListHeld
 from workers.declarations.companions import Replica
-from workers.redis.locate import locate
 from workers.telemetry import catalogue
 
 _NEED_THE_STATE = (
@@ -41,7 +40,7 @@ class Control:
         self._node, self._replica, settings = node, replica, config.current()
         self._envelopes = Envelopes(node.app, node.hostname)
         self.notices = Notices(node.broker, node.hostname, sends_events=node.worker.task_events)
-        address, keys = locate(settings, node.broker.url), map(node.broker.key_of, node.queues)
+        address, keys = node.broker.address(), map(node.broker.key_of, node.queues)
         self._queues = [
             Producer(address, keys_of(key), settings.for_queue(key).consumer_group) for key in keys
         ]

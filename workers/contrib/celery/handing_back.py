@@ -10,7 +10,6 @@ from workers.contrib.celery.node import Node
 from workers.contrib.celery.scripts import HandBack
 from workers.core.envelope import ID_FIELD
 from workers.core.errors import WorkqueueError
-from workers.redis.locate import locate
 
 _AT_ONCE = 50
 
@@ -24,7 +23,7 @@ class Handed(NamedTuple):
 
 def hand_back(node: Node) -> Iterator[Handed]:
     settings, broker = config.current(), node.broker
-    address, keys = locate(settings, broker.url), {n: broker.key_of(n) for n in node.queues}
+    address, keys = broker.address(), {n: broker.key_of(n) for n in node.queues}
     admins = {n: Admin(address, k, settings.for_queue(k).consumer_group) for n, k in keys.items()}
     for name, admin in admins.items():
         if any(each.silent_for < each.visibility_timeout for each in admin.roster().workers):

@@ -19,6 +19,7 @@ from workers.redis.connection import Connection
 from workers.redis.scripts import Command
 
 Stage = Literal["started", "done", "failed", "requeued"]
+Entry = tuple[str, bytes, str]  # a mark's key, its field and its value
 
 # A start waits for Redis to confirm its mark, unless one was confirmed this recently. The mark is
 # then only sent ahead, as Celery's own early acknowledgement always is.
@@ -53,7 +54,7 @@ class Journal:
         self._notices = notices
         self._lock = threading.Lock()
         self._confirmed_at = -math.inf
-        self._endings: list[Command] = []  # they go with the next mark
+        self._endings: list[Entry] = []  # they go with the next mark
         self._pid = os.getpid()
 
     def past_of(self, run: Run) -> Past:
@@ -71,7 +72,7 @@ class Journal:
 
     def started(self, run: Run) -> None:
         mark = self._mark(run, "started")
-        if monotonic() > self._confirmed_at + _BETWEEN_CONFIRMATIONS or not self._send([mark]):
+        if monotonic() > self._confirmed_at + _BETWEEN_CONFIRMATIONS or not self._send(mark):
             self._confirm(run, mark)
 
     def ended(self, run: Run, stage: Stage) -> None:
@@ -88,26 +89,25 @@ class Journal:
     def close(self) -> None:
         self._connection.close()
 
-    def _mark(self, run: Run, stage: Stage) -> Command:
+    def _mark(self, run: Run, stage: Stage) -> Entry:
         mark = f"{stage} {self._pid} {time.time():.3f}"
-        return "HSET", _marks(keys_of(run.queue)), run.message.entry, mark
+        return _marks(keys_of(run.queue)), run.message.entry, mark
 
-    def _send(self, commands: list[Command]) -> bool:
+    def _send(self, mark: Entry) -> bool:
         with self._lock:
             endings, self._endings = self._endings, []
             try:
-                sent = self._connection.send([*endings, *commands])
+                sent = self._connection.send([("HSET", *each) for each in (*endings, mark)])
             except WorkqueueError:
                 return False
             return sent.outcome is None
 
-    def _confirm(self, run: Run, mark: Command) -> None:
+    def _confirm(self, run: Run, mark: Entry) -> None:
         """By a script, which may write to a full server. So that one can drain."""
         keys = keys_of(run.queue)
         with self._lock:
             endings, self._endings = self._endings, []
-        marks = [(str(each[1]), each[2], str(each[3])) for each in (*endings, mark)]
-        self._ask(run, [Mark(marks=marks).on(keys, run.options.consumer_group)])
+        self._ask(run, [Mark(marks=[*endings, mark]).on(keys, run.options.consumer_group)])
         self._confirmed_at = monotonic()
 
     def _ask(self, run: Run, commands: Sequence[Command]) -> list[Any]:

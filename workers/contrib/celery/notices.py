@@ -7,7 +7,6 @@ from typing import Any
 
 from celery.worker import state
 
-from workers.broker.keys import keys_of
 from workers.contrib.celery.broker import Broker
 from workers.core.clock import monotonic
 from workers.redis.scripts import Command
@@ -21,7 +20,7 @@ class Notices:
 
     def __init__(self, broker: Broker, hostname: str, *, sends_events: bool) -> None:
         self.sends_events = sends_events
-        self._key = keys_of(broker.prefix + "celery").prefix + "celery:notices"
+        self._key = broker.own_key("notices")
         self._hostname = hostname
         self._after = b"%d-0" % ((time.time() - state.REVOKE_EXPIRES) * 1000)
         self._heard_at = -math.inf

@@ -12,13 +12,11 @@ import billiard
 from celery import signals
 from celery.app import trace
 
-from workers import config
 from workers.contrib.celery import canvas
 from workers.contrib.celery.envelopes import Envelopes
 from workers.contrib.celery.journal import Journal
 from workers.contrib.celery.node import Node
 from workers.contrib.celery.notices import Notices
-from workers.redis.locate import locate
 
 
 def leave_the_parent() -> None:
@@ -31,7 +29,7 @@ class Process:
         self.node = node
         self.envelopes = Envelopes(node.app, node.hostname)
         self._notices = Notices(node.broker, node.hostname, sends_events=node.worker.task_events)
-        self.journal = Journal(locate(config.current(), node.broker.url), self._notices)
+        self.journal = Journal(node.broker.address(), self._notices)
         self._traced: set[str] = set()
         self._strategies: dict[str, Callable[..., Any]] = {}
         self._dispatcher: Any = None

@@ -24,7 +24,7 @@ class Publish(Script[int], file="publish.lua"):
 class Mark(Script[None], file="mark.lua"):
     """Store `marks`, each a key, an entry and a value. The last is that of a run that starts."""
 
-    marks: Sequence[tuple[str, object, str]]
+    marks: Sequence[tuple[str, bytes, str]]
 
 
 class Ring(Script[None], file="ring.lua"):

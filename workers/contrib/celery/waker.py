@@ -2,14 +2,12 @@
 
 from contextlib import closing
 
-from workers import config
 from workers.broker.keys import keys_of
 from workers.contrib.celery.node import Node
 from workers.contrib.celery.scripts import Ring
 from workers.core.clock import monotonic
 from workers.core.errors import WorkqueueError
 from workers.declarations.companions import Replica
-from workers.redis.locate import locate
 from workers.redis.tracking import Tracker
 
 # While there is a backlog, workers come for more by themselves.
@@ -21,7 +19,7 @@ def wake_workers(node: Node, replica: Replica) -> None:
     broker, pause = node.broker, _FIRST_PAUSE
     reads = [("EXISTS", *broker.lists_of(name)) for name in node.queues]
     rings = [Ring().on(keys_of(broker.key_of(name))) for name in node.queues]
-    with closing(Tracker(locate(config.current(), broker.url), "wq-celery")) as tracker:
+    with closing(Tracker(broker.address(), "wq-celery")) as tracker:
         while not replica.stopping.is_set():
             try:
                 due = [
