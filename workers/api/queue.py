@@ -7,12 +7,12 @@ from typing import Any, Protocol, TypeAlias, TypeVar, Unpack, overload
 from typing_extensions import TypeForm
 
 from workers.api import stand_in
-from workers.api.client import BaseQueue, Client, client_of
+from workers.api.client import BaseQueue
 from workers.api.lease import Lease
-from workers.api.prepared import Prepared, parts_of
+from workers.api.prepared import Prepared
+from workers.api.schedules import Schedules, declare_schedule
 from workers.core.callables import known
 from workers.core.codec import Codec
-from workers.core.envelope import NO_METADATA, Envelope
 from workers.core.errors import ConfigurationError, InvalidMessageError
 from workers.core.settlement import Decision
 from workers.core.text import plain
@@ -21,10 +21,7 @@ from workers.declarations import registry
 from workers.declarations.consumer import Consumer
 from workers.declarations.options import ConsumerOptions
 from workers.declarations.queue_spec import QueueSpec
-from workers.features.ids.options import chosen_id
 from workers.features.options import BatchOptions, EnqueueOptions, to_metadata
-from workers.features.schedules.declared import Schedule, add_schedule
-from workers.features.schedules.rules import to_rule
 
 M = TypeVar("M")
 R = TypeVar("R")
@@ -57,12 +54,13 @@ class AnyQueue(BaseQueue[M]):
         every: Duration | None = None,
         tz: str = "UTC",
         catch_up: bool = True,
+        overlap: bool = True,
     ) -> None:
         """Enqueue `message` once for each tick, however many replicas run.
 
-        Declare it in a module of the app. A new schedule, or one whose rule has changed, waits for
-        its next tick. While a deploy runs two rules both tick, and a tick that is in both fires
-        once.
+        Declare it in a module of the app: in a view or a handler, use `schedules.set`. A new
+        schedule, or one whose rule has changed, waits for its next tick. While a deploy runs two
+        rules both tick, and a tick that is in both fires once.
 
         Args:
             name: Unique in the queue. Renaming a schedule makes it a new one.
@@ -77,16 +75,19 @@ class AnyQueue(BaseQueue[M]):
                 minute or hour begins with `*`, follows the wall clock instead.
             catch_up: Whether missed ticks produce one message, or none. A tick is missed if no
                 replica enqueues it within 5 s. After 30 days of those, the schedule is new.
+            overlap: If false, a tick is skipped while the last one's message has not ended: while
+                it waits, runs or is to be retried.
+
+        Raises:
+            ConfigurationError: An argument is wrong. Or it is called in a web request, in a
+                handler or after the queue's worker has started, where it would never fire.
         """
-        try:
-            if not (isinstance(name, str) and name):
-                raise ValueError("its name must be text such as 'nightly'")
-            rule, envelope = to_rule(cron, every, tz), self._to_schedule(message)
-            add_schedule(Schedule(Client(self._client.spec), plain(name), envelope, rule, catch_up))
-        except ValueError as error:
-            raise ConfigurationError(
-                f"schedule {name!r:.80} of queue {self.key!r}: {error}"
-            ) from None
+        declare_schedule(self._client, name, message, cron, every, tz, catch_up, overlap)
+
+    @property
+    def schedules(self) -> Schedules[M]:
+        """Set, list, pause and run the queue's schedules while the app runs."""
+        return Schedules(self._client)
 
     def length(self) -> int:
         """Count the messages that are ready, running or waiting for a retry."""
@@ -124,18 +125,6 @@ class AnyQueue(BaseQueue[M]):
         return await self._client.offload(
             lambda: self.cancel(message_id, running=running, force=force)
         )
-
-    def _to_schedule(self, message: M | Prepared) -> Envelope:
-        if not isinstance(message, Prepared):
-            return NO_METADATA.around(*self._client.spec.codec.encode_apart(message))
-        queue, envelope = parts_of(message)
-        if client_of(queue).identity != self._client.identity:
-            raise ValueError(f"the message is prepared for {queue.key!r}: schedule it there")
-        if "at" in envelope.terms:
-            raise ValueError("at= would be the same moment for every tick: use delay=")
-        if chosen_id(envelope):
-            raise ValueError("id= would be the same for every tick: use dedup= to skip some")
-        return envelope
 
 
 class Queue(AnyQueue[M]):

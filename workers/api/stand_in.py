@@ -1,6 +1,6 @@
 """Lets an app's tests put something else in Redis's place, for every producer of the process."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any, Protocol, TypeAlias, TypeVar
 
@@ -9,6 +9,8 @@ from workers.declarations.consumer import Consumer
 from workers.declarations.queue_spec import QueueSpec
 from workers.features.joins.store import JoinRecord
 from workers.features.results.store import Record
+from workers.features.schedules.records import Definition
+from workers.features.schedules.store import Ran, Store
 
 T = TypeVar("T")
 
@@ -32,6 +34,10 @@ class Joins(Protocol):
     async def offload(self, call: Callable[[], T], /) -> T: ...
 
 
+class ScheduleStore(Store, Protocol):
+    async def arun(self, name: str, own: Mapping[str, Definition], /) -> Ran: ...
+
+
 class StandIn(Protocol):
     """A join's `callbacks` are its `then` and any `otherwise`."""
 
@@ -43,6 +49,7 @@ class StandIn(Protocol):
     async def aadd_join(
         self, members: Sequence[Addressed], callbacks: Sequence[Addressed]
     ) -> str: ...
+    def schedules(self, queue: Destination) -> ScheduleStore: ...
     def length(self, queue: Destination) -> int: ...
     def read(self, queue: Destination, message_id: str) -> Record | None: ...
     def cancel(self, queue: Destination, message_id: str, *, running: bool) -> bool: ...

@@ -22,6 +22,7 @@ from workers.engine.shared.failstop import FailStop
 from workers.engine.shared.run import Run
 from workers.engine.shared.wakeup import Activity
 from workers.engine.source.seat import Seat
+from workers.features.schedules import misuse
 from workers.telemetry import log_writer
 from workers.telemetry.metrics import Totals
 
@@ -91,6 +92,7 @@ class Engine:
 
     def boot(self) -> None:
         log_writer.install()
+        misuse.served[self] = [each.queue.identity for each, _ in self.workload.members]
         self._dispatching.append(self._failstop.start_thread("dispatcher", self._run))
         # Started now, since the system may have no thread to spare when it is time to close.
         self._failstop.start_thread("closer", self._shut_down)
@@ -104,6 +106,7 @@ class Engine:
             self._worker.draining = True
         if not self._worker.stopping:
             self._worker.stopping = True
+            misuse.served.pop(self, None)
             self._admitted.set()
             self._worker.activity.note()
             self._parts.wake_dispatchers()

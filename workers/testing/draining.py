@@ -59,7 +59,8 @@ def drain(
             one. Messages keep their order, and no clock is changed.
     """
     __tracebackhide__ = True
-    draining = _Drain(queues, timeout, leave_delayed, raise_errors, twice, skip_delays, Host())
+    host = Host(fires_schedules=False)
+    draining = _Drain(queues, timeout, leave_delayed, raise_errors, twice, skip_delays, host)
     try:
         draining.until_empty()
     finally:
@@ -78,7 +79,7 @@ async def adrain(
 ) -> None:
     """The same as `drain`, with async handlers, gates and lifespans on the caller's event loop."""
     __tracebackhide__ = True
-    host = Host(lends_loop=True)
+    host = Host(lends_loop=True, fires_schedules=False)
     draining = _Drain(queues, timeout, leave_delayed, raise_errors, twice, skip_delays, host)
     try:
         await asyncio.to_thread(draining.until_empty)

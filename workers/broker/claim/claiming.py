@@ -120,6 +120,7 @@ class Poll(NamedTuple):
     limit: bytes | None = None  # which one, if it is limited
     starts: Sequence[bytes] = ()  # the times that it reserved for its claims to start
     needs_replica: Sequence[int] | None = None  # for a suspect: how long to wait, and to keep it
+    next_tick: int | None = None  # when a stored schedule is due, if it has just registered
 
 
 class Read(NamedTuple):

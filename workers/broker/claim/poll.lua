@@ -122,4 +122,5 @@ return cmsgpack.pack({
   limit = poll.limit,
   starts = poll.starts,
   needs_replica = poll.needs_replica,
+  next_tick = poll.next_tick,
 })

@@ -35,9 +35,9 @@ class Outgoing:
 
 def with_id(terms: Terms) -> Terms:
     """A message that its terms keep outside the stream has no entry to take its id from."""
-    return terms and {"id": _new_id(), **terms}
+    return terms and {"id": new_id(), **terms}
 
 
-def _new_id() -> str:
+def new_id() -> str:
     """Later ones sort later, since Redis orders messages that are due together by their ids."""
     return f"{time.time_ns() // 1000:013x}{next(_sequence) % 16**7:07x}{os.urandom(6).hex()}"

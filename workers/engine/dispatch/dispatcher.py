@@ -49,6 +49,7 @@ class Dispatcher:
                 feed.collect()
             if len(self._feeds) > 1 and not self._worker.stopping:
                 active = self._with_those_that_have_news(active)
+            self._fire_schedules()
             waits = {feed: self._turn_of(feed) for feed in active}
             if all(waits.values()) and not self._stages.flushed.is_set():
                 self._wait({feed: wait for feed, wait in waits.items() if wait})
@@ -66,6 +67,13 @@ class Dispatcher:
             active = [feed for feed in self._feeds if not feed.is_quiet]
         return sorted(active, key=self._turns.order.index)
 
+    def _fire_schedules(self) -> None:
+        now = monotonic()
+        for feed in self._feeds:
+            if feed.ticks_at <= now:
+                with self._on_behalf_of([feed]):
+                    feed.fetcher.firing.look()
+
     def _turn_of(self, feed: Feed) -> Wait | None:
         try:
             return feed.take_turn()
@@ -81,6 +89,7 @@ class Dispatcher:
         if self._has_other_servers:
             self._solitude.claims_no_more(self._wakeup)
         until = min((wait.until for wait in waits.values()), default=0)
+        until = min(until, *(feed.ticks_at for feed in self._feeds))
         if any(map(_must_not_block, waits.items())):
             is_shared = len(self._feeds) > 1 or self._has_other_servers
             self._wakeup.sleep(min(until, monotonic() + _BETWEEN_LOOKS) if is_shared else until)

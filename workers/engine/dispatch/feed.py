@@ -107,6 +107,12 @@ class Feed:
             and not self._completer.without_room.are_too_many
         )
 
+    @property
+    def ticks_at(self) -> float:
+        """When to look for schedules that are due. That needs no slot, and no open gate."""
+        may_fire = self.is_connected and self._worker.host.fires_schedules
+        return self.fetcher.firing.due_at if may_fire and not self._worker.stopping else math.inf
+
     def collect(self) -> None:
         """Take what has finished, and learn from it before the next claim. It needs no Redis."""
         self._give_back_what_cannot_start()

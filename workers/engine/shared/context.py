@@ -68,6 +68,7 @@ class Host:
     main_thread: MainThread | None = None
     # Async code is to run on the event loop on which the worker is made.
     lends_loop: bool = False
+    fires_schedules: bool = True
 
 
 @dataclass(slots=True)

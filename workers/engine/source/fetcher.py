@@ -30,6 +30,7 @@ from workers.engine.source.pacer import LONGEST_LEAD
 from workers.engine.source.poll_schedule import PollSchedule
 from workers.engine.source.solitude import Solitude
 from workers.features.partitions.options import partition_slack
+from workers.features.schedules.firing import Firing
 from workers.redis.connection import ReplyTooLargeError
 from workers.redis.pipelining import Exchange
 from workers.telemetry import catalogue
@@ -55,6 +56,8 @@ class Fetcher:
         self.last_poll = Poll(b"open", [], 0)
         self.schedule = PollSchedule(options)
         self.clock = RedisClock(self.schedule.longest_gap)
+        tasks = consumer.tasks if consumer.handler is None else None
+        self.firing = Firing(store, context.worker.name, tasks)
         self.last_claimed = 0
         self.refusals_seen = 0
         self.has_unanswered_trial = False
@@ -127,7 +130,7 @@ class Fetcher:
 
     def hear(self, streams: Streams, found: Found, want: int, asked_at: float) -> None:
         """Take this queue's part of a read of its `awaited` streams."""
-        self.schedule.listened()
+        self._listened()
         if found.keys().isdisjoint(streams):
             self.last_claimed = 0
             return
@@ -143,7 +146,7 @@ class Fetcher:
 
     def glimpse(self, streams: Streams, found: Found) -> None:
         """Take this queue's part of a read of its `unread` streams."""
-        self.schedule.listened()
+        self._listened()
         if stirred := [key for key in streams if key in found]:
             self.has_news = True
             if is_in_group(self.awaited):
@@ -156,12 +159,14 @@ class Fetcher:
         self.give_back_unseen()
 
     def read_clock(self, microseconds: int, asked_at: float) -> None:
+        self.firing.read_clock(microseconds // 1000)
         if self.clock.has_stepped(microseconds / 1e6, asked_at, monotonic()):
             # Leases now look older than their owners know them to be.
             self.schedule.postpone_sweep(self._context.options.visibility_timeout)
 
     def look_away(self, *, awaits_gate: bool = False) -> float:
         """The worker can neither poll nor wait in Redis. Returns when to call this again."""
+        self.firing.look_away()
         if self._bells.watch:
             self.schedule.called()
         if self.schedule.hand_over_at(awaits_gate=awaits_gate) <= monotonic():
@@ -202,6 +207,10 @@ class Fetcher:
             self.schedule.poll_by(0)
         self.has_unanswered_trial = False
 
+    def _listened(self) -> None:
+        self.schedule.listened()
+        self.firing.listened()
+
     def _reading(self, want: int) -> Exchange[None]:
         streams, asked_at, self.has_news = self.awaited, monotonic(), False
         try:
@@ -237,6 +246,7 @@ class Fetcher:
             poll = poll._replace(claimed=[row for row in poll.claimed if self._begin_trial(row)])
         has_unseen = poll.pending_before > len(held.all)
         self.last_poll = poll._replace(claimed=[])
+        self.firing.told(poll.next_tick)
         self.read_clock(poll.now, asked_at)
         if pacer:
             pacer.add(poll, self.clock)

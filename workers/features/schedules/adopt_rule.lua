@@ -1,13 +1,21 @@
 local queue, args = ...
-local lifetimes = require('broker.lib.lifetimes')
 local now = require('broker.lib.clock').now
+local records = require('features.schedules.records')
+local whole = require('broker.lib.basics').whole
 
 local call = redis.call
 
-local record = queue:key_for('schedule', args.name)
-for _, field in ipairs(args.rewind and { 'tick', 'since' } or {}) do
-  if (tonumber(call('HGET', record, field)) or 0) > now then call('HSET', record, field, now) end
+local record = records.read(queue, args.name)
+records.check(queue, record)
+if args.definition then
+  records.define(record, args.definition)
+  record.declared_at = now
+  call('HSET', record.key, 'declared_at', whole(now))
+  call('HDEL', record.key, 'is_stored', 'problem')
+  if record.is_stored then records.unlist(queue, args.name) end
 end
-if call('HGET', record, 'rule') == args.rule then return end
-call('HSET', record, 'rule', args.rule, 'since', args.since)
-lifetimes.expire_at(queue, record, now + args.keep)
+if args.rewind then records.rewind(record) end
+if record.rule ~= args.rule then
+  call('HSET', record.key, 'rule', args.rule, 'since', args.since)
+end
+records.keep(queue, record, args.keep)

@@ -7,6 +7,7 @@ from typing import Protocol
 from workers.broker.producer import Producer
 from workers.core.envelope import Envelope
 from workers.core.modules import Origin, refuse_a_second_import
+from workers.features.schedules.records import Definition
 from workers.features.schedules.rules import Rule
 
 
@@ -27,7 +28,13 @@ class Schedule:
     envelope: Envelope
     rule: Rule
     catch_up: bool
+    overlap: bool = True
+    task: str | None = None
     origin: Origin = field(default_factory=Origin.here, compare=False)
+
+    @property
+    def definition(self) -> Definition:
+        return Definition(self.envelope, self.rule, self.catch_up, self.overlap, self.task)
 
     def __str__(self) -> str:
         return f"schedule {self.name!r} of queue {self.queue.key!r}"

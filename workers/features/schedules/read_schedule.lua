@@ -1,6 +1,13 @@
 local queue, args = ...
-local as_map = require('broker.lib.basics').as_map
 local now = require('broker.lib.clock').now
+local records = require('features.schedules.records')
+local whole = require('broker.lib.basics').whole
 
-local record = as_map(redis.call('HGETALL', queue:key_for('schedule', args.name)))
-return { now, tonumber(record.tick) or 0, record.rule == args.rule and tonumber(record.since) or 0 }
+local CONFIRM_AFTER = 10000
+
+local record = records.read(queue, args.name)
+if record.declared_at and math.abs(now - record.declared_at) > CONFIRM_AFTER then
+  redis.pcall('HSET', record.key, 'declared_at', whole(now)) -- a full server refuses it
+end
+local since = record.rule == args.rule and record.since or 0
+return { now, record.tick or 0, since, record.declared_at and 1 or 0 }

@@ -3,6 +3,7 @@
 import difflib
 from dataclasses import dataclass
 from datetime import datetime
+from functools import lru_cache
 from typing import TypeAlias
 from zoneinfo import ZoneInfo, available_timezones
 
@@ -13,6 +14,7 @@ from workers.core.units import Duration, to_millis, to_seconds
 
 _SHORTEST_PERIOD = 10
 _LONGEST_TEXT = 500
+_REMEMBERED = 4096
 _NICKNAMES = {
     "@hourly": "0 * * * *",
     "@daily": "0 0 * * *",
@@ -47,16 +49,22 @@ class Cron:
     zone: ZoneInfo
 
     def after(self, moment: int) -> int:
-        local = datetime.fromtimestamp(moment // 1000, self.zone)
-        ticks = (int(tick.timestamp()) * 1000 for tick in CronSim(self.expression, local))
-        # In an hour that the clocks repeat, a fixed time is given as its first, past occurrence.
-        return next(tick for tick in ticks if tick > moment)
+        return _second_after(self, moment // 1000) * 1000
 
     def __str__(self) -> str:
         return f"{self.expression} {self.zone.key}"
 
 
 Rule: TypeAlias = Every | Cron
+
+
+@lru_cache(maxsize=_REMEMBERED)  # schedules that fall due together mostly share their rules
+def _second_after(rule: Cron, second: int) -> int:
+    for tick in CronSim(rule.expression, datetime.fromtimestamp(second, rule.zone)):
+        # In an hour that the clocks repeat, a fixed time is given as its first, past occurrence.
+        if tick.timestamp() > second:
+            return int(tick.timestamp())
+    raise ValueError("no date matches it")
 
 
 def to_rule(cron: str | None, every: Duration | None, tz: str) -> Rule:
@@ -72,6 +80,28 @@ def to_rule(cron: str | None, every: Duration | None, tz: str) -> Rule:
     return Every(period)
 
 
+def read_rule(text: str) -> Rule:
+    """The rule that is written so. It may name a zone that this host does not have."""
+    if isinstance(rule := _read_rule(text), str):
+        raise ValueError(f"its rule cannot be read: {rule}")
+    return rule
+
+
+@lru_cache(maxsize=_REMEMBERED)
+def _read_rule(text: str) -> Rule | str:
+    """Or else why not, since a cache keeps no exception."""
+    rest, _, last = text.rpartition(" ")
+    try:
+        if rest == "every":
+            return to_rule(None, last, "UTC")
+        CronSim(rest, datetime.min)  # which checks it
+        return Cron(rest, ZoneInfo(last))
+    except (KeyError, OSError):
+        return f"this host has no time zone {last!r:.80}"
+    except (CronSimError, ValueError):
+        return f"{text!r:.80} is no cron rule with its zone, and no period"
+
+
 def _to_cron(text: str, zone: ZoneInfo) -> Cron:
     expression = " ".join(plain(text).lower().split())
     rule = Cron(_NICKNAMES.get(expression, expression), zone)
@@ -79,9 +109,9 @@ def _to_cron(text: str, zone: ZoneInfo) -> Cron:
         if len(expression) > _LONGEST_TEXT:
             raise CronSimError(f"over {_LONGEST_TEXT} characters")
         rule.after(0)
-    except (CronSimError, StopIteration) as error:
+    except (CronSimError, ValueError) as error:
         raise ValueError(
-            f"{text!r:.80} is not a cron rule ({str(error).lower() or 'no date matches it'}): "
+            f"{text!r:.80} is not a cron rule ({str(error).lower()}): "
             "write minute, hour, day, month and weekday, such as '30 2 * * mon-fri'"
         ) from None
     return rule

@@ -1,4 +1,4 @@
-"""The thread that fires schedules.
+"""The thread that fires declared schedules.
 
 Every replica tries every tick, and Redis lets the first one through. So there is no leader to
 elect or to lose, and a schedule that no replica declares simply stops.
@@ -12,16 +12,16 @@ from workers.broker.enqueue.outgoing import with_id
 from workers.broker.producer import Producer
 from workers.core.clock import monotonic
 from workers.core.errors import WorkqueueError
+from workers.features.schedules import timing
 from workers.features.schedules.declared import Schedule
 from workers.features.schedules.scripts import AdoptRule, ReadSchedule, Tick
 
 log = logging.getLogger(__name__)
 
 # In milliseconds, as all times here are.
-_LATE_BUT_NOT_MISSED = 5000
-_REMEMBERED_PAST_NEXT_TICK = 30 * 86_400_000
 _PAUSE_AFTER_FAULT = 1000
-# This host's clock may drift from Redis's, or stand still while it is suspended.
+# This host's clock may drift from Redis's, or stand still while it is suspended. Each
+# reading also tells Redis that the schedule is still declared.
 _LONGEST_SLEEP = 30_000
 
 
@@ -80,33 +80,37 @@ class _Ticker:
 
     def _advance(self) -> int:
         name, rule = self._schedule.name, self._schedule.rule
-        now, last_tick, rule_since = self._producer.run(ReadSchedule(name=name, rule=str(rule)))
-        if self._done_until is None:
-            self._done_until = rule_since or now
-            if not rule_since:
-                self._adopt_rule(now, rewind=False)
-        if rule.after(rule.after(now)) <= max(self._done_until, last_tick):
-            # The clock has stepped back past several ticks. Waiting would silence the schedule.
+        reading = ReadSchedule(name=name, rule=str(rule))
+        now, last_tick, rule_since, is_known = self._producer.run(reading)
+        if self._done_until is None or not is_known:
+            self._adopt_rule(now, rewind=False)
+            self._done_until = self._done_until or rule_since or now
+        if timing.has_stepped_back(rule, max(self._done_until, last_tick), now):
             self._adopt_rule(now, rewind=True)
             self._done_until = self._watching_since = now
             return 0
         if self._watching_since is None:
             self._watching_since = now
 
-        due = rule.after(max(self._done_until, last_tick))
-        if due > now:
-            return due - now
-        missed = due < max(self._watching_since, now - _LATE_BUT_NOT_MISSED)
-        # One message stands for all the ticks that were missed.
-        through = now if missed else due
-        if self._schedule.catch_up or not missed:
-            self._tick(due, through, now)
-        self._done_until = through
+        ticks = timing.next_ticks(rule, max(self._done_until, last_tick), now, self._watching_since)
+        if ticks.due > now:
+            return ticks.due - now
+        if self._schedule.catch_up or not ticks.are_missed:
+            self._tick(ticks.due, ticks.through, now)
+        self._done_until = ticks.through
         return 0
 
     def _adopt_rule(self, now: int, *, rewind: bool) -> None:
-        name, rule, keep = self._schedule.name, str(self._schedule.rule), self._keep(now)
-        self._producer.run(AdoptRule(name=name, rule=rule, since=now, keep=keep, rewind=rewind))
+        schedule = self._schedule
+        adopting = AdoptRule(
+            name=schedule.name,
+            rule=str(schedule.rule),
+            since=now,
+            keep=timing.remembered_for(schedule.rule, now),
+            rewind=rewind,
+            definition=schedule.definition.described(),
+        )
+        self._producer.run(adopting)
 
     def _tick(self, due: int, through: int, now: int) -> None:
         schedule, message = self._schedule, self._schedule.envelope
@@ -116,7 +120,8 @@ class _Ticker:
             rule=str(schedule.rule),
             due=due,
             through=through,
-            keep=self._keep(now),
+            keep=timing.remembered_for(schedule.rule, now),
+            overlap=schedule.overlap,
             fields=message.fields,
             terms=with_id(message.terms),
         )
@@ -125,6 +130,3 @@ class _Ticker:
     @property
     def _producer(self) -> Producer:
         return self._schedule.queue.producer
-
-    def _keep(self, now: int) -> int:
-        return self._schedule.rule.after(now) - now + _REMEMBERED_PAST_NEXT_TICK

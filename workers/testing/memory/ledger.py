@@ -1,4 +1,4 @@
-"""What Redis would know of a test's messages and joins."""
+"""What Redis would know of a test's messages, joins and schedules."""
 
 import uuid
 from collections.abc import Callable, Iterator, Sequence
@@ -17,6 +17,7 @@ from workers.features.results.options import KEEP_FIELD
 from workers.features.results.state import TaskState
 from workers.features.results.store import Record
 from workers.testing.memory import bridges
+from workers.testing.memory.schedules import MemoryStore
 
 T = TypeVar("T")
 
@@ -89,6 +90,7 @@ class Ledger:
     def __init__(self) -> None:
         self.joins = Joins(self)
         self._messages: dict[tuple[object, str], Stored] = {}
+        self._schedules: dict[object, MemoryStore] = {}
 
     def add(self, messages: Sequence[Addressed]) -> list[str]:
         return [self.keep(Stored.of(message)).id for message in messages]
@@ -101,6 +103,12 @@ class Ledger:
 
     async def aadd_join(self, members: Sequence[Addressed], callbacks: Sequence[Addressed]) -> str:
         return self.add_join(members, callbacks)
+
+    def schedules(self, queue: Destination) -> MemoryStore:
+        def is_live(message_id: str) -> bool:
+            return bool((found := self.find(queue, message_id)) and found.is_live)
+
+        return self._schedules.setdefault(queue.spec.identity, MemoryStore(queue, self, is_live))
 
     def length(self, queue: Destination) -> int:
         own = (each for (of, _), each in self._messages.copy().items() if of == queue.spec.identity)

@@ -54,4 +54,4 @@ def test_keys_that_were_stored_unescaped_still_count(redis_url, client):
     producer = Producer(parse_address(redis_url), keys_of("q"))
 
     assert Queue("q", int).enqueue(1, dedup="{a}") == "1-1"
-    assert tuple(producer.run(ReadSchedule(name="{a}", rule="rule"))[1:]) == (7, 5)
+    assert tuple(producer.run(ReadSchedule(name="{a}", rule="rule"))[1:3]) == (7, 5)
