@@ -1,0 +1,32 @@
+"""A queue's schedules, as plain data."""
+
+from dataclasses import asdict
+from typing import Any
+
+from workers.broker.inspect.admin import Admin
+from workers.declarations import registry
+from workers.features.schedules import declared
+from workers.features.schedules.catalogue import Catalogue
+from workers.features.schedules.records import ScheduleState, task_is_gone
+from workers.features.schedules.store import RedisStore
+
+
+def catalogue_of(admin: Admin) -> Catalogue:
+    key = admin.keys.stream
+    own = {each.name: each.definition for each in declared.schedules([key])}
+    return Catalogue(key, RedisStore(admin.address, admin.keys, admin.group), own)
+
+
+def described(key: str, state: ScheduleState) -> dict[str, Any]:
+    """Times are in seconds since the epoch."""
+    times = {"next": state.next, "last": state.last}
+    fields = asdict(state) | {name: at and at.timestamp() for name, at in times.items()}
+    return fields | {"problem": state.problem or _foreseen(key, state.task)}
+
+
+def _foreseen(key: str, task: str | None) -> str | None:
+    """Workers find out at the next tick that a task is gone. With the app, it is known now."""
+    for consumer in registry.consumers():
+        if task and consumer.key == key and not consumer.handler and task not in consumer.tasks:
+            return task_is_gone(task)
+    return None
