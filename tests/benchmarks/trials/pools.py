@@ -29,7 +29,7 @@ def quiet_start(rig):
     return {"p50_ms": percentile(waits, 0.5), "latest_ms": max(waits)}
 
 
-def idle(rig, quiet):
+def idle_cost(rig, **options):
     """The commands include those inside scripts. No gauges are read, since nothing is exported."""
 
     def reading():
@@ -38,7 +38,7 @@ def idle(rig, quiet):
         ]
         return sum(k["calls"] for k in kinds), sum(k["usec"] for k in kinds), time.monotonic()
 
-    with open_fleet(rig, app="pool", quiet=quiet, env={"OTEL_METRICS_EXPORTER": "none"}):
+    with open_fleet(rig, env={"OTEL_METRICS_EXPORTER": "none"}, **options):
         time.sleep(rig.size(3, 0))
         before = reading()
         time.sleep(rig.size(IDLE_SECONDS, 1))
@@ -55,6 +55,6 @@ TRIALS = {
     "pool.drain.alone": partial(drain_queue, count=200_000, app="pool", quiet=0),
     "pool.drain.ours": partial(drain_queue, count=200_000, app="pool", quiet=QUIET),
     "pool.quiet": quiet_start,
-    "pool.idle.alone": partial(idle, quiet=0),
-    "pool.idle.ours": partial(idle, quiet=QUIET),
+    "pool.idle.alone": partial(idle_cost, app="pool", quiet=0),
+    "pool.idle.ours": partial(idle_cost, app="pool", quiet=QUIET),
 }
