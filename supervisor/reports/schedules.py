@@ -17,6 +17,16 @@ def catalogue_of(admin: Admin) -> Catalogue:
     return Catalogue(key, RedisStore(admin.address, admin.keys, admin.group), own)
 
 
+def declared_in(admin: Admin) -> list[dict[str, Any]]:
+    """Those of the imported app, for `status`. One that is paused has no `next_at`."""
+    catalogue, own = catalogue_of(admin), declared.schedules([admin.keys.stream])
+    states = catalogue.read([schedule.name for schedule in own])
+    return [
+        {"name": each.name, "rule": each.rule, "next_at": each.next and each.next.timestamp()}
+        for each in states
+    ]
+
+
 def described(key: str, state: ScheduleState) -> dict[str, Any]:
     """Times are in seconds since the epoch."""
     times = {"next": state.next, "last": state.last}

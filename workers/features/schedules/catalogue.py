@@ -26,13 +26,17 @@ class Catalogue:
     _own: Mapping[str, Definition]
 
     def get(self, name: str) -> ScheduleState | None:
-        return next(iter(self._states(self._store.read([_text(name)]))), None)
+        return next(iter(self.read([_text(name)])), None)
+
+    def read(self, names: Sequence[str]) -> list[ScheduleState]:
+        """Those of them that exist."""
+        pages = (names[start : start + _PAGE] for start in range(0, len(names), _PAGE))
+        return [state for page in pages for state in self._states(self._store.read(page))]
 
     def pages(self) -> Iterator[list[ScheduleState]]:
         """One that is there throughout is given once, whatever else is set or deleted."""
         declared = self._declared_names()
-        for start in range(0, len(declared), _PAGE):
-            yield self._states(self._store.read(declared[start : start + _PAGE]))
+        yield self.read(declared)
         after = ""
         while (listed := self._store.stored_after(after, _PAGE)).records:
             yield self._states(listed, but=declared)
@@ -45,7 +49,7 @@ class Catalogue:
         """Of those whose names begin so."""
         declared = self._declared_names(prefix)
         first = declared[offset : offset + count]
-        states = self._states(self._store.read(first)) if first else []
+        states = self.read(first)
         if room := count - len(first):
             stored = self._store.stored_from(prefix, max(0, offset - len(declared)), room)
             states += self._states(stored, but=declared)

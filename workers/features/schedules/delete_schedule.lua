@@ -8,7 +8,7 @@ if record.is_declared then return 'declared' end
 queue:allow_when_full()
 records.unlist(queue, args.name)
 if not records.exists(record) then return 'unknown' end
-call('ZREM', queue:key('schedules:declared'), args.name)
+call('ZREM', queue:key(records.DECLARED), args.name)
 require('broker.lib.lifetimes').persist(queue, record.key) -- which takes it out of `expiring`
 call('DEL', record.key)
 return 'deleted'

@@ -3,7 +3,7 @@
 --   schedule:NAME       its `rule`, `since` when it has had that, and its latest `tick`
 --   schedules           the names of those that are stored
 --   schedules:due       name -> when a worker is to look at it, which is never after its next tick
---   schedules:declared  name -> when it is forgotten
+--   schedule:           a declared one's name -> when it is forgotten. It lasts as long as they do
 
 local basics = require('broker.lib.basics')
 local lifetimes = require('broker.lib.lifetimes')
@@ -12,7 +12,7 @@ local queues = require('broker.lib.queues')
 
 local call = redis.call
 
-local records = {}
+local records = { DECLARED = 'schedule:' } -- no schedule has an empty name
 
 -- A replica that declares a schedule says so each half minute.
 local DECLARED_FOR = 90000
@@ -56,7 +56,7 @@ end
 
 function records.check(queue, record)
   queues.check_key(record.key, 'hash')
-  queue:check('zset', 'schedules', 'schedules:due', 'schedules:declared')
+  queue:check('zset', 'schedules', 'schedules:due', records.DECLARED)
   queue:check('hash', 'schedules:firing')
 end
 
@@ -90,7 +90,7 @@ end
 
 -- Keep a declared schedule for so many milliseconds more.
 function records.keep(queue, record, millis)
-  local index = queue:key('schedules:declared')
+  local index = queue:key(records.DECLARED)
   lifetimes.expire_at(queue, record.key, now + millis)
   if not record.declared_at then return end
   call('ZADD', index, basics.whole(now + millis), record.name)

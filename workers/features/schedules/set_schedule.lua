@@ -15,7 +15,7 @@ end
 call('HSET', record.key, 'is_stored', 1)
 call('HDEL', record.key, 'declared_at', 'problem')
 require('broker.lib.lifetimes').persist(queue, record.key)
-call('ZREM', queue:key('schedules:declared'), args.name)
+call('ZREM', queue:key(records.DECLARED), args.name)
 call('ZADD', queue:key('schedules'), 0, args.name)
 
 local is_in_timetable = not record.problem and call('ZSCORE', queue:key('schedules:due'), args.name)

@@ -42,9 +42,7 @@ class RedisStore(Pooled):
         return self._list(names=names)
 
     def declared_names(self) -> list[str]:
-        return list(
-            map(text_of, self.call(("ZRANGE", f"{self.keys.prefix}schedules:declared", 0, -1)))
-        )
+        return list(map(text_of, self.call(("ZRANGE", f"{self.keys.prefix}schedule:", 0, -1))))
 
     def stored_after(self, name: str, count: int) -> Listed:
         return self._list(after=name, count=count)

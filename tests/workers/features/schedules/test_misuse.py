@@ -52,6 +52,14 @@ def test_in_an_asgi_view(kind):
         asyncio.run(browser.get("/"))
 
 
+def test_in_a_django_view():
+    def view(request):
+        declare()
+
+    with refused("in a web request"):
+        view(object.__new__(pytest.importorskip("django.http").HttpRequest))
+
+
 def test_in_a_handler():
     queue = Queue("other", int)
     queue.consumer()(lambda message: declare())
