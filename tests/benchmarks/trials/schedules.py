@@ -24,7 +24,7 @@ def idle(rig, count):
 
 def all_due(rig):
     """In one second, which is the worst way to fall due in one minute."""
-    count, lead = rig.size((MANY, 150), (1000, 30))
+    count, lead = rig.size((MANY, 200), (1000, 30))
     moment = int(time.time()) + lead
     store(rig, count, moment)
     with open_fleet(rig, app="scheduled", stride=count + 1):
