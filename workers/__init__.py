@@ -9,6 +9,7 @@ from workers.api.lease import Lease, current_lease
 from workers.api.pool import Pool
 from workers.api.prepared import Prepared, aenqueue_all, enqueue_all
 from workers.api.queue import Queue
+from workers.api.schedules import Schedules
 from workers.api.tasks import Task, TaskQueue
 from workers.api.worker import Worker
 from workers.core.backoff import Backoff
@@ -27,6 +28,7 @@ from workers.core.settlement import Decision
 from workers.features.endings.ending import Ending
 from workers.features.joins.state import JoinState
 from workers.features.results.state import TaskFailedError, TaskState, UnknownMessageError
+from workers.features.schedules.records import ScheduleState, UnknownScheduleError
 from workers.features.steps.run import LeaseLostError
 from workers.features.task_limits.options import Limit
 
@@ -50,6 +52,8 @@ __all__ = [
     "RedisRefusedError",
     "RedisUnavailableError",
     "ReplyLostError",
+    "ScheduleState",
+    "Schedules",
     "SoftTimeoutError",
     "Task",
     "TaskFailedError",
@@ -57,6 +61,7 @@ __all__ = [
     "TaskQueue",
     "TaskState",
     "UnknownMessageError",
+    "UnknownScheduleError",
     "Worker",
     "WorkqueueError",
     "aenqueue_all",

@@ -14,11 +14,25 @@ from supervisor.commands import (
     joins,
     messages,
     pause,
+    schedules,
     status,
     web,
 )
 
-_COMMANDS = (enqueue, status, pause, messages, dead, jobs, joins, flatten, doctor, web, celery)
+_COMMANDS = (
+    enqueue,
+    status,
+    pause,
+    messages,
+    dead,
+    jobs,
+    joins,
+    schedules,
+    flatten,
+    doctor,
+    web,
+    celery,
+)
 # What other tools call them.
 _OTHER_WORDS = {
     **dict.fromkeys(("peek", "list", "ls", "inspect", "failing"), "messages list"),

@@ -99,5 +99,5 @@ def _lease(key: str, lease: Fields) -> Fields:
 
 
 def _schedule(key: str, schedule: Fields) -> Fields:
-    rule, next_at = schedule["rule"], moment(schedule["next_at"])
+    rule, next_at = schedule["rule"], moment(schedule["next_at"]) or "paused"
     return {"SCHEDULE": schedule["name"], "QUEUE": key, "RULE": rule, "NEXT": next_at}

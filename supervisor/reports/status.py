@@ -5,14 +5,13 @@ from collections import deque
 from collections.abc import Mapping
 from itertools import islice
 
-from supervisor.reports import joins
+from supervisor.reports import joins, schedules
 from supervisor.reports.jobs import job_counts
 from supervisor.reports.lists import headline
 from supervisor.reports.rates import rates, steadied
 from supervisor.reports.states import Fields, diagnose, worker_state
 from workers.broker.inspect.admin import Admin, QueueStats
 from workers.core.errors import ConfigurationError
-from workers.features.schedules import declared
 from workers.features.task_limits.options import described
 from workers.jobs.store import find_stores, holds_jobs
 from workers.jobs.wire import pending_key_of
@@ -105,14 +104,7 @@ def _queue(admin: Admin, before: QueueStats, stats: QueueStats) -> Fields:
         "stuck": [lease._asdict() for lease in roster.stuck],
         "commonest_failure": _commonest_failure(admin) if stats.failing else None,
         "joins": list(islice(joins.unfinished({admin.keys.stream: admin}), _JOINS_SHOWN)),
-        "schedules": [
-            {
-                "name": schedule.name,
-                "rule": str(schedule.rule),
-                "next_at": schedule.rule.after(round(stats.at * 1000)) / 1000,
-            }
-            for schedule in declared.schedules([admin.keys.stream])
-        ],
+        "schedules": schedules.declared_in(admin),
     }
     queue["figures"] = _figures(queue)
     return queue | diagnose(queue, measured)._asdict()

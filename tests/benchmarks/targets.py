@@ -106,6 +106,7 @@ XADD = rival("raw XADD", "raw")
 PIPELINE = rival("pipelined XADD", "raw")
 SHALLOW = rival("that with 100,000", "shallow")
 ALONE = rival("one queue alone", "alone")
+NO_SCHEDULES = rival("that with none", "alone")
 FEW = rival("that with 1,000", "few")
 NONE_DELAYED = other("that with none", "delayed", "before_mib")
 PLAIN = other("the plain drain", "drain.sync.ours")
@@ -229,6 +230,11 @@ TARGETS = [
     Target("idle pool of 30 queues, commands", "pool.idle.ours", "redis_commands", 3, None, ALONE),
     Target("idle pool, time in commands a second", "pool.idle.ours", "busy_us", 3, None, ALONE),
     Target("idle pool, connections", "pool.idle.ours", "worker_connections", 2),
+    Target(
+        "100,000 schedules, idle", "schedules.idle.ours", "redis_commands", 1, None, NO_SCHEDULES
+    ),
+    Target("100,000 schedules due at once, the last", "schedules.due", "latest_ms", 60_000),
+    Target("100,000 schedules due at once, longest script", "schedules.due", "script_ms", 50),
     Target("105 tasks, memory (PSS) beyond one task's", "tasks", "further_mib", 15),
     Target("a task's return to `result()`, p50", "tasks", "p50_ms", 10),
     Target("a task's return to `result()`, p99", "tasks", "p99_ms", 10),

@@ -62,7 +62,7 @@ export function schedules(queues, now) {
   const columns = [
     ["Name", ".name", ({ name }) => name],
     ["Next", ".number.bare", ({ next_at }) =>
-      h("time", { title: moment(next_at) }, `in ${duration(Math.ceil(next_at - now))}`)],
+      next_at ? h("time", { title: moment(next_at) }, `in ${duration(Math.ceil(next_at - now))}`) : "paused"],
     ["Queue", ".wraps", ({ queue }) => queue],
     ["Rule", ".mono.rule", ({ rule }) => rule],
   ];

@@ -10,6 +10,7 @@ from . import (
     network,
     partitions,
     pools,
+    schedules,
     speed,
     steady,
     task_limits,
@@ -19,7 +20,7 @@ from . import (
 
 _MODULES = (
     *(drains, network, baseline, speed, timing, footprint),
-    *(tasks, partitions, pools, steady, task_limits, celery_apps),
+    *(tasks, partitions, pools, schedules, steady, task_limits, celery_apps),
 )
 TRIALS = {name: trial for module in _MODULES for name, trial in module.TRIALS.items()}
 
