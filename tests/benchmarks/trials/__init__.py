@@ -11,6 +11,7 @@ from . import (
     outbox,
     partitions,
     pools,
+    schedules,
     speed,
     steady,
     task_limits,
@@ -20,7 +21,7 @@ from . import (
 
 _MODULES = (
     *(drains, network, baseline, speed, timing, footprint),
-    *(tasks, partitions, pools, steady, task_limits, celery_apps, outbox),
+    *(tasks, partitions, pools, schedules, steady, task_limits, celery_apps, outbox),
 )
 TRIALS = {name: trial for module in _MODULES for name, trial in module.TRIALS.items()}
 
