@@ -3,10 +3,10 @@ from django.forms import modelform_factory
 from django.http import Http404, HttpRequest, JsonResponse
 from django.shortcuts import get_object_or_404
 from django.urls import path
-from django.views.decorators.http import require_POST
+from django.views.decorators.http import require_http_methods, require_POST
 
 from examples.django_shop.models import Order
-from examples.django_shop.tasks import ship
+from examples.django_shop.tasks import digests, send_digest, ship
 
 try:
     from django.tasks.exceptions import TaskResultDoesNotExist
@@ -37,4 +37,20 @@ def show_order(request: HttpRequest, pk: int) -> JsonResponse:
     return JsonResponse({"status": result.status, "attempts": result.attempts, "parcel": parcel})
 
 
-urlpatterns = [path("orders", place_order), path("orders/<int:pk>", show_order)]
+@require_http_methods(["POST", "DELETE"])
+def edit_digest(request: HttpRequest, reader: str) -> JsonResponse:
+    if request.method == "DELETE":
+        return JsonResponse({"deleted": digests.schedules.delete(reader)})
+    cron, tz = request.POST.get("cron", ""), request.POST.get("tz", "UTC")
+    try:
+        digests.schedules.set(reader, send_digest.prepare(reader), cron=cron, tz=tz)
+    except ValueError as error:
+        return JsonResponse({"error": str(error)}, status=400)
+    return JsonResponse({"next": digests.schedules.get(reader).next})
+
+
+urlpatterns = [
+    path("orders", place_order),
+    path("orders/<int:pk>", show_order),
+    path("digests/<slug:reader>", edit_digest),
+]

@@ -9,6 +9,7 @@ import subprocess
 import sys
 import textwrap
 from contextlib import closing, suppress
+from datetime import UTC, datetime
 
 import httpx
 import pytest
@@ -131,6 +132,13 @@ def test_a_django_order_is_shipped_by_a_forked_worker(fleet, django, tmp_path):
     wait_until(lambda: shipped() == 3)
     done = {"status": "SUCCESSFUL", "attempts": 1, "parcel": "parcel-2"}
     wait_until(lambda: get(f"http://{address}/orders/2").json() == done)
+
+    digest = f"http://{address}/digests/ada"
+    assert post(digest, data={"cron": "0 8 * * *", "tz": "Rome"}).status_code == 400
+    tick = post(digest, data={"cron": "0 8 * * *", "tz": "Asia/Tokyo"}).json()["next"]
+    assert datetime.fromisoformat(tick).astimezone(UTC).hour == 23
+    django("workqueue", "schedules", "run", "digests", "ada")
+    replica.wait_for_log("ada: 3 orders have shipped")
     assert replica.stop() == 0
 
 
