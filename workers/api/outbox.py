@@ -78,7 +78,7 @@ class Written:
         heads, self._heads = self._heads, []
         send_committed(table, heads, address_of, offload)
         for contents in self._take_for_a_test(table):
-            _hand_to_the_test(contents, awaiting)
+            hand_to_the_test(contents, awaiting)
 
     def _take_for_a_test(self, table: Table) -> list[Contents]:
         written, self._for_a_test, committed = self._for_a_test, {}, []
@@ -87,6 +87,16 @@ class Written:
             table.delete(heads)
             committed += [written[head] for head in heads if head.token in found]
         return committed
+
+
+def hand_to_the_test(contents: Contents, awaiting: Awaiting | None = None) -> str:
+    """Returns its id, unless the test has ended."""
+    if not (test := stand_in.current):
+        return ""
+    if contents.callbacks:
+        return str(awaiting(test.aadd_join(*contents)) if awaiting else test.add_join(*contents))
+    ids = awaiting(test.aadd(contents.messages)) if awaiting else test.add(contents.messages)
+    return str(ids[0])
 
 
 def address_of(queue: Destination) -> Address:
@@ -121,14 +131,3 @@ def _destination(spec: QueueSpec[Any]) -> Destination:
                 "finds a queue by its key: rename one"
             )
     return Destination(spec.key, has_own_url=spec.url is not None)
-
-
-def _hand_to_the_test(contents: Contents, awaiting: Awaiting | None) -> None:
-    if not (test := stand_in.current):
-        return
-    if awaiting:
-        awaiting(test.aadd_join(*contents) if contents.callbacks else test.aadd(contents.messages))
-    elif contents.callbacks:
-        test.add_join(*contents)
-    else:
-        test.add(contents.messages)

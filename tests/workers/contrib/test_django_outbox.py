@@ -125,23 +125,31 @@ def test_each_mistake_says_what_to_do(project):
 
 def test_a_test_case_sees_what_its_code_would_commit(project, client):
     script = """
-        from django.test import TestCase
+        from django.test import SimpleTestCase, TestCase
         from workers.testing import inline, recorded
 
         class Test(TestCase):
             def runTest(self):
                 with recorded() as sent:
                     enqueue(jobs.prepare(1))
-                    with self.captureOnCommitCallbacks(execute=True):
-                        for number in 2, 3:
-                            with transaction.atomic():
-                                enqueue(jobs.prepare(number))
-                                transaction.set_rollback(number == 2)
-                assert [each.message for each in sent] == [1, 3]
+                    for number in 2, 3:
+                        with transaction.atomic():
+                            enqueue(jobs.prepare(number))
+                            enqueue(jobs.prepare(-number))
+                            transaction.set_rollback(number == 2)
+                assert [each.message for each in sent] == [1, 3, -3]
                 with inline():
                     assert echo.get_result(echo.enqueue(7).id).status == "SUCCESSFUL"
                 assert not Row.objects.exists()
 
+        class Simple(SimpleTestCase):
+            def runTest(self):
+                with recorded():
+                    assert echo.get_result(echo.enqueue(7).id).status == "READY"
+
+        Simple.setUpClass()
+        Simple().debug()
+        Simple.doClassCleanups()
         Test.setUpClass()
         Test().debug()
     """

@@ -11,10 +11,11 @@ from typing import Any
 from weakref import WeakSet
 
 import sqlalchemy as sa
+from sqlalchemy.orm import Session
 from sqlalchemy.util import await_only
 
 from workers.api.outbox import Written
-from workers.contrib.sqlalchemy.database import table_on
+from workers.contrib.sqlalchemy.database import Database
 
 _KEY = "workqueue.outbox"
 _lock = threading.Lock()
@@ -24,10 +25,10 @@ _wrapped = WeakSet[sa.Dialect]()
 @dataclass
 class _Pending:
     transaction: sa.RootTransaction
-    by_table: dict[sa.Table, Written] = field(default_factory=dict)
+    by_outbox: dict[Database, Written] = field(default_factory=dict)
 
 
-def written_in(connection: sa.Connection, table: sa.Table) -> Written:
+def written_in(connection: sa.Connection, database: Database) -> Written:
     """The rows of its transaction, which begins here if there is none."""
     dialect = connection.dialect
     with _lock:
@@ -38,7 +39,25 @@ def written_in(connection: sa.Connection, table: sa.Table) -> Written:
     pending: _Pending | None = connection.info.get(_KEY)
     if not pending or pending.transaction is not transaction:  # that one was rolled back
         pending = connection.info[_KEY] = _Pending(transaction)
-    return pending.by_table.setdefault(table, Written())
+    return pending.by_outbox.setdefault(database, Written())
+
+
+def send(
+    written: Written, connection: sa.Connection, database: Database, *, commits: bool = True
+) -> None:
+    awaiting = await_only if connection.dialect.is_async else None
+    written.send(database.table_on(connection, commits=commits), awaiting)
+
+
+def send_as_if_committed(session: Session, written: Written, database: Database) -> None:
+    """A test may bind its session to a connection whose transaction it will roll back."""
+    connection = session.connection()
+
+    def on_commit(_: Session) -> None:
+        if connection.in_transaction() and not session.in_nested_transaction():
+            send(written, connection, database, commits=False)
+
+    sa.event.listen(session, "after_commit", on_commit)
 
 
 def _then_sending(do_commit: Callable[[Any], None]) -> Callable[[Any], None]:
@@ -47,13 +66,7 @@ def _then_sending(do_commit: Callable[[Any], None]) -> Callable[[Any], None]:
         pending: _Pending | None = info.pop(_KEY, None)
         do_commit(pooled)
         if pending and pending.transaction.is_active:
-            _send(pending)
+            for database, written in pending.by_outbox.items():
+                send(written, pending.transaction.connection, database)
 
     return commit
-
-
-def _send(pending: _Pending) -> None:
-    connection = pending.transaction.connection
-    awaiting = await_only if connection.dialect.is_async else None
-    for table, written in pending.by_table.items():
-        written.send(table_on(connection, table), awaiting)

@@ -8,11 +8,12 @@ import sqlalchemy as sa
 from sqlalchemy.dialects.mysql import LONGBLOB
 from sqlalchemy.orm import Session, scoped_session
 
+from workers.api import stand_in
 from workers.api.join import Join
 from workers.api.outbox import Contents, contents_of
 from workers.api.prepared import Prepared
-from workers.contrib.sqlalchemy.commits import written_in
-from workers.contrib.sqlalchemy.database import Database, explaining
+from workers.contrib.sqlalchemy.commits import send, send_as_if_committed, written_in
+from workers.contrib.sqlalchemy.database import Database
 from workers.core.errors import ConfigurationError
 from workers.features.outbox.table import NAME, declared
 
@@ -54,7 +55,6 @@ class Outbox:
             )
         self.table = _table(name, metadata or sa.MetaData())
         """The `sqlalchemy.Table`. Give Alembic its `metadata`."""
-        self._insert = self.table.insert().execution_options(schema_translate_map=None)
         self._database = Database(sync_engine, self.table)
         declared[self._database.name] = self._database
 
@@ -92,22 +92,28 @@ class Outbox:
         return str(await given.run_sync(self._write, contents_of(message)))
 
     def _write(self, session: _Sync, contents: Contents) -> str:
-        if isinstance(session, Session | scoped_session):
-            connection = session.connection(bind_arguments={"clause": self._insert})
-        elif isinstance(session, sa.Connection):
-            connection = session
-        else:
+        session = session() if isinstance(session, scoped_session) else session
+        connection, database = self._connection_of(session), self._database
+        written = written_in(connection, database)
+        made = written.add(contents, partial(database.insert, connection))
+        if connection._is_autocommit_isolation():  # noqa: SLF001
+            send(written, connection, database)
+        elif stand_in.current and isinstance(session, Session) and session.bind is connection:
+            send_as_if_committed(session, written, database)
+        return made
+
+    def _connection_of(self, session: Session | sa.Connection) -> sa.Connection:
+        if isinstance(session, sa.Connection):
+            return session
+        if not isinstance(session, Session):
             raise TypeError(
                 "enqueue takes the Session or the Connection whose transaction it is to join, "
                 f"not {_kind_of(session)}: for an async one, await aenqueue"
             )
-        written = written_in(connection, self.table)
-        return written.add(contents, partial(self._insert_row, connection))
-
-    def _insert_row(self, connection: sa.Connection, columns: dict[str, Any]) -> int:
-        with explaining(self.table, only_a_missing_table=True):
-            key: Any = connection.execute(self._insert, columns).inserted_primary_key
-        return int(key[0])
+        try:
+            return session.connection(bind_arguments={"clause": self.table.insert()})
+        except sa.exc.UnboundExecutionError:  # its `binds` name only the app's own tables
+            return session.connection(bind_arguments={"bind": self._database.engine})
 
 
 def _table(name: str, metadata: sa.MetaData) -> sa.Table:

@@ -14,7 +14,7 @@ from workers.telemetry.metrics import Gauges, Series
 
 log = logging.getLogger(__name__)
 
-_PERIOD, _PERIOD_WITH_NO_OUTBOX = 4.0, 30.0
+_PERIOD, _PERIOD_WITH_NO_OUTBOX = 4.0, 8.0
 _PAGE, _MOST_LANES_NAMED = 1000, 500
 # Fewer than this are mostly rows that their producers were about to send.
 _A_BACKLOG = 100

@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+from contextlib import nullcontext
 
 import pytest
 import sqlalchemy as sa
@@ -136,6 +137,41 @@ def test_a_commit_that_fails_sends_nothing(shop, queue):
     assert (shop.stored(), shop.rows()) == ([], [])
 
 
+@on("postgres")
+@pytest.mark.parametrize("by_path", [True, False])
+def test_a_tenants_row_goes_where_the_relay_looks(shop, queue, by_path):
+    with shop.engine.begin() as connection:
+        connection.exec_driver_sql("create schema tenant")
+        tenants = {"schema_translate_map": {None: "tenant"}}
+        shop.outbox.table.create(connection.execution_options(**tenants))
+    engine = shop.engine if by_path else shop.engine.execution_options(**tenants)
+
+    for number, fate in (1, shop.dying()), (2, nullcontext()):
+        with fate, engine.begin() as connection:
+            if by_path:
+                connection.exec_driver_sql("set local search_path = tenant")
+            shop.outbox.enqueue(connection, queue.prepare(number))
+    shop.relay()
+
+    assert shop.stored() == [2, 1]
+
+
+@on("sqlite", "postgres")
+def test_with_autocommit_it_is_sent_at_once(shop, queue):
+    with shop.engine.execution_options(isolation_level="AUTOCOMMIT").connect() as connection:
+        shop.outbox.enqueue(connection, queue.prepare(1))
+
+        assert (shop.stored(), shop.rows()) == ([1], [])
+
+
+def test_a_session_may_bind_only_the_apps_own_tables(shop, queue):
+    with Session(binds={sa.Table("orders", sa.MetaData()): shop.engine}) as session:
+        shop.outbox.enqueue(session, queue.prepare(1))
+        session.commit()
+
+    assert shop.stored() == [1]
+
+
 def test_it_needs_no_redis(shop, monkeypatch, caplog):
     monkeypatch.delenv("WORKQUEUE_REDIS_URL")
     first, second = Queue("a", str), Queue("b", str)
@@ -211,6 +247,22 @@ def test_a_test_records_what_commits(queue, client):
         assert [(e.id, e.message, e.options) for e in sent] == [(message_id, 1, {"priority": 3})]
         assert connection.execute(outbox.table.select()).all() == []
     assert client.keys() == []
+
+
+@on("postgres")
+def test_also_inside_a_transaction_that_the_test_rolls_back(shop, queue):
+    with recorded() as sent, shop.engine.connect() as connection:
+        connection.exec_driver_sql("create table orders (number int)")
+        session = Session(connection, join_transaction_mode="create_savepoint")
+        shop.outbox.enqueue(session, queue.prepare(-1))
+        session.rollback()
+        with session.begin_nested():
+            shop.outbox.enqueue(session, queue.prepare(1))
+        assert sent == []
+        session.commit()
+
+    assert [each.message for each in sent] == [1]
+    assert not sa.inspect(shop.engine).has_table("orders")
 
 
 def test_a_test_runs_inline_what_commits(shop):

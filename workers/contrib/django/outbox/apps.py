@@ -3,7 +3,7 @@
 from django.apps import AppConfig
 from django.db import connections, router
 
-from workers.contrib.django.outbox.database import Database
+from workers.contrib.django.outbox.database import Database, name_of
 from workers.features.outbox.table import declared
 
 
@@ -15,4 +15,4 @@ class OutboxConfig(AppConfig):  # type: ignore[misc]
         for alias in connections:
             is_set = connections.settings[alias]["ENGINE"] != "django.db.backends.dummy"
             if is_set and router.allow_migrate_model(alias, self.get_model("Row")):
-                declared[f"the database {alias!r}"] = Database(alias)
+                declared[name_of(alias)] = Database(alias)

@@ -12,8 +12,6 @@ from workers.features.outbox.table import NAME, Table, explained
 
 T = TypeVar("T")
 
-FIX = "run `manage.py migrate`"
-
 
 class Database:
     def __init__(self, alias: str) -> None:
@@ -25,10 +23,19 @@ class Database:
         connection.make_debug_cursor = connection.make_cursor  # DEBUG would keep each statement
         if connection.vendor == "sqlite" and connection.is_in_memory_db():
             return None
-        with closing(connection), _explaining():
+        with closing(connection), _explaining(connection):
             connection.ensure_connection()
-            table = table_on(connection)
-            return work(table) if self._alias == db.DEFAULT_DB_ALIAS or _is_used(table) else None
+            is_used = self._alias == db.DEFAULT_DB_ALIAS or _has_a_writable_table(connection)
+            return work(table_on(connection)) if is_used else None
+
+
+def name_of(alias: str) -> str:
+    return f"the database {alias!r}"
+
+
+def fix_for(alias: str) -> str:
+    flag = "" if alias == db.DEFAULT_DB_ALIAS else f" --database {alias}"
+    return f"run `manage.py migrate{flag}`"
 
 
 def table_on(connection: Any) -> Table:
@@ -36,10 +43,17 @@ def table_on(connection: Any) -> Table:
     return Table(_Statements(connection), name, is_mysql=connection.vendor == "mysql")
 
 
-def _is_used(table: Table) -> bool:
+def _has_a_writable_table(connection: Any) -> bool:
     """A further alias is often a read-only replica, or a database that is never migrated."""
+    if connection.vendor == "postgresql":  # which would log each statement that it refuses
+        ((is_writable,),) = _Statements(connection).select(
+            "SELECT has_table_privilege(to_regclass(:name), 'DELETE') "
+            "AND current_setting('transaction_read_only') = 'off'",
+            name=NAME,
+        )
+        return bool(is_writable)
     try:
-        table.check_writable()
+        table_on(connection).check_writable()
     except WorkqueueError:
         return False
     return True
@@ -50,12 +64,12 @@ class _Statements:
         self._connection = connection
 
     def select(self, sql: str, /, **values: object) -> Sequence[Sequence[Any]]:
-        with _explaining(), self._connection.cursor() as cursor:
+        with _explaining(self._connection), self._connection.cursor() as cursor:
             cursor.execute(*_positional(sql, values))
             return list(cursor.fetchall())
 
     def change(self, sql: str, /, **values: object) -> int:
-        with _explaining(), self._connection.cursor() as cursor:
+        with _explaining(self._connection), self._connection.cursor() as cursor:
             cursor.execute(*_positional(sql, values))
             return int(cursor.rowcount)
 
@@ -72,8 +86,8 @@ def _positional(sql: str, values: dict[str, object]) -> tuple[str, list[object]]
 
 
 @contextmanager
-def _explaining() -> Iterator[None]:
+def _explaining(connection: Any) -> Iterator[None]:
     try:
         yield
     except db.Error as error:
-        raise explained(error, NAME, FIX) from None
+        raise explained(error, NAME, fix_for(connection.alias)) from None
