@@ -50,6 +50,7 @@ _OUTLAST_MESSAGES = (
     "bell:*",
     "direct:allowed",
     "limited",
+    "figures:*",
     "job:*",
     "jobs:succeeded",
     "jobs:failed",

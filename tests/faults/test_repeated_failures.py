@@ -85,7 +85,7 @@ def test_nothing_of_a_traceback_outlives_its_messages(fleet, queue, db, end):
         assert fleet.run("dead", end, "q", "--all").returncode == 0
 
     wait_until_empty(queue)
-    wait_until(lambda: set(db.keys()) <= before)
+    wait_until(lambda: set(db.keys()) - set(db.keys("*:figures:*")) <= before)
 
 
 def test_a_cut_text_keeps_its_type_and_says_that_it_was_cut(fleet, server, queue):

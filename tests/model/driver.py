@@ -68,8 +68,10 @@ class Driver:
         self.do(act.Claim(0, 1))  # which finds that the last has emptied the backlog
         for worker in self._workers:
             worker.kill()
-        if self._client.pttl(published := keys_of(KEY).prefix + "on_end") > 0:
-            self._client.delete(published)  # it serves the fleet, and expires by itself
+        prefix = keys_of(KEY).prefix
+        for key in (prefix + "on_end", *self._client.keys(prefix + "figures:*")):
+            if self._client.pttl(key) > 0:
+                self._client.delete(key)  # it serves the fleet, and expires by itself
         agree("the keys that are left", self._client.keys("*"), [KEY.encode()])
         (group,) = self._client.xinfo_groups(KEY)
         agree("entries and pending ones", (self._client.xlen(KEY), group["pending"]), (0, 0))

@@ -29,6 +29,7 @@ _NOT_ABOUT_MESSAGES = (
     "result:",
     "direct:allowed",
     "limited",
+    "figures:",
 )
 
 

@@ -21,6 +21,7 @@
 --   polled(poll)
 --   suspended(queue, entries)              their leases are over, and they will run again
 --   given_back(queue, lease)               no handler saw it
+--   runs_lost(queue, entry, record, lost)  its `timeouts` or `crashes` that no worker will report
 --
 -- A message ends:
 --   is_replaced(queue, message)            return true to cancel it, in the place of a retry

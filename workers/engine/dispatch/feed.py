@@ -242,7 +242,7 @@ class Feed:
 
     def _round_trip(self, *claims: Exchange[None]) -> None:
         self._settlements.finish()
-        both = InFlight(self.store.connection, self._settling(), *claims)
+        both = InFlight(self.store.connection, *self._settling(), *claims)
         self._catch_up()
         both.finish()
 
@@ -252,7 +252,7 @@ class Feed:
         try:
             self._settlements.finish()  # before more starts, since a kill repeats what is unsettled
             # Sent any sooner, it would be read with the claim, and hold back the claim's reply.
-            self._settlements = InFlight(self.store.connection, self._settling())
+            self._settlements = InFlight(self.store.connection, *self._settling())
             self._catch_up()
             self._let_lanes_run()
         except WorkqueueError:  # not `finally`, where an outage would hide any other error
@@ -267,7 +267,11 @@ class Feed:
         if len(held.prefetched) > held.refill_at:
             self.wakeup.sleep(monotonic() + HORIZON / 2)
 
-    def _settling(self) -> Exchange[None]:
+    def _settling(self) -> tuple[Exchange[None], ...]:
+        """The figures go first, so that whoever sees a message end finds it counted."""
+        return self._completer.tally.storing(), self._flushing()
+
+    def _flushing(self) -> Exchange[None]:
         self._schedule.poll_by((yield from self._completer.flush()))
 
     def _catch_up(self) -> None:

@@ -12,11 +12,12 @@ from workers.broker.settle.settling import Result, Settled
 from workers.core.clock import monotonic
 from workers.core.errors import ConfigurationError, WorkqueueError
 from workers.core.settlement import ACK, Outcome, Settlement
-from workers.engine.execution.counting import record_settled
+from workers.engine.execution.counting import record_settled, tally_finished, tally_refused_ack
 from workers.engine.execution.failures import charge
 from workers.engine.shared.context import WorkerContext
 from workers.engine.shared.run import Run
 from workers.engine.source.held import HeldLeases
+from workers.features.figures.tally import Tally
 from workers.redis.connection import ReplyTooLargeError
 from workers.redis.pipelining import Exchange
 
@@ -71,6 +72,11 @@ class Completer:
         self._in_flight = 0
         self._maybe_applied: set[Run] = set()
         self._uncounted: defaultdict[Outcome, list[Run]] = defaultdict(list)
+        self._sent_again: set[Run] = set()  # they are in the tally already
+        context = self._context
+        self.tally = Tally(
+            context.consumer.key, context.worker.name, context.options.visibility_timeout
+        )
         # The queues whose `max_running` counts the leases here, and those that count the entries.
         key, group = self._context.consumer.key, self._context.consumer.limit_group
         self._limited_by_leases = [key] if self._context.options.max_running else []
@@ -92,6 +98,7 @@ class Completer:
         if self._rewrite:
             for run in new:
                 run.settlement = run.settlement and self._rewrite(run, run.settlement)
+        self._add_to_tally(new)
         self._unsent += self.without_room.take_due() + new
         ran = [run.finished_at - run.started_at for run in new if run.started_at]
         self.is_giving_back |= len(ran) < len(new)
@@ -143,6 +150,13 @@ class Completer:
                 self._context.condition.settled(outcome, len(runs))
                 record_settled(self._context.metrics, outcome, runs, clock_offset)
         self._uncounted.clear()
+
+    def _add_to_tally(self, runs: list[Run]) -> None:
+        if again := self._sent_again and self._sent_again.intersection(runs):
+            runs = [run for run in runs if run not in again]
+            self._sent_again -= again
+        if runs:
+            tally_finished(self.tally, runs)
 
     def _note_acks(self, acks: list[Run], settled: Settled) -> None:
         if left := settled.left:
@@ -204,10 +218,12 @@ class Completer:
     def _retry_instead(self, run: Run, cause: str) -> None:
         """Redis refused an ack and changed nothing, so this message has failed."""
         error = f"not acknowledged, and no follow-up was stored: {cause}"
+        tally_refused_ack(self.tally, run)
         self._send_again(run, charge(error, run.message.failures, run.options))
         log.error("%s", error, extra=run.log_fields)
 
     def _send_again(self, run: Run, how: Settlement) -> None:
+        self._sent_again.add(run)
         self._held.all[run.message.entry] = run
         self._held.finish(run, how, run.finished_at)
         self._context.wakeup.wake()

@@ -15,6 +15,7 @@ from workers.declarations.options import QueueOptions
 from workers.declarations.task_spec import task_named_in
 from workers.engine.shared.context import WorkerContext
 from workers.engine.shared.message import Message
+from workers.features.figures.figures import Verdict
 
 T = TypeVar("T")
 
@@ -47,6 +48,7 @@ class Run:
     subject: str = ""  # what the app calls this work, if not by the message's id
     result: bytes = b""
     is_callback: bool = False  # it runs an `on_end`, and not a handler
+    verdict: Verdict | Literal["uncounted"] | None = None  # if its settlement would mislead
 
     # Any thread writes these, through the methods below and under the lock.
     requested: Settlement | None = None
@@ -198,6 +200,8 @@ class Run:
     def _facts(self, how: Settlement) -> tuple[dict[str, object], Settlement]:
         message = self.message
         facts: dict[str, object] = {"progress": self.progress} if self.progress else {}
+        if self.is_overdue:  # for the figures, which the sidecar then adds to
+            facts["ran_for"] = monotonic() - self.started_at
         if how is settlement.GIVE_BACK:
             facts |= {
                 "start": self.start,

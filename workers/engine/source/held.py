@@ -118,6 +118,7 @@ class HeldLeases:
                 run.message.entry.decode(): (run.id, now - run.message.claim.arrived_at)
                 for run in self.snapshot(_LEASES_PUBLISHED)
             },
+            "has_tasks": bool(context.consumer.tasks),
             "has_timeouts": self.has_timeouts,
             "overdue": {
                 run.message.entry.decode(): _charge_for(request)

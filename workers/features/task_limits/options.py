@@ -117,6 +117,7 @@ def _checked(max_running: object, rate: object) -> Limits:
 
 
 def _terms(key: str, limits: Limits) -> dict[str, object]:
-    """As accounts.lua reads them."""
+    """As accounts.lua reads them. Operators are shown `per`, which has no margin."""
     rate = limits.rate and window(limits.rate, partition_slack(limits.rate))
-    return {"key": key, "places": limits.max_running, "rate": rate}
+    per = limits.rate and limits.rate.seconds
+    return {"key": key, "places": limits.max_running, "rate": rate, "per": per}

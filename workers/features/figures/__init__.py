@@ -1,0 +1,1 @@
+"""Counts and run times for each task, across the fleet."""
