@@ -82,9 +82,9 @@ const FIGURES = [
     ([heading, field]) => [heading, ".number", (row) => runTime(row[field]), field]),
 ];
 
-/** A long path then wraps at its dots. */
+/** A long path then wraps between its words. */
 function breakable(name) {
-  return name.split(/(?<=\.)/).map((part, at) => [at > 0 && h("wbr"), part]);
+  return name.split(/(?<=[._])/).map((part, at) => [at > 0 && h("wbr"), part]);
 }
 
 function showCharts() {
