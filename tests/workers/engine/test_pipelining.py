@@ -122,7 +122,9 @@ def test_a_backlog_is_claimed_while_the_last_settlements_are_still_in_flight(que
     unanswered = itertools.accumulate(1 if event else -1 for event in events)
     sent = {(event[0], count) for event, count in zip(events, unanswered, strict=True) if event}
     # With a third in flight, Redis would hold back the claim's reply until it had settled.
-    assert {each for each in sent if each[1] > 1} == {("XREADGROUP", 2), ("EVALSHA", 2)}
+    # Settlements begin with their figures. A poll, or the closing of a tally, is a script.
+    overlapping = {each for each in sent if each[1] > 1} - {("EVALSHA", 2)}
+    assert overlapping == {("XREADGROUP", 2), ("HSET", 2)}
 
 
 def test_replies_lost_in_the_middle_of_a_backlog_lose_and_repeat_nothing(start_redis, caplog):
