@@ -131,6 +131,7 @@ class Completer:
             return math.inf
         finally:
             self._in_flight -= len(runs)
+        self.tally.warn_if_refused()
         self.is_giving_back, held = False, self._held.all
         for run in runs:
             del held[run.message.entry]

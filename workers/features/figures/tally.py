@@ -11,7 +11,12 @@ import logging
 from workers.broker.keys import keys_of
 from workers.broker.scripts import Script
 from workers.core.clock import monotonic
-from workers.core.errors import RedisFullError, RedisUnavailableError, WorkqueueError
+from workers.core.errors import (
+    ConfigurationError,
+    RedisRefusedError,
+    RedisUnavailableError,
+    WorkqueueError,
+)
 from workers.core.units import to_millis
 from workers.features.figures.figures import MOST_TASKS, OTHERS, Figures, pack
 from workers.redis.pipelining import Exchange, Request
@@ -41,6 +46,7 @@ class Tally:
         self._close_at = 0.0
         self._is_stored = self._has_news = self._has_warned = False
         self._closing: list[Command] = []
+        self._refusal: object = None
 
     def begin_batch(self, clock_offset: float) -> None:
         """Call it before `of`. `clock_offset` is Redis's clock minus ours."""
@@ -78,13 +84,14 @@ class Tally:
             is_stored = not isinstance(replies[-1], WorkqueueError)
             self._is_stored |= is_stored
             self._has_news |= not is_stored
-        for reply in replies:
-            self._warn_once_of(reply)
+        self._refusal = next(filter(_is_lasting, replies), None)
 
-    def _warn_once_of(self, reply: object) -> None:
-        """An outage and a full server are logged by others."""
-        is_known = isinstance(reply, RedisUnavailableError | RedisFullError)
-        if isinstance(reply, WorkqueueError) and not (is_known or self._has_warned):
-            self._has_warned = True
-            fields = {"queue": self._keys.stream}
-            log.warning("the figures for `tasks` cannot be stored: %s", reply, extra=fields)
+    def warn_if_refused(self) -> None:
+        """Once. Call it when Redis has taken the settlements, or else it may just refuse all."""
+        if self._refusal and not self._has_warned:
+            self._has_warned, fields = True, {"queue": self._keys.stream}
+            log.warning("the figures for `tasks` cannot be stored: %s", self._refusal, extra=fields)
+
+
+def _is_lasting(reply: object) -> bool:
+    return isinstance(reply, ConfigurationError | RedisRefusedError)
