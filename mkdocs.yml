@@ -64,6 +64,7 @@ nav:
       - guides/redis.md
       - guides/monitoring.md
       - guides/on-call.md
+      - guides/task-figures.md
       - guides/other-languages.md
   - Reference:
       - reference/api.md

@@ -13,5 +13,6 @@ return {
   'features.steps.hooks',
   'features.partitions.hooks',
   'features.limits.hooks',
+  'features.figures.hooks',
   'features.endings.hooks', -- last, so that the ending which it reports is true
 }

@@ -15,10 +15,14 @@ from supervisor.commands import (
     messages,
     pause,
     status,
+    tasks,
     web,
 )
 
-_COMMANDS = (enqueue, status, pause, messages, dead, jobs, joins, flatten, doctor, web, celery)
+_COMMANDS = (
+    *(enqueue, status, tasks, pause, messages, dead, jobs, joins),
+    *(flatten, doctor, web, celery),
+)
 # What other tools call them.
 _OTHER_WORDS = {
     **dict.fromkeys(("peek", "list", "ls", "inspect", "failing"), "messages list"),

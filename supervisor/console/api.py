@@ -18,6 +18,7 @@ from supervisor.console.routing import (
     paged,
     route,
 )
+from supervisor.console.tasks import Tasks
 from supervisor.console.watch import Watch
 from supervisor.reports.jobs import described, job_counts
 from supervisor.reports.states import Fields
@@ -53,6 +54,7 @@ class Api:
             route("POST", "/pause", _Pause, self._watch.changing(self._pause)),
             route("POST", "/job/cancel", One, self._watch.changing(self._cancel)),
             *Lists(self._watch).routes(),
+            *Tasks(self._watch).routes(),
         ]
 
     def _fleet(self, asked: _Scope) -> object:

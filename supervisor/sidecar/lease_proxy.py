@@ -18,6 +18,7 @@ from workers.declarations.task_spec import task_named_in
 from workers.engine.execution.failures import charge
 from workers.engine.health.outage import Outage
 from workers.engine.source.fetcher import report_recovery
+from workers.features.figures.timeouts import count_timeouts
 from workers.redis.address import Address
 from workers.redis.connection import Connection
 from workers.telemetry import catalogue
@@ -108,6 +109,7 @@ class LeaseProxy:
                     "task": task,
                 }
                 log.error("parked: %s", how.reason_for_log, extra=fields)
+        count_timeouts(store, requests, results)
         recovery = store.release(
             crashed=order.crashed, is_own=order.is_own, had_claims=order.had_claims
         )
@@ -123,7 +125,8 @@ class LeaseProxy:
         limit = format_duration(options.timeout or 0)
         error = f"TimeoutError: the handler held the GIL past its timeout of {limit}"
         how = charge(error, store.failures_of(entry), options, is_timeout=True)
-        request = SettleRequest(entry, count, how, facts={"by_proxy": True})
+        facts = {"by_proxy": True, "ran_for": options.timeout}
+        request = SettleRequest(entry, count, how, facts=facts)
         if task in consumer.tasks:
             request.task, request.keep = task, to_millis(options.keep_result or 0)
         return request

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from .apps.workload import LONGEST
 from .peers import PEERS, SLOTS
 from .results import NotMeasuredError, number, quantity
-from .trials import steady, task_limits
+from .trials import figures, steady, task_limits
 from .trials.footprint import RENEWAL_PERIOD
 from .trials.speed import SLEEP, SLEEPERS
 
@@ -108,6 +108,7 @@ SHALLOW = rival("that with 100,000", "shallow")
 ALONE = rival("one queue alone", "alone")
 FEW = rival("that with 1,000", "few")
 NONE_DELAYED = other("that with none", "delayed", "before_mib")
+NO_FIGURES = rival("that with no figures", "without")
 PLAIN = other("the plain drain", "drain.sync.ours")
 ALL_ASLEEP = ideal(SLEEPERS / SLEEP)
 ALL_BUSY = ideal(SLOTS / (LONGEST / 2))
@@ -187,6 +188,10 @@ TARGETS = [
             f"chains and chords under kills, {fate}", "celery_app.flows_under_kills.ours", fate, 0
         )
         for fate in ("stuck", "forked")
+    ],
+    *[
+        Target(f"drain, {title}", f"figures.{kind}.ours", "rate", 0.97, None, NO_FIGURES)
+        for kind, title in figures.KINDS.items()
     ],
     Target("start beside 100,000 that a limit holds", "task_limits.held", "latest_ms", 100),
     Target("realistic tasks, throughput", "realistic.ours", "rate", against=ALL_BUSY),

@@ -10,6 +10,7 @@ import { messages } from "./messages.js";
 import * as overview from "./overview.js";
 import * as partitions from "./partitions.js";
 import { link, route } from "./route.js";
+import * as tasks from "./tasks.js";
 import { adoptToken } from "./token.js";
 import { badge } from "./widgets.js";
 
@@ -17,7 +18,7 @@ const PERIOD = 1000;
 const PERIOD_WHILE_BUSY = 50;
 // A view has `title` and `render(fleet, own)`, and may have `load(fleet, place)`, which gives
 // `own`; `detail(fleet, own)`, which fills the drawer; and `leave()`.
-const TABS = new Map([["", overview], ["messages", messages], ["dead", dead], ["jobs", jobs]]);
+const TABS = new Map([["", overview], ["tasks", tasks], ["messages", messages], ["dead", dead], ["jobs", jobs]]);
 const VIEWS = new Map([...TABS, ["partitions", partitions]]);
 
 let shown = null; // the last view that loaded, which stays up while something is wrong

@@ -6,6 +6,7 @@ from . import (
     baseline,
     celery_apps,
     drains,
+    figures,
     footprint,
     network,
     partitions,
@@ -19,7 +20,7 @@ from . import (
 
 _MODULES = (
     *(drains, network, baseline, speed, timing, footprint),
-    *(tasks, partitions, pools, steady, task_limits, celery_apps),
+    *(tasks, partitions, pools, steady, task_limits, celery_apps, figures),
 )
 TRIALS = {name: trial for module in _MODULES for name, trial in module.TRIALS.items()}
 
@@ -32,6 +33,7 @@ ROUNDS = {
         "drain.results.ours",
         "drain.*.cauli",
         "feature.follow_up",
+        "figures",
         "aenqueue.single.ours",
         "aenqueue.single.cauli",
     ],

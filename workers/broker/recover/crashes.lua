@@ -12,6 +12,7 @@
 
 local basics = require('broker.lib.basics')
 local fields = require('broker.lib.fields')
+local hooks = require('broker.lib.hooks')
 local leases = require('broker.lib.leases')
 local lifetimes = require('broker.lib.lifetimes')
 local messages = require('broker.lib.messages')
@@ -141,6 +142,10 @@ function crashes.blame(queue, entry, count, owner, record, death)
     note.replicas[REPLICAS_NOTED + 1] = nil
   end
   local deaths = notes.crashes_in(note)
+  if is_guilty then -- the deaths that it shared are its own once it is parked for them
+    local shared = deaths >= max_crashes and #note.suspected or 0
+    hooks.each('runs_lost', queue, entry, record, { crashes = 1 + shared })
+  end
   if is_guilty and deaths >= max_crashes then
     local reason = 'it crashed its worker, and has used up max_crashes (' .. max_crashes .. ')'
     local why = { reason = reason, count = count }

@@ -4,6 +4,7 @@ local basics = require('broker.lib.basics')
 local crashes = require('broker.recover.crashes')
 local ending = require('broker.settle.ending')
 local failures = require('broker.settle.failures')
+local hooks = require('broker.lib.hooks')
 local leases = require('broker.lib.leases')
 local messages = require('broker.lib.messages')
 local notes = require('broker.lib.notes')
@@ -28,6 +29,7 @@ local function recover_one(queue, row, record, terms)
   if ending.finish_if_cancelled(queue, entry) then return end
   local timeout = record.overdue and record.overdue[entry]
   if timeout and timeout.count == count then -- it has failed, and is to blame for no crash
+    hooks.each('runs_lost', queue, entry, record, { timeouts = 1 })
     if not basics.refusal_of(settle_timeout, queue, entry, timeout, terms.visibility) then
       return
     end

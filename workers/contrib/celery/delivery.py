@@ -15,6 +15,7 @@ from workers.contrib.celery.envelopes import ENVELOPE_FIELD
 from workers.contrib.celery.journal import GaveUpError, Past
 from workers.contrib.celery.pool import lost
 from workers.contrib.celery.process import Process
+from workers.contrib.celery.verdicts import verdict_on
 from workers.core import settlement, tracebacks
 from workers.core.envelope import field_of
 from workers.engine.shared.run import Run
@@ -98,6 +99,7 @@ class Delivery:
     def _settle(self, task: Any) -> None:
         run, error = self._run, self.failure and self.failure.exception
         error = error.exc if isinstance(error, ExceptionWithTraceback) else error
+        run.verdict = verdict_on(run, error, has_begun=self._has_begun)
         if self._is_requeued:
             self._journal.requeued(run)
             self.put_off(0)
