@@ -14,5 +14,6 @@ return {
   'features.partitions.hooks',
   'features.limits.hooks',
   'features.schedules.hooks',
+  'features.figures.hooks',
   'features.endings.hooks', -- last, so that the ending which it reports is true
 }

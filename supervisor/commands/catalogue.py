@@ -16,22 +16,13 @@ from supervisor.commands import (
     pause,
     schedules,
     status,
+    tasks,
     web,
 )
 
 _COMMANDS = (
-    enqueue,
-    status,
-    pause,
-    messages,
-    dead,
-    jobs,
-    joins,
-    schedules,
-    flatten,
-    doctor,
-    web,
-    celery,
+    *(enqueue, status, tasks, pause, messages, dead, jobs, joins, schedules),
+    *(flatten, doctor, web, celery),
 )
 # What other tools call them.
 _OTHER_WORDS = {

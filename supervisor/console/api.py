@@ -19,6 +19,7 @@ from supervisor.console.routing import (
     route,
 )
 from supervisor.console.schedules import Schedules
+from supervisor.console.tasks import Tasks
 from supervisor.console.watch import Watch
 from supervisor.reports.jobs import described, job_counts
 from supervisor.reports.states import Fields
@@ -55,6 +56,7 @@ class Api:
             route("POST", "/job/cancel", One, self._watch.changing(self._cancel)),
             *Lists(self._watch).routes(),
             *Schedules(self._watch).routes(),
+            *Tasks(self._watch).routes(),
         ]
 
     def _fleet(self, asked: _Scope) -> object:

@@ -6,6 +6,7 @@ from . import (
     baseline,
     celery_apps,
     drains,
+    figures,
     footprint,
     network,
     outbox,
@@ -21,7 +22,7 @@ from . import (
 
 _MODULES = (
     *(drains, network, baseline, speed, timing, footprint),
-    *(tasks, partitions, pools, schedules, steady, task_limits, celery_apps, outbox),
+    *(tasks, partitions, pools, schedules, steady, task_limits, celery_apps, outbox, figures),
 )
 TRIALS = {name: trial for module in _MODULES for name, trial in module.TRIALS.items()}
 
@@ -34,6 +35,7 @@ ROUNDS = {
         "drain.results.ours",
         "drain.*.cauli",
         "feature.follow_up",
+        "figures",
         "aenqueue.single.ours",
         "aenqueue.single.cauli",
     ],
