@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Literal, TypeAlias
 
+from workers.broker.recover.recovering import Exit
 from workers.broker.settle.requests import SettleRequest
 from workers.engine.execution.timed_runs import RunsInProgress
 from workers.engine.health.gauges import WorkerStats
@@ -133,6 +134,7 @@ class Release:
     # The entry and delivery count of a run that held the GIL past its timeout.
     timed_out: tuple[bytes, int] | None = None
     requests: Sequence[SettleRequest] = ()
+    ended: Exit | None = None
 
 
 # From the sidecar.

@@ -9,7 +9,7 @@ from supervisor.ipc import messages
 from supervisor.ipc.channel import Channel, wait_for_any
 from supervisor.ipc.children import explain_exit
 from supervisor.ipc.descendants import kill_marked
-from supervisor.parent.deaths import releases_for
+from supervisor.parent.deaths import news_of_failed_boot, releases_for
 from supervisor.parent.worker_handle import Kill, State, WorkerHandle, WorkerSlot
 from supervisor.plan import Plan
 from supervisor.worker.reporter import idle_report_interval, report_interval
@@ -231,6 +231,9 @@ class Crew:
         )
         if worker.slot.has_booted or may_be_chance:
             worker.log(logging.ERROR, f"failed to boot, and will be tried again: {cause}")
+            if worker.slot.has_booted and not worker.outage:
+                for order in news_of_failed_boot(worker, cause):
+                    self._release(order)
         elif not self.first_boot_failure:
             name = worker.slot.workload.name
             self.first_boot_failure = f"the worker of {name!r} failed to boot: {cause}"

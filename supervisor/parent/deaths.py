@@ -1,11 +1,15 @@
-"""What a worker's end says about the messages that it held."""
+"""What a worker's end says about the messages that it held, and what operators are told of it."""
 
 import signal
 from collections.abc import Sequence
 
 from supervisor.ipc import messages
+from supervisor.ipc.children import explain_exit
 from supervisor.parent.worker_handle import Kill, WorkerHandle
+from workers.broker.recover.recovering import Exit
+from workers.core import tracebacks
 from workers.core.clock import monotonic
+from workers.core.text import storable
 
 # Workers that are reaped within this time of each other may have died of one cause.
 _TOGETHER = 1.0
@@ -21,7 +25,11 @@ def releases_for(
     for each in at_work if had_claims else ():
         each.lost_company_at = now
 
-    orders = [messages.Release(worker.name, key, had_claims=had_claims) for key in worker.queues]
+    ended = None if is_drain else _exit_of(worker, status)
+    orders = [
+        messages.Release(worker.name, key, had_claims=had_claims, ended=ended)
+        for key in worker.queues
+    ]
     for order in orders:
         match worker.killed:
             case None:
@@ -41,3 +49,19 @@ def releases_for(
             case Kill("stall", requests):
                 order.crashed, order.requests = not is_drain, requests.get(order.queue, ())
     return orders
+
+
+def news_of_failed_boot(worker: WorkerHandle, cause: str) -> list[messages.Release]:
+    """It holds nothing, so these orders only tell `status` why its queues have no worker."""
+    how = f"failed to boot ({storable(tracebacks.summary(cause))})"
+    ended = Exit("boot", worker.child.pid, how)
+    return [messages.Release(worker.name, key, ended=ended) for key in worker.queues]
+
+
+def _exit_of(worker: WorkerHandle, status: int) -> Exit | None:
+    """A kill for a timeout or a cancel is none: that shows in its message."""
+    if not worker.killed:
+        return Exit("crash", worker.child.pid, explain_exit(status))
+    if worker.killed.cause == "stall":
+        return Exit("stall", worker.child.pid, "had stopped responding, and was killed")
+    return None

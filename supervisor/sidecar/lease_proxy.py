@@ -109,7 +109,10 @@ class LeaseProxy:
                 }
                 log.error("parked: %s", how.reason_for_log, extra=fields)
         recovery = store.release(
-            crashed=order.crashed, is_own=order.is_own, had_claims=order.had_claims
+            crashed=order.crashed,
+            is_own=order.is_own,
+            had_claims=order.had_claims,
+            ended=order.ended,
         )
         report_recovery(recovery, order.queue, metrics, "of a worker that is gone")
         self._releases.remove(order)

@@ -45,6 +45,7 @@ _OUTLAST_MESSAGES = (
     "swept",
     "making-room",
     "solved:*",
+    "deaths",
     "dedup:*",
     "schedule:*",
     "bell:*",

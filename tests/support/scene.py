@@ -23,6 +23,7 @@ PREFIX = keys_of(KEY).prefix
 _WATCH = 0.05
 _NOT_ABOUT_MESSAGES = (
     "totals",
+    "deaths",
     "swept",
     "workers",
     "bell:",

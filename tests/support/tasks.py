@@ -11,7 +11,7 @@ from workers import TaskFailedError, UnknownMessageError
 
 # The stream itself, and the keys that belong to a queue or a worker rather than to a message.
 _OF_NO_MESSAGE = re.compile(
-    rb"^[^{]+$|:wq1:(workers|totals|swept|bell:.*|direct:allowed|limited|solved:.*)$"
+    rb"^[^{]+$|:wq1:(workers|totals|deaths|swept|bell:.*|direct:allowed|limited|solved:.*)$"
 )
 
 

@@ -120,7 +120,7 @@ class WorkerLease(Lease[Any]):
     def _exchange_step(self, name: str, value: bytes | None) -> bytes | None:
         run, message, context = self._run, self._run.message, self._run.context
         check_size(value or b"", run.options.max_payload_size, "step's value")
-        run.note_more_in_redis()
+        run.note_step()
         group = context.options.consumer_group
         return StepStore(context.address, keys_of(run.queue)).step(
             Owner(group, context.worker.name, message.id, message.entry.decode(), message.count),

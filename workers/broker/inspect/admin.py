@@ -1,11 +1,12 @@
 """What an operator can see of a queue, and do to it."""
 
 import json
+import math
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from workers.broker.inspect.dead import DeadLetters
+from workers.broker.inspect.dead import DeadLetter, DeadLetters
 from workers.broker.inspect.messages import LiveMessages
 from workers.broker.keys import keys_of
 from workers.broker.replies import pairs, text_of
@@ -18,9 +19,9 @@ class ReadStats(Script[bytes], file="stats.lua"):
     """Returns the fields of `QueueStats`, as JSON."""
 
 
-class ReadWorkers(Script[tuple[int, list[bytes], list[Any], int]], file="workers.lua"):
-    """Returns Redis's time, the workers' records, the owners of leases, and how long ago the fleet
-    last settled anything. An owner has its name, how many it holds and the first `limit` of them.
+class ReadWorkers(Script[tuple[int, list[bytes], list[Any], bytes]], file="workers.lua"):
+    """Returns Redis's time, the workers' records, the owners of leases, and the recent deaths as
+    JSON. An owner has its name, how many it holds and the first `limit` of them.
     """
 
     limit: int
@@ -57,6 +58,7 @@ class QueueStats(NamedTuple):
     blocked: int = 0  # of the ready ones, if their partitions' limits hold back the whole backlog
     failing: int = 0
     held_by: Sequence[str] = ()  # the keys of some of the task limits that messages wait for
+    lost_replicas: int = 0  # those that have lately gone without shutting down
 
 
 class WorkerRecord(NamedTuple):
@@ -74,6 +76,8 @@ class WorkerRecord(NamedTuple):
     partition_limit: str | None  # the options by which it limits each partition
     pool: str | None = None
     busy: int | None = None  # in a pool, the slots in use for any of its queues
+    gate_error: str | None = None  # what its `ready` function raised when last asked
+    stuck: int = 0  # how many of its runs are
 
 
 class HeldLease(NamedTuple):
@@ -82,16 +86,39 @@ class HeldLease(NamedTuple):
     age: float
 
 
+class StuckLease(NamedTuple):
+    """Its handler has given no sign of progress for `quiet_for` seconds."""
+
+    id: str
+    owner: str
+    age: float
+    quiet_for: float
+    task: str | None = None
+
+
+class Death(NamedTuple):
+    """As recover/deaths.lua describes it."""
+
+    kind: str
+    replica: str
+    age: float
+    pid: int = 0
+    how: str = ""
+
+
 class Roster(NamedTuple):
-    """`stuck` are handlers past `warn_timeout`, if nothing at all was settled for that long.
+    """`stuck` has a few of each worker's, the longest quiet first, and `deaths` the latest first.
 
     `settled` has, by outcome, how many seconds ago each worker settled its last few deliveries.
+    `task_limits` has the settings of some limits, by their keys.
     """
 
     workers: list[WorkerRecord]
     longest_held: list[HeldLease]
-    stuck: list[HeldLease]
+    stuck: list[StuckLease]
     settled: dict[str, list[float]]
+    deaths: list[Death]
+    task_limits: dict[str, str]
 
 
 class Admin(DeadLetters, LiveMessages):
@@ -102,7 +129,7 @@ class Admin(DeadLetters, LiveMessages):
         return _stats(self.run(ReadStats()))
 
     def roster(self, leases: int = 5) -> Roster:
-        now, flat, owners, quiet_for = self.run(ReadWorkers(limit=leases))
+        now, flat, owners, deaths = self.run(ReadWorkers(limit=leases))
         records = {text_of(name): json.loads(record) for name, record in sorted(pairs(flat))}
         for record in records.values():
             record["silent_for"] = (now - record["seen"]) / 1000
@@ -112,16 +139,24 @@ class Admin(DeadLetters, LiveMessages):
             for owner, _, rows in owners
             for row in rows
         ]
-        workers, stuck, settled = [], [], dict[str, list[float]]()
+        roster = Roster([], _longest_first(held)[:leases], [], {}, _deaths(deaths), {})
         for name, record in records.items():
+            stuck = _stuck(name, record, held) if name in leased else []
+            roster.stuck.extend(stuck)
             if "replica" in record:
-                workers.append(_worker(name, record, leased.get(name, 0)))
-            slow, silent_for = record.get("slow"), record["silent_for"]
-            if slow and name in leased and quiet_for >= slow["after"]:
-                stuck.append(HeldLease(slow["id"], name, slow["age"] + silent_for))
+                roster.workers.append(_worker(name, record, leased.get(name, 0), len(stuck)))
+            roster.task_limits.update(record.get("task_limits", {}))
             for outcome, ages in record.get("settled", {}).items():
-                settled.setdefault(outcome, []).extend(age + silent_for for age in ages)
-        return Roster(workers, _longest_first(held)[:leases], _longest_first(stuck), settled)
+                since = (now - record.get("spoke_at", record["seen"])) / 1000
+                roster.settled.setdefault(outcome, []).extend(age + since for age in ages)
+        roster.stuck.sort(key=lambda lease: -lease.quiet_for)
+        return roster
+
+    def letters_since(self, moment: float, most: int) -> list[DeadLetter]:
+        """The newest first."""
+        key, since = self.keys.prefix + "dead", round(moment * 1000)
+        ids = self.call(("ZREVRANGEBYSCORE", key, "+inf", since, "LIMIT", 0, most))
+        return list(self.dead_letters(list(map(text_of, ids)), whole=False))
 
     def wrong_type(self) -> str | None:
         """Names a key that makes the queue unreadable, since Redis's own error does not."""
@@ -177,7 +212,7 @@ def _stats(reply: bytes) -> QueueStats:
     return QueueStats(totals=totals, at=found.pop("now") / 1000, **found)
 
 
-def _worker(name: str, record: Mapping[str, Any], leased: int) -> WorkerRecord:
+def _worker(name: str, record: Mapping[str, Any], leased: int, stuck: int) -> WorkerRecord:
     return WorkerRecord(
         name=name,
         replica=record["replica"],
@@ -192,7 +227,29 @@ def _worker(name: str, record: Mapping[str, Any], leased: int) -> WorkerRecord:
         partition_limit=record.get("partition_limit"),
         pool=record.get("pool"),
         busy=record.get("busy"),
+        gate_error=record.get("gate_error"),
+        stuck=stuck and max(stuck, record.get("stuck_slots", 0)),
     )
+
+
+def _stuck(name: str, record: Mapping[str, Any], held: Iterable[HeldLease]) -> list[StuckLease]:
+    """A worker whose handler holds the GIL says nothing, and its sidecar renews for it."""
+    since, mute_for = record["silent_for"], _mute_for(record)
+    if mute_for > max(record.get("warn_timeout", math.inf), record.get("renewal", 0) / 1000):
+        own = (lease for lease in held if lease.owner == name)
+        return [StuckLease(each.id, name, max(each.age, mute_for), mute_for) for each in own]
+    return [
+        StuckLease(run["id"], name, run["age"] + since, run["quiet_for"] + since, run.get("task"))
+        for run in record.get("stuck", ())
+    ]
+
+
+def _mute_for(record: Mapping[str, Any]) -> float:
+    return float(record["seen"] - record.get("spoke_at", record["seen"])) / 1000
+
+
+def _deaths(reply: bytes) -> list[Death]:
+    return sorted((Death(**each) for each in json.loads(reply)), key=lambda death: death.age)
 
 
 def _lease(pending: Sequence[Any], owner: str, record: Mapping[str, Any]) -> HeldLease:

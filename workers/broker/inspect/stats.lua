@@ -51,6 +51,10 @@ local due = count_due('delayed') + (waiting > 0 and math.min(waiting, count_due(
 stats.ready = new + put_back + due
 stats.running = pending - put_back - waiting
 stats.delayed = call('ZCARD', queue:key('delayed')) + waiting - due
+stats.lost_replicas = 0
+for _, death in ipairs(require('broker.recover.deaths').recent(queue)) do
+  if death.kind == 'vanished' then stats.lost_replicas = stats.lost_replicas + 1 end
+end
 hooks.each('count', queue, stats)
 stats.oldest_ready_age, stats.oldest = (now - stats.oldest) / 1000, nil
 return cjson.encode(stats)

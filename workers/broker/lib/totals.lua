@@ -1,11 +1,13 @@
 -- The fleet's settlements by outcome, for the rates in `status`.
 
-local totals = { KEEP = 3600000 }
+local totals = {}
+
+local KEEP = 3600000
 
 -- A refusal must not fail the step.
 function totals.add(queue, outcome, amount)
   if type(redis.pcall('HINCRBY', queue:key('totals'), outcome, amount)) == 'number' then
-    redis.pcall('PEXPIRE', queue:key('totals'), totals.KEEP)
+    redis.pcall('PEXPIRE', queue:key('totals'), KEEP)
   end
 end
 

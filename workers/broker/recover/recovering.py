@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Mapping, Sequence
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from workers.broker.scripts import Script
 from workers.broker.worker_store import WorkerStore, in_chunks
@@ -61,7 +61,8 @@ class Sweep(Script[tuple[int, list[bytes], int | None]], file="sweep.lua"):
 
 
 class Release(Script[tuple[int, int, bytes | None]], file="release.lua"):
-    """Put back some of what a departed worker held. A `death` is as in crashes.lua.
+    """Put back some of what a departed worker held. A `death` is as in crashes.lua, and an
+    `exit` is noted for operators.
 
     Returns whether all is done, how many entries moved, and the id of one that was parked.
     """
@@ -69,6 +70,15 @@ class Release(Script[tuple[int, int, bytes | None]], file="release.lua"):
     worker: str
     visibility: int
     death: Mapping[str, object] | None
+    exit: Mapping[str, object] | None
+
+
+class Exit(NamedTuple):
+    """An end that operators should hear of. `how` follows "it". "vanished" is a whole replica's."""
+
+    kind: Literal["crash", "stall", "boot", "vanished"]
+    pid: int = 0
+    how: str = ""
 
 
 class Recovery(NamedTuple):
@@ -135,7 +145,14 @@ class Recovering(WorkerStore):
         )
         return Recovery(*(yield from self._running(sweep)))
 
-    def release(self, *, crashed: bool, is_own: bool = True, had_claims: bool = True) -> Recovery:
+    def release(
+        self,
+        *,
+        crashed: bool,
+        is_own: bool = True,
+        had_claims: bool = True,
+        ended: Exit | None = None,
+    ) -> Recovery:
         """Put back all that the worker holds. None of its handlers may still be running.
 
         A crash `is_own` if nothing else in its replica can have caused it. The worker `had_claims`
@@ -148,7 +165,10 @@ class Recovering(WorkerStore):
         }
         visibility = to_millis(self._options.visibility_timeout)
         release = Release(
-            worker=self._worker, visibility=visibility, death=death if crashed else None
+            worker=self._worker,
+            visibility=visibility,
+            death=death if crashed else None,
+            exit=ended._asdict() if ended else None,
         )
         is_done, recovered, parked = 0, 0, []
         while not is_done:

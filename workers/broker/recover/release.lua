@@ -1,9 +1,17 @@
 local queue, args = ...
 local MAX_ENTRIES = require('broker.lib.basics').MAX_ENTRIES
+local deaths = require('broker.recover.deaths')
 local leases = require('broker.lib.leases')
 local recovery = require('broker.recover.recovery')
 
 queue:allow_when_full()
+local replica = string.match(args.worker, '^wq:(.*):') or args.worker
+if args.exit then
+  args.exit.replica = replica
+  deaths.note(queue, args.worker, args.exit)
+else
+  deaths.forget_replica(queue, replica)
+end
 if not leases.group(queue) then
   redis.call('HDEL', queue:key('workers'), args.worker)
   require('broker.claim.duties').leave(queue, args.worker)

@@ -13,6 +13,7 @@ if entries[MAX_ENTRIES] then return '(' .. entries[MAX_ENTRIES] end
 
 local record = queue:load('workers', args.worker)
 if record then
+  record.spoke_at = record.spoke_at or record.seen -- until the worker itself writes its record
   record.seen, record.missed_at, record.host_time = now, nil, args.host_time -- its silence is over
   queue:save('workers', args.worker, record)
 end

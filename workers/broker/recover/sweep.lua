@@ -62,7 +62,10 @@ local function recover_expired(owner, is_ours, limit)
   if not wait or wait > 0 then return 0, nil, wait end
   terms.death = not record.stopping and { kind = 'vanished', max_crashes = args.max_crashes }
   local moved, id = recovery.recover(queue, owner, silence.expired_at_idle(record), limit, terms)
-  recovery.remove_if_empty(queue, owner)
+  if recovery.remove_if_empty(queue, owner) and terms.death and record.replica then
+    local death = { kind = 'vanished', replica = record.replica, at = record.seen }
+    require('broker.recover.deaths').note(queue, owner, death)
+  end
   return moved, id
 end
 

@@ -15,9 +15,9 @@ from workers.core.units import format_duration
 from workers.engine.execution.failures import charge
 from workers.engine.execution.runner import Runner
 from workers.engine.health.interrupter import Interrupter
+from workers.engine.health.quiet_runs import QuietRuns
 from workers.engine.health.renewals import Renewals
 from workers.engine.shared.app_calls import Call
-from workers.engine.shared.condition import SlowRun
 from workers.engine.shared.context import WorkerContext
 from workers.engine.shared.run import Run
 from workers.engine.source.gate import Gate
@@ -47,6 +47,7 @@ class Watch:
         self._options = options = self.context.options
         self._overdue = self.held.overdue
         self._reported_slow = WeakSet[Run]()
+        self._quiet_runs = QuietRuns(options.warn_timeout)
         self._held_up_at_age = WeakKeyDictionary[Run, float]()  # when that was first seen
         self._forced_at_age = WeakKeyDictionary[Run, float]()
         hard = self.context.consumer.shortest_timeout(options) or 1
@@ -76,9 +77,8 @@ class Watch:
             if run.phase == "running":
                 next_due = min(next_due, self._interrupt_if_due(run))
                 self._check_running(run, monotonic() - run.started_at)
-        slow = (run for run in runs if run in self._reported_slow and run.phase == "running")
         condition = self.context.condition
-        condition.slowest = next((SlowRun(run.id, run.started_at) for run in slow), None)
+        condition.stuck = self._quiet_runs.find_stuck(runs)
         if condition.has_changed():
             self._renewals.request_renewal()
         return next_due

@@ -6,7 +6,9 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from workers import integrations
+from workers.core import tracebacks
 from workers.core.clock import monotonic
+from workers.core.text import storable
 from workers.engine.shared.failstop import Forks, exit_forked_child
 from workers.engine.shared.loop import resolved
 from workers.telemetry.failure_log import FailureLog
@@ -19,6 +21,7 @@ class Call:
     began_at: float = field(default_factory=monotonic)
     thread: int = field(default_factory=threading.get_ident)
     was_reported_slow: bool = False  # the watchdog writes
+    error: str | None = None  # what it raised, on one line
 
 
 class AppCalls:
@@ -58,4 +61,7 @@ class AppCalls:
     def _raised(self, call: Call, error: BaseException) -> None:
         if Forks.depth != self._fork_depth:
             exit_forked_child(error)
-        self._failures.add(f"{call.what} raised, which counts as false", error, call.log_fields)
+        text = tracebacks.describe(error)
+        call.error = storable(tracebacks.summary(text))
+        event = f"{call.what} raised, which counts as false"
+        self._failures.add(event, error, call.log_fields, text)

@@ -4,37 +4,43 @@ import logging
 import math
 from collections import defaultdict, deque
 from collections.abc import Callable
+from itertools import islice
 from typing import NamedTuple
 
 from workers.core.clock import monotonic
-from workers.core.units import to_millis
 from workers.declarations.options import QueueOptions
 
 log = logging.getLogger(__name__)
 
 _SETTLEMENTS_KEPT = 8
+_STUCK_PUBLISHED = 10
+_LIMITS_PUBLISHED = 30
 # A lack of room is logged again only after none for this long.
 _QUIET = 60.0
 # A limit lets a message through now and then, and still holds back the rest.
 _LIMIT_LASTS = 2.0
 # A gate that takes this long to answer is as good as closed.
 _GATE_PATIENCE = 1.0
+_NOTHING_TO_TELL = (), None, None
 _PARTITION_LIMITS = ("ordered", "partition_max_running", "partition_rate")
 
 
-class SlowRun(NamedTuple):
+class StuckRun(NamedTuple):
     id: str
+    task: str | None
     started_at: float
+    quiet_since: float
 
 
 class Condition:
     """Each field has one writer. The heartbeat reads them all."""
 
     def __init__(self, options: QueueOptions, on_held_back: Callable[[], None]) -> None:
-        self.slowest: SlowRun | None = None  # the watchdog
+        self.stuck: tuple[StuckRun, ...] = ()  # the watchdog
+        self.gate_error: str | None = None  # whoever asked it last
         self._options = options
         self._on_held_back = on_held_back
-        self._checked: object = (None, None)  # the watchdog
+        self._checked: object = _NOTHING_TO_TELL  # the watchdog
         self._no_room_at = -math.inf  # any thread
         self._gate_closed_from = math.inf  # the dispatcher, like the rest
         self._limit: tuple[str | None, float] = None, 0
@@ -43,7 +49,7 @@ class Condition:
     @property
     def may_change(self) -> bool:
         """Whether the mere passing of time could change what it has to tell."""
-        return self._gate_closed_from < math.inf or self._checked != (None, None)
+        return self._gate_closed_from < math.inf or self._checked != _NOTHING_TO_TELL
 
     def gate_asked(self) -> None:
         self._gate_closed_from = min(self._gate_closed_from, monotonic() + _GATE_PATIENCE)
@@ -71,27 +77,42 @@ class Condition:
 
     def has_changed(self) -> bool:
         """Since the watchdog last asked, in a way that should be published at once."""
-        before, self._checked = self._checked, (self.slowest, self._held_back_by())
+        before, self._checked = (
+            self._checked,
+            (self.stuck, self._held_back_by(), self._gate_fault()),
+        )
         return before != self._checked
 
     def record(self) -> dict[str, object]:
         """Its part of the worker's record. Ages are in seconds."""
-        now, slow, options = monotonic(), self.slowest, self._options
+        now, stuck, options = monotonic(), self.stuck, self._options
+        limits = options.task_limits.settings.items() if options.task_limits else ()
         record: dict[str, object] = {
             "held_back_by": self._held_back_by(),
             "partition_limit": " or ".join(n for n in _PARTITION_LIMITS if getattr(options, n)),
-            "slow": slow
-            and {
-                "id": slow.id,
-                "age": now - slow.started_at,
-                "after": to_millis(options.warn_timeout),
-            },
+            "gate_error": self.gate_error,
+            "task_limits": dict(islice(limits, _LIMITS_PUBLISHED)),
+            "warn_timeout": options.warn_timeout,
+            "stuck_slots": len(stuck),
+            "stuck": [
+                {
+                    "id": run.id,
+                    "task": run.task,
+                    "age": now - run.started_at,
+                    "quiet_for": now - run.quiet_since,
+                }
+                for run in stuck[:_STUCK_PUBLISHED]
+            ],
             "settled": {
                 outcome: [round(now - at, 3) for at in times.copy()]
                 for outcome, times in self._settled.copy().items()
             },
         }
         return {name: value for name, value in record.items() if value}
+
+    def _gate_fault(self) -> str | None:
+        """The error's type alone, since its text may differ each time."""
+        return self.gate_error and self.gate_error.partition(":")[0]
 
     def _held_back_by(self) -> str | None:
         limit, until = self._limit

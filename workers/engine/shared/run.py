@@ -52,6 +52,7 @@ class Run:
     requested: Settlement | None = None
     on_ack: OnAck | None = None
     progress: bytes | None = None
+    progressed_at: float = 0  # its last report, or its last step
     probe: Callable[[], bool] | None = None
     has_more_in_redis: bool = False  # than its entry, which its ack must remove too
     has_waited_for_room: bool = False  # so a timeout is not its own fault
@@ -158,6 +159,11 @@ class Run:
         with _LOCK:
             if self.settlement is None:
                 self.has_more_in_redis, self.progress = True, encoded
+                self.progressed_at = monotonic()
+
+    def note_step(self) -> None:
+        with _LOCK:
+            self.has_more_in_redis, self.progressed_at = True, monotonic()
 
     def set_probe(self, probe: Callable[[], bool]) -> None:
         with _LOCK:

@@ -111,4 +111,5 @@ class Gate:
     def _timed_call(self) -> Iterator[Call]:
         call = Call("the ready gate", self._context.log_fields)
         yield call
+        self._context.condition.gate_error = call.error
         self.seconds = max(monotonic() - call.began_at, 1e-9)

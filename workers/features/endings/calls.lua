@@ -23,10 +23,25 @@ local CONTEXT = {
   'envelope', -- the message of another framework
 }
 
+local TIDIED = 20
+
 local made = 0
 
 function calls.check(queue)
   adding.check(queue, { backlog = '' })
+  queue:check('zset', 'on_end:calls')
+end
+
+function calls.note_pending(queue, id)
+  redis.call('ZADD', queue:key('on_end:calls'), clock.now, id)
+end
+
+-- Forget those that someone else has removed.
+function calls.tidy(queue)
+  local key, presence = queue:key('on_end:calls'), require('broker.lib.presence')
+  for _, id in ipairs(redis.call('ZRANDMEMBER', key, TIDIED)) do
+    if not presence.is_alive(queue, id) then redis.call('ZREM', key, id) end
+  end
 end
 
 -- A worker that settles a message gives only our own fields of it.
@@ -74,7 +89,8 @@ function calls.add(queue, message, how)
   end
   made = made + 1
   local unique = string.sub(redis.sha1hex(message.id), 1, 8) -- even if the clock steps back
-  adding.add(queue, list, { id = 'end-' .. whole(clock.micros) .. '-' .. made .. unique })
+  local terms = { id = 'end-' .. whole(clock.micros) .. '-' .. made .. unique }
+  calls.note_pending(queue, (adding.add(queue, list, terms)))
 end
 
 return calls

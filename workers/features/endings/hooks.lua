@@ -2,7 +2,8 @@
 -- booted last have published its task, so whoever ends it need not know the app. A feature may
 -- say that an ending `is_heard` already.
 --
---   on_end   JSON: task -> whether it has a callback, with the empty name for any other
+--   on_end         JSON: task -> whether it has a callback, with the empty name for any other
+--   on_end:calls   id -> when it was stored, for each call that is live. Only operators read it.
 
 local FLAG, CALL = 'wq1.on_end', 'wq1.ended'
 local PUBLISHED_FOR = 30 * 86400000
@@ -51,6 +52,7 @@ end
 function hooks.ended(queue, batch, how)
   for at = 1, #batch do
     local message = batch[at]
+    if message.map[CALL] then redis.pcall('ZREM', queue:key('on_end:calls'), message.id) end
     if is_reported(queue, message, how) then
       require('features.endings.calls').add(queue, message, how)
     elseif message.start then -- a call uses none of the queue's rate
@@ -58,6 +60,18 @@ function hooks.ended(queue, batch, how)
       require('broker.lib.waking').wake_one(queue)
     end
   end
+end
+
+function hooks.stored(queue, new)
+  local letter = new.terms.revived
+  if letter and letter.map[CALL] then
+    local calls = require('features.endings.calls')
+    require('broker.lib.basics').refusal_of(calls.note_pending, queue, new.id)
+  end
+end
+
+function hooks.tidy(queue)
+  if queue:uses('on_end:calls') then require('features.endings.calls').tidy(queue) end
 end
 
 -- A call repeats its message's payload and result, which a list has no room for.

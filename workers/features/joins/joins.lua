@@ -2,7 +2,8 @@
 -- its first member.
 --
 --   joins             id -> when it was made, until its callback has ended
---   join:ID           its status, counts and callbacks
+--   join:ID           its status, counts and callbacks, and parked:INDEX for each member that
+--                     it waits for in the dead letters
 --   join:ID:staged    members that are stored, and not yet in their queues
 --   join:ID:members   index -> queue and id of each member that has not ended
 --   join:ID:results   index -> what that member returned, and hints:INDEX -> its hints
@@ -100,9 +101,28 @@ function Join:close_if_done()
   call('HSET', self:key(), 'callback', cmsgpack.pack({ queue = callback.queue, id = id }))
 end
 
+-- The marks only help operators to find such a member among many. Readers check them.
+function Join:mark_parked(index, is_parked)
+  local field = 'parked:' .. tostring(index)
+  if not is_parked then return redis.pcall('HDEL', self:key(), field) end
+  if call('HEXISTS', self:key('members'), tostring(index)) == 1 then
+    call('HSET', self:key(), field, 1)
+  end
+end
+
+-- The indexes of about so many marked members.
+function Join:marked(count)
+  local found, indexes = call('HSCAN', self:key(), 0, 'MATCH', 'parked:*', 'COUNT', count)[2], {}
+  for at = 1, #found, 2 do
+    indexes[#indexes + 1] = string.match(found[at], ':(.*)')
+  end
+  return indexes
+end
+
 -- A member counts only in the step that takes it out of `members`, so never twice.
 function Join:count_member(index, has_succeeded, result)
   if call('HDEL', self:key('members'), index) == 0 then return end
+  if not has_succeeded then self:mark_parked(index, false) end
   if has_succeeded and result then
     local data, hints = fields.split_hints(result)
     call('HSET', self:key('results'), index, data)

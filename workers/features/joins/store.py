@@ -43,8 +43,8 @@ class StartJoin(Script[int], file="join_start.lua"):
 
 
 class ReadJoins(Script[list[list[Any] | None]], file="join_read.lua"):
-    """Returns for each known join its status, total, succeeded and failed, when it was made, and up
-    to `sample` messages that it awaits.
+    """Returns for each known join its status, total, succeeded and failed, when it was made,
+    whether it was cancelled, and up to `sample` messages that it awaits.
     """
 
     ids: Sequence[str]
@@ -111,6 +111,7 @@ class JoinRecord(NamedTuple):
     state: JoinState
     made_at: float | None
     waits_for: list[Awaited]
+    is_cancelled: bool = False  # it stays open until its running members have stopped
 
 
 class JoinStore(Pooled):
@@ -132,21 +133,20 @@ class JoinStore(Pooled):
         records = []
         for join_id, row in zip(ids, self.run(ReadJoins(ids=ids, sample=sample)), strict=True):
             if row:
-                status, total, succeeded, failed, made_at, waits_for = row
+                status, total, succeeded, failed, made_at, cancelled, waits_for = row
                 results = partial(self.results, join_id, int(total))
                 state = JoinState(int(total), int(succeeded), int(failed), status.decode(), results)
                 awaited = [Awaited(*map(text_of, each)) for each in waits_for]
-                records.append(
-                    JoinRecord(join_id, state, made_at and float(made_at) / 1000, awaited)
-                )
+                made_at = made_at and float(made_at) / 1000
+                records.append(JoinRecord(join_id, state, made_at, awaited, bool(cancelled)))
         return records
 
     def count(self) -> int:
         return int(self.call(("ZCARD", self.keys.prefix + "joins")))
 
-    def unfinished(self, sample: int) -> Iterator[JoinRecord]:
+    def unfinished(self, sample: int, offset: int = 0) -> Iterator[JoinRecord]:
         """The oldest first. One whose callback has not ended counts as unfinished."""
-        for start in count(0, _JOINS_PER_CALL):
+        for start in count(offset, _JOINS_PER_CALL):
             ids = self.call(
                 ("ZRANGE", self.keys.prefix + "joins", start, start + _JOINS_PER_CALL - 1)
             )

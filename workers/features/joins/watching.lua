@@ -45,6 +45,8 @@ function watching.check_members(join, members)
       join:check() -- each time, since any of them may be the last
       join:count_member(members[at], false)
       has_found = true
+    elseif found == 'dead' then -- it may have been parked by a release that marks none
+      join:mark_parked(members[at], true)
     end
   end
   return has_found

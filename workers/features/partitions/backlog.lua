@@ -79,6 +79,18 @@ function backlog.order_of(queue, lane)
   return queue.prefix .. 'backlog:order:' .. lane
 end
 
+function backlog.length_of_lane(queue, lane)
+  return call('ZLEXCOUNT', backlog.order_of(queue, lane), '[0', '+')
+end
+
+function backlog.length_of(queue, partition)
+  local length = backlog.length_of_lane(queue, partition)
+  for _, side in ipairs(partition ~= '' and backlog.side_lanes(queue, partition) or {}) do
+    length = length + backlog.length_of_lane(queue, side)
+  end
+  return length
+end
+
 function backlog.check(queue, lane)
   if not has_checked[queue] then
     signs.survey(queue)

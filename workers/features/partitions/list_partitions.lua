@@ -11,20 +11,12 @@ end
 local key, found = queue:key('backlog:partitions'), {}
 local lanes = call('ZRANGEBYLEX', key, '(' .. args.after, '+', 'LIMIT', 0, MAX_ENTRIES)
 
-local function length_of(lane)
-  return call('ZLEXCOUNT', backlog.order_of(queue, lane), '[0', '+')
-end
-
 -- A partition is listed once, at the first of its lanes.
 for _, lane in ipairs(lanes) do
   local partition = backlog.partition_of(lane)
   local sides = partition ~= '' and backlog.side_lanes(queue, partition) or {}
   if lane == partition or (lane == sides[1] and not call('ZSCORE', key, partition)) then
-    local length = length_of(partition)
-    for _, side in ipairs(sides) do
-      length = length + length_of(side)
-    end
-    found[#found + 1] = { partition, length }
+    found[#found + 1] = { partition, backlog.length_of(queue, partition) }
   end
 end
 return { found, lanes[MAX_ENTRIES] or false }

@@ -35,6 +35,10 @@ function places.taken(queue, partitions)
   return call('HMGET', queue:key('places:taken'), unpack(partitions))
 end
 
+function places.is_ordered(taken)
+  return taken == ORDERED or taken == ORDERED_WITH_NEXT
+end
+
 function places.count_of(taken)
   return tonumber(taken) or taken and 1 or 0
 end
@@ -81,8 +85,7 @@ end
 function places.suspend(queue, entry)
   local partition = call('HGET', queue:key('places'), entry)
   if not partition then return end
-  local taken = places.taken(queue, { partition })[1]
-  if taken ~= ORDERED and taken ~= ORDERED_WITH_NEXT then
+  if not places.is_ordered(places.taken(queue, { partition })[1]) then
     return places.release(queue, { entry })
   end
   backlog.block(queue, partition, now + places.RECHECK)

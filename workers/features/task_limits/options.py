@@ -9,7 +9,7 @@ from workers.core.envelope import Metadata
 from workers.core.errors import ConfigurationError
 from workers.core.settings import explain
 from workers.core.text import plain
-from workers.core.units import Rate
+from workers.core.units import Rate, format_duration
 from workers.features.limits.options import Limits
 from workers.features.limits.rates import window
 from workers.features.partitions.options import partition_slack
@@ -100,6 +100,7 @@ class TaskLimits:
                         "make one Limit, and name it in both"
                     )
         self.rates = [each.rate for each in known.values() if each.rate]
+        self.settings = {key: _as_written(each) for key, each in known.items()}
         self.terms = {
             task: [_terms(key, each) for key, each in own.items()]
             for task, own in self._by_task.items()
@@ -114,6 +115,12 @@ def _checked(max_running: object, rate: object) -> Limits:
         return Limits.model_validate({"max_running": max_running, "rate": rate})
     except ValidationError as error:
         raise ValueError(explain(error, {})) from None
+
+
+def _as_written(limits: Limits) -> str:
+    rate = limits.rate and f"{limits.rate.starts}/{format_duration(limits.rate.seconds)}"
+    given = {"max_running": limits.max_running, "rate": rate}
+    return ", ".join(f"{name}={value}" for name, value in given.items() if value)
 
 
 def _terms(key: str, limits: Limits) -> dict[str, object]:
