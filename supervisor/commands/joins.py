@@ -20,9 +20,9 @@ A join runs a callback when all of its members have ended, and is unfinished unt
   python -m supervisor joins show 5be1c07a9d224e0c8a9f3b1d6c7e8f90
 
 `cancel` exits with 1 if the join had ended or was cancelled already. --json prints id, queue,
-status, total, succeeded, failed, made_at and waits_for. That is a sample of up to 100 members that
+status, cancelled, total, succeeded, failed, made_at and waits_for. That has up to 100 members that
 have not ended, parked ones first, or else the callback. Each has a queue, an id and a state:
-waiting, delayed, running, parked or gone."""
+parked, gone, running, waiting or delayed."""
 
 
 def add_parser(subparsers: Any) -> None:
@@ -83,10 +83,9 @@ def _row(join: dict[str, Any]) -> tuple[object, ...]:
 
 def _in_full(join: dict[str, Any]) -> str:
     made_at = moment(join["made_at"]) if join["made_at"] else ""
-    return labelled(join | {"made_at": made_at, "waits_for": "\n".join(_awaited(join))}, indent=11)
+    texts = {"cancelled": "yes" * join["cancelled"], "waits_for": "\n".join(_awaited(join))}
+    return labelled(join | texts | {"made_at": made_at}, indent=11)
 
 
 def _awaited(join: dict[str, Any]) -> list[str]:
-    """A parked one first, since that is the one that needs someone."""
-    messages = sorted(join["waits_for"], key=lambda each: each["state"] != "parked")
-    return [f"{each['id']} of {each['queue']} ({each['state']})" for each in messages]
+    return [f"{each['id']} of {each['queue']} ({each['state']})" for each in join["waits_for"]]

@@ -19,10 +19,10 @@ _READINGS_PER_SEARCH = 10
 _CLEAR_SCREEN = "\x1b[H\x1b[2J"
 
 _DESCRIPTION = """\
-Show each queue's backlog, rates and state, what holds it up, the fleet's replicas and workers,
-and the leases that have been held longest. The queues are those given, or else the app's, or
-else all that are found in Redis. Schedules are shown only with the app. If a queue cannot be read,
-the others are shown, and the exit status is 2.
+Show each queue's backlog, rates and problems, the fleet's pools, replicas and workers, and the
+leases that have been held longest. The queues are those given, or else the app's, or else all
+that are found in Redis. Schedules are shown only with the app. If a queue cannot be read, the
+others are shown, and the exit status is 2.
 
   DELAYED  delayed messages, and retries that are not yet due
   FAILING  those whose last run raised, timed out or was invalid; they count elsewhere too
@@ -32,10 +32,15 @@ the others are shown, and the exit status is 2.
 --json prints one object, or with --watch one on each line, which is {"error": ...} in an outage.
 Durations are in seconds, and times in seconds since the epoch.
 
-  queues.KEY     state, reason, ready, running, delayed, failing, dead, paused, entries, group,
-                 oldest_ready_age, rates, commonest_failure, figures (as the table shows them),
-                 and the lists workers, longest_held, stuck, joins (the oldest five) and schedules
+  queues.KEY     problems, worst first, each with a state, a reason and the lists to `see`;
+                 state and reason, of the worst; ready, running, delayed, failing, dead, paused,
+                 entries, group, pool, oldest_ready_age, rates, figures (as the table shows them),
+                 commonest_failure, parking (the same of new dead letters), on_end (its calls),
+                 unfinished_joins, and the lists workers, longest_held, stuck, crashes, heads (of
+                 ordered partitions), limits (of tasks), joins (the oldest five) and schedules
   replicas.NAME  workers, slots, leased
+  lost_replicas  replica, age, queues and reason of each that has lately gone without a shutdown
+  pools.NAME     workers, slots, leased, queues
   jobs.KEY       a job manager's counts; `stopping` are cancelled, and still hold their places
   problems.KEY   why that queue cannot be read"""
 

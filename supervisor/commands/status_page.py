@@ -8,7 +8,13 @@ from workers.core.units import format_duration
 from workers.telemetry.logs import escape
 
 _LEASES_SHOWN = 5
-_NEXT_COMMANDS = {"failing": "messages causes {}", "stuck": "messages list {} --state running"}
+_COMMANDS = {
+    "failing": "messages causes {}",
+    "running": "messages list {} --state running",
+    "messages": "messages show {}",
+    "dead": "dead causes {}",
+    "partitions": "messages partitions {}",
+}
 
 
 def page(report: Fields) -> str:
@@ -27,6 +33,9 @@ def page(report: Fields) -> str:
     leases = sorted(across_queues("longest_held"), key=lambda pair: -pair[1]["age"])
     sections = (
         [_queue(key, queue) | pool_of(queue) for key, queue in queues.items()],
+        [_limit(key, limit) for key, limit in across_queues("limits")],
+        [_calls(key, q["on_end"]) for key, q in queues.items() if q["on_end"]["pending"]],
+        [_pool(name, pool) for name, pool in report["pools"].items()],
         [_counts("REPLICA", name, counts) for name, counts in report["replicas"].items()],
         _workers(across_queues("workers")),
         [_lease(key, lease) for key, lease in leases[:_LEASES_SHOWN]],
@@ -40,13 +49,19 @@ def page(report: Fields) -> str:
 
 
 def _findings(report: Fields) -> str:
-    lines = [f"{key} cannot be read: {problem}" for key, problem in report["problems"].items()]
+    lines = [f"The replica {each['replica']} {each['reason']}" for each in report["lost_replicas"]]
+    lines += [f"{key} cannot be read: {problem}" for key, problem in report["problems"].items()]
     for key, queue in report["queues"].items():
-        if queue["reason"]:
-            lines.append(f"{key} {queue['reason']}")
-        if command := _NEXT_COMMANDS.get(queue["state"]):
-            lines.append(f"  See `{command.format(shlex.quote(key))}`.")
+        for problem in queue["problems"]:
+            lines.append(f"{key} {problem['reason']}")
+            commands = dict.fromkeys(_command(key, place) for place in problem["see"])
+            lines += [f"  See `{command}`." for command in commands]
     return "\n".join(map(escape, lines))
+
+
+def _command(key: str, place: Fields) -> str:
+    words = [key, place["id"]] if place["list"] == "messages" else [key]
+    return _COMMANDS[place["list"]].format(shlex.join(words))
 
 
 def _queue(key: str, queue: Fields) -> Fields:
@@ -60,7 +75,7 @@ def _queue(key: str, queue: Fields) -> Fields:
         ">FAILING": queue["failing"],
         ">DEAD": queue["dead"],
         **{f">{name.upper()}/S": _rate(figures[name]) for name in ("done", "retried", "failed")},
-        "STATE": queue["state"],
+        "STATE": ", ".join(each["state"] for each in queue["problems"]) or queue["state"],
     }
 
 
@@ -70,6 +85,30 @@ def _rate(per_second: float) -> str:
 
 def _counts(heading: str, name: str, counts: dict[str, int]) -> Fields:
     return {heading: name} | {f">{what.upper()}": count for what, count in counts.items()}
+
+
+def _limit(key: str, limit: Fields) -> Fields:
+    return {
+        "LIMIT": limit["key"],
+        "QUEUE": key,
+        ">RUNNING": limit["running"] or "-",
+        ">WAITING": f"{limit['waiting']:,}" + "+" * limit["is_partial"],
+        "SETTING": limit["setting"] or "-",
+    }
+
+
+def _calls(key: str, calls: Fields) -> Fields:
+    return {
+        "ON_END CALLS OF": key,
+        ">PENDING": calls["pending"],
+        ">OLDEST": format_duration(calls["oldest_age"]),
+        ">FAILING": f"{calls['failing']:,}" + "+" * calls["is_partial"],
+    }
+
+
+def _pool(name: str, pool: Fields) -> Fields:
+    counts = {what: pool[what] for what in ("workers", "slots", "leased")}
+    return _counts("POOL", name, counts) | {"QUEUES": " ".join(pool["queues"])}
 
 
 def _workers(listed: list[tuple[str, Fields]]) -> list[Fields]:

@@ -34,6 +34,8 @@ class Watch:
             "at": None,
             "queues": [],
             "jobs": {},
+            "pools": {},
+            "lost_replicas": [],
             "problems": {},
             "problem": None,
         }
@@ -102,7 +104,6 @@ class Watch:
         return {
             "at": at,
             "queues": [queue | {"key": key} for key, queue in report["queues"].items()],
-            "jobs": report["jobs"],
-            "problems": report["problems"],
+            **{name: report[name] for name in ("jobs", "pools", "lost_replicas", "problems")},
             "problem": None,
         }

@@ -1,18 +1,19 @@
 """The state of the fleet's queues and workers, as plain data."""
 
 import time
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Mapping
-from itertools import islice
 
-from supervisor.reports import joins
+from supervisor.reports import incidents, joins, partitions
 from supervisor.reports.jobs import job_counts
 from supervisor.reports.lists import headline
 from supervisor.reports.rates import rates, steadied
-from supervisor.reports.states import Fields, diagnose, worker_state
-from workers.broker.inspect.admin import Admin, QueueStats
+from supervisor.reports.states import Fields, diagnose, is_silent, worker_state
+from workers.broker.inspect.admin import Admin, QueueStats, Roster
 from workers.core.errors import ConfigurationError
+from workers.features.endings.admin import pending_calls
 from workers.features.schedules import declared
+from workers.features.task_limits.admin import held_back
 from workers.features.task_limits.options import described
 from workers.jobs.store import find_stores, holds_jobs
 from workers.jobs.wire import pending_key_of
@@ -39,20 +40,31 @@ class Monitor:
         """A queue that Redis refuses is named under `problems`, and does not hide the others."""
         before, now = self._readings[0] if self._readings else {}, {}
         queues, jobs, problems, stores = {}, {}, {}, find_stores(admins)
+        rosters: dict[str, Roster] = {}
         for key, admin in admins.items():
             try:
-                stats = admin.stats()
+                stats, roster = admin.stats(), admin.roster()
                 if key in stores:
                     jobs[key] = job_counts(stores[key])
-                queues[key] = _queue(admin, before.get(key, stats), stats)
-                now[key] = stats
+                queues[key] = _queue(admin, before.get(key, stats), stats, roster)
+                now[key], rosters[key] = stats, roster
             except ConfigurationError as error:
                 problems[key] = _problem(admin, error)
         if len(problems) == len(admins) > 0:
             raise ConfigurationError(next(iter(problems.values())))
         self._readings.append(now)
         self.read_at = max((stats.at for stats in now.values()), default=time.time())
-        return {"queues": queues, "replicas": _replicas(queues), "jobs": jobs, "problems": problems}
+        _count_stuck_slots(queues)
+        for key, queue in queues.items():
+            queue |= diagnose(queue, rates(before.get(key, now[key]), now[key]))
+        return {
+            "queues": queues,
+            "replicas": _capacity_by("replica", queues),
+            "lost_replicas": incidents.lost_replicas(rosters),
+            "pools": _pools(queues),
+            "jobs": jobs,
+            "problems": problems,
+        }
 
 
 def _problem(admin: Admin, error: ConfigurationError) -> str:
@@ -60,30 +72,53 @@ def _problem(admin: Admin, error: ConfigurationError) -> str:
     return f"{named}. Delete or rename that key." if named else str(error)
 
 
-def _replicas(queues: Mapping[str, Fields]) -> dict[str, dict[str, int]]:
-    """A pool's worker is listed by each of its queues, and counts once."""
-    replicas: dict[str, dict[str, int]] = {}
+def _capacity_by(field: str, queues: Mapping[str, Fields]) -> dict[str, Fields]:
+    """Of each replica, or each pool. A pool's worker is listed by each of its queues."""
+    groups: dict[str, Fields] = {}
     counted = set()
     for queue in queues.values():
-        for worker in queue["workers"]:
-            replica = replicas.setdefault(
-                worker["replica"], {"workers": 0, "slots": 0, "leased": 0}
-            )
-            replica["leased"] += worker["leased"]
+        for worker in (each for each in queue["workers"] if each[field]):
+            group = groups.setdefault(worker[field], {"workers": 0, "slots": 0, "leased": 0})
+            group["leased"] += worker["leased"]
             if worker["name"] not in counted:
                 counted.add(worker["name"])
-                replica["workers"] += 1
-                replica["slots"] += worker["concurrency"]
-    return replicas
+                group["workers"] += 1
+                group["slots"] += worker["concurrency"]
+    return groups
 
 
-def _queue(admin: Admin, before: QueueStats, stats: QueueStats) -> Fields:
-    roster, measured = admin.roster(), rates(before, stats)
+def _pools(queues: Mapping[str, Fields]) -> dict[str, Fields]:
+    """Only workers that are up count."""
+    up = {
+        key: {"workers": [each for each in queue["workers"] if each["state"] == "up"]}
+        for key, queue in queues.items()
+    }
+    return {
+        name: pool
+        | {"queues": [key for key in up if any(e["pool"] == name for e in up[key]["workers"])]}
+        for name, pool in _capacity_by("pool", up).items()
+    }
+
+
+def _count_stuck_slots(queues: Mapping[str, Fields]) -> None:
+    """In a pool, a queue also lacks the slots in which another's handlers hang."""
+    by_worker = Counter[str]()
+    for queue in queues.values():
+        by_worker.update({each["name"]: each["stuck"] for each in queue["workers"]})
+    for queue in queues.values():
+        queue["stuck_slots"] = sum(by_worker[each["name"]] for each in queue["workers"])
+
+
+def _queue(admin: Admin, before: QueueStats, stats: QueueStats, roster: Roster) -> Fields:
+    measured, calls = rates(before, stats), pending_calls(admin)
+    heard = {each.name for each in roster.workers if not is_silent(each)}
     workers: list[Fields] = [
-        each._asdict() | {"state": worker_state(each)} for each in roster.workers
+        each._asdict() | {"state": worker_state(each), "stuck": each.stuck * (each.name in heard)}
+        for each in roster.workers
     ]
     lag = max((each["silent_for"] for each in workers if each["state"] == "up"), default=0)
     manager = pending_key_of(admin.keys.stream) if holds_jobs(admin) else None
+    unfinished_joins = joins.store_of(admin).count()
     queue: Fields = {
         "ready": stats.ready,
         "running": stats.running,
@@ -102,9 +137,15 @@ def _queue(admin: Admin, before: QueueStats, stats: QueueStats) -> Fields:
         "rates": steadied(measured, max(1, stats.at - before.at), roster.settled, lag),
         "workers": workers,
         "longest_held": [lease._asdict() for lease in roster.longest_held],
-        "stuck": [lease._asdict() for lease in roster.stuck],
+        "stuck": [lease._asdict() for lease in roster.stuck if lease.owner in heard],
+        "crashes": incidents.crashes(roster),
+        "parking": incidents.parking(admin, roster, stats.at) if stats.dead else None,
+        "heads": partitions.oldest_heads(admin, roster) if stats.ready else [],
+        "limits": _limits(admin, stats, roster),
+        "on_end": calls._asdict() | {"error": headline(calls.error)},
         "commonest_failure": _commonest_failure(admin) if stats.failing else None,
-        "joins": list(islice(joins.unfinished({admin.keys.stream: admin}), _JOINS_SHOWN)),
+        "joins": joins.page(admin, 0, _JOINS_SHOWN) if unfinished_joins else [],
+        "unfinished_joins": unfinished_joins,
         "schedules": [
             {
                 "name": schedule.name,
@@ -114,8 +155,14 @@ def _queue(admin: Admin, before: QueueStats, stats: QueueStats) -> Fields:
             for schedule in declared.schedules([admin.keys.stream])
         ],
     }
-    queue["figures"] = _figures(queue)
-    return queue | diagnose(queue, measured)._asdict()
+    return queue | {"figures": _figures(queue)}
+
+
+def _limits(admin: Admin, stats: QueueStats, roster: Roster) -> list[Fields]:
+    return [
+        each._asdict() | {"setting": roster.task_limits.get(each.key)}
+        for each in held_back(admin, sorted(stats.held_by))
+    ]
 
 
 def _figures(queue: Fields) -> dict[str, float]:

@@ -1,25 +1,26 @@
 // Whether work is flowing, and if not, why: for the whole fleet or for one queue.
 
+import { advice, states } from "./advice.js";
 import { chart } from "./chart.js";
 import { act } from "./dialogs.js";
 import { h } from "./dom.js";
 import { count, duration, plural, rate, sum } from "./format.js";
+import { calls, limits, pools } from "./holds.js";
+import { oldestJoins } from "./joins.js";
 import { missingQueue } from "./picker.js";
-import { joins, leases, processes, replicas, schedules } from "./roster.js";
+import { leases, processes, replicas, schedules } from "./roster.js";
 import { link, linkWith, route } from "./route.js";
-import { badge, button, card, choices, note, slots, table } from "./widgets.js";
+import { button, card, choices, note, slots, table } from "./widgets.js";
 
 export const title = "Overview";
 
 const SPANS = { "2m": 120, "15m": 900, "2h": 7200 };
-const TONES = { working: "good", idle: "quiet", "no workers": "bad", stuck: "bad", failing: "bad" };
 
-const toneOf = ({ state }) => TONES[state] ?? "warn";
 const capacity = (...queues) =>
   sum(processes(queues).filter(({ state }) => state === "up"), (worker) => worker.concurrency);
 
 export function render(fleet) {
-  const { queues: all, problems, history, at } = fleet;
+  const { queues: all, history, at } = fleet;
   const named = route().queue;
   const chosen = all.find(({ key }) => key === named);
   if (!all.length || (named && !chosen)) return missingQueue(title, named, fleet);
@@ -31,7 +32,7 @@ export function render(fleet) {
       h(".title", h("h1", chosen?.key ?? "All queues"),
         chosen && h("a.link", { href: linkWith({ queue: null }) }, "Show all")),
       choices("Span of the charts", spans)),
-    advice(queues, chosen ? {} : problems),
+    advice(fleet, chosen),
     figures(queues),
     h(".pair",
       chart("Throughput", [["done", "good"], ["retried", "warn"], ["failed", "bad"]], history,
@@ -39,7 +40,8 @@ export function render(fleet) {
       chart("Backlog", [["ready", "accent"], ["running", "good"], ["delayed", "quiet"]], history,
         count)),
     card("Queues", null, table("queues", COLUMNS, queues, ({ key }) => key)),
-    joins(queues, at),
+    h(".cards", pools(fleet, queues), limits(queues), calls(queues)),
+    oldestJoins(queues, at),
     h(".pair", replicas(queues), h(".stack", leases(queues), schedules(queues, at))),
   ];
 }
@@ -78,7 +80,7 @@ const linked = (name, tone) => (queue) =>
 const COLUMNS = [
   ["Queue", ".name", ({ key, pool }) =>
     h("a", { href: linkWith({ queue: key }) }, key, pool && [" ", note(`pool ${pool}`)])],
-  ["State", ".bare", (queue) => badge(toneOf(queue), queue.state)],
+  ["State", ".bare", states],
   ["Ready", ".number", linked("ready")],
   ["Oldest", ".number", ({ figures, oldest_ready_age }) =>
     figures.ready ? duration(oldest_ready_age) : h("span.zero", "–")],
@@ -100,24 +102,4 @@ function pauseButton({ key, paused }) {
   // Keyed, so that another operator's pause cannot turn a click into its opposite.
   return button(label, () => act("pause", { queue: key, paused: !paused }, () => outcome),
     { "aria-label": `${label} ${key}`, class: paused && "accent" });
-}
-
-/** What needs someone, the worst first. */
-function advice(queues, problems) {
-  const item = (tone, key, text, href) =>
-    h(`li.${tone}`, h("b", key), " ", text, " ", href && h("a.link", { href }, "Show"));
-  const troubled = queues.filter(({ reason }) => reason)
-    .toSorted((a, b) => (toneOf(b) === "bad") - (toneOf(a) === "bad"));
-  const items = [
-    ...Object.entries(problems).map(([key, problem]) => item("bad", key, `cannot be read: ${problem}`)),
-    ...troubled.map((queue) =>
-      item(toneOf(queue) === "bad" ? "bad" : "warn", queue.key, queue.reason, evidence(queue))),
-  ];
-  return items.length > 0 && h("ul.card.advice", { "aria-label": "What needs attention" }, items);
-}
-
-function evidence(queue) {
-  if (queue.state === "failing") return listOf(queue, "failing");
-  return queue.state === "stuck" &&
-    link({ view: "messages", queue: queue.key, state: "running", id: queue.stuck[0].id });
 }

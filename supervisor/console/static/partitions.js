@@ -1,4 +1,4 @@
-// The partitions that need a look: those with a failing head, and then the longest.
+// The partitions that need a look: those that one message holds up, and then the longest.
 
 import { h } from "./dom.js";
 import { count } from "./format.js";
@@ -32,9 +32,10 @@ export function render(fleet, { missing, queue, survey }) {
   const columns = [
     ["Partition", ".name", ({ partition }) => h("a.link", { href: to(partition) }, partition)],
     ["Backlog", ".number", ({ backlog }) => (backlog || is_complete ? count(backlog) : "…")],
-    ["Failures", ".number", ({ head }) => head && count(head.failures)],
-    ["Failing head", ".clip.wide.outcome", ({ partition, head }) =>
-      head && h("a.toned.bad", { href: to(partition, head.id) }, head.error)],
+    ["Failures", ".number", ({ head }) => head?.failures > 0 && count(head.failures)],
+    ["Head", ".clip.wide.outcome", ({ partition, head }) =>
+      head && h("a.toned", { href: to(partition, head.id), class: head.error ? "bad" : "warn", title: head.why },
+        head.why)],
   ];
   const listed = rows.length > 0 && [table("partitions", columns, rows, ({ partition }) => partition),
     h("footer.pager", note(`${count(rows.length)} of ${count(total)}`))];

@@ -1,21 +1,22 @@
 // Who is at work, on what, and what is planned.
 
 import { h } from "./dom.js";
-import { count, duration, moment, plural } from "./format.js";
+import { duration, moment, plural } from "./format.js";
 import { link } from "./route.js";
-import { ago, badge, card, empty, note, slots, table } from "./widgets.js";
+import { badge, card, empty, note, slots, table } from "./widgets.js";
 
 const LEASES_SHOWN = 5;
 
 const messageLink = (queue, id, state) => link({ view: "messages", queue, state, id });
-const across = (queues, field) =>
+export const across = (queues, field) =>
   queues.flatMap((queue) => queue[field].map((each) => ({ ...each, queue: queue.key })));
 
 // A pool's worker is listed by each of its queues.
 export function processes(queues) {
   const byName = new Map();
   for (const each of across(queues, "workers")) {
-    byName.set(each.name, { ...each, leased: each.leased + (byName.get(each.name)?.leased ?? 0) });
+    const { leased = 0, stuck = 0 } = byName.get(each.name) ?? {};
+    byName.set(each.name, { ...each, leased: each.leased + leased, stuck: each.stuck + stuck });
   }
   return [...byName.values()];
 }
@@ -32,10 +33,11 @@ export function replicas(queues) {
     names.length ? blocks : empty("No replica is running", "Start one with python -m supervisor."));
 }
 
-function worker({ queue, pool, pid, state, leased, concurrency }) {
+function worker({ queue, pool, pid, state, leased, concurrency, stuck }) {
   return h(".worker",
     h("span.wraps", pool ? `pool ${pool}` : queue, " ", note(`pid ${pid}`)),
-    h("span", state !== "up" && badge(state === "draining" ? "warn" : "bad", state)),
+    h("span", state === "up" ? stuck > 0 && badge("bad", `${stuck} stuck`)
+      : badge(state === "draining" ? "warn" : "bad", state)),
     slots(leased, concurrency));
 }
 
@@ -68,23 +70,4 @@ export function schedules(queues, now) {
   ];
   return planned.length > 0 &&
     card("Schedules", null, table("schedules", columns, planned, ({ name }) => name));
-}
-
-export function joins(queues, now) {
-  const unfinished = across(queues, "joins").sort((a, b) => a.made_at - b.made_at);
-  const awaited = ({ waits_for }) => {
-    // A parked member is the one that needs someone.
-    const { queue, id, state } = waits_for.find((each) => each.state === "parked") ?? waits_for[0] ?? {};
-    const href = state === "parked" ? link({ view: "dead", queue, id }) : messageLink(queue, id);
-    return id && h("a.link", { href }, `a ${state} message of ${queue}`);
-  };
-  const columns = [
-    ["Join", ".name.mono", ({ id }) => id],
-    ["Made", ".number.bare", ({ made_at }) => made_at && ago(made_at, now)],
-    ["Succeeded", ".number", ({ succeeded, total }) => `${count(succeeded)} of ${count(total)}`],
-    ["Failed", ".number", ({ failed }) => count(failed)],
-    ["Waits for", ".wide.wraps", awaited],
-  ];
-  return unfinished.length > 0 &&
-    card("Oldest unfinished joins", null, table("joins", columns, unfinished, ({ id }) => id));
 }

@@ -38,9 +38,7 @@ def test_failing_names_the_commonest_error_until_it_is_fixed(
     assert reaches("idle")["failing"] == 0
 
 
-def test_a_hung_handler_is_stuck_only_while_nothing_else_finishes(
-    incident_shop, orders, status, reaches
-):
+def test_a_hung_handler_is_stuck_until_it_ends(incident_shop, orders, reaches):
     fleet = incident_shop()
     hung = orders.enqueue({"customer": "ada", "does": "hold"})
     fleet.start(warn_timeout="700ms", **RARE_RENEWALS)
@@ -49,9 +47,6 @@ def test_a_hung_handler_is_stuck_only_while_nothing_else_finishes(
     assert [(each["id"], each["age"] > 0.7) for each in queue["stuck"]] == [(hung, True)]
     assert hung in queue["reason"]
 
-    orders.enqueue({"customer": "bob"})
-    reaches("working")
-    reaches("stuck")
     fleet.release()
     reaches("idle")
 
