@@ -14,18 +14,31 @@ groups:
             Run `python -m supervisor doctor` with the replicas' environment.
 
       - alert: WorkqueueStalled
+        # Long tasks that report progress are no stall, though they may make a queue fall behind.
         expr: |
           max by (queue) (workqueue_ready) > 0
           unless sum by (queue) (rate(workqueue_messages_total[5m])) > 0
           unless max by (queue) (workqueue_paused) == 1
+          unless sum by (queue) (workqueue_leased) > sum by (queue) (workqueue_stuck)
         for: 5m
         labels: { severity: critical }
         annotations:
           summary: "{{ $labels.queue }} has messages ready and settles none"
           runbook: |
-            `python -m supervisor status` shows the workers and the longest-held leases.
-            Old leases mean hung handlers: send SIGUSR1 to the supervisor to log their stacks.
-            No leases mean a closed `ready` gate, or workers that cannot boot: read the log.
+            `python -m supervisor status KEY` says why: crashing workers, stuck handlers, the
+            error of the `ready` gate, a limit, or the head of an ordered partition.
+            The manual's page "On call" has the steps for each.
+
+      - alert: WorkqueueStuck
+        expr: sum by (queue) (workqueue_stuck) > 0
+        for: 10m
+        labels: { severity: warning }
+        annotations:
+          summary: "Handlers of {{ $labels.queue }} show no progress"
+          runbook: |
+            `python -m supervisor status KEY` names their messages. Send SIGUSR1 to the supervisor
+            to log their stacks. If they hang, restart that replica and give them a `timeout`.
+            If they are only long, call `lease.progress` in them, or raise `warn_timeout`.
 
       - alert: WorkqueueFallingBehind
         expr: |
@@ -36,20 +49,23 @@ groups:
         annotations:
           summary: "{{ $labels.queue }} has had a message ready for over 5 minutes"
           runbook: |
-            With utilization near 1, add replicas, or raise `processes` or `concurrency`.
+            `python -m supervisor status KEY` lists its other problems: mend those first. Stuck
+            handlers, a closed gate, a limit or a partition's head are not helped by more workers.
+            If it has none, add replicas, or raise `processes` or `concurrency`.
             If handler time has risen, more workers may only add load to what is slow.
-            With low utilization, the `ready` gate, `rate` or `max_running` holds work back.
 
       - alert: WorkqueueFailing
+        # A run that uses up `max_attempts` counts as parked, and not as errored.
         expr: |
-          sum by (queue) (rate(workqueue_messages_total{outcome="errored"}[5m]))
+          sum by (queue) (rate(workqueue_messages_total{outcome=~"errored|parked"}[5m]))
             / sum by (queue) (rate(workqueue_messages_total[5m])) > 0.1
         for: 10m
         labels: { severity: warning }
         annotations:
-          summary: "Over a tenth of the deliveries of {{ $labels.queue }} fail"
+          summary: "Over a tenth of the deliveries of {{ $labels.queue }} fail or are parked"
           runbook: |
-            Each failure is logged with its traceback and message id, and the message is kept.
+            `python -m supervisor status KEY` gives the commonest error. Each message is kept, to
+            be retried or as a dead letter.
             If it began with a deploy, roll back. If a dependency is down, use
             `python -m supervisor pause KEY` so that messages do not use up `max_attempts`.
 
@@ -64,6 +80,7 @@ groups:
           summary: "{{ $labels.queue }} has had failing messages for 15 minutes"
           runbook: |
             `python -m supervisor messages causes KEY` counts them by cause, each with a sample.
+            Calls of `on_end` count too, and `status` says how many those are.
             After a fix, `messages run KEY --all --state failing` tries them again at once.
             To set some aside, use `messages park KEY --all --cause TEXT`.
 
@@ -117,9 +134,21 @@ groups:
         annotations:
           summary: "Workers of {{ $labels.queue }} keep dying"
           runbook: |
-            The log gives each exit status. SIGKILL from outside is most often the memory limit:
-            raise it, or set WORKQUEUE_RECYCLE_AFTER_MEMORY. Cause `boot` means that the lifespan
-            fails. A message that kills its worker is parked after `max_crashes`.
+            `python -m supervisor status KEY` gives the last exit status, and the log has each.
+            SIGKILL from outside is most often the memory limit: raise it, or set
+            WORKQUEUE_RECYCLE_AFTER_MEMORY. Cause `boot` means that the lifespan fails.
+            A message that kills its worker is parked after `max_crashes`.
+
+      - alert: WorkqueueReplicaLost
+        # One alert, however many queues it served. It ends after ten minutes.
+        expr: max(workqueue_replicas_lost) > 0
+        for: 2m
+        labels: { severity: warning }
+        annotations:
+          summary: A replica has gone without shutting down
+          runbook: |
+            `python -m supervisor status` names it. Others have taken its messages, which run again.
+            Ask your platform why: a lost host, the container's memory limit, or the network.
 
       - alert: WorkqueueLeftPaused
         expr: max by (queue) (workqueue_paused) == 1

@@ -24,12 +24,50 @@ tests:
       - { series: 'workqueue_ready{queue="paused"}', values: 5x20 }
       - { series: 'workqueue_paused{queue="paused"}', values: 1x20 }
       - { series: 'workqueue_ready{queue="idle"}', values: 0x20 }
+      - { series: 'workqueue_leased{queue="bad"}', values: 2x20 }
+      - { series: 'workqueue_stuck{queue="bad"}', values: 2x20 }
+      - { series: 'workqueue_ready{queue="long"}', values: 5x20 }
+      - { series: 'workqueue_leased{queue="long"}', values: 2x20 }
+      - { series: 'workqueue_stuck{queue="long"}', values: 0x20 }
     promql_expr_test:
       - expr: count by (queue) (ALERTS{alertname="WorkqueueStalled", alertstate="firing"})
         eval_time: 4m
         exp_samples: []
       - expr: count by (queue) (ALERTS{alertname="WorkqueueStalled", alertstate="firing"})
         eval_time: 10m
+        exp_samples: [{ labels: '{queue="bad"}', value: 1 }]
+
+  - name: handlers that hang, not one that is slow once
+    interval: 1m
+    input_series:
+      - { series: 'workqueue_stuck{queue="bad"}', values: 3x20 }
+      - { series: 'workqueue_stuck{queue="slow"}', values: 1x5 0x15 }
+    promql_expr_test:
+      - expr: count by (queue) (ALERTS{alertname="WorkqueueStuck", alertstate="firing"})
+        eval_time: 11m
+        exp_samples: [{ labels: '{queue="bad"}', value: 1 }]
+
+  - name: one lost replica of two queues
+    interval: 1m
+    input_series:
+      - { series: 'workqueue_replicas_lost{queue="one"}', values: 1x9 0x5 }
+      - { series: 'workqueue_replicas_lost{queue="other"}', values: 1x9 0x5 }
+    promql_expr_test:
+      - expr: count(ALERTS{alertname="WorkqueueReplicaLost", alertstate="firing"})
+        eval_time: 5m
+        exp_samples: [{ labels: '{}', value: 1 }]
+      - expr: count(ALERTS{alertname="WorkqueueReplicaLost", alertstate="firing"})
+        eval_time: 12m
+        exp_samples: []
+
+  - name: runs that go straight to the dead letters
+    interval: 1m
+    input_series:
+      - { series: 'workqueue_messages_total{queue="bad", outcome="parked"}', values: 0+20x20 }
+      - { series: 'workqueue_messages_total{queue="bad", outcome="errored"}', values: 0x20 }
+    promql_expr_test:
+      - expr: count by (queue) (ALERTS{alertname="WorkqueueFailing", alertstate="firing"})
+        eval_time: 15m
         exp_samples: [{ labels: '{queue="bad"}', value: 1 }]
 
   - name: old messages, seen by two replicas
