@@ -38,7 +38,9 @@ def parking(admin: Admin, roster: Roster, now: float) -> Fields | None:
     newest = admin.letters_since(now - _LETTERS_TELL_FOR, _LETTERS_SAMPLED)
     letters = [each for each in newest if each.reason != _BY_AN_OPERATOR]
     ages = [max(0, now - each.parked_at) for each in letters]
-    if not is_ongoing(ages, roster.settled.get("processed", ())):
+    successes = roster.settled.get("processed", ())
+    was_one_off = len(ages) == 1 and any(age < ages[0] for age in successes)
+    if was_one_off or not is_ongoing(ages, successes):
         return None
     ((cause, found),) = Counter(each.cause for each in letters).most_common(1)
     example = next(each for each in letters if each.cause == cause)

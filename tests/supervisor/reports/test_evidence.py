@@ -107,6 +107,22 @@ def test_what_an_operator_parks_is_no_failure(orders_admin, status):
     assert (status()["dead"], status()["parking"]) == (1, None)
 
 
+def test_one_dead_letter_is_failing_until_a_success_and_two_for_longer(shop, status, wait_until):
+    def succeeds_after_a_letter(letters):
+        orders.enqueue({"id": -1})
+        wait_until(lambda: status()["dead"] == letters and status()["state"] == "failing")
+        orders.enqueue({"id": 1})
+        shop.wait_for("end", letters)
+
+    orders = Queue("orders", dict)
+    shop.start(renewal_period="100ms")
+
+    succeeds_after_a_letter(1)
+    wait_until(lambda: not status()["problems"])
+    succeeds_after_a_letter(2)
+    stays(lambda: status()["state"] == "failing", 0.5)
+
+
 def test_steps_are_progress_and_a_held_gil_is_stuck(fleet, status, reaches, wait_until):
     fleet.write_app("""
         import ctypes, itertools
