@@ -110,12 +110,9 @@ def _without_workers(queue: Fields) -> Iterator[Finding]:
 def _crashing(queue: Fields) -> Iterator[Finding]:
     if not (crashes := queue["crashes"]):
         return
-    last = crashes[0]
-    lost = (
-        f"{len(crashes)} workers in {roughly(crashes[-1]['age'])}, the last"
-        if crashes[1:]
-        else "a worker"
-    )
+    last, lost = crashes[0], "a worker"
+    if len(crashes) > 1:
+        lost = f"{len(crashes)} workers in the last {roughly(crashes[-1]['age'])}, most recently"
     yield Finding(
         f"lost {lost} {roughly(last['age'])} ago: pid {last['pid']} of {last['replica']} "
         f"{last['how']}."
@@ -125,7 +122,8 @@ def _crashing(queue: Fields) -> Iterator[Finding]:
 def _stuck(queue: Fields) -> Iterator[Finding]:
     if not (named := queue["stuck"][:_MESSAGES_NAMED]):
         return
-    total, slots = (sum(each[n] for each in queue["workers"]) for n in ("stuck", "concurrency"))
+    workers = [each for each in queue["workers"] if each["state"] == "up" or each["stuck"]]
+    total, slots = (sum(each[name] for each in workers) for name in ("stuck", "concurrency"))
     names = [
         f"{each['id']}{f' of {task}' if (task := each['task']) else ''} "
         f"for {roughly(each['quiet_for'])}"
@@ -205,7 +203,7 @@ def _limited(queue: Fields) -> Iterator[Finding]:
 
 
 def _held_by_heads(queue: Fields) -> Iterator[Finding]:
-    if not (heads := queue["heads"]):
+    if not (heads := queue["heads"]) or not _up(queue):
         return
     head, others = heads[0], " Other partitions wait too." * bool(heads[1:])
     yield Finding(

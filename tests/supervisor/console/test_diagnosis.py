@@ -4,6 +4,7 @@ import json
 import re
 import sys
 import time
+from contextlib import suppress
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -74,9 +75,9 @@ def _stage(fleet, client):
     def report(*keys):
         return Monitor(1).report({key: admins[key] for key in keys or admins})
 
-    wait_until(
-        lambda: states_in(report()) == EXPECTED and len(report()["queues"]["ledger"]["heads"]) == 3
-    )
+    with suppress(pytest.fail.Exception):  # the tests then say which diagnosis is wrong
+        wait_until(lambda: states_in(report()) == EXPECTED)
+        wait_until(lambda: len(report("ledger")["queues"]["ledger"]["heads"]) == 3)
     web.wait_for_log("the console is at")
     base_url, token = re.search(r"is at (\S+)/#token=(\w+)", web.log).groups()
     queues = json.loads(fleet.run("status", "--json").stdout)["queues"]
