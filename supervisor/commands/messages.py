@@ -38,7 +38,7 @@ change is atomic, and an interrupted command says how many it made.
                      progress, owner, cancelled, queued_at, due_at, failed_at, fields, and for
                      `show` the steps that are done
   causes             cause, count, sample
-  partitions         partition, backlog, and its failing head
+  partitions         partition, backlog, and the head that fails or holds it up
   run, park, delete  made_due, parked or deleted, and counts by reason under skipped"""
 
 
@@ -51,7 +51,7 @@ def add_parser(subparsers: Any) -> None:
         parser,
         list="one line for each message, oldest first",
         causes="how many are failing for each cause",
-        partitions="those with a failing message, and those with the longest backlog",
+        partitions="those that one message holds up, and those with the longest backlog",
         show="all that is known of one",
         run="make them due now",
         park="move them to the dead letters",
@@ -114,20 +114,20 @@ def _partitions(args: argparse.Namespace, messages: Messages) -> None:
     elif not rows:
         show(f"{args.key} has no partition with a backlog or a failing message")
     else:
-        headings = "PARTITION", ">BACKLOG", "FAILING HEAD", ">FAILURES", "ERROR"
+        headings = "PARTITION", ">BACKLOG", "HEAD", ">FAILURES", "WHY"
         show(table(headings, map(_partition_row, rows)))
         if survey.total > len(rows):
             show(f"The first {len(rows):,} of {survey.total:,}: --limit lists more.")
 
 
 def _partition_row(row: dict[str, Any]) -> tuple[object, ...]:
-    head = row["head"] or {"id": "", "failures": "", "error": ""}
+    head = row["head"] or {"id": "", "failures": "", "why": ""}
     return (
         shorten(row["partition"], 60),
         row["backlog"],
         head["id"],
         head["failures"],
-        shorten(head["error"], 60),
+        shorten(head["why"], 100),
     )
 
 

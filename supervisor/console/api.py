@@ -8,6 +8,7 @@ from pydantic import BaseModel, PositiveInt
 from starlette.routing import Route
 
 from supervisor.console.history import SPANS
+from supervisor.console.joins import Joins
 from supervisor.console.lists import Lists
 from supervisor.console.routing import (
     LONGEST_CELL,
@@ -52,6 +53,7 @@ class Api:
             route("GET", "/job", One, self._job),
             route("POST", "/pause", _Pause, self._watch.changing(self._pause)),
             route("POST", "/job/cancel", One, self._watch.changing(self._cancel)),
+            *Joins(self._watch).routes(),
             *Lists(self._watch).routes(),
         ]
 

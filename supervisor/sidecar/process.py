@@ -20,6 +20,7 @@ from supervisor.plan import Plan
 from supervisor.sidecar.companions import Companions
 from supervisor.sidecar.lease_proxy import LeaseProxy
 from workers.broker.inspect.admin import Admin, IdleDetector
+from workers.broker.recover.recovering import Exit
 from workers.core.clock import monotonic
 from workers.core.errors import WorkqueueError
 from workers.declarations.companions import Replica
@@ -166,6 +167,7 @@ class _Sidecar:
         """It is gone. Workers drain by themselves, but one that holds the GIL cannot even know."""
         deadline = monotonic() + self._plan.settings.drain_timeout + 0.5
         left = list(self._state.workers)
+        ended = None if self._state.is_stopping else Exit("vanished")
         while left and monotonic() < deadline + 1:
             self._renew_for(left)
             sleep(0.05)
@@ -175,7 +177,8 @@ class _Sidecar:
                     kill_tree(worker.pid)
                     kill_marked(worker.name)
                     for key in worker.queues:
-                        self._proxies[key].release(messages.Release(worker.name, key))
+                        order = messages.Release(worker.name, key, ended=ended)
+                        self._proxies[key].release(order)
                 elif monotonic() >= deadline:
                     kill_tree(worker.pid)
         deadline = monotonic() + 1

@@ -256,4 +256,5 @@ def _stats_of(queue: QueueParts, utilization: float) -> WorkerStats:
         renewed_at=queue.context.renewed_at,
         utilization=utilization,
         outage=queue.server.outage.cause,
+        stuck=len(queue.context.condition.stuck),
     )

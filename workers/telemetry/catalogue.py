@@ -45,6 +45,7 @@ FAILING = _reading("failing", "Messages whose last run raised, timed out or fail
 DEAD = _reading("dead", "Dead letters")
 PAUSED = _reading("paused", "1 while the queue is paused")
 READY_AGE = _reading("ready.age.max", "Age of the oldest ready message", "s")
+LOST_REPLICAS = _reading("replicas.lost", "Replicas gone without a shutdown in the last 10 minutes")
 JOBS = _reading("jobs", "Jobs, by status", attribute="status")
 
 MESSAGES = _counter("messages", "Deliveries settled", "outcome")
@@ -57,6 +58,7 @@ SATURATED = _counter("saturated", "Polls skipped at a closed gate, full slots or
 UTILIZATION = _gauge("utilization", "Busy share of the slots")
 
 LEASED = _gauge("leased", "Leases held")
+STUCK = _gauge("stuck", "Handlers that show no progress")
 LEASE_AGE = _gauge("lease.age.max", "Age of the oldest lease", "s")
 RENEWAL = _histogram("lease.renewal", "Time of one renewal tick")
 RENEWAL_AGE = _gauge("lease.renewal.age", "Time since the last successful renewal tick", "s")

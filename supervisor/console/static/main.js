@@ -6,6 +6,7 @@ import { showDrawer } from "./dialogs.js";
 import { h, patch } from "./dom.js";
 import { clock, compact, sum } from "./format.js";
 import * as jobs from "./jobs.js";
+import * as joins from "./joins.js";
 import { messages } from "./messages.js";
 import * as overview from "./overview.js";
 import * as partitions from "./partitions.js";
@@ -17,7 +18,8 @@ const PERIOD = 1000;
 const PERIOD_WHILE_BUSY = 50;
 // A view has `title` and `render(fleet, own)`, and may have `load(fleet, place)`, which gives
 // `own`; `detail(fleet, own)`, which fills the drawer; and `leave()`.
-const TABS = new Map([["", overview], ["messages", messages], ["dead", dead], ["jobs", jobs]]);
+const TABS = new Map([["", overview], ["messages", messages], ["dead", dead], ["joins", joins],
+  ["jobs", jobs]]);
 const VIEWS = new Map([...TABS, ["partitions", partitions]]);
 
 let shown = null; // the last view that loaded, which stays up while something is wrong

@@ -35,12 +35,14 @@ class WorkerStats(NamedTuple):
     renewed_at: float
     utilization: float
     outage: str | None
+    stuck: int = 0
 
 
 def worker_gauges(queue: str, workers: Sequence[WorkerStats]) -> Gauges:
     now = monotonic()
     values = {
         catalogue.LEASED: sum(each.leased for each in workers),
+        catalogue.STUCK: sum(each.stuck for each in workers),
         catalogue.LEASE_AGE: max((now - e.oldest[0].since for e in workers if e.oldest), default=0),
         catalogue.RENEWAL_AGE: max((now - each.renewed_at for each in workers), default=0),
         catalogue.UTILIZATION: sum(each.utilization for each in workers) / max(len(workers), 1),
@@ -88,6 +90,7 @@ def _as_gauges(queue: str, stats: QueueStats) -> Gauges:
         catalogue.FAILING: stats.failing,
         catalogue.DEAD: stats.dead,
         catalogue.PAUSED: int(stats.paused),
+        catalogue.LOST_REPLICAS: stats.lost_replicas,
         catalogue.READY_AGE: stats.oldest_ready_age,
     }
     return {Series(name, queue): value for name, value in values.items()}

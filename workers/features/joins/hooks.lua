@@ -40,10 +40,17 @@ function hooks.ended(queue, batch, how)
     plans.start(plans.store(queue, plan), plan.total)
   end
   local own, answered = joins_of(queue, message)
-  if own and not (how == 'parked' and own:waits_for_parked()) then
+  if own and how == 'parked' and own:waits_for_parked() then
+    own:mark_parked(own.index, true)
+  elseif own then
     own:count_member(tostring(own.index), how == 'acked', message.result ~= '' and message.result)
   end
   if answered and how ~= 'parked' then answered:remove() end
+end
+
+function hooks.reviving(queue, letter)
+  local own = letter.map[MEMBER] and joins_of(queue, letter)
+  if own then own:mark_parked(own.index, false) end
 end
 
 function hooks.tidy(queue)
