@@ -111,7 +111,10 @@ class LeaseProxy:
                 log.error("parked: %s", how.reason_for_log, extra=fields)
         count_timeouts(store, requests, results)
         recovery = store.release(
-            crashed=order.crashed, is_own=order.is_own, had_claims=order.had_claims
+            crashed=order.crashed,
+            is_own=order.is_own,
+            had_claims=order.had_claims,
+            ended=order.ended,
         )
         report_recovery(recovery, order.queue, metrics, "of a worker that is gone")
         self._releases.remove(order)

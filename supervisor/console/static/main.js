@@ -6,6 +6,7 @@ import { showDrawer } from "./dialogs.js";
 import { h, patch } from "./dom.js";
 import { clock, compact, sum } from "./format.js";
 import * as jobs from "./jobs.js";
+import * as joins from "./joins.js";
 import { messages } from "./messages.js";
 import * as overview from "./overview.js";
 import * as partitions from "./partitions.js";
@@ -21,7 +22,7 @@ const PERIOD_WHILE_BUSY = 50;
 // `own`; `detail(fleet, own)`, which fills the drawer; and `leave()`.
 const TABS = new Map([
   ["", overview], ["tasks", tasks], ["messages", messages], ["dead", dead],
-  ["schedules", schedules], ["jobs", jobs],
+  ["joins", joins], ["schedules", schedules], ["jobs", jobs],
 ]);
 const VIEWS = new Map([...TABS, ["partitions", partitions]]);
 
