@@ -150,6 +150,26 @@ groups:
             `python -m supervisor status` names it. Others have taken its messages, which run again.
             Ask your platform why: a lost host, the container's memory limit, or the network.
 
+      - alert: WorkqueueOutboxWaits
+        expr: max by (queue) (workqueue_outbox_age_max_seconds) > 60
+        for: 3m
+        labels: { severity: warning }
+        annotations:
+          summary: "Committed messages for {{ $labels.queue }} do not leave the outbox"
+          runbook: |
+            Nothing is lost: they are sent once Redis takes them. If it is up, `status KEY` with
+            the app gives its refusal, and the replicas log what else stops their relays.
+
+      - alert: WorkqueueOutboxUnreadable
+        expr: min(workqueue_outbox_unreadable) == 1
+        for: 3m
+        labels: { severity: warning }
+        annotations:
+          summary: No replica can read the outbox
+          runbook: |
+            A message that its producer could not send waits until one can.
+            `python -m supervisor doctor` with the app gives the error, such as a missing table.
+
       - alert: WorkqueueLeftPaused
         expr: max by (queue) (workqueue_paused) == 1
         for: 1h

@@ -35,6 +35,7 @@ def page(report: Fields) -> str:
         [_queue(key, queue) | pool_of(queue) for key, queue in queues.items()],
         [_limit(key, limit) for key, limit in across_queues("limits")],
         [_calls(key, q["on_end"]) for key, q in queues.items() if q["on_end"]["pending"]],
+        [_outbox(key, each) for key, each in across_queues("outbox")],
         [_pool(name, pool) for name, pool in report["pools"].items()],
         [_counts("REPLICA", name, counts) for name, counts in report["replicas"].items()],
         _workers(across_queues("workers")),
@@ -103,6 +104,16 @@ def _calls(key: str, calls: Fields) -> Fields:
         ">PENDING": calls["pending"],
         ">OLDEST": format_duration(calls["oldest_age"]),
         ">FAILING": f"{calls['failing']:,}" + "+" * calls["is_partial"],
+    }
+
+
+def _outbox(key: str, waiting: Fields) -> Fields:
+    return {
+        "IN THE OUTBOX FOR": key,
+        ">ROWS": waiting["rows"],
+        ">OLDEST": format_duration(waiting["oldest_age"]),
+        ">REFUSED": waiting["refused"],
+        "WHERE": waiting["outbox"],
     }
 
 

@@ -1,7 +1,7 @@
 """What waits in the outboxes that the app declares."""
 
 import threading
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from workers.core.clock import monotonic
 from workers.core.errors import WorkqueueError
@@ -48,6 +48,11 @@ class Outboxes:
         except Exception as error:  # the app's own code runs as it connects
             text = str(error) if isinstance(error, WorkqueueError) else repr(error)
             self._readings[name] = Reading([], text)
+
+
+def described_backlog(outbox: str, backlog: Backlog) -> dict[str, Any]:
+    fields = {name: value for name, value in backlog._asdict().items() if name != "last_id"}
+    return fields | {"outbox": outbox, "trouble": trouble_with(backlog)}
 
 
 def trouble_with(backlog: Backlog) -> str | None:

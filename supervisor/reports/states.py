@@ -4,6 +4,7 @@ Each check looks at its own evidence, so that no problem hides another.
 """
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
 from workers.broker.inspect.admin import WorkerRecord
@@ -70,9 +71,9 @@ def _checks(queue: Fields) -> dict[str, list[Callable[[Fields], Iterator[Finding
         "no workers": [_without_workers],
         "crashing": [_crashing],
         **({"limited": []} if is_full else {}),
-        "stuck": [_stuck],
+        "stuck": [_stuck, partial(_in_the_outbox, are_refused=False)],
         "gated": [_gated],
-        "failing": [_failing, _failing_calls, _parking],
+        "failing": [_failing, _failing_calls, _parking, partial(_in_the_outbox, are_refused=True)],
         "limited": [_out_of_memory, _limited, _held_by_heads],
         "behind": [_behind],
     }
@@ -172,6 +173,12 @@ def _parking(queue: Fields) -> Iterator[Finding]:
             f"{roughly(parking['age'])} ago{_cause(parking)}.",
             [{"list": "dead", "cause": parking["cause"]}],
         )
+
+
+def _in_the_outbox(queue: Fields, *, are_refused: bool) -> Iterator[Finding]:
+    for each in queue["outbox"]:
+        if each["trouble"] and bool(each["refused"]) == are_refused:
+            yield Finding(f"{each['trouble']}.")
 
 
 def _cause(common: Fields | None) -> str:

@@ -7,6 +7,7 @@ from collections.abc import Mapping
 from supervisor.reports import incidents, joins, partitions, schedules
 from supervisor.reports.jobs import job_counts
 from supervisor.reports.lists import headline
+from supervisor.reports.outboxes import Outboxes, described_backlog
 from supervisor.reports.rates import rates, steadied
 from supervisor.reports.states import Fields, diagnose, is_silent, worker_state
 from workers.broker.inspect.admin import Admin, QueueStats, Roster
@@ -26,6 +27,7 @@ class Monitor:
     def __init__(self, intervals: int) -> None:
         self.read_at = 0.0  # by Redis's clock
         self._readings: deque[dict[str, QueueStats]] = deque(maxlen=intervals)
+        self._outboxes = Outboxes()
 
     @property
     def has_rates(self) -> bool:
@@ -54,7 +56,12 @@ class Monitor:
         self._readings.append(now)
         self.read_at = max((stats.at for stats in now.values()), default=time.time())
         _count_stuck_slots(queues)
+        waiting: list[Fields] = []
+        for name, (backlogs, fault) in self._outboxes.read().items():
+            problems |= {f"the outbox in {name}": fault} if fault else {}
+            waiting += [described_backlog(name, each) for each in backlogs if each.queue in admins]
         for key, queue in queues.items():
+            queue["outbox"] = [each for each in waiting if each["queue"] == key]
             queue |= diagnose(queue, rates(before.get(key, now[key]), now[key]))
         return {
             "queues": queues,

@@ -195,3 +195,26 @@ tests:
       - expr: count by (queue) (ALERTS{alertname="WorkqueueLeftPaused", alertstate="firing"})
         eval_time: 61m
         exp_samples: [{ labels: '{queue="bad"}', value: 1 }]
+
+  - name: rows that stay in the outbox, not those that pass through
+    interval: 1m
+    input_series:
+      - { series: 'workqueue_outbox_age_max_seconds{queue="bad"}', values: 0+60x10 }
+      - { series: 'workqueue_outbox_age_max_seconds{queue="fine"}', values: 0 70 3x8 }
+    promql_expr_test:
+      - expr: count by (queue) (ALERTS{alertname="WorkqueueOutboxWaits", alertstate="firing"})
+        eval_time: 6m
+        exp_samples: [{ labels: '{queue="bad"}', value: 1 }]
+
+  - name: an outbox that the last replica stops reading
+    interval: 1m
+    input_series:
+      - { series: 'workqueue_outbox_unreadable{instance="a"}', values: 1x10 }
+      - { series: 'workqueue_outbox_unreadable{instance="b"}', values: 0x4 1x5 }
+    promql_expr_test:
+      - expr: count(ALERTS{alertname="WorkqueueOutboxUnreadable", alertstate="firing"})
+        eval_time: 5m
+        exp_samples: []
+      - expr: count(ALERTS{alertname="WorkqueueOutboxUnreadable", alertstate="firing"})
+        eval_time: 9m
+        exp_samples: [{ labels: '{}', value: 1 }]

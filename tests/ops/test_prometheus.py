@@ -43,7 +43,11 @@ APP = """
     @Queue("gated", str).consumer(ready=lambda: False)
     def never(word): ...
 
+    import sqlalchemy
     from workers import TaskQueue, current_lease
+    from workers.contrib.sqlalchemy import Outbox
+
+    Outbox(sqlalchemy.create_engine("sqlite:///shop.sqlite3")).create_table()
 
     @TaskQueue("tasks").task
     def repeat():

@@ -1,4 +1,4 @@
-// What a queue's messages share or wait for: pools, the limits of tasks, and calls of `on_end`.
+// What a queue's messages share or wait for: pools, limits, calls of `on_end`, and outboxes.
 
 import { h } from "./dom.js";
 import { count, duration } from "./format.js";
@@ -56,4 +56,17 @@ export function calls(queues) {
       id && h("a.toned.bad", { href: listOf(key, { id }), title: error }, error)],
   ];
   return rows.length > 0 && card("Calls of on_end", null, table("calls", columns, rows, ({ key }) => key));
+}
+
+export function outboxes(queues) {
+  const rows = across(queues, "outbox");
+  const columns = [
+    ["Queue", ".name", ({ queue }) => queue],
+    ["Rows", ".number", (each) => count(each.rows)],
+    ["Oldest", ".number", ({ oldest_age }) => duration(oldest_age)],
+    ["Refused", ".number", ({ refused }) => h(refused ? "span.toned.bad" : "span.zero", count(refused))],
+    ["Where", ".wide.wraps", ({ outbox }) => outbox],
+  ];
+  return rows.length > 0 && card("In the outbox", null,
+    table("outboxes", columns, rows, ({ queue, outbox }) => `${queue} ${outbox}`));
 }

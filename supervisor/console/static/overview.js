@@ -5,7 +5,7 @@ import { chart } from "./chart.js";
 import { act } from "./dialogs.js";
 import { h } from "./dom.js";
 import { count, duration, plural, rate, sum } from "./format.js";
-import { calls, limits, pools } from "./holds.js";
+import { calls, limits, outboxes, pools } from "./holds.js";
 import { oldestJoins } from "./joins.js";
 import { missingQueue } from "./picker.js";
 import { leases, processes, replicas, schedules } from "./roster.js";
@@ -40,7 +40,7 @@ export function render(fleet) {
       chart("Backlog", [["ready", "accent"], ["running", "good"], ["delayed", "quiet"]], history,
         count)),
     card("Queues", null, table("queues", COLUMNS, queues, ({ key }) => key)),
-    h(".cards", pools(fleet, queues), limits(queues), calls(queues)),
+    h(".cards", pools(fleet, queues), limits(queues), calls(queues), outboxes(queues)),
     oldestJoins(queues, at),
     h(".pair", replicas(queues), h(".stack", leases(queues), schedules(queues, at))),
   ];

@@ -44,6 +44,9 @@ class Delivery:
         self._has_begun = True
         self._journal.started(self._run)
 
+    def note_progress(self) -> None:
+        self._run.note_step()
+
     def put_off(self, seconds: float) -> None:
         self._run.request(settlement.retry(seconds))
 

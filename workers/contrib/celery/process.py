@@ -1,5 +1,6 @@
 """What one worker process has for running Celery's tasks."""
 
+import functools
 import multiprocessing
 import os
 import threading
@@ -13,6 +14,7 @@ from celery import signals
 from celery.app import trace
 
 from workers.contrib.celery import canvas
+from workers.contrib.celery.current import running
 from workers.contrib.celery.envelopes import Envelopes
 from workers.contrib.celery.journal import Journal
 from workers.contrib.celery.node import Node
@@ -79,5 +81,18 @@ class Process:
         if name not in self._traced:
             app = self.node.app
             canvas.watch_task(task)
+            task.update_state = _as_progress(task.update_state)
             task.__trace__ = trace.build_tracer(name, task, app.loader, self.node.hostname, app=app)
             self._traced.add(name)
+
+
+def _as_progress(update_state: Callable[..., Any]) -> Callable[..., Any]:
+    """So that a long task which reports on itself is not shown as stuck."""
+
+    @functools.wraps(update_state)
+    def noted(*args: Any, **kwargs: Any) -> Any:
+        if delivery := running.get(None):
+            delivery.note_progress()
+        return update_state(*args, **kwargs)
+
+    return noted
