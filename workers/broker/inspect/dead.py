@@ -1,14 +1,17 @@
 """A queue's dead letters."""
 
 from collections.abc import Iterable, Iterator, Sequence
+from itertools import starmap
 from typing import Any, Literal, NamedTuple, TypeAlias
 
 from workers.broker.inspect.listing import (
+    Membership,
     Outcome,
     Scanned,
     Selection,
     Step,
     Through,
+    details_in,
     in_steps,
     stamps_of,
 )
@@ -16,6 +19,7 @@ from workers.broker.pooled import Pooled
 from workers.broker.replies import text_of
 from workers.broker.scripts import Script
 from workers.core import tracebacks
+from workers.core.envelope import DELIVERED_FIELD
 from workers.redis.connection import unless_refused
 
 Action: TypeAlias = Literal["retry", "purge"]
@@ -56,7 +60,7 @@ class ClearDead(Script[Through], file="dead_clear.lua"):
 
 
 class DeadLetter(NamedTuple):
-    """`data` may be only the beginning of the payload's `size` bytes."""
+    """`data` may be only the beginning of the payload's `size` bytes. See also `Message`."""
 
     id: str
     data: bytes
@@ -67,9 +71,13 @@ class DeadLetter(NamedTuple):
     crashes: int
     delivery: int
     parked_at: float
-    task: str | None
     cause: str
     stamp: str
+    fields: dict[str, str]
+    task: str | None = None
+    partition: str | None = None
+    steps: Sequence[str] = ()
+    join: Membership | None = None
 
 
 class DeadCount(NamedTuple):
@@ -85,12 +93,12 @@ class DeadLetters(Pooled):
         return DeadCount(total, cutoff.decode())
 
     def dead_letters(self, ids: Sequence[str], *, whole: bool) -> Iterator[DeadLetter]:
-        return map(_letter, in_steps(self, ids, lambda some: ReadDead(ids=some, whole=whole)))
+        return starmap(_letter, in_steps(self, ids, lambda some: ReadDead(ids=some, whole=whole)))
 
     def scan_dead(self, cursor: list[str] | None, *, whole: bool) -> Step[DeadLetter]:
         """Newest first, so a scan never meets a letter that was parked after it began."""
         rows, examined, after = self.run(ScanDead(after=cursor, whole=whole))
-        return Step(list(map(_letter, rows)), examined, after and list(map(text_of, after)))
+        return Step(list(starmap(_letter, rows)), examined, after and list(map(text_of, after)))
 
     def act_on_dead(
         self, action: Action, selection: Selection, sent_back: set[bytes] | None = None
@@ -136,24 +144,11 @@ def _outcomes(rows: Iterable[list[Any]], sent_back: set[bytes]) -> Iterator[tupl
         yield text_of(message_id), outcome.decode()
 
 
-def _letter(row: list[Any]) -> DeadLetter:
-    message_id, data, size, reason, error, failures, crashes, delivery, at, task, cause, stamp = row
-    reason, error = text_of(reason), text_of(error)
-    if cause:
-        cause = text_of(cause)
-    else:
-        cause = tracebacks.cause_in(error) if error and reason.startswith(_RAISED) else reason
-    return DeadLetter(
-        id=text_of(message_id),
-        data=data,
-        size=size,
-        reason=reason,
-        error=error,
-        failures=failures,
-        crashes=crashes,
-        delivery=delivery,
-        parked_at=at / 1000,
-        task=task and text_of(task),
-        cause=cause,
-        stamp=text_of(stamp or b""),
-    )
+def _letter(packed: bytes, data: bytes) -> DeadLetter:
+    found = details_in(packed)
+    found["fields"].pop(DELIVERED_FIELD.decode(), None)
+    if not found.get("cause"):
+        reason, error = found["reason"], found["error"]
+        has_raised = error and reason.startswith(_RAISED)
+        found["cause"] = tracebacks.cause_in(error) if has_raised else reason
+    return DeadLetter(data=data, **found)

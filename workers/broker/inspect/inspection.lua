@@ -1,4 +1,4 @@
--- What an operator is shown of a live message.
+-- What an operator is shown of a message.
 
 local fields = require('broker.lib.fields')
 local hooks = require('broker.lib.hooks')
@@ -38,9 +38,9 @@ function inspection.failure_of(queue, entry)
   return note, failed_at, (failed_at or (note.error and not note.cause)) and true or false
 end
 
--- Differs after each failure, so that an order can leave out what has failed since it was shown.
-function inspection.stamp_of(note, failed_at)
-  return (note.failures or 0) .. '@' .. (failed_at or '')
+-- Stands for the cause, so that an order leaves out what fails in another way than was shown.
+function inspection.stamp_of(note, is_failing)
+  return is_failing and string.sub(redis.sha1hex(note.invalid or note.cause or ''), 1, 12) or ''
 end
 
 local function history_of(queue, entry, pending, state)
@@ -57,27 +57,34 @@ local function history_of(queue, entry, pending, state)
     progress = note.progress,
     owner = state == 'running' and pending[2] or nil,
     cancelled = leases.is_cancelled(queue, entry),
-    stamp = inspection.stamp_of(note, failed_at),
+    stamp = inspection.stamp_of(note, is_failing),
+    is_held_back = state == 'delayed' and note.is_held_back or nil,
   }
 end
 
--- The attributes of a `Message`, packed, and how many bytes were read for them. `pending` is its
--- row of XPENDING. Its payload is only its beginning, unless it is wanted `whole`.
-function inspection.describe(queue, message, pending, whole)
-  local data, others = message.map.data or '', {}
+-- Adds to the `details` what any message has, be it live, parked or kept. Returns them, packed,
+-- with its payload; and how many bytes were read. That is only its beginning, unless it is `whole`.
+function inspection.row_of(queue, message, details, whole)
+  local data, others, bytes = message.map.data or '', {}, 0
   for name, value in pairs(message.map) do
     if name ~= 'data' and name ~= fields.ID then others[name] = value end
+    bytes = bytes + #value
   end
+  details.id, details.fields, details.size = message.id, others, details.size or #data
+  hooks.each('describe', queue, message, details, whole)
+  local packed = cmsgpack.pack(details)
+  return { packed, whole and data or string.sub(data, 1, PREVIEW_BYTES) }, #packed + bytes
+end
+
+-- The same for a live one, with the attributes of a `Message`. `pending` is its row of XPENDING.
+function inspection.describe(queue, message, pending, whole)
   local state, due = inspection.state_of(queue, message, pending and pending[2])
   local details = pending and history_of(queue, message.entry, pending, state) or {}
-  details.id, details.state, details.fields, details.size = message.id, state, others, #data
-  details.task = fields.task_in(data)
+  details.state, details.task = state, fields.task_in(message.map.data)
   details.due_at = due and due ~= 'inf' and due / 1000 or nil
   -- An entry's id begins with the millisecond in which it was added.
   details.queued_at = message.entry and string.match(message.entry, '^%d+') / 1000
-  hooks.each('describe', queue, message, details, whole)
-  local packed = cmsgpack.pack(details)
-  return { packed, whole and data or string.sub(data, 1, PREVIEW_BYTES) }, #packed + #data
+  return inspection.row_of(queue, message, details, whole)
 end
 
 return inspection

@@ -1,4 +1,4 @@
--- Goes through a list of ids, as far as one short call gets.
+-- Goes through ids, as far as one short call gets.
 
 local basics = require('broker.lib.basics')
 local messages = require('broker.lib.messages')
@@ -21,6 +21,18 @@ function listing.through(ids, visit)
     if bytes > basics.MAX_BYTES or messages.has_read_enough() then return { at, rows } end
   end
   return { #ids, rows }
+end
+
+-- The same for a sorted set's members, from the highest score down. Returns the rows, how many it
+-- looked at, and a cursor to go on `after` unless none is left.
+function listing.newest_first(set, after, visit)
+  local page, rows, bytes = require('broker.inspect.paging').downward(set, after), {}, 0
+  for at, cursor in ipairs(page) do
+    local row, size = visit(cursor[2])
+    rows[#rows + 1], bytes = row, bytes + size
+    if bytes > basics.MAX_BYTES or at == basics.MAX_ENTRIES then return { rows, at, cursor } end
+  end
+  return { rows, #page, false }
 end
 
 return listing

@@ -1,28 +1,34 @@
 """A queue's live messages, as an operator reads them and acts on them."""
 
-import re
 from collections.abc import Iterator, Sequence
 from itertools import starmap
-from typing import Any, Literal, NamedTuple, TypeAlias, get_args
+from typing import Literal, NamedTuple, TypeAlias, get_args
 
 from workers.broker.inspect.listing import (
+    Membership,
     Outcome,
     Scanned,
     Selection,
     Step,
     Through,
+    details_in,
     in_steps,
     stamps_of,
 )
 from workers.broker.pooled import Pooled
 from workers.broker.replies import text_of
-from workers.broker.scripts import Script, unpack
+from workers.broker.scripts import Script
+from workers.broker.settle.cancelling import outwait_start
 from workers.core import tracebacks
+from workers.core.clock import monotonic
 from workers.core.envelope import DELIVERED_FIELD
 
-Action: TypeAlias = Literal["run", "park", "delete"]
+# To `force` is to cancel, and to stop a sync handler too.
+Action: TypeAlias = Literal["run", "park", "delete", "cancel", "force"]
 State: TypeAlias = Literal["ready", "running", "delayed", "failing"]
 STATES: tuple[State, ...] = get_args(State)
+Ended: TypeAlias = Literal["succeeded", "cancelled", "expired"]
+ENDED: tuple[Ended, ...] = get_args(Ended)
 
 
 class ReadMessages(Script[Through], file="message_read.lua"):
@@ -51,7 +57,7 @@ class ScanMessages(Script[Scanned], file="message_scan.lua"):
 
 
 class ActOnMessages(Script[Through], file="message_act.lua"):
-    """A row has an id and its outcome. One that runs, or has failed since its stamp, stays."""
+    """A row has an id and its outcome. Only a cancel reaches one that runs."""
 
     action: Action
     ids: Sequence[str]
@@ -66,11 +72,12 @@ class Message(NamedTuple):
     """`data` may be only the beginning of the payload's `size` bytes, and `fields` are the rest.
 
     `reason` says why it last failed validation. `progress` is JSON. `steps` names those that are
-    done, if it was read whole.
+    done, if it was read whole. One that has ended has the times from `started_at` on, and its
+    `result` as JSON, which is cut unless it was read whole.
     """
 
     id: str
-    state: State
+    state: State | Ended
     data: bytes
     size: int
     fields: dict[str, str]
@@ -88,8 +95,14 @@ class Message(NamedTuple):
     progress: str | None = None
     owner: str | None = None
     cancelled: bool = False
-    stamp: str = "0@"
+    is_held_back: bool = False  # by a limit, so that `due_at` is only when that is looked at again
+    stamp: str = ""
     steps: Sequence[str] = ()
+    join: Membership | None = None
+    result: str | None = None
+    started_at: float | None = None
+    ended_at: float | None = None
+    kept_until: float | None = None
 
 
 class Cursor(NamedTuple):
@@ -111,7 +124,7 @@ class CommonCause(NamedTuple):
 class LiveMessages(Pooled):
     def messages(self, ids: Sequence[str], *, whole: bool) -> Iterator[Message]:
         return starmap(
-            _message, in_steps(self, ids, lambda some: ReadMessages(ids=some, whole=whole))
+            message_in, in_steps(self, ids, lambda some: ReadMessages(ids=some, whole=whole))
         )
 
     def scan_messages(
@@ -138,18 +151,22 @@ class LiveMessages(Pooled):
         cursor = (
             Cursor(sources, list(map(text_of, next_after))) if next_after else Cursor(sources[1:])
         )
-        return Step(list(starmap(_message, rows)), examined, cursor if cursor.sources else None)
+        return Step(list(starmap(message_in, rows)), examined, cursor if cursor.sources else None)
 
     def act_on_messages(
         self, action: Action, selection: Selection
     ) -> Iterator[tuple[str, Outcome]]:
-        """Each in one atomic step."""
+        """Each in one atomic step. Once it has ended, none that it has cancelled will start."""
+        asked_at, any_was_leased = monotonic(), False
 
         def order(some: Sequence[str]) -> ActOnMessages:
             return ActOnMessages(action=action, ids=some, stamps=stamps_of(some, selection))
 
         for message_id, outcome in in_steps(self, [*selection], order):
+            any_was_leased |= outcome == b"stopping"
             yield text_of(message_id), outcome.decode()
+        if any_was_leased:
+            outwait_start(asked_at)
 
     def commonest_cause(self) -> CommonCause | None:
         if not (reply := self.run(SampleFailing())):
@@ -166,24 +183,15 @@ class LiveMessages(Pooled):
         return Cursor(pending + [each for each in ends if each[0] == state == "delayed"])
 
 
-def _message(packed: bytes, data: bytes) -> Message:
-    found: dict[str, Any] = {
-        name: text_of(value) if isinstance(value, bytes) else value
-        for name, value in unpack(packed).items()
-    }
-    fields, cause = dict(found.pop("fields")), found.pop("cause", None)
-    earlier = fields.pop(DELIVERED_FIELD, b"")
-    found["fields"] = {text_of(name): text_of(value) for name, value in sorted(fields.items())}
-    found["deliveries"] = found.get("deliveries", 0) + int(earlier[:15] if earlier.isdigit() else 0)
-    if "steps" in found:
-        found["steps"] = sorted(map(text_of, found["steps"]), key=_by_number)
+def message_in(packed: bytes, data: bytes) -> Message:
+    found = details_in(packed)
+    earlier = found["fields"].pop(DELIVERED_FIELD.decode(), "")[:15]
+    found["deliveries"] = found.get("deliveries", 0) + int(earlier if earlier.isdecimal() else 0)
     if found.pop("failing", False):
-        found["cause"] = found.get("reason") or cause or tracebacks.cause_in(found["error"])
+        cause = found.get("reason") or found.get("cause")
+        found["cause"] = cause or tracebacks.cause_in(found["error"])
         if found["state"] != "running":
             found["state"] = "failing"
+    elif found["state"] not in ENDED:
+        found.pop("cause", None)
     return Message(data=data, **found)
-
-
-def _by_number(name: str) -> str:
-    """Puts part-2 before part-10."""
-    return re.sub(r"\d+", lambda number: number[0].zfill(20), name)

@@ -40,7 +40,8 @@
 --   declared(queue, terms, is_boot)        a worker with these terms boots or registers
 --   unread_after(queue)                    return where unread entries begin, if the group is past
 --   count(queue, stats)                    add the messages that are kept outside the stream
---   describe(queue, message, details, whole)
+--   describe(queue, message, details, whole)  for one that is live, parked or kept
+--   hastening(queue, message)              an operator is about to make it due
 --   source()                               return the name of a place that a listing goes through
 --   scan(queue, args, visit)               return a quicker function to go through it
 

@@ -32,6 +32,19 @@ function lifetimes.expire_at(queue, key, moment)
   end
 end
 
+-- When a key's time is up, if it has one.
+function lifetimes.end_of(queue, key)
+  local listed = queue:uses('expiring') and call('ZSCORE', queue:key('expiring'), key)
+  if listed then return tonumber(listed) end
+  local left = call('PTTL', key)
+  return left >= 0 and now + left or nil
+end
+
+-- Like `expire_at`, but it never shortens a lifetime.
+function lifetimes.keep_until(queue, key, moment)
+  if moment > (lifetimes.end_of(queue, key) or 0) then lifetimes.expire_at(queue, key, moment) end
+end
+
 function lifetimes.persist(queue, key)
   call('PERSIST', key)
   unlist(queue, key)

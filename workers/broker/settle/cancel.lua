@@ -10,11 +10,5 @@ if not message or (args.task and args.task ~= fields.task_in(message.map.data)) 
 end
 message.keep = args.keep
 queue:allow_when_full()
-local is_new = ending.cancel(queue, message, args.running)
-if not leases.is_cancelled(queue, message.entry) then return is_new and 'ended' end
-if args.force then
-  local note = queue:load('notes', message.entry) or {}
-  is_new, note.forced = is_new or not note.forced, true
-  queue:save('notes', message.entry, note)
-end
-return is_new and 'claimed'
+if not ending.cancel(queue, message, args.running, args.force) then return false end
+return leases.is_cancelled(queue, message.entry) and 'claimed' or 'ended'

@@ -115,10 +115,21 @@ function ending.finish_all(queue, batch, how)
   if #ended > 0 then conclude(queue, ended, how) end
 end
 
--- Returns whether it did. A leased message is cancelled only with `running`. It is marked, and
--- ends when its lease does.
-function ending.cancel(queue, message, running)
-  if leases.is_cancelled(queue, message.entry) then return false end
+-- Have its worker stop the handler. Returns whether that is news.
+local function force_stop(queue, entry)
+  local note = queue:load('notes', entry) or {}
+  if note.forced then return false end
+  note.forced = true
+  queue:save('notes', entry, note)
+  return true
+end
+
+-- Returns whether it changed anything. A leased message is cancelled only with `running`. It is
+-- marked, and ends when its lease does.
+function ending.cancel(queue, message, running, force)
+  if leases.is_cancelled(queue, message.entry) then
+    return force and force_stop(queue, message.entry) or false
+  end
   if not leases.is_leased(queue, message) then
     ending.finish(queue, message, 'cancelled')
     return true
@@ -128,6 +139,7 @@ function ending.cancel(queue, message, running)
   call('HSET', queue:key('cancelled'), message.entry, message.keep or 0)
   queue:note_use('cancelled')
   hooks.each('cancelling', queue, { message })
+  if force then force_stop(queue, message.entry) end
   return true
 end
 

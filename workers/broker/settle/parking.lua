@@ -12,7 +12,13 @@ local call = redis.call
 
 local parking = {}
 
-local PREVIEW_BYTES = 1024
+local PREVIEW_BYTES, LARGE = 1024, 16384
+
+-- A list shows a letter's other fields, and should not have to read a large payload for them.
+local function others_of(message, data)
+  local others = #data > LARGE and fields.without(message.fields, 'data')
+  return others and fields.size(others) < LARGE and others or nil
+end
 
 -- Later than every other letter's, so that an order with a cut-off cannot reach this one.
 local function next_score(queue)
@@ -42,6 +48,7 @@ function parking.park(queue, message, note, why)
     due = message.due,
     size = #data,
     preview = string.sub(data, 1, PREVIEW_BYTES),
+    others = others_of(message, data),
   }
   hooks.each('parking', queue, message, letter)
   notes.retain_error(queue, letter.error, why.error_parts)

@@ -12,6 +12,8 @@ from workers.core.units import to_millis
 # Sized to keep each script to about a millisecond or two. A lease or a follow-up is as much work as
 # so many bytes.
 _MOST_BYTES, _BYTES_PER_UNIT = 1_000_000, 3000
+# So much of a payload is kept with its final state, as in records.lua.
+_PREVIEW_BYTES = 256
 
 
 class Group(Protocol):
@@ -45,11 +47,21 @@ class SettleRequest:
     result: bytes = b""
     on_ack: OnAck | None = None
     facts: Mapping[str, object] | None = None  # the rarer ones, by their names in Lua
+    payload: bytes | None = None
+    started_at: float = 0  # on our clock, if it has started
+    arrival: bytes | None = None  # in the backlog, in microseconds
 
     @property
     def stores(self) -> int:
         """About how many bytes it adds to Redis, if it is an ack."""
         return len(self.result) + (self.on_ack.size if self.on_ack else 0)
+
+    def summary(self, now: float) -> tuple[object, ...]:
+        """What is kept of the message beside its state, in the order of records.lua."""
+        payload, started_at = self.payload or b"", self.started_at
+        ran_for = int((now - started_at) * 1000) if started_at else False
+        arrival = self.arrival[:-3] if self.arrival else False
+        return len(payload), payload[:_PREVIEW_BYTES], ran_for, arrival
 
     def details(self, error_parts: dict[str, str]) -> dict[str, object]:
         """What few requests have. The long parts of an error are added to `error_parts`."""

@@ -8,6 +8,7 @@ from workers.broker.keys import keys_of
 from workers.broker.scripts import Script
 from workers.broker.settle.requests import SettleRequest, in_shares
 from workers.broker.worker_store import WorkerStore, in_chunks
+from workers.core.clock import monotonic
 from workers.core.errors import RedisRefusedError
 from workers.core.settlement import ACK
 from workers.core.units import to_millis
@@ -35,6 +36,7 @@ class Settle(Script[tuple[list[tuple[int, Result]], int]], file="settle.lua"):
     tasks: Sequence[str | Literal[False]]
     keeps: Sequence[int | Literal[False]]
     results: Sequence[bytes]
+    summaries: Sequence[tuple[object, ...] | Literal[False]]
     details: Mapping[int, Mapping[str, object]]  # by position, from 1
     error_parts: Mapping[str, str]
     visibility: int
@@ -92,6 +94,7 @@ class Settling(WorkerStore):
 
     def _settle_command(self, share: Sequence[SettleRequest]) -> Command:
         error_parts: dict[str, str] = {}
+        now = monotonic()
         settle = Settle(
             worker=self._worker,
             entries=[each.entry for each in share],
@@ -101,6 +104,7 @@ class Settling(WorkerStore):
             tasks=[each.task or False for each in share],
             keeps=[each.keep if each.task else False for each in share],
             results=[each.result for each in share],
+            summaries=[each.summary(now) if each.keep else False for each in share],
             details={
                 at: each.details(error_parts)
                 for at, each in enumerate(share, 1)

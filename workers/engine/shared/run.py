@@ -193,6 +193,9 @@ class Run:
             self.result if how.action == "ack" else b"",
             self.on_ack,
             facts,
+            message.payload,
+            self.started_at,
+            message.arrival,
         )
 
     def _facts(self, how: Settlement) -> tuple[dict[str, object], Settlement]:

@@ -63,7 +63,8 @@ end
 -- A call repeats its message's payload and result, which a list has no room for.
 function hooks.describe(_, message, details, whole)
   if message.map[CALL] and not whole then
-    details.fields['ended.data'], details.fields['ended.result'] = nil, nil
+    details.fields['ended.data'] = string.sub(message.map['ended.data'] or '', 1, 1024)
+    details.fields['ended.result'] = nil
   end
 end
 

@@ -46,6 +46,11 @@ function hooks.ended(queue, batch, how)
   if answered and how ~= 'parked' then answered:remove() end
 end
 
+function hooks.describe(queue, message, details)
+  if not is_concerned(message) then return end
+  details.join = require('features.joins.views').membership(joins_of(queue, message))
+end
+
 function hooks.tidy(queue)
   return queue:uses('joins') and require('features.joins.watching').sweep(queue)
 end
