@@ -5,11 +5,12 @@ from collections.abc import Iterable, Sequence
 from itertools import islice
 from typing import Any
 
-from supervisor.commands import listing, terminal
-from supervisor.commands.terminal import labelled, moment, say, show, show_json_list, table
-from supervisor.reports.lists import Letters, payload_text, trouble_of
+from supervisor.commands import listing, orders, terminal
+from supervisor.commands.terminal import labelled, moment, say, show, show_json_list
+from supervisor.reports.contents import known_id
+from supervisor.reports.lists import Letters, trouble_of
 from workers.broker.inspect.dead import DeadLetter
-from workers.core.text import counted, shorten
+from workers.core.text import shorten
 from workers.declarations.options import FleetSettings
 
 _DESCRIPTION = """\
@@ -24,9 +25,12 @@ Dead letters are the messages that were parked, each kept whole with the reason.
 before it was due waits until then, unless it was in a back-off. One that a newer message with its
 debounce key replaces counts as `dropped`, and if you named it the exit status is 1.
 
+Purging a member that its join still waits for fails that join, and a warning names it.
+
 --all leaves alone what is parked later. An unknown id makes the exit status 2, once the others
 are done. With --json, `list` and `show` print id, data (and data_base64 unless it is UTF-8), size,
-reason, cause, error, task, failures, crashes, delivery and parked_at."""
+reason, cause, error, task, failures, crashes, delivery, parked_at, partition, headers and fields;
+steps, which names those that are done; and join, celery and on_end, as in `messages --help`."""
 
 
 def add_parser(subparsers: Any) -> None:
@@ -44,7 +48,7 @@ def add_parser(subparsers: Any) -> None:
     )
     for name, action in actions.items():
         action.add_argument("key", metavar="KEY", help="the queue")
-        listing.add_filters(action, "match", "task")
+        listing.add_filters(action, "match", "task", "partition")
         if name != "causes":
             listing.add_filters(action, "cause")
             action.add_argument("--all", action="store_true", help="every dead letter that matches")
@@ -62,16 +66,14 @@ def run(args: argparse.Namespace, settings: FleetSettings) -> int:
     if args.action == "causes":
         listing.show_causes(args, letters, wanted, nothing)
         return 0
-    ids = listing.chosen_ids(args, letters)
     if args.action == "show":
-        return _show(args, letters, ids)
-    if ids:
-        steps = letters.act(args.action, dict.fromkeys(ids))
-    elif wanted:
-        steps = listing.act_on_matches(args, letters)
-    else:
-        steps = admin.clear_dead_until(args.action, admin.count_dead().cutoff)
-    return listing.report_order(args, letters, steps)
+        return _show(args, letters, listing.chosen_ids(args, letters))
+    if args.ids or wanted or not args.all:
+        return orders.give(args, letters, args.action)
+    cutoff = admin.count_dead().cutoff
+    if args.action == "purge":
+        orders.searched(letters, wanted, args.action)  # only for its warnings
+    return orders.report(args, letters, admin.clear_dead_until(args.action, cutoff))
 
 
 def _list(args: argparse.Namespace, letters: Letters, nothing: str) -> None:
@@ -81,8 +83,10 @@ def _list(args: argparse.Namespace, letters: Letters, nothing: str) -> None:
         show_json_list(map(listing.as_json, islice(found, limit)))
         return
     rows = list(map(_row, islice(found, limit and limit + 1)))
-    headings = "ID", "PARKED", ">FAILURES", "REASON", "DATA"
-    show(table(headings, rows[:limit]) if rows else nothing)
+    if not rows:
+        listing.show_nothing(args, letters, nothing)
+        return
+    listing.show_rows(rows[:limit])
     if limit and len(rows) > limit:
         among = "that match" if wanted else f"of {letters.admin.count_dead().total:,}"
         show(f"The newest {limit:,} {among}: --all lists the rest.")
@@ -104,23 +108,28 @@ def _show(args: argparse.Namespace, letters: Letters, ids: Sequence[str]) -> int
     return 2 if missing else 0
 
 
-def _row(letter: DeadLetter) -> tuple[object, ...]:
-    reason, data = shorten(trouble_of(letter), 60), shorten(payload_text(letter), 40)
-    return letter.id, moment(letter.parked_at), letter.failures, reason, data
+def _row(letter: DeadLetter) -> dict[str, object]:
+    return {
+        "ID": known_id(letter),
+        "PARKED": moment(letter.parked_at),
+        "TASK": letter.task or "",
+        "PARTITION": shorten(letter.partition or "", 40),
+        ">FAILURES": letter.failures,
+        "REASON": shorten(trouble_of(letter), 60),
+        "DATA": listing.data_cell(letter),
+    }
 
 
 def _in_full(letter: DeadLetter) -> str:
     fields = {
-        "id": letter.id,
-        "task": letter.task or "",
+        **listing.identity_of(letter),
         "parked": moment(letter.parked_at),
         "reason": letter.reason,
         "cause": "" if letter.cause == letter.reason else letter.cause,
         "delivery": letter.delivery,
         "failures": letter.failures,
         "crashes": letter.crashes,
-        "size": counted(letter.size, "byte"),
-        "data": payload_text(letter),
+        **listing.contents_of(letter),
         "error": letter.error.rstrip(),
     }
-    return labelled(fields, indent=10) + "\n"
+    return labelled(fields, indent=12) + "\n"

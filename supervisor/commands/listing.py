@@ -1,39 +1,44 @@
-"""What `messages` and `dead` share: their filters, and listing, counting and acting on matches."""
+"""What `messages` and `dead` share: their filters, and finding, counting and showing matches."""
 
 import argparse
 import base64
 import sys
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import fields
 from typing import Any
 
-from supervisor.commands.terminal import Progress, answer, say, show, show_json, table
-from supervisor.reports.lists import Filter, Item, Lister, payload_text
+from supervisor.commands.terminal import Progress, answer, say, show, table
+from supervisor.reports.contents import (
+    Item,
+    celery_task,
+    ending_call,
+    gist,
+    headers_of,
+    other_fields,
+    particulars,
+    payload_text,
+)
+from supervisor.reports.lists import Filter, Lister, look_up
 from supervisor.reports.partitions import Survey
-from supervisor.reports.progress import carry_out
-from supervisor.reports.search import Causes, Search, matching
+from supervisor.reports.search import Causes, Search, matching, own_ids
 from supervisor.reports.targets import find_queues
 from workers.broker.inspect.admin import Admin
-from workers.broker.inspect.listing import Outcome
+from workers.broker.inspect.dead import DeadLetter
 from workers.core.errors import ConfigurationError
 from workers.core.text import counted, shorten
 from workers.declarations.options import FleetSettings
 
 _FILTERS = {
-    "match": ("TEXT", "only those with this in their id, payload or error, in any case"),
+    "match": (
+        "TEXT",
+        "only those with this in their id, payload, error, result, headers, partition, join's id "
+        "or steps' names, in any case",
+    ),
     "task": ("NAME", "only this task's"),
     "partition": ("NAME", "only this partition's"),
     "cause": ("TEXT", "only those with this cause, as `causes` shows it"),
 }
 _SEARCHING = "searched: {:,}"
-_WHY_DROPPED = "a newer message with the same debounce key runs instead"
-_LEFT_ALONE: dict[Outcome, str] = {
-    "running": "running",
-    "changed": "failed again meanwhile",
-    "successor": "waiting for a running message with the same debounce key",
-    "call": "the call of an on_end, which has yet to run",
-    "gone": "ended meanwhile",
-}
 
 
 def open_queue(settings: FleetSettings, key: str) -> Admin:
@@ -69,7 +74,7 @@ def chosen_ids(args: argparse.Namespace, lister: Lister) -> list[str]:
         )
     if args.ids and filter_of(args):
         raise ConfigurationError("a filter goes with --all, not with ids")
-    return list(dict.fromkeys(args.ids))
+    return own_ids(lister, list(dict.fromkeys(args.ids)))
 
 
 def find(lister: Lister, wanted: Filter, *, whole: bool) -> Iterator[Any]:
@@ -103,60 +108,76 @@ def complete(search: Search | Survey) -> None:
             search.advance()
 
 
-def act_on_matches(args: argparse.Namespace, lister: Lister) -> Iterator[tuple[str, Outcome]]:
-    """The search ends before the first change, so what arrives during a long order is not hit."""
-    search = Search(lister, filter_of(args))
-    complete(search)
-    with Progress(f"{{:,}} of {search.total:,}") as progress:
-        for done, step in enumerate(search.act(args.action, 0, search.total)):
-            progress.update(done)
-            yield step
-
-
-def report_order(
-    args: argparse.Namespace, lister: Lister, steps: Iterable[tuple[str, Outcome]]
-) -> int:
-    """Carry out the steps, say what came of them, and return the exit status."""
-    verb = lister.VERBS[args.action]
-    counts = carry_out(_naming_exceptions(args, lister, steps), verb)
-    skipped = {outcome: counts[outcome] for outcome in _LEFT_ALONE}
-    if args.json:
-        dropped = {"dropped": counts["dropped"]} if args.action == "retry" else {}
-        done = {verb.replace(" ", "_"): counts["done"]}
-        show_json({"queue": args.key, **done, **dropped, "skipped": skipped})
-    else:
-        show(f"{verb} {counted(counts['done'], lister.NOUN)} of {args.key}")
-        if counts["dropped"]:
-            show(f"dropped {counts['dropped']:,}: {_WHY_DROPPED}")
-    if args.ids:
-        return 2 if counts["gone"] else 1 if counts["done"] < counts.total() else 0
-    if getattr(args, "cause", None) and not counts.total():
-        say(f"--cause takes a whole cause, as `{args.command} causes {args.key}` shows it")
-    for outcome, count in skipped.items():
-        if count:
-            say(f"skipped {count:,}: {_LEFT_ALONE[outcome]}")
-    return 0
-
-
-def _naming_exceptions(
-    args: argparse.Namespace, lister: Lister, steps: Iterable[tuple[str, Outcome]]
-) -> Iterator[tuple[str, Outcome]]:
-    for message_id, outcome in steps:
-        if args.ids and outcome == "gone":
-            say(f"error: {unknown(args, lister, message_id)}")
-        elif args.ids and outcome == "dropped":
-            say(f"dropped {message_id}: {_WHY_DROPPED}")
-        elif args.ids and outcome != "done":
-            say(f"skipped {message_id}: it is {_LEFT_ALONE[outcome]}")
-        yield message_id, outcome
-
-
 def unknown(args: argparse.Namespace, lister: Lister, message_id: str) -> str:
-    return f"{args.key} has no {lister.NOUN} {message_id}: see `{args.command} list {args.key}`"
+    lack = f"{args.key} has no {lister.NOUN} {message_id}"
+    return f"{lack}: {whereabouts(args, lister, message_id) or _where_to_look(args)}"
+
+
+def _where_to_look(args: argparse.Namespace) -> str:
+    hint = f"see `{args.command} list {args.key}`"
+    return hint if args.command == "dead" else f"{hint}. Only keep_result keeps one that has ended"
+
+
+def whereabouts(args: argparse.Namespace, lister: Lister, message_id: str) -> str | None:
+    """For an id that is not in the list where it was looked for."""
+    if not (item := look_up(lister.admin, message_id)):
+        return None
+    if isinstance(item, DeadLetter):
+        return f"it has been parked: see `dead show {args.key} {message_id}`"
+    return f"its state is {item.state}: see `messages show {args.key} {message_id}`"
+
+
+def show_nothing(args: argparse.Namespace, lister: Lister, text: str) -> None:
+    show(text)
+    if args.match and (elsewhere := whereabouts(args, lister, args.match)):
+        show(f"One has that id, and {elsewhere}")
+
+
+def show_rows(rows: Sequence[Mapping[str, object]]) -> None:
+    """Without the columns that are empty."""
+    headings = [name for name in rows[0] if any(row[name] != "" for row in rows)]
+    show(table(headings, [[row[name] for name in headings] for row in rows]))
+
+
+def data_cell(item: Item) -> str:
+    return shorten(gist(item), 80 if ending_call(item) else 40)
+
+
+def identity_of(item: Item) -> dict[str, object]:
+    """How `show` begins."""
+    task, join = celery_task(item), item.join
+    return {
+        "id": item.id,
+        "celery id": task.id if task else "",
+        "task": item.task or "",
+        "purpose": ending_call(item) or "",
+        "args": task.args if task else "",
+        "kwargs": task.kwargs if task else "",
+        "partition": item.partition or "",
+        "join": f"{join.id}, as {'a' if join.role == 'member' else 'its'} {join.role}"
+        if join
+        else "",
+    }
+
+
+def contents_of(item: Item) -> dict[str, object]:
+    """How `show` goes on."""
+    cut = "" if len(item.data) == item.size else f", of which {len(item.data):,} are kept"
+    return {
+        "steps done": ", ".join(item.steps),
+        "headers": _lines(headers_of(item)),
+        "fields": _lines(other_fields(item)),
+        "size": counted(item.size, "byte") + cut if item.size or item.data else "",
+        "data": payload_text(item),
+    }
+
+
+def _lines(values: Mapping[str, str]) -> str:
+    return "\n".join(f"{name}: {value}" for name, value in values.items())
 
 
 def as_json(item: Item) -> dict[str, Any]:
-    found = item._asdict() | {"data": payload_text(item)}
+    found = item._asdict() | particulars(item) | {"data": payload_text(item)}
     del found["stamp"]
     if found["data"].encode() != item.data:
         found["data_base64"] = base64.b64encode(item.data).decode()

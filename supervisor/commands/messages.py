@@ -1,61 +1,74 @@
-"""`messages list|causes|partitions|show|run|park|delete`."""
+"""`messages list|causes|partitions|show|run|park|cancel|delete`."""
 
 import argparse
-import json
 from dataclasses import replace
 from itertools import islice
 from typing import Any
 
-from supervisor.commands import listing, terminal
+from supervisor.commands import listing, orders, terminal
 from supervisor.commands.terminal import answer, labelled, moment, show, show_json, table
-from supervisor.reports.lists import Messages, payload_text, trouble_of
+from supervisor.reports.contents import known_id, value_in
+from supervisor.reports.lists import Letters, Messages, look_up, messages_in, trouble_of
 from supervisor.reports.partitions import Survey
-from workers.broker.inspect.messages import STATES, Message
+from supervisor.reports.search import own_ids
+from workers.broker.inspect.messages import ENDED, STATES, Message
 from workers.core.errors import ConfigurationError
-from workers.core.text import counted, shorten
+from workers.core.text import shorten
 from workers.declarations.options import FleetSettings
 
 _DESCRIPTION = """\
-The live messages of a queue. One is failing if its last run raised, timed out or failed
-validation. It is then also ready or delayed. A running message is never changed, and `run` also
-skips one that waits for a running one with its debounce key. `delete` ends them as cancelled.
+The messages of a queue. One is failing if its last run raised, timed out or failed validation. It
+is then also ready or delayed. One that has ended is known for as long as its keep_result says.
 
   python -m supervisor messages causes orders
   python -m supervisor messages list orders --state failing
+  python -m supervisor messages list orders --state succeeded --task ship
   python -m supervisor messages show orders 1767225600000-0
   python -m supervisor messages park orders --all --cause 'KeyError in shop.ship'
+  python -m supervisor messages cancel orders 1767225600000-0 --force
+
+Only `cancel` reaches a running message. `delete` ends the others as cancelled too. `run` skips one
+that is due already, or that waits for a running one with its debounce key. A warning names the
+joins that an order fails. On a queue of Celery's, an ID may be the one that Celery gave the task.
 
 A cause is the exception's type and the last function of the app that it passed through, or else
 the reason. `causes` counts up to 1,000 different ones.
 
 A search reads about 200 messages or 1 MiB at a time, and may miss one that moves meanwhile. With
---all it ends before anything changes, and those that have failed again since are skipped. Each
-change is atomic, and an interrupted command says how many it made.
+--all it ends before anything changes. A failing message is then skipped only if its cause has
+changed, or if another attempt at it lasts over 2 s. Each change is atomic, and an interrupted
+command says how many it made.
 
 --json prints:
-  show, list         id, state, data (and data_base64 unless it is UTF-8), size, task, partition,
-                     failures, crashes, deliveries, error, reason (why it is invalid), cause,
-                     progress, owner, cancelled, queued_at, due_at, failed_at, fields, and for
-                     `show` the steps that are done
-  causes             cause, count, sample
-  partitions         partition, backlog, and its failing head
-  run, park, delete  made_due, parked or deleted, and counts by reason under skipped"""
+  show, list   id, state, data (and data_base64 unless it is UTF-8), size, task, partition,
+               failures, crashes, deliveries, error, reason (why it is invalid), cause, progress,
+               owner, cancelled, is_held_back (by a limit), queued_at, due_at, failed_at, headers,
+               fields, and steps (those that are done);
+               once it has ended: result, started_at, ended_at and kept_until;
+               join: its id, the message's role, and whether it is_needed and survives_parking;
+               celery: the task's id, args and kwargs;
+               on_end: the id, task and status that such a call reports
+  causes       cause, count, sample
+  partitions   partition, backlog, and its failing head
+  the others   made_due, parked, cancelled or deleted, and counts by reason under skipped;
+               stopping: how many of the cancelled had started"""
 
 
 def add_parser(subparsers: Any) -> None:
     parser = subparsers.add_parser(
-        "messages", help="search, show, run, park or delete live messages", description=_DESCRIPTION
+        "messages", help="search, show, run, park or cancel messages", description=_DESCRIPTION
     )
-    parser.set_defaults(run=run, command="messages")
+    parser.set_defaults(run=run, command="messages", force=False)
     actions = terminal.add_actions(
         parser,
-        list="one line for each message, oldest first",
+        list="one line for each message: oldest first, or newest first if they have ended",
         causes="how many are failing for each cause",
         partitions="those with a failing message, and those with the longest backlog",
-        show="all that is known of one",
-        run="make them due now",
+        show="all that is known of one, live or kept",
+        run="make delayed ones due now",
         park="move them to the dead letters",
-        delete="delete them for good",
+        cancel="cancel them, even if they are running",
+        delete="delete them for good, unless they are running",
     )
     for name, action in actions.items():
         action.add_argument("key", metavar="KEY", help="the queue")
@@ -63,12 +76,18 @@ def add_parser(subparsers: Any) -> None:
             listing.add_filters(action, "match", "task", "partition")
         if name not in ("show", "partitions", "causes"):
             listing.add_filters(action, "cause")
-            action.add_argument("--state", type=str.lower, choices=STATES, help="only those in it")
+            states = STATES + ENDED if name == "list" else STATES
+            action.add_argument("--state", type=str.lower, choices=states, help="only those in it")
             action.add_argument("--all", action="store_true", help="every message that matches")
         if name in Messages.VERBS:
             action.add_argument("ids", metavar="ID", nargs="*", help="as `list` shows them")
     terminal.add_limit(actions["partitions"])
     actions["show"].add_argument("id", metavar="ID", help="as `list` shows it")
+    actions["cancel"].add_argument(
+        "--force",
+        action="store_true",
+        help="also stop a sync handler: it is interrupted, and after 2 s stopped as by a timeout",
+    )
 
 
 def run(args: argparse.Namespace, settings: FleetSettings) -> int:
@@ -82,27 +101,26 @@ def run(args: argparse.Namespace, settings: FleetSettings) -> int:
         _partitions(args, messages)
     elif args.action == "show":
         _show(args, messages)
-    elif ids := listing.chosen_ids(args, messages):
-        return listing.report_order(args, messages, messages.act(args.action, dict.fromkeys(ids)))
     else:
-        return listing.report_order(args, messages, listing.act_on_matches(args, messages))
+        return orders.give(args, messages, "force" if args.force else args.action)
     return 0
 
 
 def _list(args: argparse.Namespace, messages: Messages) -> None:
     wanted, limit = listing.filter_of(args), terminal.limit_of(args)
-    found = listing.find(messages, wanted, whole=args.json)
+    found = listing.find(messages_in(messages.admin, args.state), wanted, whole=args.json)
     if args.json:
         terminal.show_json_list(map(_as_json, islice(found, limit)))
         return
-    rows = list(map(_row, islice(found, limit and limit + 1)))
+    rows, has_ended = list(map(_row, islice(found, limit and limit + 1))), args.state in ENDED
     if not rows:
-        show(f"{args.key} has no messages{' that match' if wanted else ''}")
+        hint = ": only keep_result keeps those that have ended" if has_ended else ""
+        nothing = f"{args.key} has no messages{' that match' if wanted else ''}{hint}"
+        listing.show_nothing(args, messages, nothing)
         return
-    headings = [name for name in rows[0] if any(row[name] != "" for row in rows)]
-    show(table(headings, [[row[name] for name in headings] for row in rows[:limit]]))
+    listing.show_rows(rows[:limit])
     if limit and len(rows) > limit:
-        show(f"The first {limit:,}: --all lists the rest.")
+        show(f"The {'newest' if has_ended else 'first'} {limit:,}: --all lists the rest.")
 
 
 def _partitions(args: argparse.Namespace, messages: Messages) -> None:
@@ -132,10 +150,12 @@ def _partition_row(row: dict[str, Any]) -> tuple[object, ...]:
 
 
 def _show(args: argparse.Namespace, messages: Messages) -> None:
-    if not (message := next(messages.read([args.id], whole=True), None)):
-        if any(messages.admin.dead_letters([args.id], whole=False)):
-            raise ConfigurationError(f"it has been parked: see `dead show {args.key} {args.id}`")
-        raise ConfigurationError(listing.unknown(args, messages, args.id))
+    message_id, *_ = own_ids(messages, [args.id])
+    if message_id == args.id:
+        message_id, *_ = own_ids(Letters(messages.admin), [args.id])
+    message = look_up(messages.admin, message_id)
+    if not isinstance(message, Message):
+        raise ConfigurationError(listing.unknown(args, messages, message_id))
     answer(args, _as_json(message), _in_full(message))
 
 
@@ -144,42 +164,53 @@ def _as_json(message: Message) -> dict[str, Any]:
         "error": message.error or message.reason or None,
         "reason": message.reason or None,
         "cause": message.cause or None,
-        "progress": json.loads(message.progress or "null"),
+        "progress": value_in(message.progress),
+        "result": value_in(message.result),
     }
 
 
 def _row(message: Message) -> dict[str, object]:
     return {
-        "ID": message.id,
-        "STATE": message.state,
+        "ID": known_id(message),
+        "STATE": _state(message),
         "TASK": message.task or "",
-        "PARTITION": message.partition or "",
-        "DUE": moment(message.due_at),
+        "PARTITION": shorten(message.partition or "", 40),
+        "DUE": _due(message),
+        "ENDED": moment(message.ended_at),
         ">FAILURES": message.failures,
         "ERROR": shorten(trouble_of(message), 60),
         "PROGRESS": shorten(message.progress or "", 30),
-        "DATA": shorten(payload_text(message), 40),
+        "RESULT": shorten(message.result or "", 40),
+        "DATA": listing.data_cell(message),
     }
 
 
+def _state(message: Message) -> str:
+    return message.state + ", and cancelled" * message.cancelled
+
+
+def _due(message: Message) -> str:
+    return "when a limit allows" if message.is_held_back else moment(message.due_at)
+
+
 def _in_full(message: Message) -> str:
+    is_live = message.state not in ENDED
     fields = {
-        "id": message.id,
-        "state": message.state + ", and cancelled" * message.cancelled,
-        "task": message.task or "",
-        "partition": message.partition or "",
+        **listing.identity_of(message),
+        "state": _state(message),
         "held by": message.owner or "",
         "queued": moment(message.queued_at),
-        "due": moment(message.due_at),
+        "due": _due(message),
         "failed": moment(message.failed_at),
-        "deliveries": message.deliveries,
+        "started": moment(message.started_at),
+        "ended": moment(message.ended_at),
+        "kept until": moment(message.kept_until),
+        "deliveries": message.deliveries if is_live else "",
         "failures": message.failures,
-        "crashes": message.crashes,
+        "crashes": message.crashes if is_live else "",
         "progress": message.progress or "",
-        "steps done": ", ".join(message.steps),
-        "fields": "\n".join(f"{name}: {value}" for name, value in message.fields.items()),
-        "size": counted(message.size, "byte"),
-        "data": payload_text(message),
+        **listing.contents_of(message),
+        "result": message.result or "",
         "cause": message.cause,
         "error": message.error.rstrip(),
     }

@@ -2,6 +2,7 @@
 
 import json
 import math
+import re
 from collections.abc import Callable, Mapping
 from typing import Any, TypeVar
 
@@ -47,6 +48,14 @@ def named(key: str, known: Mapping[str, T], kind: str) -> T:
     if key not in known:
         raise HTTPException(404, f"the console shows no {kind} named {key!r:.80}")
     return known[key]
+
+
+def attachment(queue: str, name: str, content: bytes) -> Response:
+    """A file for the browser to save."""
+    stem = re.sub(r"[^A-Za-z0-9_-]+", "_", f"{queue[-100:]}-{name[:100]}").strip("_-")
+    suffix = "json" if content.lstrip()[:1] in (b"{", b"[") else "bin"
+    saved = {"Content-Disposition": f'attachment; filename="{stem}.{suffix}"'}
+    return Response(content, headers=saved, media_type="application/octet-stream")
 
 
 def paged(page: int, total: int) -> tuple[int, dict[str, Any]]:

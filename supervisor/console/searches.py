@@ -8,10 +8,11 @@ from typing import TypeAlias
 
 from starlette.exceptions import HTTPException
 
+from supervisor.reports.everywhere import Everywhere
 from supervisor.reports.partitions import Survey
 from supervisor.reports.search import Search
 
-Kept: TypeAlias = Search | Survey
+Kept: TypeAlias = Search | Survey | Everywhere
 
 _MOST = 32
 

@@ -1,22 +1,28 @@
-"""A queue's two lists, its live messages and its dead letters, behind one interface."""
+"""A queue's lists behind one interface: its live messages, its dead letters and what it keeps."""
 
 import json
 import re
+import time
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, ClassVar, TypeAlias
+from itertools import chain
+from typing import Any, ClassVar, cast
 
+from supervisor.reports.contents import Item, searchable
 from workers.broker.inspect.admin import Admin
 from workers.broker.inspect.dead import DeadLetter
 from workers.broker.inspect.listing import Outcome, Selection, Step
-from workers.broker.inspect.messages import Message, State
+from workers.broker.inspect.messages import ENDED, Ended, Message, State
+from workers.contrib.celery import waiting
 from workers.core import tracebacks
+from workers.core.clock import monotonic
 from workers.core.text import shorten
+from workers.features.results.ended import read_ended, scan_ended
 
-Item: TypeAlias = Message | DeadLetter
-
+# How long an order waits for a failing message that it finds in the middle of another attempt.
+_PATIENCE, _BETWEEN_TRIES = 2.0, 0.05
 _LONGEST_HEADLINE = 200
 # The exception's module, and the line with which pydantic points to its manual.
 _NOISE = re.compile(r"(?m)\A(\w+\.)+(?=\w+(:|$))|^ *For further information visit \S+$")
@@ -24,9 +30,9 @@ _NOISE = re.compile(r"(?m)\A(\w+\.)+(?=\w+(:|$))|^ *For further information visi
 
 @dataclass(frozen=True)
 class Filter:
-    """Only live messages have a `state` or a `partition`."""
+    """Dead letters have no `state`."""
 
-    state: State | None = None
+    state: State | Ended | None = None
     match: str | None = None
     task: str | None = None
     partition: str | None = None
@@ -42,11 +48,11 @@ class Filter:
         """The scan has applied the `state` already."""
         if self.task not in (None, item.task):
             return False
-        if self.partition not in (None, getattr(item, "partition", None)):
+        if self.partition not in (None, item.partition):
             return False
         if self.match is None:
             return True
-        text = "\n".join((item.id, payload_text(item), item.reason, item.error)).casefold()
+        text = searchable(item).casefold()
         return any(needle in text for needle in self._needles)
 
     @cached_property
@@ -79,18 +85,90 @@ class Lister(ABC):
 
 
 class Messages(Lister):
+    """The live ones, and then as far as `reach` into any lists in which Celery's tasks wait."""
+
     NOUN = "message"
-    VERBS: ClassVar = {"run": "made due", "park": "parked", "delete": "deleted"}
+    VERBS: ClassVar = {
+        "run": "made due",
+        "park": "parked",
+        "delete": "deleted",
+        "cancel": "cancelled",
+        "force": "cancelled",
+    }
+
+    def __init__(self, admin: Admin, reach: int | None = None) -> None:
+        super().__init__(admin)
+        self._waiting = waiting.Waiting(admin, reach)
 
     def step(self, cursor: Any, wanted: Filter, *, whole: bool) -> Step[Message]:
-        whole = whole or bool(wanted.match)
-        return self.admin.scan_messages(cursor, wanted.state, wanted.partition, whole=whole)
+        whole, state = whole or bool(wanted.match), cast(State | None, wanted.state)
+        if isinstance(cursor, waiting.Cursor):
+            return self._waiting.scan(cursor, whole=whole)
+        step = self.admin.scan_messages(cursor, state, wanted.partition, whole=whole)
+        if step.cursor is None and state in (None, "ready"):
+            return step._replace(cursor=self._waiting.start())
+        return step
 
     def read(self, ids: Sequence[str], *, whole: bool) -> Iterator[Message]:
-        return self.admin.messages(ids, whole=whole)
+        unseen = dict.fromkeys(ids)
+        for message in self.admin.messages(ids, whole=whole):
+            unseen.pop(message.id, None)
+            yield message
+        listed = [each for each in unseen if waiting.is_waiting(self.admin, each)]
+        yield from self._waiting.read(listed, whole=whole)
 
     def act(self, action: Any, selection: Selection) -> Iterator[tuple[str, Outcome]]:
-        return self.admin.act_on_messages(action, selection)
+        # Those behind the last failing one wait for it, so that a partition is parked in order.
+        chosen, listed = list(selection.items()), []
+        split = max((at for at, (_, stamp) in enumerate(chosen, 1) if stamp), default=0)
+        for message_id, outcome in chain(
+            self._act_between_attempts(action, dict(chosen[:split])),
+            self.admin.act_on_messages(action, dict(chosen[split:])),
+        ):
+            if outcome == "gone" and waiting.is_waiting(self.admin, message_id):
+                listed.append(message_id)
+            else:
+                yield message_id, outcome
+        yield from self._waiting.act(action, listed)
+
+    def _act_between_attempts(
+        self, action: Any, selection: Selection
+    ) -> Iterator[tuple[str, Outcome]]:
+        deadline = monotonic() + (0 if action == "run" else _PATIENCE)
+        while selection:
+            busy = {}
+            for message_id, outcome in self.admin.act_on_messages(action, selection):
+                stamp = selection.get(message_id)
+                if outcome == "running" and stamp and monotonic() < deadline:
+                    busy[message_id] = stamp
+                else:
+                    yield message_id, outcome
+            if selection := busy:
+                time.sleep(_BETWEEN_TRIES)
+
+
+class Kept(Lister):
+    """Those that have ended in the filter's `state`, for as long as their `keep_result` says."""
+
+    NOUN = "message"
+    VERBS: ClassVar = {}
+    IS_NEWEST_FIRST = True
+
+    def step(self, cursor: Any, wanted: Filter, *, whole: bool) -> Step[Message]:
+        whole, state = whole or bool(wanted.match), cast(Ended, wanted.state)
+        step = scan_ended(self.admin, cursor, state, whole=whole)
+        if not wanted.match:
+            return step
+        # The index may lack the one whose id is searched for, so that is read by itself.
+        named = self.read([] if cursor else [wanted.match], whole=whole)
+        others = (each for each in step.found if each.id != wanted.match)
+        return step._replace(found=[*(each for each in named if each.state == state), *others])
+
+    def read(self, ids: Sequence[str], *, whole: bool) -> Iterator[Message]:
+        return read_ended(self.admin, ids, whole=whole)
+
+    def act(self, action: Any, selection: Selection) -> Iterator[tuple[str, Outcome]]:
+        raise ValueError("a message that has ended takes no order")
 
 
 class Letters(Lister):
@@ -112,8 +190,17 @@ class Letters(Lister):
         return self.admin.act_on_dead(action, selection, self._sent_back)
 
 
-def payload_text(item: Item) -> str:
-    return item.data.decode(errors="backslashreplace")
+def messages_in(admin: Admin, state: str | None, reach: int | None = None) -> Lister:
+    return Kept(admin) if state in ENDED else Messages(admin, reach)
+
+
+def look_up(admin: Admin, message_id: str, reach: int | None = None) -> Item | None:
+    """The whole message, in whichever list. They are asked in the order in which it moves."""
+    listers: tuple[Lister, ...] = Messages(admin, reach), Letters(admin), Kept(admin)
+    for lister in listers:
+        for item in lister.read([message_id], whole=True):
+            return item
+    return None
 
 
 def headline(error: str) -> str:

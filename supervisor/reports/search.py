@@ -3,11 +3,14 @@
 import sqlite3
 import weakref
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
-from supervisor.reports.lists import Filter, Item, Lister, payload_text, trouble_of
+from supervisor.reports.contents import Item, known_id, payload_text
+from supervisor.reports.lists import Filter, Lister, trouble_of
+from supervisor.reports.stakes import Stakes
 from workers.broker.inspect.listing import Outcome, Selection
+from workers.contrib.celery.waiting import is_of_celery
 from workers.core.text import shorten
 
 _MOST_CAUSES = 1000
@@ -57,6 +60,17 @@ def matching(
             on_step(examined)
 
 
+def own_ids(lister: Lister, ids: Sequence[str]) -> list[str]:
+    """Replaces each id that Celery gave a task by those of its messages, which takes a scan."""
+    if not is_of_celery(lister.admin):
+        return list(ids)
+    ours = {item.id for item in lister.read(ids, whole=False)}
+    others: dict[str, list[str]] = {each: [] for each in ids if each not in ours}
+    for item in matching(lister, Filter(), None, whole=False) if others else ():
+        others.get(known_id(item), []).append(item.id)
+    return list(dict.fromkeys(own for each in ids for own in others.get(each) or [each]))
+
+
 class Search:
     """The ids and stamps of all that match, in order. For one thread at a time.
 
@@ -67,6 +81,7 @@ class Search:
     def __init__(self, lister: Lister, wanted: Filter) -> None:
         self.lister = lister
         self.causes = Causes()
+        self.stakes = Stakes()
         self.examined = self.total = 0
         self.is_complete = False
         self._wanted = wanted
@@ -84,6 +99,7 @@ class Search:
                 self.causes.add(item)
             if self._wanted.cause in (None, item.cause):
                 rows.append((item.id, item.stamp))
+                self.stakes.add(item)
         self._found.executemany("INSERT INTO found VALUES (?, ?)", rows)
         self.total += len(rows)
         self.examined += examined

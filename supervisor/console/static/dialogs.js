@@ -29,15 +29,19 @@ export function showDrawer(detail, alert) {
   if (!drawer.open) drawer.showModal();
 }
 
-export function confirmed(title, consequence, verb) {
+/** Resolves to false, or to `{isTicked}`, which is of the checkbox for any `option`. */
+export function confirmed(title, consequence, verb, { warnings = [], option } = {}) {
   if (question.open) return false;
   patch(question, h(".ask", { key: {} }, h("h2", title), h("p", consequence),
-    h(".actions", button("Go back", () => question.close("")),
+    warnings.map((warning) => h("p.warning", { role: "alert" }, warning)),
+    option && h("label", h("input", { type: "checkbox" }), option),
+    h(".actions", button("Go back", () => question.close(""), { autofocus: true }),
       button(verb, () => question.close("yes"), { class: "solid" }))));
   question.returnValue = "";
   question.showModal();
   return new Promise((resolve) => {
-    question.onclose = () => resolve(question.returnValue === "yes");
+    question.onclose = () =>
+      resolve(question.returnValue === "yes" && { isTicked: question.querySelector("input")?.checked });
   });
 }
 
@@ -66,7 +70,8 @@ export function say(text, tone, control) {
   if (toast.className !== tone) toast.hidePopover(); // showing it anew puts it above an open drawer
   toast.className = tone;
   toast.showPopover();
-  patch(toast, text, control);
+  const needsReading = tone === "warn" || tone === "bad";
+  patch(toast, text, needsReading ? button("Dismiss", () => toast.hidePopover()) : control);
   if (tone === "busy") return;
-  toastTimer = setTimeout(() => toast.hidePopover(), tone === "good" ? 4000 : 12000);
+  toastTimer = setTimeout(() => toast.hidePopover(), needsReading ? 30000 : 4000);
 }

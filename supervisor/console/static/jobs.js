@@ -1,13 +1,14 @@
 // Jobs by status, live, with each one's state and a way to cancel it.
 
 import { get } from "./api.js";
+import { downloadButton } from "./contents.js";
 import { act, confirmed } from "./dialogs.js";
 import { h } from "./dom.js";
 import { duration, moment, plural } from "./format.js";
 import { chooseQueue, missingQueue } from "./picker.js";
 import { link, linkWith } from "./route.js";
 import {
-  ago, badge, button, card, choices, empty, facts, listing, pager, table, wantedPage,
+  ago, badge, button, card, choices, empty, facts, listing, note, pager, table, wantedPage,
 } from "./widgets.js";
 
 export const title = "Jobs";
@@ -74,14 +75,15 @@ export function detail({ at }, { queue, id, job }) {
   const kind = `Job of ${nameOf(queue)}`;
   if (!job) return { kind, id, body: empty("It has no record", "It may have expired.") };
   const when = (time) => time && moment(time);
-  const texts = [["Error", job.error], ["Result", job.result], ["Progress", job.progress],
-    ["Error after the end", job.cleanup_error]];
+  const texts = { error: "Error", result: "Result", progress: "Progress", cleanup_error: "Error after the end" };
+  const rest = h(".actions", note("The beginning"), downloadButton("Download the whole job", "job/file", { queue, id }));
   const body = [
     job.stopping && h("p.note", STOPPING),
     facts([["Status", statusOf(job)], ["Ran for", ranFor(job, at)],
       ["Errors in a row", job.error_streak || null], ["Submitted", when(job.submitted_at)],
       ["Started", when(job.started_at)], ["Finished", when(job.finished_at)]]),
-    texts.map(([name, text]) => text && listing(name, text)),
+    Object.entries(texts).map(([name, heading]) =>
+      job[name] && listing(heading, job[name], job.cut.includes(name) && rest)),
   ];
   const actions = !job.final && button("Cancel job", () => cancel(queue, id), { class: "bad" });
   return { kind, id, body, actions };

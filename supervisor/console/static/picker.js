@@ -1,6 +1,7 @@
 // Which queue a view is about. The URL always names it, and a name is never taken for another.
 
 import { h } from "./dom.js";
+import { carried } from "./filters.js";
 import { link, linkWith } from "./route.js";
 import { choices, empty } from "./widgets.js";
 
@@ -15,7 +16,7 @@ export function chooseQueue(queues, place, size) {
 
 export function queuePicker(queues, current, place, size) {
   return choices("Queue", queues.map((queue) => ({
-    label: queue.key, amount: size?.(queue), href: link({ ...place, queue: queue.key }),
+    label: queue.key, amount: size?.(queue), href: link({ ...carried(), ...place, queue: queue.key }),
     current: queue === current,
   })));
 }

@@ -15,9 +15,11 @@ export class Search {
   #limit;
   #token;
   #onEnd;
+  #path;
 
   /** `scope` is the queue, the kind of list and the filter. */
-  constructor(scope, { toTheEnd }) {
+  constructor(scope, { toTheEnd, path = "search" }) {
+    this.#path = path;
     this.scope = scope;
     this.#limit = toTheEnd ? Infinity : READ_UNASKED;
   }
@@ -33,7 +35,7 @@ export class Search {
   async read() {
     const page = wantedPage();
     try {
-      const { search } = await (this.#token ??= post("search", this.scope));
+      const { search } = await (this.#token ??= post(this.#path, this.scope));
       const results = await get("results", { search, page, advance: this.isRunning });
       const isLatest = page === wantedPage() &&
         (search !== this.results.search || results.examined >= this.results.examined);
