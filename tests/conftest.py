@@ -16,7 +16,12 @@ from tests import support  # noqa: E402
 from tests.support import quick, servers  # noqa: E402
 from workers.broker.server import acl  # noqa: E402
 
-pytest_plugins = ["tests.support.programs", "tests.support.queues", "tests.support.shops"]
+pytest_plugins = [
+    "tests.support.commands",
+    "tests.support.programs",
+    "tests.support.queues",
+    "tests.support.shops",
+]
 
 hypothesis.settings.register_profile(
     "seeded",

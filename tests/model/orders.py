@@ -30,8 +30,10 @@ def on_messages(model, action, messages):
             counts["parked" if action == "park" else "deleted"] += 1
         elif message.state == "successor":
             counts["successor"] += 1
+        elif message.due <= model.now:
+            counts["ready"] += 1
         else:
-            message.due = min(message.due, model.now)
+            message.due = model.now
             counts["made_due"] += 1
     return counts
 

@@ -27,6 +27,7 @@ _NOT_ABOUT_MESSAGES = (
     "workers",
     "bell:",
     "result:",
+    "results:",
     "direct:allowed",
     "limited",
 )

@@ -65,7 +65,9 @@ def test_a_search_finds_one_letter_and_an_order_spares_it_once_parked_anew(
     park()
     press(page.locator("#question"), "Purge")
 
-    expect(page.locator("#toast")).to_contain_text("Purged 0 dead letters. Skipped 1: failed again")
+    expect(page.locator("#toast")).to_contain_text(
+        "Purged 0 of 1 dead letter. 1 was left alone: sent back and parked again"
+    )
     assert orders_admin.stats().dead == 300
 
 
@@ -128,7 +130,9 @@ def test_letters_go_back_oldest_first_and_those_that_are_dropped_are_counted(
     press(page, "Retry all")
     press(page.locator("#question"), "Retry")
 
-    expect(page.locator("#toast")).to_contain_text("Sent back 6 dead letters. Dropped 1: a newer")
+    expect(page.locator("#toast")).to_contain_text(
+        "Sent back 6 of 7 dead letters. 1 was dropped: a newer"
+    )
     orders.consumer(ordered=True)(lambda name: seen.append(name))
     drain(orders)
     assert [name for name in seen if name != "v2"] == [*"01234"] and "v2" in seen

@@ -11,6 +11,8 @@ from supervisor.reports.progress import carry_out
 from supervisor.reports.search import Search
 from tests.compat import dump
 from tests.compat.releases import FIRST_RELEASE
+from tests.support.letters import dead_ids
+from tests.support.waiting import PATIENCE
 from workers import Join, Queue, Worker
 
 LATER = datetime(2100, 1, 1, tzinfo=UTC)
@@ -75,10 +77,15 @@ def test_an_order_reaches_no_later_arrival(orders, orders_admin, options, wait_u
         (Letters, {"max_attempts": 1}, "retry", "purge"),
     ],
 )
-def test_an_order_spares_what_failed_anew(
+def test_an_order_spares_what_has_failed_in_another_way(
     orders, orders_admin, wait_until, lister, options, again, action
 ):
-    orders.consumer(**options)(lambda payload: 1 / 0)
+    errors = [KeyError, ValueError, ValueError]
+
+    @orders.consumer(**options)
+    def fail(payload):
+        raise errors.pop()
+
     anew, _ = orders.enqueue_many([b"", b""])
 
     def wait_for_failures(count):
@@ -92,6 +99,37 @@ def test_an_order_spares_what_failed_anew(
 
     assert order(shown, action) == {"done": 1, "changed": 1}
     assert list(searched(lister(orders_admin)).selection(0, 9)) == [anew]
+
+
+def test_an_order_reaches_what_keeps_failing_in_the_same_way(
+    orders, orders_admin, wait_until, work, go, monkeypatch
+):
+    """The head is in the middle of an attempt, and must still be parked first."""
+    attempts, messages = [], Messages(orders_admin)
+    act = orders_admin.act_on_messages
+
+    @orders.consumer(backoff="1h", ordered=True)
+    def fail(payload):
+        attempts.append(payload)
+        if len(attempts) == 3:
+            go.wait(PATIENCE)
+        raise ValueError
+
+    def act_and_let_it_fail(action, selection):
+        yield from act(action, selection)
+        go.set()
+
+    ids = orders.enqueue_many([b"head", b"next"], partition="eu")
+    work(orders)
+    wait_until(lambda: orders_admin.stats().failing)
+    shown = searched(messages)
+    wait_until(lambda: list(act("run", {ids[0]: None})) and len(attempts) == 3)
+    orders_admin.set_paused(True)
+    monkeypatch.setattr("supervisor.reports.lists._PATIENCE", PATIENCE)
+    monkeypatch.setattr(orders_admin, "act_on_messages", act_and_let_it_fail)
+
+    assert order(shown, "park") == {"done": 2}
+    assert dead_ids(orders_admin) == ids[::-1]
 
 
 def test_a_successor_is_not_run_beside_the_message_that_it_waits_for(incident_shop, orders_admin):

@@ -136,7 +136,8 @@ def test_the_settlement_and_follow_ups_are_dropped(
     wait_until(lambda: tasks.length() == 0)
     assert worker.close(PATIENCE)
     assert (len(leases), mail.length(), pending(client)) == (1, 0, [])
-    assert (status(handle), len(leftovers(client))) == (("cancelled", 1) if keep else (None, 0))
+    record_and_index = 2 if keep else 0
+    assert (status(handle), len(leftovers(client))) == (keep and "cancelled", record_and_index)
 
 
 def test_the_place_is_held_until_the_handler_ends_and_the_dedup_key_is_not(

@@ -91,7 +91,7 @@ def test_results_and_steps(declare, client, progress):
     assert exact([each.result(0) for each in handles]) == exact([PATCH, MIXED])
     assert exact(steps) == exact([PATCH] * 2)
     assert handles[1].state().progress == progress
-    assert all(b":result:" in key for key in leftovers(client))
+    assert all(b":result" in key for key in leftovers(client))
 
 
 def test_a_step_with_hints_counts_once_toward_the_limit(declare, monkeypatch):

@@ -122,9 +122,10 @@ def test_a_result_is_stored_as_json(declare, client):
     tasks.task(name="greet")(lambda: {"to": "world"}).enqueue()
     drain(tasks)
 
-    read = {b"hash": client.hvals, b"string": lambda key: [client.get(key)]}
-    values = [value for key in leftovers(client) for value in read[client.type(key)](key)]
-    assert json.dumps({"to": "world"}, separators=(",", ":")).encode() in b"".join(values)
+    values = client.mget(leftovers(client))
+    assert json.dumps({"to": "world"}, separators=(",", ":")).encode() in b"".join(
+        filter(None, values)
+    )
 
 
 @pytest.mark.parametrize(
