@@ -56,12 +56,15 @@ class SettleRequest:
         """About how many bytes it adds to Redis, if it is an ack."""
         return len(self.result) + (self.on_ack.size if self.on_ack else 0)
 
-    def summary(self, now: float) -> tuple[object, ...]:
-        """What is kept of the message beside its state, in the order of records.lua."""
-        payload, started_at = self.payload or b"", self.started_at
-        ran_for = int((now - started_at) * 1000) if started_at else False
-        arrival = self.arrival[:-3] if self.arrival else False
-        return len(payload), payload[:_PREVIEW_BYTES], ran_for, arrival
+    @property
+    def preview(self) -> bytes:
+        return (self.payload or b"")[:_PREVIEW_BYTES]
+
+    def figures(self, now: float) -> bytes:
+        """When it was queued, how long it ran and its payload's size, as items of a JSON list."""
+        queued_at = self.arrival[:-3] if self.arrival else self.entry.partition(b"-")[0]
+        ran_for = b"%d" % ((now - self.started_at) * 1000) if self.started_at else b"false"
+        return b"%s,%s,%d" % (queued_at, ran_for, len(self.payload or b""))
 
     def details(self, error_parts: dict[str, str]) -> dict[str, object]:
         """What few requests have. The long parts of an error are added to `error_parts`."""

@@ -73,10 +73,10 @@ local function lease_at(at)
     task = args.tasks[at],
     keep = args.keeps[at],
     result = args.results[at],
-    summary = args.summaries[at],
+    figures = args.figures[at],
+    preview = is_full and '' or args.previews[at],
     at = at,
   }
-  if is_full and lease.summary then lease.summary[2] = '' end -- its payload can be done without
   if not args.details[at] then return lease end
   for name, value in pairs(args.details[at]) do
     lease[name] = value

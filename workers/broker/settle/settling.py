@@ -36,7 +36,8 @@ class Settle(Script[tuple[list[tuple[int, Result]], int]], file="settle.lua"):
     tasks: Sequence[str | Literal[False]]
     keeps: Sequence[int | Literal[False]]
     results: Sequence[bytes]
-    summaries: Sequence[tuple[object, ...] | Literal[False]]
+    figures: Sequence[bytes | Literal[False]]
+    previews: Sequence[bytes | Literal[False]]
     details: Mapping[int, Mapping[str, object]]  # by position, from 1
     error_parts: Mapping[str, str]
     visibility: int
@@ -104,7 +105,8 @@ class Settling(WorkerStore):
             tasks=[each.task or False for each in share],
             keeps=[each.keep if each.task else False for each in share],
             results=[each.result for each in share],
-            summaries=[each.summary(now) if each.keep else False for each in share],
+            figures=[each.figures(now) if each.keep else False for each in share],
+            previews=[each.preview if each.keep else False for each in share],
             details={
                 at: each.details(error_parts)
                 for at, each in enumerate(share, 1)

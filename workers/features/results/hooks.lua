@@ -17,11 +17,13 @@ function hooks.parking(_, message, letter)
 end
 
 function hooks.ending(queue, batch, how)
+  local store
   for at = 1, how ~= 'parked' and how ~= 'vanished' and #batch or 0 do
     local message = batch[at]
     local keep = keep_of(message)
     if keep then
-      require('features.results.records').write(queue, message, how, keep)
+      store = store or require('features.results.records').writer(queue, how)
+      store(message, keep)
       message.kept_for = keep
     end
   end

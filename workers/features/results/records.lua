@@ -27,41 +27,53 @@ local NAMES = {
   'cause',
 }
 
--- Text is far quicker to encode than a number.
 local ENDED_AT = require('broker.lib.basics').whole(now)
 
 function records.status_of(how)
   return how == 'acked' and 'succeeded' or how
 end
 
--- The payload's size and beginning, how long it ran, and when it arrived in any backlog.
-local function summary_of(message)
-  local data = message.map.data
-  if data then return #data, string.sub(data, 1, PREVIEW_BYTES) end
-  if message.summary then return unpack(message.summary) end
+-- The line is written in parts, since to encode all of it for each message would slow a drain.
+local function items(...)
+  return string.sub(cjson.encode({ ... }), 2, -2)
 end
 
--- Store the record of a message that has ended so, for `keep` milliseconds.
-function records.write(queue, message, how, keep)
-  local note = message.note or message.entry and notes.of(queue, message.entry) or {}
-  local data, hints = fields.split_hints(message.result or '')
-  local size, preview, ran_for, arrival = summary_of(message)
-  local line = cjson.encode({
-    records.status_of(how),
-    message.task or fields.task_in(message.map.data) or false,
-    note.failures or 0,
-    message.progress or note.progress or false,
-    hints or false,
-    ENDED_AT,
-    arrival or message.entry and string.match(message.entry, '^%d+') or false,
-    ran_for or false,
-    size or 0,
-    preview or '',
-    message.map['wq1.partition'] or false,
-    message.map['wq1.join'] or false,
-    how ~= 'acked' and note.cause or false,
-  })
-  lifetimes.set(queue, queue:key_for('result', message.id), line .. '\n' .. data, keep)
+local function opening_of(how, task, note, progress, hints)
+  local failures = note and note.failures or 0
+  progress = progress or note and note.progress or false
+  return '[' .. items(records.status_of(how), task, failures, progress, hints or false, ENDED_AT)
+end
+
+-- A worker that settles a message gives these two, and no payload.
+local function figures_and_preview(message)
+  local data = message.map.data or ''
+  if message.figures and data == '' then return message.figures, message.preview end
+  local queued_at = message.entry and string.match(message.entry, '^%d+') or false
+  return items(queued_at, false, #data), string.sub(data, 1, PREVIEW_BYTES)
+end
+
+local function closing_of(message, cause)
+  local partition, join = message.map['wq1.partition'], message.map['wq1.join']
+  if not (partition or join or cause) then return ']\n' end
+  return ',' .. items(partition or false, join or false, cause or false) .. ']\n'
+end
+
+-- A function that stores the record of a message that has ended so, for `keep` milliseconds.
+function records.writer(queue, how)
+  local plain_openings = {} -- by task, for messages that have nothing more to say
+  return function(message, keep)
+    local task = message.task or fields.task_in(message.map.data) or false
+    local note = message.note or message.entry and notes.of(queue, message.entry)
+    local data, hints = fields.split_hints(message.result or '')
+    local is_plain = not (note or hints or message.progress)
+    local opening = is_plain and plain_openings[task]
+      or opening_of(how, task, note, message.progress, hints)
+    if is_plain then plain_openings[task] = opening end
+    local figures, preview = figures_and_preview(message)
+    local closing = closing_of(message, how ~= 'acked' and note and note.cause)
+    local record = opening .. ',' .. figures .. ',' .. cjson.encode(preview) .. closing .. data
+    lifetimes.set(queue, queue:key_for('result', message.id), record, keep)
+  end
 end
 
 -- What its line names, its `result` with any hints, and that `result_json` alone.

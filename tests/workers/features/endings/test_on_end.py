@@ -79,7 +79,7 @@ def test_what_never_ran_is_reported_though_no_worker_has_ever_started(tasks, end
     cancelled = dict.fromkeys(["cancelled", "replaced", "deleted"], "cancelled")
     assert dict(statuses(endings)) == {"expired": "expired", "parked": "failed", **cancelled}
     assert [each.args for each in endings] == [{"number": 1}] * 5
-    assert "skipped 4: the call of an on_end" in spared
+    assert "skipped 4 of the 4 found: they are owed to an on_end" in spared
 
 
 def test_a_message_of_another_language_is_reported_too(tasks, endings, client, fleet, monkeypatch):
