@@ -64,6 +64,7 @@ nav:
       - guides/redis.md
       - guides/monitoring.md
       - guides/on-call.md
+      - guides/messages.md
       - guides/other-languages.md
   - Reference:
       - reference/api.md

@@ -5,6 +5,8 @@ from datetime import datetime
 from typing import Any
 
 from pydantic import BaseModel, PositiveInt
+from pydantic_core import to_json
+from starlette.exceptions import HTTPException
 from starlette.routing import Route
 
 from supervisor.console.history import SPANS
@@ -14,6 +16,7 @@ from supervisor.console.routing import (
     LONGEST_TEXT,
     PAGE_SIZE,
     One,
+    attachment,
     named,
     paged,
     route,
@@ -50,6 +53,7 @@ class Api:
             route("GET", "/fleet", _Scope, self._fleet),
             route("GET", "/jobs", _JobPage, self._jobs),
             route("GET", "/job", One, self._job),
+            route("GET", "/job/file", One, self._job_file),
             route("POST", "/pause", _Pause, self._watch.changing(self._pause)),
             route("POST", "/job/cancel", One, self._watch.changing(self._cancel)),
             *Lists(self._watch).routes(),
@@ -71,6 +75,11 @@ class Api:
         state = store.recorded(asked.id)
         return state and _job(described(store, [state])[0], LONGEST_TEXT, indent=2)
 
+    def _job_file(self, asked: One) -> object:
+        if not (state := self._store(asked.queue).recorded(asked.id)):
+            raise HTTPException(404, "this job has no record any more")
+        return attachment(asked.queue, asked.id, to_json(vars(state), indent=2))
+
     def _pause(self, asked: _Pause) -> object:
         named(asked.queue, self._watch.admins(), "queue").set_paused(asked.paused)
         return {"paused": asked.paused}
@@ -84,6 +93,7 @@ class Api:
 
 def _job(job: Fields, longest: int, indent: int | None = None) -> dict[str, Any]:
     fields: Fields = job | {"final": job["status"] not in ("pending", "processing")}
+    cut = []
     for name, value in fields.items():
         if isinstance(value, datetime):
             fields[name] = value.timestamp()
@@ -92,4 +102,5 @@ def _job(job: Fields, longest: int, indent: int | None = None) -> dict[str, Any]
             is_text = isinstance(value, str)
             text = value if is_text else json.dumps(value, indent=indent, ensure_ascii=False)
             fields[name] = shorten(text, longest)
-    return fields
+            cut += [name] * (len(text) > longest)
+    return fields | {"cut": cut}

@@ -4,12 +4,14 @@ import { get } from "./api.js";
 import { dead } from "./dead.js";
 import { showDrawer } from "./dialogs.js";
 import { h, patch } from "./dom.js";
+import * as everywhere from "./everywhere.js";
+import { tabLink } from "./filters.js";
 import { clock, compact, sum } from "./format.js";
 import * as jobs from "./jobs.js";
 import { messages } from "./messages.js";
 import * as overview from "./overview.js";
 import * as partitions from "./partitions.js";
-import { link, route } from "./route.js";
+import { route } from "./route.js";
 import { adoptToken } from "./token.js";
 import { badge } from "./widgets.js";
 
@@ -18,7 +20,7 @@ const PERIOD_WHILE_BUSY = 50;
 // A view has `title` and `render(fleet, own)`, and may have `load(fleet, place)`, which gives
 // `own`; `detail(fleet, own)`, which fills the drawer; and `leave()`.
 const TABS = new Map([["", overview], ["messages", messages], ["dead", dead], ["jobs", jobs]]);
-const VIEWS = new Map([...TABS, ["partitions", partitions]]);
+const VIEWS = new Map([...TABS, ["partitions", partitions], ["search", everywhere]]);
 
 let shown = null; // the last view that loaded, which stays up while something is wrong
 let problem = null;
@@ -73,7 +75,7 @@ function bar(current, fleet) {
   const alarms = { messages: total("failing"), dead: total("dead") };
   const active = current === partitions ? messages : current;
   const tabs = [...TABS].map(([name, view]) =>
-    h("a", { href: link({ view: name }), "aria-current": view === active && "page" }, view.title,
+    h("a", { href: tabLink(name), "aria-current": view === active && "page" }, view.title,
       alarms[name] > 0 && badge("bad", compact(alarms[name]))));
   return [
     h("a.brand", { href: "#" }, h("img", { src: "icon.svg", alt: "", width: 24 }), "Workqueue"),

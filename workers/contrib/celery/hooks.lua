@@ -42,6 +42,7 @@ function hooks.check_ending(queue, batch, how)
 end
 
 function hooks.ended(queue, batch, how)
+  if batch[1].place == 'celery' then require('contrib.celery.orders').remove_from_list(batch[1]) end
   if how == 'parked' and is_of_celery(queue) then
     require('contrib.celery.letters').drop_oldest(queue, batch[1])
   end
@@ -71,7 +72,13 @@ function hooks.tidy(queue)
 end
 
 function hooks.describe(_, message, details, whole)
-  if message.map.envelope and not whole then details.fields.envelope = nil end
+  if message.map.envelope and not whole then details.fields.envelope = '' end
+end
+
+function hooks.hastening(queue, message)
+  if message.map.envelope and message.place == 'delayed' then
+    require('contrib.celery.orders').drop_eta(queue, message)
+  end
 end
 
 return hooks

@@ -46,7 +46,7 @@ local function has_time_limits(limits)
   return type(limits) == 'table' and (tonumber(limits[1]) or tonumber(limits[2]))
 end
 
-local function message_of(envelope, list, options)
+function intake.message_of(envelope, list, options)
   local is_json, decoded = pcall(cjson.decode, envelope)
   local headers = is_json and type(decoded) == 'table' and decoded.headers
   headers = type(headers) == 'table' and headers or {}
@@ -80,7 +80,7 @@ local function take_from(poll, list, wanted, bytes)
   local refusal = basics.refusal_of(function()
     while taken < #envelopes and bytes < basics.MAX_BYTES do
       local envelope = envelopes[#envelopes - taken]
-      local made, terms = message_of(envelope, list, poll.terms.celery)
+      local made, terms = intake.message_of(envelope, list, poll.terms.celery)
       adding.check(queue, terms)
       adding.add(queue, made, terms)
       taken, bytes, ready = taken + 1, bytes + #envelope, ready + (terms.at and 0 or 1)
