@@ -65,6 +65,7 @@ nav:
       - guides/redis.md
       - guides/monitoring.md
       - guides/on-call.md
+      - guides/messages.md
       - guides/task-figures.md
       - guides/other-languages.md
   - Reference:

@@ -16,7 +16,13 @@ from tests import support  # noqa: E402
 from tests.support import quick, servers  # noqa: E402
 from workers.broker.server import acl  # noqa: E402
 
-pytest_plugins = [f"tests.support.{name}" for name in ("databases", "programs", "queues", "shops")]
+pytest_plugins = [
+    "tests.support.commands",
+    "tests.support.databases",
+    "tests.support.programs",
+    "tests.support.queues",
+    "tests.support.shops",
+]
 
 hypothesis.settings.register_profile(
     "seeded",

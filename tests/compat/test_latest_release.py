@@ -16,7 +16,7 @@ from workers import TaskQueue
 APP = Path(__file__).with_name("tasks_app.py").read_text()
 # These are kept on purpose, or serve the fleet.
 LASTING = (
-    "result:",
+    "result",
     "dedup:",
     "waiter:",
     "totals",

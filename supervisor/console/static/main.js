@@ -4,13 +4,15 @@ import { get } from "./api.js";
 import { dead } from "./dead.js";
 import { showDrawer } from "./dialogs.js";
 import { h, patch } from "./dom.js";
+import * as everywhere from "./everywhere.js";
+import { tabLink } from "./filters.js";
 import { clock, compact, sum } from "./format.js";
 import * as jobs from "./jobs.js";
 import * as joins from "./joins.js";
 import { messages } from "./messages.js";
 import * as overview from "./overview.js";
 import * as partitions from "./partitions.js";
-import { link, route } from "./route.js";
+import { route } from "./route.js";
 import * as schedules from "./schedules.js";
 import * as tasks from "./tasks.js";
 import { adoptToken } from "./token.js";
@@ -24,7 +26,7 @@ const TABS = new Map([
   ["", overview], ["tasks", tasks], ["messages", messages], ["dead", dead],
   ["joins", joins], ["schedules", schedules], ["jobs", jobs],
 ]);
-const VIEWS = new Map([...TABS, ["partitions", partitions]]);
+const VIEWS = new Map([...TABS, ["partitions", partitions], ["search", everywhere]]);
 
 let shown = null; // the last view that loaded, which stays up while something is wrong
 let problem = null;
@@ -79,7 +81,7 @@ function bar(current, fleet) {
   const alarms = { messages: total("failing"), dead: total("dead") };
   const active = current === partitions ? messages : current;
   const tabs = [...TABS].map(([name, view]) =>
-    h("a", { href: link({ view: name }), "aria-current": view === active && "page" }, view.title,
+    h("a", { href: tabLink(name), "aria-current": view === active && "page" }, view.title,
       alarms[name] > 0 && badge("bad", compact(alarms[name]))));
   return [
     h("a.brand", { href: "#" }, h("img", { src: "icon.svg", alt: "", width: 24 }), "Workqueue"),

@@ -53,6 +53,11 @@ function hooks.reviving(queue, letter)
   if own then own:mark_parked(own.index, false) end
 end
 
+function hooks.describe(queue, message, details)
+  if not is_concerned(message) then return end
+  details.join = require('features.joins.views').membership(joins_of(queue, message))
+end
+
 function hooks.tidy(queue)
   return queue:uses('joins') and require('features.joins.watching').sweep(queue)
 end
