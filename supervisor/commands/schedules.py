@@ -21,8 +21,9 @@ deleted.
   python -m supervisor schedules pause reports nightly
 
 `run` exits with 1 if the schedule has overlap=False and its last message has not ended. For `list`,
---json prints name, rule, paused, next, last, last_id, task, catch_up, overlap, declared and
-problem, with times in seconds since 1970. For `run` it prints name, id and enqueued."""
+--json prints name, rule (also as cron, tz and every), paused, next, last, last_id, task, catch_up,
+overlap, declared and problem, with times in seconds since 1970. For `run` it prints name, id and
+enqueued."""
 
 
 def add_parser(subparsers: Any) -> None:

@@ -21,8 +21,8 @@ _CLEAR_SCREEN = "\x1b[H\x1b[2J"
 _DESCRIPTION = """\
 Show each queue's backlog, rates and problems, the fleet's pools, replicas and workers, and the
 leases that have been held longest. The queues are those given, or else the app's, or else all
-that are found in Redis. Schedules and outboxes are shown only with the app. If a queue or an
-outbox cannot be read, the rest is shown, and the exit status is 2.
+that are found in Redis. Declared schedules and outboxes are shown only with the app. If a queue
+or an outbox cannot be read, the rest is shown, and the exit status is 2.
 
   DELAYED  delayed messages, and retries that are not yet due
   FAILING  those whose last run raised, timed out or was invalid; they count elsewhere too
@@ -38,7 +38,7 @@ Durations are in seconds, and times in seconds since the epoch.
                  commonest_failure, parking (the same of new dead letters), on_end (its calls),
                  unfinished_joins, and the lists workers, longest_held, stuck, crashes, heads (of
                  ordered partitions), limits (of tasks), joins (the oldest five), schedules and
-                 outbox (what waits in each)
+                 outbox (what waits in each); troubled_schedules (a count, and one of them)
   replicas.NAME  workers, slots, leased
   lost_replicas  replica, age, queues and reason of each that has lately gone without a shutdown
   pools.NAME     workers, slots, leased, queues

@@ -14,6 +14,7 @@ _COMMANDS = {
     "messages": "messages show {}",
     "dead": "dead causes {}",
     "partitions": "messages partitions {}",
+    "schedules": "schedules list {}",
 }
 
 

@@ -27,6 +27,12 @@ def declared_in(admin: Admin) -> list[dict[str, Any]]:
     ]
 
 
+def troubled_in(admin: Admin) -> dict[str, Any] | None:
+    """The `count` of stored ones that could not fire, with the `name` and `problem` of one."""
+    count, first = RedisStore(admin.address, admin.keys, admin.group).troubled()
+    return first and {"count": count, "name": first.name, "problem": first.problem}
+
+
 def described(key: str, state: ScheduleState) -> dict[str, Any]:
     """Times are in seconds since the epoch."""
     times = {"next": state.next, "last": state.last}

@@ -73,7 +73,13 @@ def _checks(queue: Fields) -> dict[str, list[Callable[[Fields], Iterator[Finding
         **({"limited": []} if is_full else {}),
         "stuck": [_stuck, partial(_in_the_outbox, are_refused=False)],
         "gated": [_gated],
-        "failing": [_failing, _failing_calls, _parking, partial(_in_the_outbox, are_refused=True)],
+        "failing": [
+            _failing,
+            _failing_calls,
+            _parking,
+            _failing_schedules,
+            partial(_in_the_outbox, are_refused=True),
+        ],
         "limited": [_out_of_memory, _limited, _held_by_heads],
         "behind": [_behind],
     }
@@ -172,6 +178,15 @@ def _parking(queue: Fields) -> Iterator[Finding]:
             f"has {counted(queue['dead'], 'dead letter')}, the last from "
             f"{roughly(parking['age'])} ago{_cause(parking)}.",
             [{"list": "dead", "cause": parking["cause"]}],
+        )
+
+
+def _failing_schedules(queue: Fields) -> Iterator[Finding]:
+    if troubled := queue["troubled_schedules"]:
+        yield Finding(
+            f"has {counted(troubled['count'], 'schedule')} that cannot fire, such as "
+            f"{troubled['name']!r}: {troubled['problem']}.",
+            [{"list": "schedules"}],
         )
 
 

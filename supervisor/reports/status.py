@@ -153,6 +153,7 @@ def _queue(admin: Admin, before: QueueStats, stats: QueueStats, roster: Roster) 
         "joins": joins.page(admin, 0, _JOINS_SHOWN) if unfinished_joins else [],
         "unfinished_joins": unfinished_joins,
         "schedules": schedules.declared_in(admin),
+        "troubled_schedules": schedules.troubled_in(admin),
     }
     return queue | {"figures": _figures(queue)}
 

@@ -21,7 +21,7 @@ from workers import Pool
 def handle(message, lease):
     record("start", queue=lease.queue, message=message, failures=lease.failures)
     if message == "poison":
-        hold("poison")
+        hold(f"poison-{{lease.delivery}}")
         os._exit(1)
     if message == "gil":
         ctypes.PyDLL(None).sleep(3)
@@ -116,9 +116,11 @@ def test_a_poison_message_takes_no_other_queues_with_it(fleet, queues, redis_url
     fleet.write_app(APP.format(options=f"{max_crashes=}") + POOL)
     queues[0].enqueue("held"), queues[1].enqueue("poison")
     fleet.start("--queues", "a,b")
-    fleet.wait_for("start", 2)
 
-    fleet.release("poison")
+    for delivery in range(1, 9):
+        if delivery < max(2, max_crashes):  # the two run side by side
+            fleet.wait_for("start", 2 * delivery)
+        fleet.release(f"poison-{delivery}")
     fleet.wait_for("start", max(2, max_crashes), message="held")
     fleet.release()
     wait_until_empty(queues)

@@ -58,6 +58,8 @@ class Schedules(Generic[M]):
         """
         try:
             definition = _define(self._client, message, cron, every, tz, catch_up, overlap)
+            if "expires_at" in definition.envelope.terms:
+                raise ValueError("expires= would be one moment for every tick: give a duration")
         except InvalidMessageError:
             raise
         except ValueError as error:

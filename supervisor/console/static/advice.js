@@ -10,7 +10,10 @@ const TONES = new Map(Object.entries({
   failing: "bad", paused: "warn", gated: "warn", limited: "warn", behind: "warn",
   working: "good", idle: "quiet",
 }));
-const LABELS = { failing: "Show", dead: "Show the dead letters", partitions: "Show the partitions" };
+const LABELS = {
+  failing: "Show", dead: "Show the dead letters", partitions: "Show the partitions",
+  schedules: "Show the schedules",
+};
 
 const rankOf = ({ state }) => [...TONES.keys()].indexOf(state);
 const stateBadge = (state) => badge(TONES.get(state), state);

@@ -24,7 +24,7 @@ end
 local function put_off(record, step, problem)
   call('ZADD', due_key, whole(step.retry_at), record.name)
   if record.problem == problem or record.is_foreign then return end
-  call('HSET', record.key, 'problem', problem)
+  records.set_problem(queue, record, problem)
   troubles[#troubles + 1] = { record.name, problem }
 end
 
@@ -39,7 +39,7 @@ local function carry_out(step)
   local refusal = basics.refusal_of(advance, record, step)
   if refusal then return put_off(record, step, 'its message cannot be enqueued: ' .. refusal) end
   call('ZADD', due_key, whole(step.next), step.name)
-  if record.problem then call('HDEL', record.key, 'problem') end
+  records.set_problem(queue, record, false)
 end
 
 -- The first write, so that a full server refuses the whole call.

@@ -1,6 +1,7 @@
 """Tells when a schedule is declared where no replica would ever fire it."""
 
 import inspect
+import sys
 from types import FrameType
 
 from workers.core.current import running_lease
@@ -40,6 +41,8 @@ def _serves_a_request(frame: FrameType) -> bool:
     if "scope" in parameters and "receive" in parameters:  # ASGI, which also has a lifespan
         scope = frame.f_locals.get("scope")
         return isinstance(scope, dict) and scope.get("type") in ("http", "websocket")
-    # An ASGI server runs a sync view on a thread, where only its argument tells.
-    kinds = type(frame.f_locals.get("request")).__mro__ if "request" in parameters else ()
+    # An ASGI server may run a view on another thread, where only that or its argument tells.
+    if code.co_qualname == "WorkerThread.run" and "starlette" in sys.modules:
+        return str(frame.f_globals.get("__name__")).startswith("anyio.")
+    kinds = (kind for name in parameters for kind in type(frame.f_locals.get(name)).__mro__)
     return any(f"{kind.__module__}.{kind.__name__}" in _REQUESTS for kind in kinds)

@@ -3,6 +3,7 @@
 --   schedule:NAME       its `rule`, `since` when it has had that, and its latest `tick`
 --   schedules           the names of those that are stored
 --   schedules:due       name -> when a worker is to look at it, which is never after its next tick
+--   schedules:problems  the names of those that could not fire -> since when
 --   schedule:           a declared one's name -> when it is forgotten. It lasts as long as they do
 
 local basics = require('broker.lib.basics')
@@ -56,7 +57,7 @@ end
 
 function records.check(queue, record)
   queues.check_key(record.key, 'hash')
-  queue:check('zset', 'schedules', 'schedules:due', records.DECLARED)
+  queue:check('zset', 'schedules', 'schedules:due', 'schedules:problems', records.DECLARED)
   queue:check('hash', 'schedules:firing')
 end
 
@@ -99,8 +100,18 @@ function records.keep(queue, record, millis)
   lifetimes.expire_at(queue, index, tonumber(call('ZRANGE', index, -1, -1, 'WITHSCORES')[2]))
 end
 
+-- Why it could not fire, or false once that may have been mended.
+function records.set_problem(queue, record, problem)
+  if (record.problem or false) == problem then return end
+  put(record, 'problem', problem)
+  local index = queue:key('schedules:problems')
+  if problem then return call('ZADD', index, basics.whole(now), record.name) end
+  call('ZREM', index, record.name)
+end
+
 -- It is stored no more.
 function records.unlist(queue, name)
+  call('ZREM', queue:key('schedules:problems'), name)
   call('ZREM', queue:key('schedules:due'), name)
   call('ZREM', queue:key('schedules'), name)
   if call('EXISTS', queue:key('schedules')) == 0 then call('DEL', queue:key('schedules:firing')) end

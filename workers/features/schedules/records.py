@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, Self
 from workers.broker.replies import text_of
 from workers.core.envelope import Envelope
 from workers.core.errors import WorkqueueError
-from workers.features.schedules.rules import Rule, read_rule
+from workers.features.schedules.rules import Cron, Every, Rule, read_rule
 from workers.features.schedules.timing import LATE_BUT_NOT_MISSED
 
 _EPOCH = datetime.fromtimestamp(0, UTC)
@@ -27,6 +27,12 @@ class ScheduleState:
     """Its name in its queue."""
     rule: str
     """Such as `0 8 * * * Europe/Rome` or `every 15m`."""
+    cron: str | None
+    """The parts of that rule, as `set` takes them, are this, `tz` and `every`."""
+    tz: str
+    """The name of its zone."""
+    every: float | None
+    """Its period, in seconds."""
     paused: bool
     """Whether it is paused."""
     next: datetime | None
@@ -101,13 +107,19 @@ class Record:
 
     def state(self, now: int) -> ScheduleState:
         is_live = self.is_stored or self.is_declared
+        rule: Rule | None = None
         try:
-            upcoming, problem = _moment(self._next(now)), self.problem if is_live else _UNDECLARED
+            rule = read_rule(self.rule)
+            upcoming = _moment(self._next(rule, now))
+            problem = self.problem if is_live else _UNDECLARED
         except ValueError as error:
             upcoming, problem = None, str(error)
         return ScheduleState(
             name=self.name,
             rule=self.rule,
+            cron=rule.expression if isinstance(rule, Cron) else None,
+            tz=rule.zone.key if isinstance(rule, Cron) else "UTC",
+            every=rule.period / 1000 if isinstance(rule, Every) else None,
             paused=self.is_paused,
             next=upcoming if is_live and not self.is_paused else None,
             last=_moment(self.last) if self.last else None,
@@ -119,8 +131,7 @@ class Record:
             problem=problem,
         )
 
-    def _next(self, now: int) -> int:
-        rule = read_rule(self.rule)
+    def _next(self, rule: Rule, now: int) -> int:
         due = rule.after(self.done_until if self.since else now)
         return rule.after(now) if self.drops_missed and due < now - LATE_BUT_NOT_MISSED else due
 

@@ -13,7 +13,8 @@ if is_new_rule then
   call('HSET', record.key, 'rule', args.rule, 'since', require('broker.lib.basics').whole(now))
 end
 call('HSET', record.key, 'is_stored', 1)
-call('HDEL', record.key, 'declared_at', 'problem')
+call('HDEL', record.key, 'declared_at')
+records.set_problem(queue, record, false)
 require('broker.lib.lifetimes').persist(queue, record.key)
 call('ZREM', queue:key(records.DECLARED), args.name)
 call('ZADD', queue:key('schedules'), 0, args.name)

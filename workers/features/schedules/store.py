@@ -44,6 +44,13 @@ class RedisStore(Pooled):
     def declared_names(self) -> list[str]:
         return list(map(text_of, self.call(("ZRANGE", f"{self.keys.prefix}schedule:", 0, -1))))
 
+    def troubled(self) -> tuple[int, Record | None]:
+        """How many could not fire, and the one that has not for longest."""
+        index = f"{self.keys.prefix}schedules:problems"
+        if not (names := self.call(("ZRANGE", index, 0, 0))):
+            return 0, None
+        return self.call(("ZCARD", index)), self.read([text_of(names[0])]).records[0]
+
     def stored_after(self, name: str, count: int) -> Listed:
         return self._list(after=name, count=count)
 

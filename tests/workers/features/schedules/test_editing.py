@@ -211,3 +211,18 @@ def test_drain_fires_nothing(queue, make_due):
     queue.enqueue(2)
     drain(queue)
     assert (seen, queue.schedules.get("a").last) == ([2], None)
+
+
+@pytest.mark.parametrize("rule", [{"cron": "0 8 * * mon", "tz": "Asia/Tokyo"}, {"every": "90s"}])
+def test_what_get_gives_can_be_set_again(queue, rule):
+    queue.schedules.set("a", 1, **rule)
+    found = queue.schedules.get("a")
+
+    queue.schedules.set("b", 1, cron=found.cron, tz=found.tz, every=found.every)
+
+    assert queue.schedules.get("b").rule == found.rule
+
+
+def test_an_expiry_at_one_moment_is_refused(queue):
+    with pytest.raises(ConfigurationError, match="give a duration"):
+        queue.schedules.set("a", queue.prepare(1, expires=datetime.now(UTC)), every="1h")

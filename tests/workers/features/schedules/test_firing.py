@@ -8,6 +8,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from supervisor.reports.status import Monitor
 from tests.support import stays, wait_until
 from tests.support.clock import SteppedClock
 from tests.support.topologies import Cluster
@@ -167,7 +168,7 @@ def test_others_leave_a_live_firer_alone_and_replace_a_silent_one(client, yearly
     assert payloads(client) == [1, 2]
 
 
-def test_broken_schedules_are_shown_and_harm_no_other(client, firing, make_due, caplog):
+def test_broken_schedules_are_shown_and_harm_no_other(client, firing, make_due, caplog, admin):
     tasks = TaskQueue("jobs")
     kept, gone = (tasks.task(name=name)(lambda: None) for name in ("kept", "gone"))
     names = ["gone", "lost", "message", "rule", "type", "whole", "zone"]
@@ -191,6 +192,10 @@ def test_broken_schedules_are_shown_and_harm_no_other(client, firing, make_due, 
     assert [each[:23] for each in problems.values()] == ["its rule cannot be read"] * 2
     assert worker.due_at > time.monotonic()
     assert "schedule 'gone' cannot tick (nor can 3 more)" in caplog.text
+    (problem,) = Monitor(1).report({"jobs": admin})["queues"]["jobs"]["problems"][1:]
+    assert problem["reason"].startswith(
+        "has 4 schedules that cannot fire, such as 'gone': its task"
+    )
 
     client.zadd(DUE, {"gone": 0})
     tasks.schedules.set("zone", kept.prepare(), cron="@yearly")
@@ -198,6 +203,8 @@ def test_broken_schedules_are_shown_and_harm_no_other(client, firing, make_due, 
     firing(tasks={"kept", "gone"}).look()
     assert client.xlen("jobs") == 2, "the tick waited for its task"
     assert [tasks.schedules.get(name).problem for name in ("gone", "zone")] == [None, None]
+    tasks.schedules.pause("message")
+    assert Monitor(1).report({"jobs": admin})["queues"]["jobs"]["troubled_schedules"]["count"] == 1
 
 
 def test_an_expired_message_does_not_hold_back_the_next(queue, client, firing, make_due):

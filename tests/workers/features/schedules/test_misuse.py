@@ -52,8 +52,16 @@ def test_in_an_asgi_view(kind):
         asyncio.run(browser.get("/"))
 
 
+def test_in_a_sync_view_of_fastapi_that_takes_no_request():
+    app = pytest.importorskip("fastapi").FastAPI()
+    app.get("/")(lambda: declare())
+    browser = httpx.AsyncClient(transport=httpx.ASGITransport(app), base_url="http://127.0.0.1")
+    with refused("in a web request"):
+        asyncio.run(browser.get("/"))
+
+
 def test_in_a_django_view():
-    def view(request):
+    def view(whatever_its_name):
         declare()
 
     with refused("in a web request"):
