@@ -30,7 +30,7 @@ def declared_in(admin: Admin) -> list[dict[str, Any]]:
 def troubled_in(admin: Admin) -> dict[str, Any] | None:
     """The `count` of stored ones that could not fire, with the `name` and `problem` of one."""
     count, first = RedisStore(admin.address, admin.keys, admin.group).troubled()
-    return first and {"count": count, "name": first.name, "problem": first.problem}
+    return {"count": count, "name": first.name, "problem": first.problem} if first else None
 
 
 def described(key: str, state: ScheduleState) -> dict[str, Any]:
