@@ -38,7 +38,8 @@ Durations are in seconds, and times in seconds since the epoch.
                  commonest_failure, parking (the same of new dead letters), on_end (its calls),
                  unfinished_joins, and the lists workers, longest_held, stuck, crashes, heads (of
                  ordered partitions), limits (of tasks), joins (the oldest five), schedules and
-                 outbox (what waits in each); troubled_schedules (a count, and one of them)
+                 outbox (what waits in each); troubled_schedules (a count, and one of them);
+                 retrying (the count of those that Celery retries, and an error)
   replicas.NAME  workers, slots, leased
   lost_replicas  replica, age, queues and reason of each that has lately gone without a shutdown
   pools.NAME     workers, slots, leased, queues

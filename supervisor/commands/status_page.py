@@ -11,6 +11,7 @@ _LEASES_SHOWN = 5
 _COMMANDS = {
     "failing": "messages causes {}",
     "running": "messages list {} --state running",
+    "delayed": "messages list {} --state delayed",
     "messages": "messages show {}",
     "dead": "dead causes {}",
     "partitions": "messages partitions {}",

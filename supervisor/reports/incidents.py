@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 
 from supervisor.reports.lists import trouble_of
 from supervisor.reports.states import Fields, is_silent, roughly
-from workers.broker.inspect.admin import Admin, Roster
+from workers.broker.inspect.admin import Admin, QueueStats, Roster
 
 # A fault is over once work has succeeded since, and it has stayed away for between these times.
 _SHORTEST_CALM, _LONGEST_CALM = 60, 300
@@ -26,19 +26,19 @@ def is_ongoing(ages: Sequence[float], successes: Sequence[float]) -> bool:
     return ages[0] < calm or not any(age < ages[0] for age in successes)
 
 
-def crashes(roster: Roster) -> list[Fields]:
+def crashes(roster: Roster, stats: QueueStats) -> list[Fields]:
     """The workers that have died in living replicas, the latest first, unless that is over."""
     found = [death for death in roster.deaths if death.kind != "vanished"]
-    goes_on = is_ongoing([death.age for death in found], roster.settled.get("processed", ()))
+    goes_on = is_ongoing([death.age for death in found], _successes(roster, stats, "died"))
     return [death._asdict() for death in found] if goes_on else []
 
 
-def parking(admin: Admin, roster: Roster, now: float) -> Fields | None:
+def parking(admin: Admin, roster: Roster, stats: QueueStats) -> Fields | None:
     """The commonest cause among the newest dead letters, unless they have stopped coming."""
-    newest = admin.letters_since(now - _LETTERS_TELL_FOR, _LETTERS_SAMPLED)
+    newest = admin.letters_since(stats.at - _LETTERS_TELL_FOR, _LETTERS_SAMPLED)
     letters = [each for each in newest if each.reason != _BY_AN_OPERATOR]
-    ages = [max(0, now - each.parked_at) for each in letters]
-    successes = roster.settled.get("processed", ())
+    ages = [max(0, stats.at - each.parked_at) for each in letters]
+    successes = _successes(roster, stats, "parked")
     was_one_off = len(ages) == 1 and any(age < ages[0] for age in successes)
     if was_one_off or not is_ongoing(ages, successes):
         return None
@@ -50,6 +50,12 @@ def parking(admin: Admin, roster: Roster, now: float) -> Fields | None:
         "share": round(found / len(letters), 2),
         "age": ages[0],
     }
+
+
+def _successes(roster: Roster, stats: QueueStats, fault: str) -> list[float]:
+    """A worker takes their ages with it when it goes, but Redis knows if any followed the fault."""
+    has_any = stats.totals.get("processed", 0) > stats.totals.get(f"processed:{fault}", 0)
+    return [*roster.settled.get("processed", ()), *[0.0] * has_any]
 
 
 def lost_replicas(rosters: Mapping[str, Roster]) -> list[Fields]:

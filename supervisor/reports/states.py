@@ -75,6 +75,7 @@ def _checks(queue: Fields) -> dict[str, list[Callable[[Fields], Iterator[Finding
         "gated": [_gated],
         "failing": [
             _failing,
+            _retried_by_celery,
             _failing_calls,
             _parking,
             _failing_schedules,
@@ -132,8 +133,10 @@ def _stuck(queue: Fields) -> Iterator[Finding]:
     workers = [each for each in queue["workers"] if each["state"] == "up" or each["stuck"]]
     total, slots = (sum(each[name] for each in workers) for name in ("stuck", "concurrency"))
     names = [
-        f"{each['id']}{f' of {task}' if (task := each['task']) else ''} "
-        f"for {roughly(each['quiet_for'])}"
+        each["id"]
+        + f" ({each['subject']})" * bool(each["subject"])
+        + f" of {each['task']}" * bool(each["task"])
+        + f" for {roughly(each['quiet_for'])}"
         for each in named
     ]
     rest = f", and {total - len(named):,} more" if total > len(named) else ""
@@ -159,6 +162,15 @@ def _failing(queue: Fields) -> Iterator[Finding]:
         cause = _cause(queue["commonest_failure"])
         yield Finding(
             f"has {counted(queue['failing'], 'failing message')}{cause}.", [{"list": "failing"}]
+        )
+
+
+def _retried_by_celery(queue: Fields) -> Iterator[Finding]:
+    if retrying := queue["retrying"]:
+        yield Finding(
+            f"has {counted(retrying['count'], 'task')} that Celery retries after a failure, most "
+            f"recently {retrying['error']}.",
+            [{"list": "delayed"}],
         )
 
 
@@ -227,7 +239,7 @@ def _limited(queue: Fields) -> Iterator[Finding]:
 def _held_by_heads(queue: Fields) -> Iterator[Finding]:
     if not (heads := queue["heads"]) or not _up(queue):
         return
-    head, others = heads[0], " Other partitions wait too." * bool(heads[1:])
+    head, others = heads[0], " Other partitions wait for their own heads." * bool(heads[1:])
     yield Finding(
         f"has {counted(head['behind'], 'message')} of the ordered partition {head['partition']!r} "
         f"behind its head, {head['id']}, which {head['why']}.{others}",

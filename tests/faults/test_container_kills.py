@@ -33,8 +33,7 @@ def restart_until_parked(fleet, server, start, replicas=1):
     """Be the orchestrator. Returns how many containers it had to replace."""
     running, kills = {each.name: each for each in (start() for _ in range(replicas))}, 0
     while True:
-        # A suspect waits longer for its neighbours after each kill, and more so after a slow boot.
-        wait_until(lambda: fleet.records("explodes")[kills:] or admin(server.url).stats().dead, 150)  # noqa: B023
+        wait_until(lambda: fleet.records("explodes")[kills:] or admin(server.url).stats().dead)  # noqa: B023
         if not (explosions := fleet.records("explodes")[kills:]):
             return kills
         running.pop(explosions[0].replica).kill()
@@ -51,11 +50,11 @@ def assert_only_the_poison_is_parked(fleet, server, db, innocent):
     assert set(messages(fleet.records("done"))) == set(innocent)
 
 
-@pytest.mark.timeout(400)
 @pytest.mark.parametrize(
     ("options", "work", "replicas"),
     [
-        ("processes=3", "hold()", 1),
+        # Whichever suspect starts first keeps the replica, and a slow boot changes their order.
+        pytest.param("processes=3", "hold()", 1, marks=pytest.mark.alone),
         ("processes=2, concurrency=2", "time.sleep(0.6)", 2),
     ],
     ids=["neighbours that never end", "two replicas"],

@@ -7,11 +7,11 @@ import { badge } from "./widgets.js";
 // The worst first.
 const TONES = new Map(Object.entries({
   "replica lost": "bad", unreadable: "bad", "no workers": "bad", crashing: "bad", stuck: "bad",
-  failing: "bad", paused: "warn", gated: "warn", limited: "warn", behind: "warn",
+  gated: "warn", failing: "bad", paused: "warn", limited: "warn", behind: "warn",
   working: "good", idle: "quiet",
 }));
 const LABELS = {
-  failing: "Show", dead: "Show the dead letters", partitions: "Show the partitions",
+  failing: "Show", delayed: "Show", dead: "Show the dead letters", partitions: "Show the partitions",
   schedules: "Show the schedules",
 };
 
@@ -43,7 +43,7 @@ export function advice({ queues, problems, lost_replicas }, chosen) {
 /** A message's id becomes a link where the reason names it. Links to lists follow the reason. */
 function withLinks(queue, reason, places) {
   const to = ({ list, ...narrowed }, label) => {
-    const isState = list === "failing" || list === "running";
+    const isState = ["failing", "running", "delayed"].includes(list);
     const href = link({ view: isState ? "messages" : list, queue, state: isState && list, ...narrowed });
     return h("a.link", { href }, label);
   };

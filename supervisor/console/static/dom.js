@@ -14,7 +14,7 @@ export function h(selector, ...rest) {
 
 // What is left out keeps its place as empty text, so that its coming moves no focus to a neighbour.
 export function patch(parent, ...descriptions) {
-  const wanted = descriptions.flat(Infinity).map((each) => each || (each === 0 ? 0 : ""));
+  const wanted = descriptions.flat(Infinity).map((each) => inOrder(each || (each === 0 ? 0 : "")));
   wanted.forEach((each, at) => {
     const present = parent.childNodes[at];
     const node = fits(present, each) ? present : create(each, parent);
@@ -24,6 +24,12 @@ export function patch(parent, ...descriptions) {
     else if (node !== present) present.replaceWith(node);
   });
   while (parent.childNodes.length > wanted.length) parent.lastChild.remove();
+}
+
+// These would turn the text that follows them around, ours too.
+function inOrder(child) {
+  const spelled = (mark) => `\\u${mark.charCodeAt(0).toString(16)}`;
+  return typeof child === "string" ? child.replace(/[\u202a-\u202e\u2066-\u2069]/g, spelled) : child;
 }
 
 // An element with another `key` is replaced, so a click begun on one row never ends on another.

@@ -34,8 +34,13 @@ export function choices(label, items) {
 
 /** Each column is `[heading, classes, row => content]`. A phone shows headings in the cells. */
 export function table(name, columns, rows, keyOf) {
-  const cell = (row) => ([heading, classes, content]) =>
-    h(`td${classes}`, { "data-label": typeof heading === "string" && heading }, content(row));
+  const cell = (row) => ([heading, classes, content]) => {
+    const inside = content(row);
+    // Only as an element does a name keep its width until it is very long.
+    const isName = typeof inside === "string" && inside && /\.(name|wraps)\b/.test(classes);
+    return h(`td${classes}`, { "data-label": typeof heading === "string" && heading },
+      isName ? h("span", inside) : inside);
+  };
   return h(".scroll", h(`table.${name}`,
     h("thead", h("tr", columns.map(([heading, classes]) => h(`th${classes}`, heading)))),
     h("tbody", rows.map((row) => h("tr", { key: keyOf(row) }, columns.map(cell(row)))))));

@@ -148,7 +148,7 @@ def test_steps_are_progress_and_a_held_gil_is_stuck(fleet, status, reaches, wait
 @pytest.mark.parametrize("ending", ["success", "progress", "failure"])
 def test_a_task_may_be_twice_as_quiet_as_it_has_lately_been(monkeypatch, ending):
     class Run(SimpleNamespace):
-        __hash__, __eq__ = object.__hash__, object.__eq__
+        __hash__, __eq__, subject = object.__hash__, object.__eq__, ""
 
     def started(task, at):
         return Run(
@@ -237,3 +237,15 @@ def test_calls_of_on_end_are_counted_however_they_come_and_go(
     drain(tasks)
     with Worker(tasks):
         wait_until(lambda: not client.exists("{orders}:wq1:on_end:calls"))
+
+
+def test_a_deploy_brings_back_no_alarm_that_a_success_has_ended(shop, status, wait_until):
+    orders, replica = Queue("orders", dict), shop.start()
+    orders.enqueue({"id": -1})
+    wait_until(lambda: status()["parking"])
+    orders.enqueue({"id": 1})
+    shop.wait_for("end")
+
+    assert replica.stop() == 0
+
+    assert (status()["dead"], status()["parking"]) == (1, None)

@@ -79,7 +79,7 @@ def test_a_run_may_outlast_the_expiry_but_is_not_repeated(stage):
 def test_a_message_that_expires_behind_another_in_the_same_worker_is_not_started(stage_queue):
     def handle(name, lease):
         if name == "slow":
-            scene.outwait(0.02)
+            scene.outwait(0.1)  # well past what a busy worker may mistake the time by
 
     scene = stage_queue(handle)
     enqueue_all([scene.prepare("quick")] * 500)  # so that the worker claims in batches

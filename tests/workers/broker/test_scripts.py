@@ -5,12 +5,11 @@ from typing import get_type_hints
 
 import pytest
 
-import workers.jobs  # noqa: F401
+import supervisor.commands.cli  # noqa: F401  (with all else that has a script)
 from tests.support import ROOT
 from workers import Queue, RedisUnavailableError
 from workers.broker.scripts import DIGEST, Script, program
 from workers.contrib.celery import scripts  # noqa: F401
-from workers.features.partitions import admin  # noqa: F401
 from workers.redis import connection
 
 SOURCE = ROOT / "workers"

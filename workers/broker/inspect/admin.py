@@ -59,6 +59,8 @@ class QueueStats(NamedTuple):
     failing: int = 0
     held_by: Sequence[str] = ()  # the keys of some of the task limits that messages wait for
     lost_replicas: int = 0  # those that have lately gone without shutting down
+    # The `count` of tasks that Celery retries after a failure, and the latest one's `error`.
+    retrying: Mapping[str, Any] | None = None
 
 
 class WorkerRecord(NamedTuple):
@@ -94,6 +96,7 @@ class StuckLease(NamedTuple):
     age: float
     quiet_for: float
     task: str | None = None
+    subject: str | None = None  # what the app calls it, if not by that id
 
 
 class Death(NamedTuple):
@@ -239,7 +242,11 @@ def _stuck(name: str, record: Mapping[str, Any], held: Iterable[HeldLease]) -> l
         own = (lease for lease in held if lease.owner == name)
         return [StuckLease(each.id, name, max(each.age, mute_for), mute_for) for each in own]
     return [
-        StuckLease(run["id"], name, run["age"] + since, run["quiet_for"] + since, run.get("task"))
+        StuckLease(
+            *(run["id"], name, run["age"] + since, run["quiet_for"] + since),
+            task=run.get("task"),
+            subject=run.get("subject"),
+        )
         for run in record.get("stuck", ())
     ]
 

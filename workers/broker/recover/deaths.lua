@@ -38,6 +38,7 @@ function deaths.note(queue, worker, death)
     death.at = death.at or now
     queue:save('deaths', death.kind == 'vanished' and death.replica or worker, death)
     call('PEXPIRE', queue:key('deaths'), KEEP)
+    if death.kind ~= 'vanished' then require('broker.lib.totals').note_fault(queue, 'died') end
     if call('HLEN', queue:key('deaths')) > MOST then make_room(queue) end
   end)
 end

@@ -25,6 +25,7 @@ from kombu.utils.json import dumps
 from workers.contrib.celery.broker import Broker
 from workers.contrib.celery.journal import Journal, Past
 from workers.contrib.celery.scripts import Publish
+from workers.contrib.celery.verdicts import failed_retry
 from workers.core.interrupts import call_app
 from workers.engine.shared.run import Run
 
@@ -132,11 +133,16 @@ class Effects:
         )
         self._journal.publish(self._run, publish)
 
-    def _note(self, effect: str, value: bytes = b"", *, with_messages: bool = True) -> None:
-        messages = self._unsent if with_messages else []
-        publish = Publish(
-            entry=self._run.message.entry, effect=effect, value=value, messages=messages
-        )
+    def _note(
+        self,
+        effect: str,
+        value: bytes = b"",
+        *,
+        with_messages: bool = True,
+        retry: dict[str, object] | None = None,
+    ) -> None:
+        messages, entry = self._unsent if with_messages else [], self._run.message.entry
+        publish = Publish(entry=entry, effect=effect, value=value, messages=messages, retry=retry)
         self._journal.publish(self._run, publish)
         messages.clear()
 
@@ -145,7 +151,7 @@ class Effects:
         if not (self._is_tracked or self._unsent):
             return
         if isinstance(error, Retry | Ignore) or not self._is_tracked:
-            self._note("outcome", _PASSED_ON)
+            self._note("outcome", _PASSED_ON, retry=failed_retry(self._request.id, error))
             return
         backend, outcome = self._task.backend, b""
         with suppress(Exception):  # Celery is about to fail it for that

@@ -54,7 +54,7 @@ class Delivery:
         run, node = self._run, self._process.node
         try:
             message, name, body = self._process.envelopes.open(self._envelope)
-            task = node.app.tasks[name]
+            task, run.subject = node.app.tasks[name], str(message.headers.get("id") or "")
         except NotRegistered:
             self._park("it names a task that the app lacks")
             return

@@ -29,8 +29,12 @@ end
 function hooks.count(queue, stats)
   local lists = is_of_celery(queue) and cjson.decode(call('GET', queue:key('celery:lists'))) or {}
   for _, list in ipairs(lists) do
-    stats.ready = stats.ready + call('LLEN', list)
+    local length = call('LLEN', list)
+    stats.ready = stats.ready + length
+    stats.oldest =
+      math.min(stats.oldest, require('contrib.celery.ages').oldest(queue, list, length))
   end
+  if lists[1] then stats.retrying = require('contrib.celery.retries').summary(queue) end
 end
 
 function hooks.check_ending(queue, batch, how)

@@ -86,7 +86,10 @@ local function take_from(poll, list, wanted, bytes)
       taken, bytes, ready = taken + 1, bytes + #envelope, ready + (terms.at and 0 or 1)
     end
   end)
-  if taken > 0 then call('LTRIM', list, 0, -taken - 1) end
+  if taken > 0 then
+    call('LTRIM', list, 0, -taken - 1)
+    basics.refusal_of(require('contrib.celery.ages').note_taken, queue, list, taken)
+  end
   if refusal then error(refusal, 0) end
   return taken, ready, bytes
 end

@@ -23,4 +23,7 @@ if args.once then
 else
   call('HSET', record, args.effect, args.value)
 end
+if args.retry then
+  require('broker.lib.basics').refusal_of(require('contrib.celery.retries').note, queue, args.retry)
+end
 return 1

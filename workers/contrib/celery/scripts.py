@@ -19,6 +19,7 @@ class Publish(Script[int], file="publish.lua"):
     once: str | None = None
     lasts: int = 0
     is_repeat: bool = False
+    retry: Mapping[str, object] | None = None  # as retries.lua takes it
 
 
 class Mark(Script[None], file="mark.lua"):
@@ -28,7 +29,9 @@ class Mark(Script[None], file="mark.lua"):
 
 
 class Ring(Script[None], file="ring.lua"):
-    """Have one worker poll."""
+    """Have one worker poll, since some of these `lists` have messages."""
+
+    lists: Sequence[str]
 
 
 class ListHeld(Script[list[list[bytes]]], file="list_held.lua"):

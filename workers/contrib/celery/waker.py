@@ -18,7 +18,9 @@ _LONGEST_WAIT, _ALERTNESS = 2.0, 0.2
 def wake_workers(node: Node, replica: Replica) -> None:
     broker, pause = node.broker, _FIRST_PAUSE
     reads = [("EXISTS", *broker.lists_of(name)) for name in node.queues]
-    rings = [Ring().on(keys_of(broker.key_of(name))) for name in node.queues]
+    rings = [
+        Ring(lists=broker.lists_of(name)).on(keys_of(broker.key_of(name))) for name in node.queues
+    ]
     with closing(Tracker(broker.address(), "wq-celery")) as tracker:
         while not replica.stopping.is_set():
             try:

@@ -46,8 +46,12 @@ class Database:
 
     def create_table(self) -> None:
         def create(connection: sa.Connection) -> None:
-            with connection.begin():
-                self._table.create(connection, checkfirst=True)
+            try:
+                with connection.begin():
+                    self._table.create(connection, checkfirst=True)
+            except sa.exc.DBAPIError:  # another replica may have been quicker
+                if not sa.inspect(connection).has_table(self._table.name, self._table.schema):
+                    raise
 
         if isinstance(self.engine.pool, sa.SingletonThreadPool | sa.StaticPool):
             self._on_a_loop(lambda: _using(self.engine.connect(), create))  # it is in memory

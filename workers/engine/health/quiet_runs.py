@@ -34,7 +34,7 @@ class QuietRuns:
             if run.phase == "running" and now - since > self._warn_timeout:
                 self._quiet_since.setdefault(run, since)
                 if now - since > _MARGIN * self._usual_spell(run, since):
-                    stuck.append(StuckRun(run.id, run.task, run.started_at, since))
+                    stuck.append(StuckRun(run.id, run.task, run.started_at, since, run.subject))
         return tuple(stuck)
 
     def _learn(self) -> None:

@@ -30,6 +30,7 @@ class StuckRun(NamedTuple):
     task: str | None
     started_at: float
     quiet_since: float
+    subject: str
 
 
 class Condition:
@@ -98,6 +99,7 @@ class Condition:
                 {
                     "id": run.id,
                     "task": run.task,
+                    "subject": run.subject or None,
                     "age": now - run.started_at,
                     "quiet_for": now - run.quiet_since,
                 }

@@ -1,3 +1,3 @@
-local _, _ = ...
+local queue = ... -- luacheck: no unused
 
 return require('broker.lib.clock').now

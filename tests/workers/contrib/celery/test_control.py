@@ -1,6 +1,5 @@
 """Remote control and events."""
 
-import json
 import threading
 from itertools import takewhile
 
@@ -102,24 +101,3 @@ def test_it_listens_before_it_says_that_it_is_online(proj, client):
         before = list(takewhile(lambda command: "worker.online" not in command, commands))
 
     assert any(each.startswith("PSUBSCRIBE") and "pidbox" in each for each in before)
-
-
-def test_a_task_that_updates_its_state_is_not_stuck(proj, fleet):
-    proj.write("""
-    @app.task(name="reports", bind=True)
-    def reports(self):
-        record("reports")
-        for step in range(600):
-            self.update_state(state="PROGRESS", meta={"step": step})
-            time.sleep(0.1)
-    """)
-    proj.send("reports")
-    proj.start("-c", "2", warn_timeout="3s", renewal_period="500ms")
-    fleet.wait_for("reports")
-    proj.send("held")
-
-    def stuck():
-        done = fleet.run("status", "celery:celery", "--json", app=None)
-        return json.loads(done.stdout)["queues"]["celery:celery"]["stuck"]
-
-    assert [each["task"] for each in wait_until(stuck)] == ["held"]

@@ -25,10 +25,12 @@ def test_each_run_counts_as_celery_saw_it(proj, redis_url):
     proj.write(TASKS)
     admin = admin_of(redis_url, "celery:celery")
     proj.send("add", 1, expires=-1)
-    for name in ("add", "add", "broken", "expected", "stubborn", "patient", "soft", "poison"):
+    for name in ("add", "add", "broken", "expected", "stubborn", "patient", "soft"):
         proj.send(name)
-    proj.send("hard", time_limit=0.3)
     proj.start()
+    eventually(lambda: admin.stats().dead, 3)  # a crash would take a failure that is not yet stored
+    proj.send("poison")
+    proj.send("hard", time_limit=0.3)
 
     eventually(
         lambda: {k: v for k, v in counts_of(admin).items() if not k.startswith("on_end:")},

@@ -205,6 +205,18 @@ def test_a_missing_table_says_what_to_do(shop, queue, caplog):
     assert "call outbox.create_table()" in caplog.text
 
 
+@on("sqlite", "postgres", "mariadb")
+def test_two_replicas_may_create_the_table_at_once(shop, queue):
+    shop.outbox.table.drop(shop.engine)
+    other = Outbox(shop.engine)
+    sa.event.listen(shop.outbox.table, "before_create", lambda *_, **__: other.create_table())
+
+    shop.outbox.create_table()
+
+    shop.commit(queue.prepare(1))
+    assert shop.stored() == [1]
+
+
 def test_what_cannot_work_is_refused(shop, queue, start_redis):
     elsewhere = Queue("other", int, url=(url := start_redis().url))
 
