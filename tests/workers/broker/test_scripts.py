@@ -1,15 +1,14 @@
 """How the Lua files make one program, and what holds between them and their signatures."""
 
 import re
+from importlib import import_module
 from typing import get_type_hints
 
 import pytest
 
-import supervisor.commands.cli  # noqa: F401  (with all else that has a script)
 from tests.support import ROOT
 from workers import Queue, RedisUnavailableError
 from workers.broker.scripts import DIGEST, Script, program
-from workers.contrib.celery import scripts  # noqa: F401
 from workers.redis import connection
 
 SOURCE = ROOT / "workers"
@@ -18,6 +17,9 @@ FILES = {
     for file in SOURCE.rglob("*.lua")
 }
 SCRIPTS = {name for name, text in FILES.items() if re.match(r"local queue(, args)? = \.\.\.", text)}
+for file in SOURCE.rglob("*.py"):
+    if '.lua"):' in file.read_text():
+        import_module(".".join(file.relative_to(ROOT).with_suffix("").parts))
 SIGNATURES = {each._name: each for each in Script.__subclasses__()}
 # These scripts hand their arguments on, to be read as `poll.args` or `args`.
 ALSO_READ_IN = {
