@@ -98,9 +98,9 @@ class Completer:
         if self._rewrite:
             for run in new:
                 run.settlement = run.settlement and self._rewrite(run, run.settlement)
-        self._add_to_tally(new)
         self._unsent += self.without_room.take_due() + new
         ran = [run.finished_at - run.started_at for run in new if run.started_at]
+        self._add_to_tally(new)
         self.is_giving_back |= len(ran) < len(new)
         return ran
 

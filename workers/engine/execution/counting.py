@@ -62,7 +62,7 @@ def tally_finished(tally: Tally, runs: Sequence[Run]) -> None:
                 figures.observe([run.finished_at - run.started_at])
     for task, times in successes.items():
         figures = _figures_of(tally, task, runs[0])
-        figures.count("succeeded", len(times))
+        figures.succeeded += len(times)
         figures.observe(times)
 
 

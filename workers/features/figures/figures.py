@@ -20,6 +20,7 @@ MOST_TASKS = 500
 # Bucket N has the times up to 2 ** (N / 8) microseconds, so its middle is within 4.5% of each. The
 # buckets of our metrics are too wide for a percentile. The first has all up to about 0.1 ms.
 _PER_DOUBLING, _FIRST_BUCKET = 8, 53
+_FIRST_BOUND = math.exp2(_FIRST_BUCKET / _PER_DOUBLING) / 1e6
 
 
 @dataclass(slots=True)
@@ -42,13 +43,18 @@ class Figures:
 
     def observe(self, times: list[float]) -> None:
         """It takes a step for each bucket, and not for each time."""
-        times, start = sorted(times), 0
+        buckets, longest, start = self.buckets, max(times, default=0), 0
+        self.seconds += sum(times)
+        if longest > self.longest:
+            self.longest = longest
+        if times and longest <= _FIRST_BOUND:  # only for such quick runs does a sort cost much
+            buckets[_FIRST_BUCKET] = buckets.get(_FIRST_BUCKET, 0) + len(times)
+            return
+        times = sorted(times)
         while start < len(times):
             bucket = _bucket_of(times[start])
             end = bisect_right(times, _upper_bound(bucket), start + 1)
-            self.buckets[bucket], start = self.buckets.get(bucket, 0) + end - start, end
-        self.seconds += sum(times)
-        self.longest = max([self.longest, *times[-1:]])
+            buckets[bucket], start = buckets.get(bucket, 0) + end - start, end
 
     def add(self, other: "Figures") -> None:
         self.succeeded += other.succeeded
