@@ -54,7 +54,7 @@ def parking(admin: Admin, roster: Roster, stats: QueueStats) -> Fields | None:
 
 def _successes(roster: Roster, stats: QueueStats, fault: str) -> list[float]:
     """A worker takes their ages with it when it goes, but Redis knows if any followed the fault."""
-    has_any = stats.totals.get("processed", 0) > stats.totals.get(f"processed:{fault}", 0)
+    has_any = stats.totals.get("processed", 0) > stats.successes_before[fault]
     return [*roster.settled.get("processed", ()), *[0.0] * has_any]
 
 

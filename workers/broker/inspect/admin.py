@@ -4,6 +4,7 @@ import json
 import math
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
+from types import MappingProxyType
 from typing import Any, NamedTuple
 
 from workers.broker.inspect.dead import DeadLetter, DeadLetters
@@ -61,6 +62,8 @@ class QueueStats(NamedTuple):
     lost_replicas: int = 0  # those that have lately gone without shutting down
     # The `count` of tasks that Celery retries after a failure, and the latest one's `error`.
     retrying: Mapping[str, Any] | None = None
+    # The total of those processed when a message was last `parked`, and when a worker last `died`.
+    successes_before: Mapping[str, int] = MappingProxyType({})
 
 
 class WorkerRecord(NamedTuple):
@@ -212,7 +215,8 @@ def stats_of(admins: Iterable[Admin]) -> dict[str, QueueStats | WorkqueueError]:
 def _stats(reply: bytes) -> QueueStats:
     found = json.loads(reply)
     totals = {outcome: int(total) for outcome, total in dict(found.pop("totals")).items()}
-    return QueueStats(totals=totals, at=found.pop("now") / 1000, **found)
+    before = {fault: totals.pop(f"processed:{fault}", 0) for fault in ("parked", "died")}
+    return QueueStats(totals=totals, at=found.pop("now") / 1000, successes_before=before, **found)
 
 
 def _worker(name: str, record: Mapping[str, Any], leased: int, stuck: int) -> WorkerRecord:
