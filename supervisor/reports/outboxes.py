@@ -4,10 +4,9 @@ import threading
 from typing import Any, NamedTuple
 
 from workers.core.clock import monotonic
-from workers.core.errors import WorkqueueError
 from workers.core.text import counted
 from workers.core.units import format_duration
-from workers.features.outbox.table import Backlog, Table, declared
+from workers.features.outbox.table import Backlog, Table, declared, text_of_failure
 
 _FRESH_FOR, _PATIENCE = 4.0, 5.0
 # A relay has had several turns by then.
@@ -45,9 +44,8 @@ class Outboxes:
         try:
             backlogs = declared[name].visit(Table.backlogs)
             self._readings[name] = None if backlogs is None else Reading(backlogs)
-        except Exception as error:  # the app's own code runs as it connects
-            text = str(error) if isinstance(error, WorkqueueError) else repr(error)
-            self._readings[name] = Reading([], text)
+        except Exception as error:
+            self._readings[name] = Reading([], text_of_failure(error))
 
 
 def described_backlog(outbox: str, backlog: Backlog) -> dict[str, Any]:

@@ -56,7 +56,7 @@ class Written:
     def add(self, contents: Contents, insert: Insert) -> str:
         """Returns the id that the message or the join will have."""
         checkpoint()
-        (first, _), *_ = *contents.messages, *contents.callbacks
+        first, _ = (contents.messages or contents.callbacks)[0]
         with tracing.sending(first.spec.key) as span:
             row = _row_of(contents)
             columns = row.columns()

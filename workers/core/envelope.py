@@ -4,6 +4,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple, TypeAlias
 
+from workers.core.codec import BEFORE_HINTS
+
 DATA_FIELD = b"data"
 HINTS_FIELD = b"wq1.hints"
 ID_FIELD = b"wq1.id"
@@ -32,6 +34,11 @@ class Envelope:
     @property
     def hints(self) -> bytes:
         return field_of(self.fields, HINTS_FIELD) or b""
+
+    @property
+    def encoded(self) -> bytes:
+        """Its payload with its hints, as `Codec.decode` takes them."""
+        return self.payload + BEFORE_HINTS + self.hints if self.hints else self.payload
 
     @property
     def size(self) -> int:

@@ -22,7 +22,7 @@ from workers.features.joins.state import JoinState
 from workers.features.results.state import UnknownMessageError
 from workers.redis.address import Address
 
-_MEMBERS_PER_CALL = 200
+MEMBERS_PER_CALL = 200
 _JOINS_PER_CALL = 20
 _RESULTS = Codec[Any](Any)
 
@@ -119,7 +119,7 @@ class JoinStore(Pooled):
 
     def add(self, plan: JoinPlan) -> str:
         join_id, first = _new_id(), 0
-        chunks = batched(plan.members, lambda each: each.envelope.size, _MEMBERS_PER_CALL)
+        chunks = batched(plan.members, lambda each: each.envelope.size, MEMBERS_PER_CALL)
         for size in list(map(len, chunks)) or [0]:
             has_more = self._store(plan, join_id, first, first + size)
             first += size

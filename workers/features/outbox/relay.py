@@ -6,9 +6,8 @@ from collections.abc import Collection
 from itertools import islice
 
 from workers.core.clock import monotonic
-from workers.core.errors import WorkqueueError
 from workers.features.outbox.rounds import Locate, Round
-from workers.features.outbox.table import Backlog, Database, Table, declared
+from workers.features.outbox.table import Backlog, Database, Table, declared, text_of_failure
 from workers.telemetry import catalogue
 from workers.telemetry.metrics import Gauges, Series
 
@@ -79,7 +78,7 @@ class _Relay:
                 self._database.visit(self._serve)
             except Exception as error:
                 self.backlogs = None
-                self._tell(str(error) if isinstance(error, WorkqueueError) else repr(error))
+                self._tell(text_of_failure(error))
                 self._rest(_PERIOD)
             else:
                 self.backlogs = []

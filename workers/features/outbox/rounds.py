@@ -51,8 +51,9 @@ class Round:
             for head in share:
                 if refusal := batch.refusals.get(head.token):
                     refused[refusal].append(head)
-            for self.refusal, its_heads in refused.items():
-                self._table.note_refusal(its_heads, self.refusal)
+            for refusal, its_heads in refused.items():
+                self.refusal = refusal
+                self._table.note_refusal(its_heads, refusal)
 
 
 class _Batch:

@@ -13,7 +13,7 @@ from workers.core.clock import monotonic
 from workers.core.envelope import Terms
 from workers.core.errors import RedisUnavailableError, WorkqueueError
 from workers.core.units import to_millis
-from workers.features.joins.store import JoinPlan, StartJoin
+from workers.features.joins.store import MEMBERS_PER_CALL, JoinPlan, StartJoin
 from workers.features.outbox.rows import Row, now
 from workers.redis.address import Address
 from workers.redis.refusals import explain
@@ -21,7 +21,7 @@ from workers.redis.refusals import explain
 T = TypeVar("T")
 
 _TIME_TO_SEND, _KEEP_CONFIRMED = 30_000, 60_000
-_ROWS_PER_CALL, _MEMBERS_PER_CALL, _TOKENS_PER_CALL = 100, 200, 500
+_ROWS_PER_CALL, _TOKENS_PER_CALL = 100, 500
 # Below any server's limit on a request, so that a row which passes that limit goes alone.
 _BYTES_PER_CALL = 512 * 1024
 
@@ -84,7 +84,7 @@ class OutboxStore(Pooled):
         members, (then, *otherwise) = outgoing[: -row.callbacks], outgoing[-row.callbacks :]
         plan, first = JoinPlan(members, then, otherwise[0] if otherwise else None), 0
         while first >= 0:
-            rest = members[first : first + _MEMBERS_PER_CALL]
+            rest = members[first : first + MEMBERS_PER_CALL]
             part = next(batched(rest, lambda each: each.envelope.size), [])
             described = plan.described(row.token, first, first + len(part))
             first = self._in_time(SendJoin(plan=described, deadline=self._deadline))

@@ -126,6 +126,11 @@ class Table:
         self._change(f"{self._delete} WHERE id = 0")
 
 
+def text_of_failure(error: Exception) -> str:
+    """Of a visit, in which the app's own code runs as it connects."""
+    return str(error) if isinstance(error, WorkqueueError) else repr(error)
+
+
 def explained(error: BaseException, table: str, fix: str) -> WorkqueueError:
     """For a driver's error. Only its first line is kept, since the others may quote a row."""
     text = str(error).strip().partition("\n")[0]

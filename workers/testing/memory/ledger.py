@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any, TypeVar
 
 from workers.api.stand_in import Addressed, Destination
-from workers.core.codec import BEFORE_HINTS, Codec
+from workers.core.codec import Codec
 from workers.core.envelope import Envelope, field_of
 from workers.core.errors import InvalidMessageError
 from workers.declarations.task_spec import task_named_in
@@ -56,9 +56,8 @@ class Stored:
         return self.queue.spec.codec.receive(self.envelope.payload, self.envelope.hints)
 
     def record(self) -> Record:
-        payload, hints = self.envelope.payload, self.envelope.hints
-        whole = payload + BEFORE_HINTS + hints if hints else payload
-        return Record(task_named_in(payload) or "", self.state, self.result, whole, self.deliveries)
+        task = task_named_in(self.envelope.payload) or ""
+        return Record(task, self.state, self.result, self.envelope.encoded, self.deliveries)
 
 
 @dataclass

@@ -13,7 +13,6 @@ from workers.api.outbox import Contents, Written, contents_of, hand_to_the_test
 from workers.api.prepared import Prepared
 from workers.contrib.django.outbox import in_tests
 from workers.contrib.django.outbox.database import fix_for, name_of, table_on
-from workers.core.codec import BEFORE_HINTS
 from workers.core.errors import ConfigurationError
 from workers.declarations.task_spec import task_named_in
 from workers.features.outbox.rows import Row
@@ -65,8 +64,8 @@ def waiting_record(key: str, message_id: str, using: str) -> Record | None:
     for created_at, body in table_on(db.connections[using]).read([message_id]).values():
         queue, envelope = Row.read(message_id, created_at, body).parcels[0]
         if queue.key == key:
-            whole = BEFORE_HINTS.join(filter(None, (envelope.payload, envelope.hints)))
-            return Record(task_named_in(envelope.payload) or "", TaskState("pending"), None, whole)
+            task = task_named_in(envelope.payload) or ""
+            return Record(task, TaskState("pending"), None, envelope.encoded)
     return None
 
 
