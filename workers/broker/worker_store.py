@@ -11,7 +11,7 @@ from workers.redis.scripts import Command
 
 T = TypeVar("T")
 
-_ENTRIES_PER_SCRIPT = 250
+_ENTRIES_PER_SCRIPT = 330
 
 
 class Options(Protocol):

@@ -11,7 +11,7 @@ from workers.core.units import to_millis
 
 # Sized to keep each script to about a millisecond or two. A lease or a follow-up is as much work as
 # so many bytes.
-_MOST_BYTES, _BYTES_PER_UNIT = 1_000_000, 3000
+_MOST_BYTES, _BYTES_PER_UNIT = 1_000_000, 2700
 # So much of a payload is kept with its final state, as in records.lua.
 _PREVIEW_BYTES = 256
 

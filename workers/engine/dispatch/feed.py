@@ -211,6 +211,8 @@ class Feed:
 
     def _settle_and_claim(self) -> bool:
         """Returns False, having done neither, unless there is reason to claim at once."""
+        # A kill repeats what is unsettled, and that also counts against the size of a claim.
+        self._settlements.finish()
         fetcher, gate, want = self.fetcher, self._gate, self._wanted()
         if self._completer.is_giving_back:
             return False  # those must be back in the queue first, or the claim would overtake them
@@ -256,7 +258,6 @@ class Feed:
         """It leaves the settlements in flight, so that Redis has work until the next claim."""
         claiming = InFlight(self.store.connection, *claims)
         try:
-            self._settlements.finish()  # before more starts, since a kill repeats what is unsettled
             # Sent any sooner, it would be read with the claim, and hold back the claim's reply.
             self._settlements = InFlight(self.store.connection, *self._settling())
             self._catch_up()
