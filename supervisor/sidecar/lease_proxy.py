@@ -17,7 +17,7 @@ from workers.declarations.options import QueueOptions
 from workers.declarations.task_spec import task_named_in
 from workers.engine.execution.failures import charge
 from workers.engine.health.outage import Outage
-from workers.engine.source.fetcher import report_recovery
+from workers.engine.source.reporting import report_recovery
 from workers.features.figures.timeouts import count_timeouts
 from workers.redis.address import Address
 from workers.redis.connection import Connection

@@ -144,9 +144,9 @@ class Worker:
         self._parts.server.for_renewals.close()
 
     def _claim(self, exchange):
-        self._fetcher.refusals_seen = self._held.refusals
+        self._fetcher.arrivals.refusals_seen = self._held.refusals
         run(self._store.connection, exchange)
-        self._fetcher.unpack()
+        self._fetcher.arrivals.unpack()
         self._run_calls()
         return self.prefetched
 

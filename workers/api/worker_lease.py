@@ -112,10 +112,8 @@ class WorkerLease(Lease[Any]):
 
     def _must_yield(self) -> bool:
         # Once the handler has settled it otherwise, no later delivery would run the step.
-        return self._run.context.worker.draining and self._run.requested in (
-            None,
-            settlement.RELEASE,
-        )
+        is_open = self._run.requested in (None, settlement.RELEASE)
+        return is_open and self._run.context.worker.draining
 
     def _exchange_step(self, name: str, value: bytes | None) -> bytes | None:
         run, message, context = self._run, self._run.message, self._run.context

@@ -89,12 +89,10 @@ class Parts:
         close: Callable[[], None],
     ) -> None:
         workload = worker.workload
-        self._worker, self._settings, self._observers, self._close = (
-            worker,
-            settings,
-            observers,
-            close,
-        )
+        self._worker = worker
+        self._settings = settings
+        self._observers = observers
+        self._close = close
         self.slots = Slots(workload.concurrency, worker.activity.note)
         self.solitude = Solitude(Seated(seat) if seat else SeatedInProcess())
         self.stages = Stages(len(workload.members))

@@ -22,7 +22,7 @@ from workers import (
 )
 from workers.broker.inspect.admin import FindWrongType
 from workers.broker.keys import keys_of
-from workers.engine.dispatch.feed import Feed
+from workers.engine.dispatch.round_trips import RoundTrips
 from workers.engine.source.batching import MOST_AHEAD
 from workers.redis.address import parse_address
 from workers.redis.connection import Connection, unless_refused
@@ -314,11 +314,11 @@ def test_a_refusal_late_in_an_ack_repeats_no_follow_up(queue, work, client, dead
 def test_an_error_beside_a_claim_in_flight_is_not_taken_for_an_outage(queue, monkeypatch, caplog):
     """A worker that went on would renew, for ever, the leases whose acks it had been reading."""
 
-    def break_down(feed):
-        feed.store.connection.close()  # as any error in the middle of a read does
+    def break_down(trips):
+        trips._connection.close()  # as any error in the middle of a read does
         raise MemoryError
 
-    monkeypatch.setattr(Feed, "_let_lanes_run", break_down)
+    monkeypatch.setattr(RoundTrips, "_let_lanes_run", break_down)
     queue.consumer()(lambda number: None)
     queue.enqueue_many(range(20_000))
 

@@ -12,8 +12,6 @@ from workers.core.units import to_millis
 # Sized to keep each script to about a millisecond or two. A lease or a follow-up is as much work as
 # so many bytes.
 _MOST_BYTES, _BYTES_PER_UNIT = 1_000_000, 2700
-# So much of a payload is kept with its final state, as in records.lua.
-_PREVIEW_BYTES = 256
 
 
 class Group(Protocol):
@@ -47,24 +45,12 @@ class SettleRequest:
     result: bytes = b""
     on_ack: OnAck | None = None
     facts: Mapping[str, object] | None = None  # the rarer ones, by their names in Lua
-    payload: bytes | None = None
-    started_at: float = 0  # on our clock, if it has started
-    arrival: bytes | None = None  # in the backlog, in microseconds
+    summary: bytes = b""  # what is kept of it, beside its result
 
     @property
     def stores(self) -> int:
         """About how many bytes it adds to Redis, if it is an ack."""
         return len(self.result) + (self.on_ack.size if self.on_ack else 0)
-
-    @property
-    def preview(self) -> bytes:
-        return (self.payload or b"")[:_PREVIEW_BYTES]
-
-    def figures(self, now: float) -> bytes:
-        """When it was queued, how long it ran and its payload's size, as items of a JSON list."""
-        queued_at = self.arrival[:-3] if self.arrival else self.entry.partition(b"-")[0]
-        ran_for = b"%d" % ((now - self.started_at) * 1000) if self.started_at else b"false"
-        return b"%s,%s,%d" % (queued_at, ran_for, len(self.payload or b""))
 
     def details(self, error_parts: dict[str, str]) -> dict[str, object]:
         """What few requests have. The long parts of an error are added to `error_parts`."""

@@ -73,8 +73,7 @@ local function lease_at(at)
     task = args.tasks[at],
     keep = args.keeps[at],
     result = args.results[at],
-    figures = args.figures[at],
-    preview = is_full and '' or args.previews[at],
+    summary = args.summaries[at],
     at = at,
   }
   if not args.details[at] then return lease end

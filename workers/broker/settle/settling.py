@@ -4,11 +4,9 @@ from collections.abc import Mapping, Sequence
 from itertools import chain
 from typing import Any, Literal, NamedTuple, TypeAlias
 
-from workers.broker.keys import keys_of
 from workers.broker.scripts import Script
 from workers.broker.settle.requests import SettleRequest, in_shares
 from workers.broker.worker_store import WorkerStore, in_chunks
-from workers.core.clock import monotonic
 from workers.core.errors import RedisRefusedError
 from workers.core.settlement import ACK
 from workers.core.units import to_millis
@@ -36,8 +34,7 @@ class Settle(Script[tuple[list[tuple[int, Result]], int]], file="settle.lua"):
     tasks: Sequence[str | Literal[False]]
     keeps: Sequence[int | Literal[False]]
     results: Sequence[bytes]
-    figures: Sequence[bytes | Literal[False]]
-    previews: Sequence[bytes | Literal[False]]
+    summaries: Sequence[bytes]
     details: Mapping[int, Mapping[str, object]]  # by position, from 1
     error_parts: Mapping[str, str]
     visibility: int
@@ -55,17 +52,11 @@ class Ack(Script[tuple[list[bytes], list[bytes], int]], file="ack.lua"):
     entries: Sequence[bytes]
 
 
-class Freed(Script[None], file="freed.lua"):
-    """A place under the queue's `max_running` is free. Wake a worker, if one was held back."""
-
-
 class Settled(NamedTuple):
     """Of the plain acks, those that were not carried out; and each request's result."""
 
     refused: set[bytes]
-    left: set[
-        bytes
-    ]  # to be sent as requests, since they were cancelled or Redis refused the script
+    left: set[bytes]  # to be sent as requests: they were cancelled, or Redis refused the script
     results: list[Result]
     should_poll: bool  # messages wait that a plain read would not see
 
@@ -75,13 +66,16 @@ class Settling(WorkerStore):
         return run(self.connection, self.settling([], requests)).results
 
     def settling(
-        self, plain: Sequence[bytes], requests: Sequence[SettleRequest], wake: Sequence[str] = ()
+        self,
+        plain: Sequence[bytes],
+        requests: Sequence[SettleRequest],
+        then: Sequence[Command] = (),
     ) -> Exchange[Settled]:
-        """Acknowledge the `plain` entries, settle the rest, and `wake` a worker of those queues."""
+        """Acknowledge the `plain` entries, settle the rest, and `then` send those commands."""
         chunks, shares = list(in_chunks(plain)), list(in_shares(requests))
         commands = [self._command(Ack(worker=self._worker, entries=some)) for some in chunks]
         commands += map(self._settle_command, shares)
-        replies = yield Request([*commands, *(Freed().on(keys_of(key)) for key in wake)])
+        replies = yield Request([*commands, *then])
         if RedisRefusedError in map(type, replies):
             self._sift(replies, chunks, shares)
         unless_refused(replies)
@@ -95,7 +89,6 @@ class Settling(WorkerStore):
 
     def _settle_command(self, share: Sequence[SettleRequest]) -> Command:
         error_parts: dict[str, str] = {}
-        now = monotonic()
         settle = Settle(
             worker=self._worker,
             entries=[each.entry for each in share],
@@ -105,8 +98,7 @@ class Settling(WorkerStore):
             tasks=[each.task or False for each in share],
             keeps=[each.keep if each.task else False for each in share],
             results=[each.result for each in share],
-            figures=[each.figures(now) if each.keep else False for each in share],
-            previews=[each.preview if each.keep else False for each in share],
+            summaries=[each.summary for each in share],
             details={
                 at: each.details(error_parts)
                 for at, each in enumerate(share, 1)

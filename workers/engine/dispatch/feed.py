@@ -1,8 +1,4 @@
-"""Claims and settles for one queue.
-
-While there is a backlog, it has one batch claimed and another settled, and meanwhile unpacks and
-runs the batch between them, so that Redis and the worker are busy at the same time.
-"""
+"""Decides when one queue claims and settles, and what it waits for in between."""
 
 import math
 from contextlib import suppress
@@ -12,6 +8,7 @@ from typing import Literal, NamedTuple
 from workers.broker.leases import LeaseStore
 from workers.core.clock import monotonic
 from workers.core.errors import WorkqueueError
+from workers.engine.dispatch.round_trips import RoundTrips
 from workers.engine.dispatch.stages import Stages
 from workers.engine.dispatch.turns import Turns
 from workers.engine.execution.completer import Completer
@@ -25,7 +22,6 @@ from workers.engine.source.gate import Gate
 from workers.engine.source.held import HeldLeases
 from workers.engine.source.pacer import LONGEST_LEAD
 from workers.engine.source.solitude import FOR_A_SUSPECT, Solitude
-from workers.redis.pipelining import Exchange, InFlight
 from workers.telemetry import catalogue
 
 # After an outage every lease looks expired. This is enough for live workers to reconnect and renew.
@@ -73,13 +69,17 @@ class Feed:
         self._schedule = self.fetcher.schedule
         self._patience = PATIENCE + (LONGEST_LEAD if self._held.pacer else 0)
         self._next_skip = self._retry_at = 0.0
-        self._settlements = InFlight(self.store.connection)
+        self._arrivals = self.fetcher.arrivals
+        self._trips = RoundTrips(
+            *(self.store.connection, self.wakeup, self._held, self.sizer),
+            *(self.fetcher, self._completer, self._runner),
+        )
 
     @property
     def in_hand(self) -> int:
-        if not (self._held.all or self.fetcher.arrived):
+        if not self._has_claims:
             return 0
-        return len(self._held.all) - self._completer.unsettled + self.fetcher.arrived
+        return len(self._held.all) - self._completer.unsettled + self._arrivals.count
 
     @property
     def has_prefetched(self) -> bool:
@@ -93,8 +93,7 @@ class Feed:
     @property
     def is_quiet(self) -> bool:
         """It has nothing to do until it has news."""
-        fetcher = self.fetcher
-        has_work = self._held.all or fetcher.arrived or fetcher.last_poll.state in FOR_A_SUSPECT
+        has_work = self._has_claims or self.fetcher.last_poll.state in FOR_A_SUSPECT
         return not (has_work or self._worker.stopping) and self.is_listening
 
     @property
@@ -137,7 +136,7 @@ class Feed:
         if not is_stopping and self._settle_and_claim():
             self._may_claim()  # it may be quiet now, and have no further turn
             return None
-        self._settle()
+        self._trips.settle()
         if not is_stopping:
             return self.next_wait()
         if self.is_connected:
@@ -172,16 +171,20 @@ class Feed:
     def failed(self, error: WorkqueueError) -> None:
         self.is_connected = False
         with suppress(WorkqueueError):  # it is part of the same outage
-            self._settlements.finish()
-        self._catch_up()
+            self._trips.finish()
+        self._trips.catch_up()
         self._retry_at = monotonic() + self._outage.failed(self, error)
+
+    @property
+    def _has_claims(self) -> bool:
+        return bool(self._held.all or self._arrivals.count)
 
     def _reconnect(self) -> None:
         self.store.create_group()  # it is gone if Redis was flushed
         self.fetcher.start_afresh()
         self._schedule.postpone_sweep(min(_GRACE_AFTER_OUTAGE, self._options.visibility_timeout))
         # A server may take scripts and refuse the rest, which must not pass for many outages.
-        self._settle()
+        self._trips.settle()
         self.store.read_nothing()
         self.fetcher.give_back_unseen()  # a closed gate may put off the next poll for long
         self._outage.succeeded(self)
@@ -192,12 +195,12 @@ class Feed:
         has_waited = monotonic() >= self._prefetched_expire_at()
         if (
             self._worker.stopping
-            or refusals != fetcher.refusals_seen
+            or refusals != self._arrivals.refusals_seen
             or fetcher.last_poll.state == b"paused"
             or has_waited
         ):
-            fetcher.refusals_seen = refusals
-            fetcher.unpack()
+            self._arrivals.refusals_seen = refusals
+            self._arrivals.unpack()
             self._held.give_back_prefetched()
             self.sizer.stalled()
         if has_waited:
@@ -211,8 +214,6 @@ class Feed:
 
     def _settle_and_claim(self) -> bool:
         """Returns False, having done neither, unless there is reason to claim at once."""
-        # A kill repeats what is unsettled, and that also counts against the size of a claim.
-        self._settlements.finish()
         fetcher, gate, want = self.fetcher, self._gate, self._wanted()
         if self._completer.is_giving_back:
             return False  # those must be back in the queue first, or the claim would overtake them
@@ -232,9 +233,9 @@ class Feed:
             want, is_admitted = max(1, min(want, in_time)), in_time < 2
         claims = fetcher.claiming(want, holding, is_admitted=is_admitted)
         if fetcher.last_claimed >= _LARGE_CLAIM and not self._options.max_running:
-            self._claim_ahead_of_settling(*claims)
+            self._trips.claim_then_settle(*claims)
         else:
-            self._round_trip(*claims)
+            self._trips.settle_then_claim(*claims)
         self._turns.took(self, has_claimed=bool(fetcher.last_claimed))
         if limit := fetcher.last_poll.limit:
             self.context.condition.limited_by(limit.decode())
@@ -243,70 +244,25 @@ class Feed:
             self._next_skip = monotonic() + self._options.poll_interval
         return True
 
-    def _settle(self) -> None:
-        if self._held.all:
-            self._round_trip()
-        self._catch_up()
-
-    def _round_trip(self, *claims: Exchange[None]) -> None:
-        self._settlements.finish()
-        both = InFlight(self.store.connection, *self._settling(), *claims)
-        self._catch_up()
-        both.finish()
-
-    def _claim_ahead_of_settling(self, *claims: Exchange[None]) -> None:
-        """It leaves the settlements in flight, so that Redis has work until the next claim."""
-        claiming = InFlight(self.store.connection, *claims)
-        try:
-            # Sent any sooner, it would be read with the claim, and hold back the claim's reply.
-            self._settlements = InFlight(self.store.connection, *self._settling())
-            self._catch_up()
-            self._let_lanes_run()
-        except WorkqueueError:  # not `finally`, where an outage would hide any other error
-            claiming.finish()
-            raise
-        claiming.finish()
-
-    def _let_lanes_run(self) -> None:
-        """They need the GIL, and to take it back before they run low would make batches small."""
-        held = self._held
-        held.refill_at, self.wakeup.is_pending = self.sizer.ahead // 8, False
-        if len(held.prefetched) > held.refill_at:
-            self.wakeup.sleep(monotonic() + HORIZON / 2)
-
-    def _settling(self) -> tuple[Exchange[None], ...]:
-        """The figures go first, so that whoever sees a message end finds it counted."""
-        return self._completer.tally.storing(), self._flushing()
-
-    def _flushing(self) -> Exchange[None]:
-        self._schedule.poll_by((yield from self._completer.flush()))
-
-    def _catch_up(self) -> None:
-        """The work that the last round trip left, so that the next could begin sooner."""
-        self.fetcher.unpack()
-        self._held.refill_at = self.sizer.ahead // 2
-        self._runner.open_lane()
-        self._completer.count(self.fetcher.clock.offset)
-
     def _may_claim(self) -> bool:
-        has_claims = bool(self._held.all or self.fetcher.arrived)
-        return self._solitude.may_claim(self.context, has_claims=has_claims)
+        return self._solitude.may_claim(self.context, has_claims=self._has_claims)
 
     def _wanted(self) -> int:
-        held, arrived = self._held, self.fetcher.arrived
         if self.fetcher.expects_messages:
             self._turns.await_change(self)  # before looking, so that no change is missed
         if not self._may_claim():
             return 0
-        if (held.all or arrived) and self.fetcher.last_poll.state == b"alone":
+        if self._has_claims and self.fetcher.last_poll.state == b"alone":
             return 0
         if self._completer.without_room.are_too_many or self._runner.is_blocked:
             return 0
         taken = self._turns.slots_taken_beside(self) - self._slots.extra
         if taken >= self._options.concurrency:
             return 0
-        unstarted = len(held.prefetched) + arrived
-        return self.sizer.wanted(self.in_hand + taken, unstarted, self._completer.unsettled)
+        unstarted = len(self._held.prefetched) + self._arrivals.count
+        # Redis deletes those entries before it serves the next claim.
+        unsettled = self._completer.unsettled - self._completer.plain_acks_in_flight
+        return self.sizer.wanted(self.in_hand + taken, unstarted, unsettled)
 
     def _count_skipped_poll(self) -> None:
         if (now := monotonic()) >= self._next_skip:
@@ -315,7 +271,7 @@ class Feed:
 
     def _note_progress_of_stop(self) -> None:
         held, stages = self._held, self._stages
-        if not self._worker.stopping or held.prefetched or self.fetcher.arrived:
+        if not self._worker.stopping or held.prefetched or self._arrivals.count:
             return  # the stop may have come in the middle of this round
         stages.withdrawn.reach(self)
         if len(held.all) == self._completer.unsettled:

@@ -14,45 +14,17 @@ from workers.core.errors import ConfigurationError, WorkqueueError
 from workers.core.settlement import ACK, Outcome, Settlement
 from workers.engine.execution.counting import record_settled, tally_finished, tally_refused_ack
 from workers.engine.execution.failures import charge
+from workers.engine.execution.waiting_acks import WaitingAcks
 from workers.engine.shared.context import WorkerContext
+from workers.engine.shared.requests import is_plain_ack, settle_request
 from workers.engine.shared.run import Run
 from workers.engine.source.held import HeldLeases
 from workers.features.figures.tally import Tally
+from workers.features.limits.freed import freeing
 from workers.redis.connection import ReplyTooLargeError
 from workers.redis.pipelining import Exchange
 
 log = logging.getLogger(__name__)
-
-_BETWEEN_TRIES = 0.5
-# Up to so many take no slot, since the messages behind them may be the ones that free memory.
-_MOST_ACKS, _MOST_BYTES = 100, 16 << 20
-
-
-class WaitingAcks:
-    """Acks that wait, with their leases, until a full Redis has room for what they would store."""
-
-    def __init__(self) -> None:
-        self._sizes: dict[Run, int] = {}
-        self._next_try = 0.0
-
-    def __len__(self) -> int:
-        return len(self._sizes)
-
-    @property
-    def are_too_many(self) -> bool:
-        """Whether the worker must stop claiming."""
-        return len(self._sizes) >= _MOST_ACKS or sum(self._sizes.values()) >= _MOST_BYTES
-
-    def add(self, run: Run, size: int) -> None:
-        if not self._sizes:
-            self._next_try = monotonic() + _BETWEEN_TRIES
-        self._sizes[run] = size
-
-    def take_due(self) -> list[Run]:
-        if not self._sizes or monotonic() < self._next_try:
-            return []
-        runs, self._sizes = list(self._sizes), {}
-        return runs
 
 
 @dataclass
@@ -66,6 +38,7 @@ class Completer:
 
     def __post_init__(self) -> None:
         self.settled = 0
+        self.plain_acks_in_flight = 0
         self.is_giving_back = False
         self.without_room = WaitingAcks()
         self._unsent: list[Run] = []
@@ -77,10 +50,6 @@ class Completer:
         self.tally = Tally(
             context.consumer.key, context.worker.name, context.options.visibility_timeout
         )
-        # The queues whose `max_running` counts the leases here, and those that count the entries.
-        key, group = self._context.consumer.key, self._context.consumer.limit_group
-        self._limited_by_leases = [key] if self._context.options.max_running else []
-        self._limited_by_entries = [*group[:1]] if key in group[1:] else []
 
     @property
     def waiting(self) -> int:
@@ -111,17 +80,21 @@ class Completer:
         acks: list[Run] = []
         others: dict[Run, SettleRequest] = {}
         for run in runs:
-            if run.is_plain_ack:
+            if is_plain_ack(run):
                 acks.append(run)
             elif run.settlement:
-                others[run] = run.settle_request(run.settlement)
+                others[run] = settle_request(run, run.settlement)
         plain, requests = [run.message.entry for run in acks], list(others.values())
-        any_ends = acks or any(each.settlement.action != "wait" for each in requests)
-        wake = self._limited_by_leases + (self._limited_by_entries if any_ends else [])
+        freed = freeing(
+            self._context.consumer.key,
+            self._context.consumer.limit_group,
+            has_limit=bool(self._context.options.max_running),
+            any_ends=bool(acks) or any(each.settlement.action != "wait" for each in requests),
+        )
         self._unsent = []
-        self._in_flight += len(runs)
+        self._in_flight, self.plain_acks_in_flight = len(runs), len(acks)
         try:
-            settled = yield from self._store.settling(plain, requests, wake)
+            settled = yield from self._store.settling(plain, requests, freed)
         except WorkqueueError as error:
             self._unsent[:0] = runs
             self._maybe_applied.update(run for run in runs if not run.may_be_lost)
@@ -130,7 +103,7 @@ class Completer:
             self._context.wakeup.wake()  # the replies were dropped along with a claim's
             return math.inf
         finally:
-            self._in_flight -= len(runs)
+            self._in_flight = self.plain_acks_in_flight = 0
         self.tally.warn_if_refused()
         self.is_giving_back, held = False, self._held.all
         for run in runs:

@@ -23,8 +23,8 @@ from workers.engine.execution.timed_runs import TimedRuns
 from workers.engine.shared.context import WorkerContext
 from workers.engine.shared.failstop import Forks, exit_forked_child
 from workers.engine.shared.run import Run
-from workers.engine.source.fetcher import EXPIRED
 from workers.engine.source.held import HeldLeases
+from workers.engine.source.reporting import EXPIRED
 from workers.telemetry import catalogue
 
 log = logging.getLogger(__name__)

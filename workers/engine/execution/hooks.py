@@ -36,15 +36,15 @@ class Hooks:
 
     def around(self, run: Run) -> list[Hook]:
         """The app's own expect a task's arguments, which a callback has not."""
-        receiver, message, hooks = self._receiver, run.message, self._untraced
+        hooks, receiver, message = self._untraced, self._receiver, run.message
         has_other_fields = len(message.fields) > 2 + 2 * len(message.own)
         if receiver and (
             receiver.traces_all or (has_other_fields and receiver.has_context(message.fields))
         ):
             hooks = self._traced
-        return (
-            hooks[: len(hooks) - len(self._context.consumer.around)] if run.is_callback else hooks
-        )
+        if run.is_callback:
+            return hooks[: len(hooks) - len(self._context.consumer.around)]
+        return hooks
 
 
 def call_within(

@@ -96,32 +96,11 @@ class Router:
     def _route_to(self, task: TaskSpec) -> Route:
         options = self._context.consumer.options_of(task.name, self._context.options)
 
-        def keep(result: object, run: Run) -> None:
-            # A task that asked for a retry or a rejection has no result to give.
-            if run.requested is None or run.requested.action == "ack":
-                encoded = task.result_codec.encode(result)
-                check_size(encoded, options.max_payload_size, "result")
-                run.result = encoded
-
-        def keep_for_callback(result: object, run: Run) -> None:
-            try:
-                keep(result, run)
-            except (InvalidMessageError, ConfigurationError):  # its work is done, so it stands
-                log.warning("the result is too large or invalid, so on_end is given None")
-
         def call(arguments: dict[str, Any], run: Run) -> None:
-            result = self._awaited(task.run(arguments), run)
-            if run.keep_for or is_result_needed(run.message.own):
-                keep(result, run)
-            elif options.on_end and result is not None:
-                keep_for_callback(result, run)
+            _keep_if_wanted(self._awaited(task.run(arguments), run), task, run)
 
         async def acall(arguments: dict[str, Any], run: Run) -> None:
-            result = await task.run(arguments)
-            if run.keep_for or is_result_needed(run.message.own):
-                keep(result, run)
-            elif options.on_end and result is not None:
-                keep_for_callback(result, run)
+            _keep_if_wanted(await task.run(arguments), task, run)
 
         rates = options.task_limits.rates_of(task.name).values() if options.task_limits else ()
         return Route(
@@ -168,6 +147,23 @@ class Router:
         if run.options.soft_timeout and inspect.isawaitable(answer):
             answer = within_timeout(answer, run, run.started_at - monotonic())
         return self._loop.wait_for(answer)
+
+
+def _keep_if_wanted(result: object, task: TaskSpec, run: Run) -> None:
+    is_needed = run.keep_for or is_result_needed(run.message.own)
+    if not (is_needed or (run.options.on_end and result is not None)):
+        return
+    if run.requested and run.requested.action != "ack":
+        return  # a task that asked for a retry or a rejection has no result to give
+    try:
+        encoded = task.result_codec.encode(result)
+        check_size(encoded, run.options.max_payload_size, "result")
+    except (InvalidMessageError, ConfigurationError):
+        if is_needed:
+            raise
+        log.warning("the result is too large or invalid, so on_end is given None")
+    else:
+        run.result = encoded
 
 
 def _with_time_limits(options: QueueOptions, field: bytes) -> QueueOptions:

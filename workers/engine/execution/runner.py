@@ -70,10 +70,8 @@ class Runner:
 
     def add(self, queue: Handling) -> None:
         self._queues.append(queue)
-        buffers, strict = (
-            [each.held.prefetched for each in self._queues],
-            self._worker.workload.strict,
-        )
+        buffers = [each.held.prefetched for each in self._queues]
+        strict = self._worker.workload.strict
         self._prefetched = buffers[0] if len(buffers) == 1 else Prefetched(buffers, strict=strict)
 
     def start(self) -> None:

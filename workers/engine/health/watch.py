@@ -19,6 +19,7 @@ from workers.engine.health.quiet_runs import QuietRuns
 from workers.engine.health.renewals import Renewals
 from workers.engine.shared.app_calls import Call
 from workers.engine.shared.context import WorkerContext
+from workers.engine.shared.requests import settle_request
 from workers.engine.shared.run import Run
 from workers.engine.source.gate import Gate
 from workers.engine.source.held import HeldLeases
@@ -130,14 +131,14 @@ class Watch:
 
     def _judge_unstoppable(self, run: Run) -> None:
         if run not in self._overdue:
-            self._overdue[run] = run.settle_request(settlement.RELEASE)  # which ends as cancelled
+            self._overdue[run] = settle_request(run, settlement.RELEASE)  # which ends as cancelled
             text = "the handler has ignored a forced cancel, so its worker is replaced"
             log.warning("%s:\n%s", text, stack_of(run.thread), extra=run.log_fields)
 
     def _judge_overdue(self, run: Run, timeout: float) -> None:
         is_to_blame = self._runner.is_to_blame(run)
         if is_to_blame is False or run.has_waited_for_room:
-            self._overdue[run] = run.settle_request(run.requested or settlement.RELEASE)
+            self._overdue[run] = settle_request(run, run.requested or settlement.RELEASE)
             return
         error = (
             f"TimeoutError: the handler ran past its timeout of {format_duration(timeout)}\n"
@@ -154,7 +155,7 @@ class Watch:
                 is_timeout=True,
                 was_lost=run.may_be_lost,
             )
-            request = run.settle_request(how)
+            request = settle_request(run, how)
         # First, since the worker may be killed as soon as the lease is listed.
         timed_out = TimeoutError(error.removeprefix("TimeoutError: "))
         failure_log.report(timed_out, run.log_fields, run)

@@ -16,6 +16,7 @@ from workers.engine.health.interrupter import Interrupter
 from workers.engine.health.watch import Watch
 from workers.engine.shared.context import Shared
 from workers.engine.shared.loop import EventLoop
+from workers.engine.shared.requests import settle_request
 from workers.engine.shared.run import Run
 from workers.engine.source.solitude import Solitude
 
@@ -137,7 +138,7 @@ class Watchdog:
             return None
         # Only a message whose own probe hangs is left to be blamed as for a crash.
         runs = [run for run in self._runs() if (run.queue, run.id) not in hung and run.is_at_work]
-        requests = [(run, run.settle_request(run.requested or settlement.RELEASE)) for run in runs]
+        requests = [(run, settle_request(run, run.requested or settlement.RELEASE)) for run in runs]
         if self._loop.blocked_for() > self._longest_block:
             runs = [run for run in runs if not self._needs_the_loop(run)]
         return Stuck("stall", _by_queue(requests), any(run.phase == "running" for run in runs))

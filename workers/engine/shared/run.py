@@ -6,13 +6,10 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Literal, TypeAlias, TypeVar
 
-from workers.broker.settle.requests import OnAck, SettleRequest
-from workers.core import settlement
+from workers.broker.settle.requests import OnAck
 from workers.core.clock import monotonic
-from workers.core.envelope import EXPIRES_FIELD
-from workers.core.settlement import ACK, Settlement
+from workers.core.settlement import Settlement
 from workers.declarations.options import QueueOptions
-from workers.declarations.task_spec import task_named_in
 from workers.engine.shared.context import WorkerContext
 from workers.engine.shared.message import Message
 from workers.features.figures.figures import Verdict
@@ -112,17 +109,6 @@ class Run:
             held_at = max(held_at, until)
         return self.is_lost or monotonic() - held_at >= visibility
 
-    @property
-    def is_plain_ack(self) -> bool:
-        """Whether all there is to do in Redis is to delete its entry."""
-        own = self.message.own
-        return (
-            self.settlement is ACK
-            and self.message.count == 1
-            and not (self.keep_for or self.result or self.on_ack or self.has_more_in_redis)
-            and (not own or (len(own) == 1 and EXPIRES_FIELD in own))
-        )
-
     def request(self, how: Settlement) -> bool:
         """Settle it now if it is deferred, or else when its run ends. True for the first call."""
         with _LOCK:
@@ -185,51 +171,3 @@ class Run:
         with _LOCK:
             was_lost, self.is_lost = self.is_lost, True
         return not was_lost
-
-    def settle_request(self, how: Settlement) -> SettleRequest:
-        message, facts = self.message, None
-        if how is not ACK or self.progress or self.is_callback:
-            facts, how = self._facts(how)
-        return SettleRequest(
-            message.entry,
-            message.count,
-            how,
-            message.own,
-            message.size,
-            self.task,
-            self.keep_for,
-            self.result if how.action == "ack" else b"",
-            self.on_ack,
-            facts,
-            message.payload,
-            self.started_at,
-            message.arrival,
-        )
-
-    def _facts(self, how: Settlement) -> tuple[dict[str, object], Settlement]:
-        message = self.message
-        facts: dict[str, object] = {"progress": self.progress} if self.progress else {}
-        if self.is_overdue:  # for the figures, which the sidecar then adds to
-            facts["ran_for"] = monotonic() - self.started_at
-        if how is settlement.GIVE_BACK:
-            facts |= {
-                "start": self.start,
-                "counted_at": message.claim.counted_at.get(message.entry),
-                "rated_by": self._keys_of_own_rates(),
-            }
-        elif how is ACK and self.is_callback:
-            facts["start"] = self.start
-        elif how.action in ("wait", "invalid") and self._can_expire_after(how):
-            facts["can_expire"] = True
-            # It would only be dropped then, and may hold up its partition until it is.
-            how = how._replace(delay=max(0, min(how.delay, message.expires_at - monotonic())))
-        return facts, how
-
-    def _keys_of_own_rates(self) -> list[str]:
-        limits = self.context.options.task_limits
-        return [*limits.rates_of(task_named_in(self.message.payload or b""))] if limits else []
-
-    def _can_expire_after(self, how: Settlement) -> bool:
-        # This is how a long handler makes way for a deploy, so it is an interruption.
-        is_yielding = self.context.worker.is_shutting_down and how == settlement.retry(0)
-        return EXPIRES_FIELD in self.message.own and not is_yielding

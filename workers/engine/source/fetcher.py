@@ -6,39 +6,28 @@ gate or a limit must not claim before asking, so it claims by polls alone, and o
 a time peeks at the stream.
 """
 
-import logging
 import math
-from collections.abc import Iterable, Iterator
-from functools import partial
-from itertools import repeat, starmap
 
 from workers.broker.claim.claiming import NEW, Found, Poll, Row, Streams, is_in_group
 from workers.broker.leases import LeaseStore
-from workers.broker.recover.recovering import Recovery
 from workers.broker.replies import text_of
 from workers.broker.settle.requests import SettleRequest
 from workers.core.clock import monotonic
 from workers.core.settlement import GIVE_BACK, Settlement
 from workers.engine.shared.context import WorkerContext
-from workers.engine.shared.message import Claim, Message
-from workers.engine.shared.run import Run
+from workers.engine.shared.requests import settle_request
+from workers.engine.source.arrivals import Arrivals
 from workers.engine.source.batching import BatchSizer
 from workers.engine.source.bells import Bells
 from workers.engine.source.clock import RedisClock
 from workers.engine.source.held import HeldLeases
 from workers.engine.source.pacer import LONGEST_LEAD
 from workers.engine.source.poll_schedule import PollSchedule
+from workers.engine.source.reporting import report_ending, report_recovery
 from workers.engine.source.solitude import Solitude
-from workers.features.partitions.options import partition_slack
 from workers.features.schedules.firing import Firing
 from workers.redis.connection import ReplyTooLargeError
 from workers.redis.pipelining import Exchange
-from workers.telemetry import catalogue
-from workers.telemetry.metrics import MetricBuffer
-
-log = logging.getLogger(__name__)
-
-EXPIRED = "expired: it did not start in time, and is dropped"
 
 
 class Fetcher:
@@ -59,7 +48,7 @@ class Fetcher:
         tasks = consumer.tasks if consumer.handler is None else None
         self.firing = Firing(store, context.worker.name, tasks)
         self.last_claimed = 0
-        self.refusals_seen = 0
+        self.arrivals = Arrivals(context, held, sizer, self.clock)
         self.has_unanswered_trial = False
         self.has_news = False  # a read would most likely find something
         self._bells = Bells()
@@ -76,18 +65,12 @@ class Fetcher:
             or options.task_limits
         )
         self._also_running = [key for key in consumer.limit_group[1:] if key != consumer.key]
-        self._arrived: tuple[Claim, dict[bytes, Row]] | None = None
         self._retries_first = False
 
     @property
     def expects_messages(self) -> bool:
         """Whether a claim is worth making at once, rather than waiting for something to claim."""
         return self.has_news or self.schedule.is_poll_due
-
-    @property
-    def arrived(self) -> int:
-        """How many messages have been claimed and not yet unpacked."""
-        return len(self._arrived[1]) if self._arrived else 0
 
     @property
     def awaited(self) -> Streams:
@@ -185,18 +168,9 @@ class Fetcher:
         self._bells.register_soon()
         self.schedule.poll_by(0)
 
-    def unpack(self) -> None:
-        """Put what has arrived into the prefetch buffer. It does not touch Redis."""
-        if self._arrived:
-            (claim, rows), self._arrived = self._arrived, None
-            runs = self._runs_of(claim, rows.values())
-            self._held.all.update(zip(rows, runs, strict=True))
-            self._held.prefetched.extend(runs)
-            self._sizer.claimed(max([run.message.size for run in runs], default=0))
-
     def give_back_unseen(self) -> None:
         """A claim whose reply was lost leaves entries pending that this worker never saw."""
-        self.unpack()
+        self.arrivals.unpack()
         unseen = [
             SettleRequest(entry, count, GIVE_BACK)
             for entry, count in self._store.pending()
@@ -237,7 +211,7 @@ class Fetcher:
             period=self.schedule.period,
             watch=self._bells.watch,
             also_running=self._also_running,
-            reservation=pacer.reservation(self.clock, self._held_runs()) if pacer else None,
+            reservation=pacer and pacer.reservation(self.clock, self.arrivals.with_all_held()),
             alone_for=self._solitude.alone_for,
         )
         self._bells.polled(poll)
@@ -252,7 +226,9 @@ class Fetcher:
             pacer.add(poll, self.clock)
         self._accept(poll.claimed, asked_at, is_admitted=is_admitted)
         for message_id, task, outcome in poll.ended:
-            self._report_ending(text_of(message_id), text_of(task or b""), outcome.decode())
+            report_ending(
+                self._context, text_of(message_id), text_of(task or b""), outcome.decode()
+            )
         self.schedule.polled(poll, asked_at, is_busy=bool(held.all))
         if has_unseen:
             self.give_back_unseen()
@@ -264,11 +240,6 @@ class Fetcher:
         is_held = self._store.begin_trial(entry, count, self._solitude.alone_for)
         self.has_unanswered_trial = False
         return is_held
-
-    def _held_runs(self) -> Iterator[Run]:
-        """Lazily, since they are seldom needed and unpacking can otherwise wait."""
-        self.unpack()
-        yield from self._held.all.values()
 
     def _sweeping(self) -> Exchange[None]:
         context, asked_at = self._context, monotonic()
@@ -285,53 +256,14 @@ class Fetcher:
         may_start: bool = True,
         is_admitted: bool = False,
     ) -> None:
-        self.unpack()  # the claim before, if an error left no time for it
+        self.arrivals.unpack()  # the claim before, if an error left no time for it
         self.last_claimed = len(claimed)
         if not claimed:
             return
-        held, options, now = self._held, self._context.options, monotonic()
         self.schedule.claimed()
         self._solitude.claimed(self._context)
-        rows = {row[0]: row for row in claimed}
-        start_by = asked_at + options.visibility_timeout if may_start else 0
-        counted_at: dict[bytes, bytes] = {}
-        if options.partial_rates and options.rate:
-            counted_at = dict(zip(rows, self.last_poll.starts, strict=True))
-        elif options.partial_rates:
-            counted_at = dict.fromkeys(rows, b"%d" % (self.last_poll.now // 1000))
-        if options.partition_rate and not options.rate:
-            start_by = min(start_by, now + partition_slack(options.partition_rate))
-        claim = Claim(
-            asked_at, now, start_by, self.clock.offset, self.refusals_seen, counted_at, is_admitted
-        )
-        # A lease that was lost can come round again while its first run still goes on here.
-        running = self._runs_of(claim, map(rows.pop, held.all.keys() & rows.keys()))
-        self._arrived = claim, rows
-        if running:
-            later = Settlement("wait", None, options.poll_interval)
-            self._store.settle([run.settle_request(later) for run in running])
-
-    def _runs_of(self, claim: Claim, rows: Iterable[Row]) -> list[Run]:
-        messages, context = starmap(partial(Message, claim), rows), self._context
-        return list(map(Run, messages, repeat(context), repeat(context.options)))
-
-    def _report_ending(self, message_id: str, task: str, outcome: str) -> None:
-        context = self._context
-        context.metrics.count(catalogue.MESSAGES, label=outcome)
-        fields = {**context.log_fields, "message_id": message_id}
-        if task in context.consumer.tasks:
-            context.metrics.count(catalogue.TASK_MESSAGES, label=outcome, task=task)
-            fields["task"] = task
-        if outcome == "expired":
-            log.warning(EXPIRED, extra=fields)
-        else:
-            log.error("parked: it has too many fields to wait in the backlog", extra=fields)
-
-
-def report_recovery(recovery: Recovery, queue: str, metrics: MetricBuffer, which: str) -> None:
-    if recovery.recovered:
-        log.info("released %d message(s) %s", recovery.recovered, which, extra={"queue": queue})
-    for message_id in recovery.parked:
-        metrics.count(catalogue.MESSAGES, label="parked")
-        fields = {"queue": queue, "message_id": message_id.decode(errors="replace")}
-        log.error("parked: it has crashed its worker max_crashes times", extra=fields)
+        if running := self.arrivals.add(
+            claimed, self.last_poll, asked_at, may_start=may_start, is_admitted=is_admitted
+        ):
+            later = Settlement("wait", None, self._context.options.poll_interval)
+            self._store.settle([settle_request(run, later) for run in running])

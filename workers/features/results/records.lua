@@ -7,7 +7,6 @@ local now = require('broker.lib.clock').now
 
 local records = {}
 
--- A worker sends as much of a payload: see requests.py.
 local PREVIEW_BYTES = 256
 
 -- The line is a list of these. Earlier releases wrote and read only its beginning.
@@ -44,12 +43,15 @@ local function opening_of(how, task, note, progress, hints)
   return '[' .. items(records.status_of(how), task, failures, progress, hints or false, ENDED_AT)
 end
 
--- A worker that settles a message gives these two, and no payload.
-local function figures_and_preview(message)
+-- As in summary.py, for a message that no worker has settled.
+local function summary_of(message)
   local data = message.map.data or ''
-  if message.figures and data == '' then return message.figures, message.preview end
   local queued_at = message.entry and string.match(message.entry, '^%d+') or false
-  return items(queued_at, false, #data), string.sub(data, 1, PREVIEW_BYTES)
+  return items(queued_at, false, #data, string.sub(data, 1, PREVIEW_BYTES))
+end
+
+local function without_preview(summary)
+  return string.match(summary, '^[^"]*') .. '""'
 end
 
 local function closing_of(message, cause)
@@ -61,6 +63,7 @@ end
 -- A function that stores the record of a message that has ended so, for `keep` milliseconds.
 function records.writer(queue, how)
   local plain_openings = {} -- by task, for messages that have nothing more to say
+  local is_full = require('broker.lib.memory').is_known_full()
   return function(message, keep)
     local task = message.task or fields.task_in(message.map.data) or false
     local note = message.note or message.entry and notes.of(queue, message.entry)
@@ -69,9 +72,14 @@ function records.writer(queue, how)
     local opening = is_plain and plain_openings[task]
       or opening_of(how, task, note, message.progress, hints)
     if is_plain then plain_openings[task] = opening end
-    local figures, preview = figures_and_preview(message)
+    local summary = message.summary
+    if not summary or summary == '' then
+      summary = summary_of(message)
+    elseif is_full then
+      summary = without_preview(summary)
+    end
     local closing = closing_of(message, how ~= 'acked' and note and note.cause)
-    local record = opening .. ',' .. figures .. ',' .. cjson.encode(preview) .. closing .. data
+    local record = opening .. ',' .. summary .. closing .. data
     lifetimes.set(queue, queue:key_for('result', message.id), record, keep)
   end
 end

@@ -84,7 +84,7 @@ def test_a_retry_is_a_start(stage, ordered):
 def test_a_claim_that_never_starts_uses_up_none_of_the_rate(stage, monkeypatch, ordered):
     slack = iter([-1])  # so the first claim is too late to start, and is given back
     monkeypatch.setattr(
-        "workers.engine.source.fetcher.partition_slack", lambda rate: next(slack, 60)
+        "workers.engine.source.arrivals.partition_slack", lambda rate: next(slack, 60)
     )
     scene = stage(partition_rate="1/h", ordered=ordered)
     scene.fill("a1 a2")
