@@ -40,14 +40,21 @@ def _write(file: IO[bytes], data: bytes) -> int:
 
 
 def batched(
-    messages: Iterable[T], size_of: Callable[[T], int], most: int = _BATCH_MESSAGES
+    messages: Iterable[T],
+    size_of: Callable[[T], int],
+    most: int = _BATCH_MESSAGES,
+    most_bytes: int = _BATCH_BYTES,
 ) -> Iterator[list[T]]:
+    """A message of more than `most_bytes` is a batch by itself."""
     batch: list[T] = []
     size = 0
     for message in messages:
+        size += (own := size_of(message))
+        if batch and size > most_bytes:
+            yield batch
+            batch, size = [], own
         batch.append(message)
-        size += size_of(message)
-        if len(batch) == most or size >= _BATCH_BYTES:
+        if len(batch) == most or size >= most_bytes:
             yield batch
             batch, size = [], 0
     if batch:

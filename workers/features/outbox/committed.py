@@ -2,39 +2,37 @@
 
 import logging
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 
 from workers.broker.enqueue.spool import batched
 from workers.core.clock import monotonic
+from workers.core.errors import RedisUnavailableError
 from workers.features.outbox.rounds import Locate, Offload, Round
 from workers.features.outbox.rows import SEVERAL_LANES
 from workers.features.outbox.table import Head, Table
+from workers.redis.address import Address
 
 log = logging.getLogger(__name__)
 
 _OWN_AT_ONCE, _MOST_AHEAD = 500, 200
 _SLOW, _REST, _BETWEEN_WARNINGS = 1.0, 30.0, 60.0
 
-_resting_until = _warned_at = -math.inf
+_resting_until: dict[Address, float] = {}
+_warned_at = -math.inf
 
 
 def send_committed(table: Table, own: Sequence[Head], locate: Locate, offload: Offload) -> None:
     """Some of the `own` rows may have been rolled back, and are then not found."""
-    began = monotonic()
-    if began < _resting_until:
-        return
-    round = Round(table, locate, offload)
+    round = Round(table, locate, offload, _unless_it_hangs)
     try:
         for share in batched(own, lambda _: 0, _OWN_AT_ONCE):
-            began = monotonic()
             round.send(_with_those_ahead(table, share))
-            if round.failed_queues and monotonic() - began > _SLOW:
-                break
-        failure: object = next(iter(round.failed_queues.values()), round.refusal)
+        failure: object = round.failure
     except Exception as error:
         failure = error
     if failure:
-        _leave_to_the_relays(failure, monotonic() - began)
+        _warn(failure)
 
 
 def _with_those_ahead(table: Table, own: list[Head]) -> list[Head]:
@@ -49,11 +47,22 @@ def _with_those_ahead(table: Table, own: list[Head]) -> list[Head]:
     return free if len(found) == most else sorted(free + found)
 
 
-def _leave_to_the_relays(failure: object, took: float) -> None:
+@contextmanager
+def _unless_it_hangs(server: Address) -> Iterator[None]:
     """A server that hangs must not make every request of the app wait."""
-    global _resting_until, _warned_at
-    if took > _SLOW:
-        _resting_until = monotonic() + _REST
+    began = monotonic()
+    if began < _resting_until.get(server, -math.inf):
+        raise RedisUnavailableError(f"Redis at {server} has just failed to answer")
+    try:
+        yield
+    except RedisUnavailableError:
+        if monotonic() - began > _SLOW:
+            _resting_until[server] = monotonic() + _REST
+        raise
+
+
+def _warn(failure: object) -> None:
+    global _warned_at
     if monotonic() > _warned_at + _BETWEEN_WARNINGS:
         _warned_at = monotonic()
         log.warning("a committed message stays in the outbox, for a replica to send: %s", failure)

@@ -89,7 +89,7 @@ class _Relay:
             round = Round(table, self._locate)
             self.backlogs = table.backlogs()
             is_behind = self._send(table, round, self.backlogs) if self.backlogs else False
-            self._tell(next(map(str, round.failed_queues.values()), round.refusal))
+            self._tell(round.failure)
             if not is_behind:
                 self._rest(_PERIOD)
 

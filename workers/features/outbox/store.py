@@ -1,7 +1,6 @@
 """Stores each row's message in Redis once, however many send it. marks.lua says how."""
 
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Mapping, Sequence
 from typing import TypeVar
 
 from workers.broker.enqueue.outgoing import Outgoing
@@ -21,9 +20,7 @@ from workers.redis.refusals import explain
 T = TypeVar("T")
 
 _TIME_TO_SEND, _KEEP_CONFIRMED = 30_000, 60_000
-_ROWS_PER_CALL, _TOKENS_PER_CALL = 100, 500
-# Below any server's limit on a request, so that a row which passes that limit goes alone.
-_BYTES_PER_CALL = 512 * 1024
+_TOKENS_PER_CALL = 500
 
 
 class Now(Script[int], file="now.lua"):
@@ -92,9 +89,8 @@ class OutboxStore(Pooled):
             pass
 
     def confirm(self, tokens: Sequence[str]) -> None:
-        with suppress(WorkqueueError):  # their marks only stay for longer
-            for share in batched(tokens, len, _TOKENS_PER_CALL):
-                self.run(Confirm(tokens=share, after=_KEEP_CONFIRMED))
+        for share in batched(tokens, len, _TOKENS_PER_CALL):
+            self.run(Confirm(tokens=share, after=_KEEP_CONFIRMED))
 
     def _in_time(self, script: Script[T | None]) -> T:
         if (reply := self.store(script)) is None:
@@ -110,16 +106,3 @@ class OutboxStore(Pooled):
             if "expires_in" in terms:
                 terms["expires_at"] = max(terms.get("at", began), began) + terms.pop("expires_in")
         return terms
-
-
-def calls_for(rows: Sequence[Row]) -> Iterator[list[Row]]:
-    """Messages of one queue, in the shares that `send` takes."""
-    share: list[Row] = []
-    size = 0
-    for row in rows:
-        size += (own := row.parcels[0].envelope.size)
-        if share and (size > _BYTES_PER_CALL or len(share) == _ROWS_PER_CALL):
-            yield share
-            share, size = [], own
-        share.append(row)
-    yield share

@@ -69,8 +69,8 @@ class Shop:
 
 @pytest.fixture
 def shop(database_url, client, monkeypatch):
-    for name in "_resting_until", "_warned_at":
-        monkeypatch.setattr(f"workers.features.outbox.committed.{name}", -math.inf)
+    monkeypatch.setattr("workers.features.outbox.committed._resting_until", {})
+    monkeypatch.setattr("workers.features.outbox.committed._warned_at", -math.inf)
     monkeypatch.setattr("workers.features.outbox.committed._SLOW", math.inf)
     shop = Shop(database_url, client)
     yield shop
