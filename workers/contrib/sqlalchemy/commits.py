@@ -49,24 +49,29 @@ def send(
     written.send(database.table_on(connection, commits=commits), awaiting)
 
 
-def send_as_if_committed(session: Session, written: Written, database: Database) -> None:
+def send_as_if_committed(session: Session, connection: sa.Connection) -> None:
     """A test may bind its session to a connection whose transaction it will roll back."""
-    connection = session.connection()
 
     def on_commit(_: Session) -> None:
         if connection.in_transaction() and not session.in_nested_transaction():
-            send(written, connection, database, commits=False)
+            _send_pending(connection.info.get(_KEY), commits=False)
 
-    sa.event.listen(session, "after_commit", on_commit)
+    if session.info.get(_KEY) is not connection:
+        session.info[_KEY] = connection
+        sa.event.listen(session, "after_commit", on_commit)
+
+
+def _send_pending(pending: _Pending | None, *, commits: bool) -> None:
+    if pending and pending.transaction.is_active:
+        for database, written in list(pending.by_outbox.items()):
+            send(written, pending.transaction.connection, database, commits=commits)
 
 
 def _then_sending(do_commit: Callable[[Any], None]) -> Callable[[Any], None]:
     def commit(pooled: Any) -> None:
         info = pooled.info if isinstance(pooled, sa.PoolProxiedConnection) else {}
-        pending: _Pending | None = info.pop(_KEY, None)
+        pending = info.pop(_KEY, None)
         do_commit(pooled)
-        if pending and pending.transaction.is_active:
-            for database, written in pending.by_outbox.items():
-                send(written, pending.transaction.connection, database)
+        _send_pending(pending, commits=True)
 
     return commit

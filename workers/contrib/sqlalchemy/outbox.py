@@ -86,8 +86,8 @@ class Outbox:
         given: Any = session() if hasattr(session, "session_factory") else session  # type: ignore[operator]
         if not hasattr(given, "run_sync"):
             raise TypeError(
-                f"aenqueue takes an AsyncSession or an AsyncConnection, not {_kind_of(session)}: "
-                "for a sync one, call enqueue"
+                "aenqueue takes an AsyncSession or an AsyncConnection, "
+                f"not this {type(session).__name__}: for a sync one, call enqueue"
             )
         return str(await given.run_sync(self._write, contents_of(message)))
 
@@ -99,7 +99,7 @@ class Outbox:
         if connection._is_autocommit_isolation():  # noqa: SLF001
             send(written, connection, database)
         elif stand_in.current and isinstance(session, Session) and session.bind is connection:
-            send_as_if_committed(session, written, database)
+            send_as_if_committed(session, connection)
         return made
 
     def _connection_of(self, session: Session | sa.Connection) -> sa.Connection:
@@ -108,7 +108,7 @@ class Outbox:
         if not isinstance(session, Session):
             raise TypeError(
                 "enqueue takes the Session or the Connection whose transaction it is to join, "
-                f"not {_kind_of(session)}: for an async one, await aenqueue"
+                f"not this {type(session).__name__}: for an async one, await aenqueue"
             )
         try:
             return session.connection(bind_arguments={"clause": self.table.insert()})
@@ -133,7 +133,3 @@ def _table(name: str, metadata: sa.MetaData) -> sa.Table:
         keep_existing=True,
         sqlite_autoincrement=True,
     )
-
-
-def _kind_of(given: object) -> str:
-    return f"this {type(given).__name__}"

@@ -8,7 +8,6 @@ import pytest
 import sqlalchemy as sa
 from sqlalchemy.orm import Session, scoped_session, sessionmaker
 
-from tests.support import free_port
 from tests.support.databases import on
 from workers import ConfigurationError, Join, Queue, TaskQueue
 from workers.contrib.sqlalchemy import Outbox
@@ -185,13 +184,21 @@ def test_it_needs_no_redis(shop, monkeypatch, caplog):
     assert "private" not in caplog.text
 
 
-def test_a_server_that_hangs_does_not_hold_up_each_commit(shop, queue, monkeypatch):
+def test_a_server_that_hangs_does_not_hold_up_each_commit(shop, queue, start_redis, monkeypatch):
     monkeypatch.setattr("workers.features.outbox.committed._SLOW", -1)
-    shop.commit(Queue("down", int, url=f"redis://127.0.0.1:{free_port()}").prepare(1))
+    server = start_redis()
+    first, second = (Queue(key, int, url=server.url) for key in ("first", "second"))
+    server.stop()
+    shop.commit(first.prepare(1))
+    server.start()
 
-    shop.commit(queue.prepare(2))
+    shop.commit(second.prepare(2), queue.prepare(3))
 
-    assert (shop.stored(), len(shop.rows())) == ([], 2)
+    assert [row.queue for row in shop.rows()] == ["first", "second"]
+    assert shop.stored() == [3]
+
+    shop.relay()
+    assert shop.rows() == []
 
 
 @on("sqlite", "postgres", "mariadb")
@@ -272,6 +279,7 @@ def test_also_inside_a_transaction_that_the_test_rolls_back(shop, queue):
             shop.outbox.enqueue(session, queue.prepare(1))
         assert sent == []
         session.commit()
+        assert len(session.dispatch.after_commit) == 1
 
     assert [each.message for each in sent] == [1]
     assert not sa.inspect(shop.engine).has_table("orders")
