@@ -71,7 +71,7 @@ class Delivery:
         elif past.has_started and not (task.acks_late or past.effects.get("outcome")):
             self._report_lost()
         else:
-            if past.has_run and not past.effects:  # or Celery might skip the effects that are left
+            if past.stage and not past.effects:  # or Celery might skip the effects that are left
                 message.delivery_info["redelivered"] = True
             self._execute(task, name, message, body)
         effects.finish()

@@ -5,6 +5,7 @@ import os
 import threading
 import time
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any, Literal, NamedTuple
 
 from workers.broker.keys import QueueKeys, keys_of
@@ -32,10 +33,6 @@ class Past(NamedTuple):
 
     stage: str = ""
     effects: dict[str, bytes] = {}  # noqa: RUF012
-
-    @property
-    def has_run(self) -> bool:
-        return bool(self.stage)
 
     @property
     def has_started(self) -> bool:
@@ -94,13 +91,13 @@ class Journal:
         return _marks(keys_of(run.queue)), run.message.entry, mark
 
     def _send(self, mark: Entry) -> bool:
-        with self._lock:
-            endings, self._endings = self._endings, []
-            try:
-                sent = self._connection.send([("HSET", *each) for each in (*endings, mark)])
-            except WorkqueueError:
-                return False
-            return sent.outcome is None
+        """If it fails, the endings stay for the next mark."""
+        with self._lock, suppress(WorkqueueError):
+            sent = self._connection.send([("HSET", *each) for each in (*self._endings, mark)])
+            if sent.outcome is None:
+                self._endings = []
+                return True
+        return False
 
     def _confirm(self, run: Run, mark: Entry) -> None:
         """By a script, which may write to a full server. So that one can drain."""

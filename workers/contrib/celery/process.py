@@ -71,11 +71,12 @@ class Process:
         node, eventer = self.node, self.eventer
         if eventer is not node.consumer.event_dispatcher:
             node.consumer.event_dispatcher, self._strategies = eventer, {}
-        if name not in self._strategies:
+        strategies = self._strategies  # another thread may replace them
+        if name not in strategies:
             with self._lock:
                 self._prepare(name, task)
-            self._strategies[name] = task.start_strategy(node.app, node.consumer)
-        return self._strategies[name]
+            strategies[name] = task.start_strategy(node.app, node.consumer)
+        return strategies[name]
 
     def _prepare(self, name: str, task: Any) -> None:
         if name not in self._traced:

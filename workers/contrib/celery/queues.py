@@ -76,10 +76,8 @@ class Queues:
 
     def _declare_queue(self, name: str, codec: TaskCodec) -> str:
         node, worker = self._node, self._node.worker
-        spec, is_prefork = (
-            QueueSpec(node.broker.key_of(name), codec, url=node.broker.url),
-            node.pool == "prefork",
-        )
+        spec = QueueSpec(node.broker.key_of(name), codec, url=node.broker.url)
+        is_prefork = node.pool == "prefork"
         kibibytes = worker.max_memory_per_child if is_prefork else None
         overrides = spec.overrides(
             max_attempts=1,

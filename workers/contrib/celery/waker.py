@@ -1,6 +1,7 @@
 """Celery's producers ring no bell, so one thread of each replica watches their lists."""
 
 from contextlib import closing
+from itertools import compress
 
 from workers.broker.keys import keys_of
 from workers.contrib.celery.node import Node
@@ -24,11 +25,7 @@ def wake_workers(node: Node, replica: Replica) -> None:
     with closing(Tracker(broker.address(), "wq-celery")) as tracker:
         while not replica.stopping.is_set():
             try:
-                due = [
-                    ring
-                    for ring, any_wait in zip(rings, tracker.read(reads), strict=True)
-                    if any_wait
-                ]
+                due = list(compress(rings, tracker.read(reads)))
                 if due:
                     tracker.connection.pipeline(due)
                     replica.stopping.wait(pause)
