@@ -8,6 +8,7 @@ from typing import Any, Generic, TypeAlias, TypeVar
 
 from workers import config
 from workers.api import stand_in
+from workers.api.stand_in import StandIn
 from workers.broker.enqueue.batches import add_batch
 from workers.broker.enqueue.spool import spooled
 from workers.broker.keys import keys_of
@@ -20,6 +21,7 @@ from workers.declarations import registry
 from workers.declarations.consumer import Consumer
 from workers.declarations.options import QueueOptions
 from workers.declarations.queue_spec import QueueSpec
+from workers.features.results.store import Record, ResultStore
 from workers.redis.address import Address
 from workers.redis.locate import locate, located_property
 from workers.telemetry import propagation, tracing
@@ -89,6 +91,14 @@ class Client(Generic[M]):
         with tracing.sending(self.key) as span:
             envelope = await self.producer.offload(make) if may_block else make()
             return tracing.sent(span, await self.producer.aadd(traced(envelope)))
+
+    def read(
+        self, id: str, test: StandIn | None, *, waiter: str | None = None, whole: bool = False
+    ) -> Record | None:
+        """From the stand-in of a `test`, or else from Redis."""
+        if test:
+            return test.read(self, id)
+        return ResultStore(self.producer.address, self.producer.keys).read(id, waiter, whole=whole)
 
     def check_size(self, payload: bytes) -> None:
         check_size(payload, self.options.max_payload_size)

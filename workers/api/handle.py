@@ -16,7 +16,7 @@ from workers.core.units import Duration, to_seconds
 from workers.declarations.task_spec import TaskSpec
 from workers.features.results.own_waits import waiting_on
 from workers.features.results.state import TaskFailedError, TaskState, UnknownMessageError
-from workers.features.results.store import Record, ResultStore
+from workers.features.results.store import Record
 from workers.features.results.waiters import listener_for
 
 Result = TypeVar("Result")
@@ -112,11 +112,7 @@ class TaskHandle(Generic[Result]):
 
     def _read(self, waiter: str | None = None) -> Record:
         checkpoint()
-        if self._stand_in:
-            record = self._stand_in.read(self._client, self.id)
-        else:
-            producer = self._client.producer
-            record = ResultStore(producer.address, producer.keys).read(self.id, waiter)
+        record = self._client.read(self.id, self._stand_in, waiter=waiter)
         if record is None or record.task != self._task.name:
             raise UnknownMessageError(
                 f"{self._task.name} has no message {self.id!r:.80}: it was never enqueued as this "

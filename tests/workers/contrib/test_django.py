@@ -58,7 +58,7 @@ def test_a_result_follows_its_task_from_ready_to_successful(project, fleet):
     assert replica.stop() == 0
 
 
-def test_failures_are_retried_as_the_options_say_and_each_is_reported(project, fleet):
+def test_failures_are_retried_as_the_options_say_and_each_is_reported(project, fleet, command):
     retried = {"max_attempts": 3, "backoff": 0, "retry_on": ["builtins.Exception"]}
     picky = {"max_attempts": 3, "retry_on": "builtins.KeyError"}
     project.configure(["default", "retried", "picky"], queues={"retried": retried, "picky": picky})
@@ -95,7 +95,7 @@ def test_failures_are_retried_as_the_options_say_and_each_is_reported(project, f
     assert signals_of(fleet, recovers) == [STARTED] * 3 + [("task_finished", "SUCCESSFUL")]
     assert signals_of(fleet, gives_up) == [STARTED] * 3 + [("task_finished", "FAILED")]
 
-    letters = json.loads(project.manage("workqueue", "dead", "list", "picky", "--json").stdout)
+    letters = command("dead", "list", "picky", "--json").json
     assert "shop.tasks.flaky" in json.dumps(letters) and "retry_on" in letters[0]["reason"]
     lines = [json.loads(line) for line in replica.log.splitlines() if "the handler failed" in line]
     assert "shop.tasks.flaky" in {line["task"] for line in lines}
@@ -158,18 +158,21 @@ def test_only_declared_tasks_run_and_no_named_module_is_imported(project, fleet,
     names = ["planted.run", "shop.tasks.undeclared", "shop.tasks.echo.func", "os.getpid"]
     messages = [{"task": name, "args": {"call": {}}} for name in names]
     messages += [{"task": "shop.tasks.echo", "args": {"call": {"priority": 500}}}]
+    messages += [{"task": "shop.tasks.echo", "args": ["no call"]}]
     entries = [client.xadd("default", {"data": json.dumps(each)}) for each in messages]
     ids = [f"default:{entry.decode()}" for entry in entries]
 
     assert project.start("--burst", invalid_timeout=0).wait() == 0
 
     project.run(f"""
-        *unknown, malformed = {ids}
+        *unknown, malformed, shapeless = {ids}
         for each in [*unknown, "", "default:", "default:1-1", "other:1-1", "default:\\udc80", None]:
             assert isinstance(raised(backend.get_result, each), exceptions.TaskResultDoesNotExist)
         assert "priority" in backend.get_result(malformed).errors[0].traceback
+        assert backend.get_result(shapeless).status == "FAILED"
     """)
-    assert [(each.event, each.id) for each in fleet.records()] == [("task_finished", ids[-1])]
+    heard = sorted((each.event, each.id) for each in fleet.records())
+    assert heard == sorted(("task_finished", each) for each in ids[-2:])
     assert client.zcard(keys_of("default").prefix + "dead") == len(messages)
 
 

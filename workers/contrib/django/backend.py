@@ -9,6 +9,7 @@ from django.core import checks
 from django.db import DEFAULT_DB_ALIAS
 from django.utils import timezone
 
+from workers.api import stand_in
 from workers.api.outbox import Contents
 from workers.contrib.django import declared
 from workers.contrib.django.client import client_for
@@ -25,7 +26,6 @@ from workers.contrib.django.compat import (
     task_backends,
 )
 from workers.contrib.django.declared import AnyTask
-from workers.contrib.django.finishing import has_receivers
 from workers.contrib.django.options import QueueConfig, queues_of
 from workers.contrib.django.outbox import writing as outbox
 from workers.contrib.django.records import (
@@ -169,7 +169,7 @@ class TaskBackend(BaseTaskBackend):
         """The outbox first, since a message may leave that for Redis meanwhile."""
         if self._outbox and (waiting := outbox.waiting_record(queue.key, message_id, self._outbox)):
             return waiting
-        return client_for(queue).read(message_id)
+        return client_for(queue).read(message_id, stand_in.current, whole=True)
 
     def _check(self, queue: QueueConfig) -> Iterator[checks.CheckMessage]:
         where = f"TASKS[{self.alias!r}]"
@@ -214,13 +214,18 @@ def _overrides_of(task: AnyTask, queue: QueueConfig) -> dict[str, Any]:
     return {"keep_result": queue.keep_result, "on_end": has_receivers(), **checked}
 
 
+def has_receivers() -> bool:
+    """Of `task_finished`, besides Django's own, which logs. Each ending then costs a message."""
+    return len(signals.task_finished.receivers) > 1
+
+
 def backends() -> list[TaskBackend]:
     return [backend for backend in task_backends.all() if isinstance(backend, TaskBackend)]
 
 
 def _outcome_in(record: Record) -> Outcome:
     """A message that was cancelled or is malformed has no call to show."""
-    with suppress(ValueError, KeyError):
+    with suppress(ValueError, KeyError, TypeError):
         if record.result:
             return _OUTCOMES.decode(record.result)
         return Outcome(call=_CALLS.decode(record.payload or b"{}")["args"]["call"])

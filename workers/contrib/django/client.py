@@ -1,26 +1,19 @@
-"""Sends the calls of Django's tasks to a queue, and reads them back."""
+"""Sends the calls of Django's tasks to a queue."""
 
 import functools
 import inspect
 from importlib import import_module
 from typing import Any
 
-from workers.api import stand_in
 from workers.api.client import Client
 from workers.contrib.django import declared
 from workers.contrib.django.options import QueueConfig
 from workers.core.codec import Codec
 from workers.declarations.consumer import Consumer
 from workers.declarations.queue_spec import QueueSpec
-from workers.features.results.store import Record, ResultStore
 
 
 class CallClient(Client[Any]):
-    def read(self, message_id: str) -> Record | None:
-        if stand_in.current:
-            return stand_in.current.read(self, message_id)
-        return ResultStore(self.producer.address, self.producer.keys).read(message_id, whole=True)
-
     def consumer(self) -> Consumer:
         """For a test that runs tasks inline. Only a worker has declared it by itself."""
         import_module("workers.contrib.django.running").serve_queue(self.key)

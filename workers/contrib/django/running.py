@@ -18,7 +18,7 @@ from workers.api.lease import current_lease
 from workers.api.tasks import TaskQueue
 from workers.api.worker_lease import WorkerLease, run_of
 from workers.contrib.django import declared
-from workers.contrib.django.backend import TaskBackend, backends
+from workers.contrib.django.backend import TaskBackend, backends, has_receivers
 from workers.contrib.django.client import client_for
 from workers.contrib.django.compat import (
     FAILED,
@@ -30,7 +30,6 @@ from workers.contrib.django.compat import (
     signals,
 )
 from workers.contrib.django.declared import AnyTask
-from workers.contrib.django.finishing import has_receivers
 from workers.contrib.django.options import QueueConfig
 from workers.contrib.django.records import (
     Call,
@@ -165,7 +164,7 @@ class Attempt:
         lease, now = self._lease, datetime.now(UTC)
         if lease.delivery > 1:
             with suppress(WorkqueueError):  # the history is not worth an attempt
-                if record := client_for(self._queue).read(lease.id):
+                if record := client_for(self._queue).read(lease.id, None, whole=True):
                     self._history = History.of(record.state)
         history = self._history
         history.count_up_to(lease.delivery)
@@ -176,14 +175,14 @@ class Attempt:
         self._send(signals.task_started, RUNNING)
 
     def _finish(self, error: BaseException | None) -> None:
-        lease, history = self._lease, self._history
+        lease, history, run = self._lease, self._history, run_of(self._lease)
         if lease.cancelled:
             return
-        how = run_of(lease).requested or settlement.ACK
+        how = run.requested or settlement.ACK
         if error is not None:
-            for seconds in waits_before_failure(run_of(lease), error):
+            for seconds in waits_before_failure(run, error):
                 time.sleep(seconds)
-            how = after_failure(run_of(lease), error, tracebacks.describe(error))
+            how = after_failure(run, error, tracebacks.describe(error))
             if how.error:
                 history.add_error(type(error), how.error)
                 history.failures += 1
@@ -195,7 +194,6 @@ class Attempt:
         if how.action in ("ack", "park"):
             history.finished_at = datetime.now(UTC)
         lease.progress(history)
-        run = run_of(lease)
         is_reported = REPORTED_FIELD in run.message.own or run.context.options.reported
         if history.finished_at and not (lease.lost or is_reported):  # for Django's own log line
             status = FAILED if history.has_failed else SUCCESSFUL
