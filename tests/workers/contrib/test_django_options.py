@@ -1,5 +1,7 @@
 """What a Django task can have beyond Django's own API, and how a project tests it."""
 
+import re
+
 from tests.workers.contrib.test_django import STARTED, signals_of
 
 
@@ -65,14 +67,19 @@ def test_a_task_has_options_of_its_own_and_takes_those_of_enqueue(project):
 
 
 def test_the_check_finds_bad_options_of_a_task(project):
-    for options, cause in [
-        ({"tasks": {"shop.tasks.eco": {}}}, "no declared task"),
-        ({"tasks": {"shop.tasks.echo": {"retries": 3}}}, "no option 'retries'"),
-        ({"tasks": {"shop.tasks.echo": {"rate": "often"}}}, "rate"),
-        ({"on_end": "shop.tasks.note"}, "task_finished"),
-    ]:
-        project.configure(**options)
-        assert cause in project.manage("check").stderr
+    mistakes = {
+        "no declared task": {"tasks": {"shop.tasks.eco": {}}},
+        "no option 'retries'": {"tasks": {"shop.tasks.echo": {"retries": 3}}},
+        "rate": {"tasks": {"shop.tasks.echo": {"rate": "often"}}},
+        "task_finished": {"on_end": "shop.tasks.note"},
+    }
+    for number, options in enumerate(mistakes.values()):
+        project.tasks[f"b{number}"] = {"OPTIONS": {"key_prefix": f"b{number}:", **options}}
+
+    found = project.manage("check").stderr
+
+    for number, cause in enumerate(mistakes):
+        assert re.search(rf"TASKS\['b{number}'\]: \(workqueue.E001\) .*{cause}", found)
 
 
 def test_a_test_case_needs_no_redis_and_its_tasks_see_its_transaction(project, fleet):

@@ -58,6 +58,10 @@ class Proj:
         url = self._fleet.redis_url
         prelude = _PRELUDE.format(url=url, settings=settings)
         self._fleet.write_app(textwrap.dedent(source), name="proj", prelude=prelude)
+        self.produce_with(**settings)
+
+    def produce_with(self, **settings):
+        url = self._fleet.redis_url
         self.close()
         self.app = celery.Celery("client", broker=url, backend=url)
         self.app.conf.update(settings)

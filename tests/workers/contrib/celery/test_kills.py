@@ -4,6 +4,7 @@ import pytest
 from celery import chain, chord
 
 from tests.support import stays, wait_until
+from tests.support.figures import admin_of
 from tests.support.waiting import PATIENCE
 
 _DYING = """
@@ -14,7 +15,9 @@ def die_once(name):
 """
 
 
-def test_after_a_host_dies_only_a_task_that_had_started_early_acked_does_not_run(proj, fleet):
+def test_after_a_host_dies_only_a_task_that_had_started_early_acked_does_not_run(
+    proj, fleet, command
+):
     proj.write('task("late", lambda: record("late") or hold(), acks_late=True)')
     first = proj.start("-c", "2", visibility_timeout=1)
     early, late = proj.send("held", link_error=proj.sig("errback")), proj.send("late")
@@ -29,7 +32,7 @@ def test_after_a_host_dies_only_a_task_that_had_started_early_acked_does_not_run
     assert type(early.get(PATIENCE, propagate=False)).__name__ == "WorkerLostError"
     assert [each.error for each in fleet.wait_for("errback")] == ["WorkerLostError"]
     assert [len(fleet.records(each)) for each in ("held", "late")] == [1, 2]
-    wait_until(lambda: "WorkerLostError" in fleet.run("dead", "list", "celery:celery").stdout)
+    wait_until(lambda: "WorkerLostError" in command("dead", "list", "celery:celery").out)
 
 
 def test_quick_tasks_around_a_crash_neither_repeat_nor_fail(proj, fleet):
@@ -82,7 +85,7 @@ def test_a_kill_after_a_task_has_returned_neither_forks_nor_sticks(proj, fleet, 
     result = chain(proj.sig("add", 1), chord(members, proj.sig("total")), proj.sig("add", 100))()
 
     assert result.get(PATIENCE) == 132
-    wait_until(lambda: '"running": 0' in fleet.run("status", "--json").stdout)
+    wait_until(lambda: not admin_of(fleet.redis_url, "celery:celery").stats().running)
     found = sorted(each.numbers for each in fleet.records("add"))
     assert found[:4] == [[1], [1, 10], [1, 20], [32, 100]]
     assert len(fleet.records("total")) == 1

@@ -1,5 +1,7 @@
 """The move from Celery's worker, and back."""
 
+import re
+
 import pytest
 
 from tests.support import wait_until
@@ -57,32 +59,38 @@ def test_hand_back_returns_all_that_waits_as_it_was(proj, fleet, client):
     assert client.xlen("celery:celery") == 0
 
 
+_WRONG_BEFORE_SETUP = """
+    from celery.bootsteps import Step
+    app.steps["worker"].add(type("Own", (Step,), {}))
+    app.conf.broker_url = "memory://"
+"""
+_WRONG_AFTER_SETUP = """
+    from kombu.common import Broadcast
+    app.conf.task_queues = [Broadcast("all")]
+"""
+
+
 @pytest.mark.parametrize(
-    ("source", "flags", "cause"),
+    ("source", "flags", "causes"),
     [
-        ("app.conf.broker_url = 'memory://'", [], "not Redis"),
-        ("", ["-P", "gevent"], "-P threads"),
-        ("", ["-B"], "celery beat"),
-        ("", ["--autoscale", "4,1"], "fixed -c"),
         (
-            "from celery.bootsteps import Step\napp.steps['worker'].add(type('Own', (Step,), {}))",
-            [],
-            "bootstep Own",
+            _WRONG_BEFORE_SETUP,
+            ["-P", "gevent", "-B", "--autoscale", "4,1"],
+            ["not Redis", "bootstep Own", "-P threads", "celery beat", "fixed -c"],
         ),
-        (
-            "from kombu.common import Broadcast\napp.conf.task_queues = [Broadcast('all')]",
-            [],
-            "broadcast",
-        ),
+        (_WRONG_AFTER_SETUP, [], ["broadcast"]),
     ],
+    ids=["before setup", "after setup"],
 )
-def test_what_would_be_wrong_is_refused(proj, source, flags, cause):
+def test_what_would_be_wrong_is_refused(proj, source, flags, causes):
     proj.write(source)
 
     checked, started = proj.run("--check", *flags), proj.run(*flags)
 
-    assert (checked.returncode, cause in checked.stdout) == (1, True), checked.stderr
-    assert (started.returncode, cause in started.stderr) == (2, True)
+    assert (checked.returncode, started.returncode) == (1, 2), checked.stderr
+    for cause in causes:
+        assert re.search(f"(?m)^wrong: .*{cause}", checked.stdout)
+        assert cause in started.stderr
 
 
 def test_what_differs_is_named_and_does_not_stop_it(proj):

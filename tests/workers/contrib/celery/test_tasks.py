@@ -2,7 +2,7 @@
 
 import json
 import time
-from datetime import datetime, timedelta, timezone
+from datetime import UTC, datetime, timedelta, timezone
 
 import pytest
 from celery import chain, chord
@@ -12,10 +12,6 @@ from tests.support import wait_until
 from tests.support.waiting import PATIENCE
 
 KEY = "celery:celery"
-
-
-def letters(fleet):
-    return json.loads(fleet.run("dead", "list", KEY, "--json").stdout)
 
 
 @pytest.mark.quick
@@ -83,7 +79,9 @@ def test_its_classes_hooks_retries_and_signals_are_used(proj, fleet):
     assert (len(signals), len(set(signals)), signals[-1]) == (12, 10, "worker_shutdown")
 
 
-def test_a_failure_is_celerys_and_a_dead_letter_that_can_be_sent_again(proj, fleet):
+def test_a_failure_is_celerys_and_a_dead_letter_that_can_be_sent_again(
+    proj, fleet, command, listed
+):
     proj.write("""
         @app.task(name="needy")
         def needy(name):
@@ -94,11 +92,11 @@ def test_a_failure_is_celerys_and_a_dead_letter_that_can_be_sent_again(proj, fle
 
     with pytest.raises(FileNotFoundError):
         result.get(PATIENCE)
-    wait_until(lambda: letters(fleet))
-    found = fleet.run("dead", "list", KEY, "--task", "needy", "--match", result.id).stdout
-    shown = fleet.run("dead", "show", KEY, letters(fleet)[0]["id"]).stdout
+    (letter,) = wait_until(lambda: listed("dead", KEY))
+    found = command("dead", "list", KEY, "--task", "needy", "--match", result.id).out
+    shown = command("dead", "show", KEY, letter).out
     (fleet.directory / "order-7").write_text("there")
-    fleet.run("dead", "retry", KEY, "--all")
+    command("dead", "retry", KEY, "--all")
 
     assert "FileNotFoundError" in found
     assert "in needy" in shown
@@ -107,19 +105,19 @@ def test_a_failure_is_celerys_and_a_dead_letter_that_can_be_sent_again(proj, fle
     assert [len(fleet.records(each)) for each in ("errback", "task_failure")] == [1, 1]
 
 
-@pytest.mark.parametrize(
-    "zone", [timezone(timedelta(hours=h, minutes=m)) for h, m in [(0, 0), (-9, -30)]]
-)
-def test_a_countdown_waits_in_redis_and_is_never_early(proj, fleet, client, zone):
+def test_a_countdown_waits_in_redis_and_is_never_early(proj, fleet, client):
     proj.start_and_wait()
-    due = datetime.now(zone) + timedelta(seconds=1)
-    soon, _ = proj.send("add", 1, eta=due), proj.send("add", 2, eta=due.replace(2200, 2, 28))
+    due = datetime.now(UTC) + timedelta(seconds=1)
+    far, soon = due.replace(2200, 2, 28), []
+    for zone in UTC, timezone(-timedelta(hours=9, minutes=30)):
+        proj.send("add", 2, eta=far.astimezone(zone))
+        soon.append(proj.send("add", 1, eta=due.astimezone(zone)))
 
-    assert soon.get(PATIENCE) == 1
+    assert [each.get(PATIENCE) for each in soon] == [1, 1]
 
-    ((_, score),) = client.zrange(f"{{{KEY}}}:wq1:delayed", 0, -1, withscores=True)
-    assert score == pytest.approx(due.replace(2200, 2, 28).timestamp() * 1000, abs=1)
-    assert fleet.records("add")[0].time >= due.timestamp()
+    delayed = client.zrange(f"{{{KEY}}}:wq1:delayed", 0, -1, withscores=True)
+    assert [score for _, score in delayed] == pytest.approx([far.timestamp() * 1000] * 2, abs=1)
+    assert min(each.time for each in fleet.records("add")) >= due.timestamp()
 
 
 def test_what_has_expired_is_revoked(proj, fleet):
@@ -212,19 +210,14 @@ def test_a_late_task_may_go_back_and_one_that_exits_is_lost(proj, fleet):
     assert type(proj.send("leaving").get(PATIENCE, propagate=False)).__name__ == "WorkerLostError"
 
 
-@pytest.mark.parametrize(
-    "settings",
-    [
-        {"task_protocol": 1},
-        {"task_serializer": "pickle", "accept_content": ["pickle", "json"]},
-        {"task_compression": "zlib"},
-    ],
-)
-def test_every_form_of_message_that_the_app_accepts_runs(proj, settings):
-    proj.write(**settings)
+def test_every_form_of_message_that_the_app_accepts_runs(proj):
+    accepted = {"accept_content": ["pickle", "json"]}
+    proj.write(**accepted)
     proj.start(env={"C_FORCE_ROOT": "1"})
 
-    assert proj.send("add", 1, 2, countdown=0.1).get(PATIENCE) == 3
+    for form in {"task_protocol": 1}, {"task_serializer": "pickle"}, {"task_compression": "zlib"}:
+        proj.produce_with(**accepted, **form)
+        assert proj.send("add", 1, 2, countdown=0.1).get(PATIENCE) == 3
 
 
 def test_what_cannot_be_decoded_is_parked_whole(proj, fleet, client):
