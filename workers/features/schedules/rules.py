@@ -80,16 +80,9 @@ def to_rule(cron: str | None, every: Duration | None, tz: str) -> Rule:
     return Every(period)
 
 
+@lru_cache(maxsize=_REMEMBERED)
 def read_rule(text: str) -> Rule:
     """The rule that is written so. It may name a zone that this host does not have."""
-    if isinstance(rule := _read_rule(text), str):
-        raise ValueError(f"its rule cannot be read: {rule}")
-    return rule
-
-
-@lru_cache(maxsize=_REMEMBERED)
-def _read_rule(text: str) -> Rule | str:
-    """Or else why not, since a cache keeps no exception."""
     rest, _, last = text.rpartition(" ")
     try:
         if rest == "every":
@@ -97,9 +90,10 @@ def _read_rule(text: str) -> Rule | str:
         CronSim(rest, datetime.min)  # which checks it
         return Cron(rest, ZoneInfo(last))
     except (KeyError, OSError):
-        return f"this host has no time zone {last!r:.80}"
+        cause = f"this host has no time zone {last!r:.80}"
     except (CronSimError, ValueError):
-        return f"{text!r:.80} is no cron rule with its zone, and no period"
+        cause = f"{text!r:.80} is no cron rule with its zone, and no period"
+    raise ValueError(f"its rule cannot be read: {cause}")
 
 
 def _to_cron(text: str, zone: ZoneInfo) -> Cron:

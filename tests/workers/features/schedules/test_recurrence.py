@@ -1,11 +1,12 @@
 from datetime import datetime
-from zoneinfo import ZoneInfo
+from importlib import resources
+from zoneinfo import TZPATH, ZoneInfo, reset_tzpath
 
 import pytest
 from hypothesis import example, given
 from hypothesis import strategies as st
 
-from workers.features.schedules.rules import to_rule
+from workers.features.schedules.rules import read_rule, to_rule
 
 DAY = 86_400_000
 
@@ -63,6 +64,17 @@ def test_every_counts_from_the_epoch(period, moment):
     tick = to_rule(None, f"{period}ms", "UTC").after(moment)
     assert tick % period == 0
     assert moment < tick <= moment + period
+
+
+def test_a_zone_that_is_installed_later_is_found(tmp_path, request):
+    request.addfinalizer(lambda: reset_tzpath(TZPATH))
+    reset_tzpath([tmp_path])
+    with pytest.raises(ValueError, match="no time zone 'Atlantis'"):
+        read_rule("0 8 * * * Atlantis")
+
+    (tmp_path / "Atlantis").write_bytes((resources.files("tzdata.zoneinfo") / "UTC").read_bytes())
+
+    assert read_rule("0 8 * * * Atlantis").after(0) == DAY // 3
 
 
 def test_spelling_does_not_make_another_rule():
