@@ -82,17 +82,18 @@ class _Ticker:
         name, rule = self._schedule.name, self._schedule.rule
         reading = ReadSchedule(name=name, rule=str(rule))
         now, last_tick, rule_since, is_known = self._producer.run(reading)
-        if self._done_until is None or not is_known:
-            self._adopt_rule(now, rewind=False)
-            self._done_until = self._done_until or rule_since or now
-        if timing.has_stepped_back(rule, max(self._done_until, last_tick), now):
-            self._adopt_rule(now, rewind=True)
-            self._done_until = self._watching_since = now
-            return 0
-        if self._watching_since is None:
-            self._watching_since = now
+        # In a deploy, a replica that has another rule writes that one with each of its ticks.
+        must_adopt = self._done_until is None or not (is_known and rule_since)
+        # A peer's ticks are remembered too, or they would come again if Redis lost them.
+        done_until = max(self._done_until or rule_since or now, last_tick)
+        if has_stepped_back := timing.has_stepped_back(rule, done_until, now):
+            done_until = self._watching_since = now
+        if must_adopt or has_stepped_back:
+            self._adopt_rule(min(done_until, now), now, rewind=has_stepped_back)
+        self._done_until = done_until
+        self._watching_since = self._watching_since or now
 
-        ticks = timing.next_ticks(rule, max(self._done_until, last_tick), now, self._watching_since)
+        ticks = timing.next_ticks(rule, done_until, now, self._watching_since)
         if ticks.due > now:
             return ticks.due - now
         if self._schedule.catch_up or not ticks.are_missed:
@@ -100,12 +101,12 @@ class _Ticker:
         self._done_until = ticks.through
         return 0
 
-    def _adopt_rule(self, now: int, *, rewind: bool) -> None:
+    def _adopt_rule(self, since: int, now: int, *, rewind: bool) -> None:
         schedule = self._schedule
         adopting = AdoptRule(
             name=schedule.name,
             rule=str(schedule.rule),
-            since=now,
+            since=since,
             keep=timing.remembered_for(schedule.rule, now),
             rewind=rewind,
             definition=schedule.definition.described(),

@@ -40,6 +40,11 @@ def start(redis_url):
     wait_until(lambda: not scheduler_threads())
 
 
+def ticker_of(rule):
+    """One replica's part, to be turned by hand."""
+    return _Ticker(Schedule(client_of(Queue("reports", str)), "daily", GO, rule, True))
+
+
 def fired_in(client, period):
     """The number of the period in which each message was stored, by Redis's clock."""
     return [int(entry.split(b"-")[0]) // period for entry, _ in client.xrange("reports")]
@@ -60,8 +65,7 @@ def was_down(client, rule):
 
 def test_racing_replicas_fire_each_tick_once(client):
     barrier = threading.Barrier(6)
-    schedule = Schedule(client_of(Queue("reports", str)), "daily", GO, Every(50), True)
-    tickers = [_Ticker(schedule) for _ in range(barrier.parties)]
+    tickers = [ticker_of(Every(50)) for _ in range(barrier.parties)]
     for ticker in tickers:
         ticker.tick_if_due()
     client.delete("reports")
@@ -98,9 +102,8 @@ def test_ticks_missed_while_the_fleet_was_down_give_one_message(start, client):
 
 
 def test_a_first_tick_that_the_fleet_slept_through_is_caught_up(client):
-    schedule = Schedule(client_of(Queue("reports", str)), "daily", GO, Every(200), True)
-    time.sleep(2 * _Ticker(schedule).tick_if_due() / 1000 + 0.2)
-    _Ticker(schedule).tick_if_due()
+    time.sleep(2 * ticker_of(Every(200)).tick_if_due() / 1000 + 0.2)
+    ticker_of(Every(200)).tick_if_due()
     assert client.xlen("reports") == 1
 
 
@@ -132,6 +135,31 @@ def test_a_tick_of_both_the_old_rule_and_the_new_fires_once(start, client):
     with client.pipeline() as together:
         last, length = together.hget(RECORD, "tick").xlen("reports").execute()
     assert length <= int(last) // 100 - first + 1
+
+
+def test_the_rule_that_outlasts_a_deploy_is_the_one_that_redis_keeps(client):
+    old, new = ticker_of(Every(HOUR)), ticker_of(YEARLY)
+    was_down(client, Every(HOUR))
+    old.tick_if_due()
+    new.tick_if_due()
+    client.hset(RECORD, "rule", str(Every(HOUR)))  # as each tick of the old replica does
+
+    new.tick_if_due()
+
+    assert client.hget(RECORD, "rule") == str(YEARLY).encode()
+
+
+def test_a_tick_that_a_peer_fired_does_not_come_again_when_redis_loses_it(client):
+    was_down(client, YEARLY)
+    first, second = ticker_of(YEARLY), ticker_of(YEARLY)
+    first.tick_if_due()
+    second.tick_if_due()
+    assert client.xlen("reports") == 1
+    client.flushall()
+
+    second.tick_if_due()
+
+    assert client.xlen("reports") == 0
 
 
 def test_a_lost_reply_does_not_fire_the_tick_again(start, client, monkeypatch, caplog):
