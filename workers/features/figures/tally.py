@@ -50,12 +50,9 @@ class Tally:
 
     def begin_batch(self, clock_offset: float) -> None:
         """Call it before `of`. `clock_offset` is Redis's clock minus ours."""
-        now = monotonic()
-        # Until Redis has it, closing could not tell it from one that is closed already.
-        if self._is_stored and now >= self._close_at:
-            self._closing.append(Close(name=self._name, tally=pack(self._by_task)).on(self._keys))
-            self._by_task, self._name, self._is_stored = {}, "", False
+        self._close_if_due()
         if not self._name:
+            now = monotonic()
             self._name = f"{to_millis(now + clock_offset)} {self._worker}"
             self._close_at = now + self._open_for
 
@@ -69,6 +66,8 @@ class Tally:
 
     def storing(self) -> Exchange[None]:
         """It never raises, since no message may wait for figures."""
+        if self._has_news:
+            self._close_if_due()  # the news may have waited out an outage
         closing, self._closing = self._closing, []
         name, commands = self._name, [*closing]
         if has_news := self._has_news:
@@ -91,6 +90,13 @@ class Tally:
         if self._refusal and not self._has_warned:
             self._has_warned, fields = True, {"queue": self._keys.stream}
             log.warning("the figures for `tasks` cannot be stored: %s", self._refusal, extra=fields)
+
+    def _close_if_due(self) -> None:
+        # Until Redis has it, closing could not tell it from one that is closed already.
+        if self._is_stored and monotonic() >= self._close_at:
+            self._closing.append(Close(name=self._name, tally=pack(self._by_task)).on(self._keys))
+            self._by_task, self._name = {}, ""
+            self._is_stored = self._has_news = False
 
 
 def _is_lasting(reply: object) -> bool:

@@ -1,15 +1,20 @@
 """What Redis keeps of the figures, and for how long."""
 
 import math
+from contextlib import closing, suppress
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from tests.support.figures import admin_of, counts_of, rows_of, runs, store_past
+from workers import RedisUnavailableError
 from workers.features.figures.figures import MOST_TASKS, OTHERS, Figures, pack, unpack
 from workers.features.figures.history import read_history
+from workers.features.figures.tally import Close, Tally
 from workers.features.figures.timeouts import Add
+from workers.redis import pipelining
+from workers.redis.connection import Connection
 
 HOUR, DAY = 3600, 86400
 batches = st.lists(
@@ -62,6 +67,31 @@ def test_a_span_has_what_ended_within_it(admin, closed):
     spans = 60, HOUR, 3 * HOUR, DAY, 7 * DAY
 
     assert [rows_of(admin, span)["a"]["succeeded"] for span in spans] == [1, 3, 7, 7, 15]
+
+
+@pytest.mark.parametrize(("is_taken_for_dead", "counted"), [(True, 5), (False, 6)])
+def test_a_long_outage_counts_nothing_twice(client, admin, monkeypatch, is_taken_for_dead, counted):
+    tally, now = Tally("jobs", "wq:cut:1", visibility_timeout=30), client.time()[0]
+    monkeypatch.setattr("workers.features.figures.tally.monotonic", lambda: now)
+
+    def count(successes):
+        tally.begin_batch(0)
+        tally.of("a").count("succeeded", successes)
+
+    with closing(Connection(admin.address, "test")) as connection:
+        count(5)
+        pipelining.run(connection, tally.storing())
+        count(1)
+        next(storing := tally.storing())
+        with suppress(StopIteration):
+            storing.send([RedisUnavailableError("cut off")])
+        now += 60
+        if is_taken_for_dead:
+            ((name, stored),) = client.hgetall("{jobs}:wq1:figures:open").items()
+            admin.run(Close(name=name, tally=stored))
+        pipelining.run(connection, tally.storing())
+
+    assert counts_of(admin) == {"a": {"succeeded": counted}}
 
 
 def test_every_period_ends_when_no_span_can_reach_it(client, admin):
