@@ -6,7 +6,8 @@ from typing import Any
 from workers.broker.inspect.admin import Admin
 from workers.core.units import format_duration
 from workers.features.figures.figures import HANDLER, OTHERS, UNKNOWN, Figures
-from workers.features.figures.history import History, TaskLimit, read_history, read_limits
+from workers.features.figures.history import History, read_history
+from workers.features.task_limits.admin import TaskLimit, read_limits
 
 
 class TaskReport:

@@ -1,6 +1,5 @@
 """Reads a queue's figures."""
 
-import json
 from collections import defaultdict
 from collections.abc import Iterator
 from typing import Any, NamedTuple
@@ -8,7 +7,7 @@ from typing import Any, NamedTuple
 from workers.broker.pooled import Pooled
 from workers.broker.replies import pairs, text_of
 from workers.broker.scripts import Script
-from workers.core.units import Rate, to_millis
+from workers.core.units import to_millis
 from workers.features.figures.figures import Figures, unpack
 
 LONGEST_SPAN = 7 * 86400
@@ -26,10 +25,6 @@ class Read(Script[tuple[int, int, int, int, list[Any], list[Any]]], file="read.l
     first: int | None
 
 
-class ReadLimits(Script[tuple[bytes, list[bytes]]], file="read_limits.lua"):
-    """Returns each task's limits as JSON, and the keys of those that messages wait for."""
-
-
 class History(NamedTuple):
     """Each task's figures by the start of their period. Times are seconds on Redis's clock."""
 
@@ -37,13 +32,6 @@ class History(NamedTuple):
     until: float
     step: float
     by_task: dict[str, dict[float, Figures]]
-
-
-class TaskLimit(NamedTuple):
-    name: str | None  # of a `Limit` that tasks share
-    max_running: int | None
-    rate: Rate | None
-    is_holding: bool  # messages wait for it
 
 
 def read_history(queue: Pooled, span: float) -> History:
@@ -59,24 +47,8 @@ def read_history(queue: Pooled, span: float) -> History:
         _, _, _, first, *found = queue.run(Read(span=millis, now=now, first=first))
 
 
-def read_limits(queue: Pooled) -> dict[str, list[TaskLimit]]:
-    published, held = queue.run(ReadLimits())
-    holding = set(map(text_of, held))
-    return {
-        task: [_limit_of(terms, holding) for terms in limits]
-        for task, limits in json.loads(published).items()
-    }
-
-
 def _rows_in(periods: list[Any], tallies: list[Any]) -> Iterator[tuple[int, str, list[Any]]]:
     for start, flat in periods:
         yield from ((start, text_of(task), unpack(row)) for task, row in pairs(flat))
     for start, packed in tallies:
         yield from ((start, task, row) for task, row in unpack(packed).items())
-
-
-def _limit_of(terms: dict[str, Any], holding: set[str]) -> TaskLimit:
-    kind, _, name = terms["key"].partition(":")
-    rate = Rate(terms["rate"]["starts"], terms["per"]) if "per" in terms else None
-    shared = name if kind == "limit" else None
-    return TaskLimit(shared, terms.get("places"), rate, terms["key"] in holding)

@@ -1,11 +1,8 @@
 -- Where the figures take part. Workers count their own runs, so this is for what they cannot count.
 -- No step fails because Redis refuses figures.
---
---   figures:limits   JSON: task -> its limits, as the workers that booted last have them
 
 local hooks = {}
 
-local PUBLISHED_FOR = 30 * 86400000
 local LONGEST_NAME = 1024
 
 local function attempt(action, ...)
@@ -32,15 +29,6 @@ end
 
 function hooks.worker_left(queue)
   attempt(require('features.figures.tallies').close_abandoned, queue)
-end
-
-function hooks.declared(queue, terms, is_boot)
-  local lifetimes, key = require('broker.lib.lifetimes'), queue:key('figures:limits')
-  if terms.task_limits then
-    attempt(lifetimes.set, queue, key, cjson.encode(terms.task_limits), PUBLISHED_FOR)
-  elseif is_boot then
-    redis.pcall('DEL', key)
-  end
 end
 
 return hooks

@@ -1,8 +1,12 @@
 -- Where the limits of tasks take part. A poll's terms may have `task_limits`, a list for each task.
+--
+--   figures:limits   JSON: those of the workers that booted last. Only operators read it.
 
 local call = redis.call
 
 local hooks = {}
+
+local PUBLISHED_FOR = 30 * 86400000
 
 local function accounts()
   return require('features.task_limits.accounts')
@@ -14,6 +18,16 @@ end
 
 local function waiting()
   return require('features.task_limits.waiting')
+end
+
+function hooks.declared(queue, terms, is_boot)
+  local key, refusal_of = queue:key('figures:limits'), require('broker.lib.basics').refusal_of
+  if terms.task_limits then
+    local lifetimes = require('broker.lib.lifetimes')
+    refusal_of(lifetimes.set, queue, key, cjson.encode(terms.task_limits), PUBLISHED_FOR)
+  elseif is_boot then
+    redis.pcall('DEL', key)
+  end
 end
 
 function hooks.polling(poll)
