@@ -28,9 +28,7 @@ if not job.started_at then
   local max_duration = tonumber(job.max_duration) or args.max_duration
   job:update({ started_at = started_at, deadline = max_duration and started_at + max_duration })
 end
-if job.queue ~= role or job.message ~= message then
-  job:update({ queue = role, message = message })
-end
+job:update({ queue = role, message = message })
 job:update({ keep = args.keep, unanswered = (job.unanswered or 0) + 1 })
 
 if job:is_final() then

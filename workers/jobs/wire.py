@@ -2,10 +2,12 @@
 
 import re
 from collections.abc import Mapping, Sequence
+from itertools import chain
 from typing import Any, Literal, NamedTuple, TypeAlias
 
 from pydantic_core import from_json
 
+from workers.broker.replies import pairs
 from workers.core.envelope import DATA_FIELD, DELIVERED_FIELD, ID_FIELD
 from workers.features.dedup.options import DEDUP_FIELD
 
@@ -84,10 +86,8 @@ class JobEntry(NamedTuple):
 
     def moved(self) -> tuple[bytes, ...]:
         """The fields for the processing queue: all that came, known or not, byte for byte."""
-        pairs = zip(self.fields[::2], self.fields[1::2], strict=True)
-        kept = [pair for pair in pairs if pair[0] not in (*_OF_ONE_QUEUE, JOB_FIELD)]
-        flat = (part for pair in kept for part in pair)
-        return *flat, *id_fields(self.job_id, self.members)
+        kept = (pair for pair in pairs(self.fields) if pair[0] not in (*_OF_ONE_QUEUE, JOB_FIELD))
+        return *chain.from_iterable(kept), *id_fields(self.job_id, self.members)
 
 
 def id_fields(job_id: str, members: Mapping[str, Any]) -> tuple[bytes, ...]:

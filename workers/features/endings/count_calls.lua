@@ -7,7 +7,7 @@ local now = require('broker.lib.clock').now
 local call = redis.call
 
 local key = queue:key('on_end:calls')
-local since = call('ZRANGE', key, 0, 0, 'WITHSCORES')[2]
+local since = require('broker.lib.waking').earliest(queue, 'on_end:calls')
 if not since then return false end
 
 -- Those that fail stay, and so are among the oldest.

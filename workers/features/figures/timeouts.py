@@ -23,10 +23,8 @@ def count_timeouts(
     by_task = defaultdict[str, Figures](Figures)
     for request, result in zip(requests, results, strict=True):
         if request.settlement.error and result in (b"done", b"parked"):
-            figures, ran_for = (
-                by_task[request.task or HANDLER],
-                (request.facts or {}).get("ran_for"),
-            )
+            figures = by_task[request.task or HANDLER]
+            ran_for = (request.facts or {}).get("ran_for")
             figures.count("timed_out")
             figures.observe([ran_for] if isinstance(ran_for, int | float) else [])
     if by_task:

@@ -101,13 +101,15 @@ function Join:close_if_done()
   call('HSET', self:key(), 'callback', cmsgpack.pack({ queue = callback.queue, id = id }))
 end
 
+function Join:waits_for(index)
+  return call('HEXISTS', self:key('members'), tostring(index)) == 1
+end
+
 -- The marks only help operators to find such a member among many. Readers check them.
 function Join:mark_parked(index, is_parked)
   local field = 'parked:' .. tostring(index)
   if not is_parked then return redis.pcall('HDEL', self:key(), field) end
-  if call('HEXISTS', self:key('members'), tostring(index)) == 1 then
-    call('HSET', self:key(), field, 1)
-  end
+  if self:waits_for(index) then call('HSET', self:key(), field, 1) end
 end
 
 -- The indexes of about so many marked members.
@@ -132,10 +134,14 @@ function Join:count_member(index, has_succeeded, result)
   self:close_if_done()
 end
 
+function Join:can_succeed()
+  local failed, cancelled = self:get('failed', 'cancelled')
+  return failed == '0' and not cancelled
+end
+
 -- Whether sending a parked member back could still complete the join.
 function Join:waits_for_parked()
-  local failed, cancelled = self:get('failed', 'cancelled')
-  return failed == '0' and not cancelled and call('HEXISTS', self:key(), 'otherwise') == 0
+  return self:can_succeed() and call('HEXISTS', self:key(), 'otherwise') == 0
 end
 
 return joins

@@ -4,16 +4,9 @@ local basics = require('broker.lib.basics')
 
 local views = {}
 
--- Whether the join can still succeed, and only if this member does.
-local function depends_on_member(join)
-  local failed, cancelled = join:get('failed', 'cancelled')
-  return failed == '0'
-    and not cancelled
-    and redis.call('HEXISTS', join:key('members'), tostring(join.index)) == 1
-end
-
+-- A member `is_needed` if the join can still succeed, and only if this one does.
 local function of_member(join)
-  local is_needed = depends_on_member(join)
+  local is_needed = join:can_succeed() and join:waits_for(join.index)
   return { is_needed = is_needed, survives_parking = not is_needed or join:waits_for_parked() }
 end
 

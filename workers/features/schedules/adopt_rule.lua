@@ -7,13 +7,11 @@ local call = redis.call
 
 local record = records.read(queue, args.name)
 records.check(queue, record)
-if args.definition then
-  records.define(record, args.definition)
-  record.declared_at = now
-  call('HSET', record.key, 'declared_at', whole(now))
-  call('HDEL', record.key, 'is_stored', 'problem')
-  if record.is_stored then records.unlist(queue, args.name) end
-end
+records.define(record, args.definition)
+record.declared_at = now
+call('HSET', record.key, 'declared_at', whole(now))
+call('HDEL', record.key, 'is_stored', 'problem')
+if record.is_stored then records.unlist(queue, args.name) end
 if args.rewind then records.rewind(record) end
 if record.rule ~= args.rule then
   call('HSET', record.key, 'rule', args.rule, 'since', args.since)

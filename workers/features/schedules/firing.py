@@ -8,12 +8,12 @@ import logging
 import math
 import random
 from collections.abc import Collection
-from typing import Any, Protocol
+from typing import Any
 
 from workers.broker.enqueue.outgoing import new_id
-from workers.broker.keys import QueueKeys
 from workers.broker.replies import text_of
 from workers.broker.scripts import Script, unpack
+from workers.broker.worker_store import WorkerStore
 from workers.core.clock import monotonic
 from workers.core.errors import RedisUnavailableError, WorkqueueError
 from workers.core.units import to_millis
@@ -21,7 +21,6 @@ from workers.features.schedules import timing
 from workers.features.schedules.records import Record, task_is_gone
 from workers.features.schedules.rules import read_rule
 from workers.features.schedules.scripts import Fire, TakeDue
-from workers.redis.connection import Connection
 
 log = logging.getLogger(__name__)
 
@@ -34,19 +33,14 @@ _PAUSE_AFTER_REFUSAL = 1.0
 _SOONEST_RETRY, _LATEST_RETRY = 1000, 3_600_000
 
 
-class Store(Protocol):
-    connection: Connection
-    keys: QueueKeys
-    group: str
-
-
 class Firing:
     """For the dispatcher's thread alone. `tasks` is None for a queue with one handler."""
 
-    def __init__(self, store: Store, worker: str, tasks: Collection[str] | None) -> None:
+    def __init__(self, store: WorkerStore, worker: str, tasks: Collection[str] | None) -> None:
         self._store = store
         self._worker = worker
         self._tasks = tasks
+        self._log = logging.LoggerAdapter(log, {"queue": store.keys.stream})
         self._next: int | None = None  # the earliest due time, by Redis's clock
         self._lag = 0.0
         self._look_at = self._away_look_at = self._watching_since = math.inf
@@ -78,7 +72,6 @@ class Firing:
 
     def look(self) -> None:
         """Fire one batch. It raises only for an outage."""
-        extra = {"queue": self._store.keys.stream}
         self._look_at, self._away_look_at = monotonic() + _PAUSE_AFTER_REFUSAL, math.inf
         try:
             now = self._fire()
@@ -86,11 +79,11 @@ class Firing:
             raise
         except WorkqueueError as error:
             if not self._is_failing:
-                log.warning("schedules cannot tick, and will keep trying: %s", error, extra=extra)
+                self._log.warning("schedules cannot tick, and will keep trying: %s", error)
             self._is_failing = True
             return
         if self._is_failing:
-            log.info("schedules tick again", extra=extra)
+            self._log.info("schedules tick again")
         self._is_failing, self._look_at = False, math.inf
         self.read_clock(now)
 
@@ -119,8 +112,7 @@ class Firing:
         if troubles:
             name, problem = map(text_of, troubles[0])
             others = f" (nor can {len(troubles) - 1} more)" if len(troubles) > 1 else ""
-            extra = {"queue": self._store.keys.stream}
-            log.warning("schedule %r cannot tick%s: %s", name, others, problem, extra=extra)
+            self._log.warning("schedule %r cannot tick%s: %s", name, others, problem)
         return int(now)
 
     def _step(self, record: Record, now: int, watched: int, behind: int) -> dict[str, object]:

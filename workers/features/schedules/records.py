@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, fields, replace
-from datetime import UTC, datetime, timedelta
+from datetime import UTC, datetime
 from typing import Any, NamedTuple, Self
 
 from workers.broker.replies import text_of
@@ -11,7 +11,6 @@ from workers.core.errors import WorkqueueError
 from workers.features.schedules.rules import Cron, Every, Rule, read_rule
 from workers.features.schedules.timing import LATE_BUT_NOT_MISSED
 
-_EPOCH = datetime.fromtimestamp(0, UTC)
 _UNDECLARED = "no running replica declares it"
 
 
@@ -144,4 +143,4 @@ def task_is_gone(task: str) -> str:
 
 
 def _moment(millis: int) -> datetime:
-    return _EPOCH + timedelta(milliseconds=millis)
+    return datetime.fromtimestamp(millis / 1000, UTC)

@@ -28,7 +28,7 @@ class AdoptRule(Script[None], file="adopt_rule.lua"):
     since: int
     keep: int
     rewind: bool
-    definition: Mapping[str, object] | None  # for other processes to list and run
+    definition: Mapping[str, object]  # for other processes to list and run
 
 
 class Tick(Script[None], file="tick.lua"):

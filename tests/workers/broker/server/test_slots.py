@@ -29,7 +29,7 @@ def test_each_text_has_its_own_key_in_the_queues_slot(redis_url, client, texts):
     producer = Producer(address, keys_of("q"))
     jobs = JobStore(address, "{q}:pending", "{q}:processing", "workqueue")
     for since, text in enumerate(texts, start=1):
-        producer.run(AdoptRule(name=text, rule="rule", since=since, keep=60_000, rewind=False))
+        producer.run(AdoptRule(name=text, rule="rule", since=since, keep=60_000, definition={}))
         jobs.submit(text, (b"data", b"{}"), 60, None)
 
     assert last_tags(client) == {b"q"}
