@@ -1,7 +1,5 @@
 """`jobs list|show|cancel`, and the counts behind the gauge."""
 
-import json
-
 import pytest
 
 from tests.support import wait_until
@@ -31,12 +29,12 @@ def test_pages_run_through_the_statuses(builds, client):
     assert list(builds._store.counts().values()) == [2, 1, 1, 1, 1]
 
 
-def test_list_and_show(builds, fleet):
+def test_list_and_show(builds, fleet, ask):
     listing = fleet.run("jobs", "list").stdout
     assert "1 pending, 1 processing, 1 succeeded, 1 failed, 1 cancelled" in listing
     assert "alert" in listing and "\x1b" not in listing
 
-    (good,) = json.loads(fleet.run("jobs", "list", "--status", "Succeeded", "--json").stdout)
+    (good,) = ask("jobs", "list", "--status", "Succeeded")
     assert (good["id"], good["queue"], good["result"]) == ("good", PENDING, {"digest": "abc"})
     assert "progress       40" in fleet.run("jobs", "show", "running", "--name", "builds").stdout
 
@@ -56,9 +54,7 @@ def test_cancel(builds, fleet):
         (["list", "--name", "bilds"], "there are {builds}:pending, {scans}:pending"),
     ],
 )
-def test_a_mistake_names_its_mend(manage, fleet, arguments, complaint):
+def test_a_mistake_names_its_mend(manage, refused, arguments, complaint):
     manage().submit({"id": "a"})
     manage(name="scans").submit({"id": "a"})
-    result = fleet.run("jobs", *arguments)
-    assert result.returncode == 2
-    assert complaint in result.stderr
+    assert complaint in refused("jobs", *arguments)

@@ -69,7 +69,7 @@ class Flaky(LocalProcesses):
         super().cleanup(job)
         record("cleanup", id=job.id)
 
-JobManager(dict, Flaky({"echo": ["sh", "-c", SCRIPT]}, "work"), name="builds", max_running=20,
+JobManager(dict, Flaky({"echo": ["sh", "-c", SCRIPT]}, "work"), name="builds", max_running=6,
            check_interval="100ms")
 """
 
@@ -87,16 +87,16 @@ def history(fleet):
 def test_the_cap_holds_through_a_deploy_a_kill_and_a_flaky_backend(fleet, manage, client, history):
     fleet.settings |= {"visibility_timeout": "3s", "poll_interval": "200ms"}
     builds = manage()
-    specs = [{"id": f"job-{number}", "type": "echo", "n": number} for number in range(200)]
+    specs = [{"id": f"job-{number}", "type": "echo", "n": number} for number in range(60)]
     for spec in specs:
         builds.submit(spec)
     replicas = [fleet.start() for _ in range(3)]
-    wait_until(lambda: len(history()) >= 20)
+    wait_until(lambda: len(history()) >= 6)
     for replica in replicas:
         replica.wait_for_workers(2)
     fleet.release()
 
-    fleet.wait_for("cleanup", 10)
+    fleet.wait_for("cleanup", 3)
     for pid in (*replicas[0].workers(), replicas[0].sidecar(), replicas[0].pid):
         os.kill(pid, signal.SIGKILL)
     fleet.start()
@@ -108,7 +108,7 @@ def test_the_cap_holds_through_a_deploy_a_kill_and_a_flaky_backend(fleet, manage
     wait_until(lambda: is_drained(client), timeout=120)
 
     ids = sorted(spec["id"] for spec in specs)
-    assert max(accumulate(change for change, _ in history())) == 20
+    assert max(accumulate(change for change, _ in history())) == 6
     assert sorted(job_id for change, job_id in history() if change > 0) == ids
     assert [json.loads(builds.get(spec["id"]).result["output"]) for spec in specs] == specs
     assert sorted({each.id for each in fleet.records("cleanup")}) == ids

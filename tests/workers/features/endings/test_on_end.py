@@ -42,7 +42,7 @@ def test_a_success_has_its_typed_arguments_result_and_headers(tasks, endings, cl
     assert leftovers(client) == [b"{jobs}:wq1:on_end"]
 
 
-def test_a_retry_is_no_ending_and_a_dead_letter_ends_again(tasks, endings, fleet):
+def test_a_retry_is_no_ending_and_a_dead_letter_ends_again(tasks, endings, command):
     lasts = []
 
     @tasks.task(max_attempts=2)
@@ -52,9 +52,9 @@ def test_a_retry_is_no_ending_and_a_dead_letter_ends_again(tasks, endings, fleet
 
     handle = hopeless.enqueue()
     drain(raise_errors=False)
-    fleet.run("dead", "retry", "jobs", handle.id)
+    command("dead", "retry", "jobs", handle.id)
     drain(raise_errors=False)
-    fleet.run("dead", "purge", "jobs", handle.id)
+    command("dead", "purge", "jobs", handle.id)
     drain()
 
     assert [each.status for each in endings] == ["failed", "failed", "cancelled"]
@@ -63,16 +63,16 @@ def test_a_retry_is_no_ending_and_a_dead_letter_ends_again(tasks, endings, fleet
     assert "KeyError: 'no such order'" in endings[0].error
 
 
-def test_what_never_ran_is_reported_though_no_worker_has_ever_started(tasks, endings, fleet):
+def test_what_never_ran_is_reported_though_no_worker_has_ever_started(tasks, endings, ask, command):
     task = tasks.task(double)
     task.using(id="expired", expires="1ms").enqueue(1)
     task.using(id="cancelled", delay="1h").enqueue(1).cancel()
     task.using(id="replaced", debounce="k", delay="1h").enqueue(1)
     task.using(id="deleted", debounce="k", delay="1h").enqueue(1)
     task.using(id="parked", partition="p").enqueue(1)
-    fleet.run("messages", "delete", "jobs", "deleted")  # which knows no app
-    fleet.run("messages", "park", "jobs", "parked")
-    spared = fleet.run("messages", "delete", "jobs", "--all", "--task", "on_end:double").stderr
+    ask("messages", "delete", "jobs", "deleted")  # which knows no app
+    command("messages", "park", "jobs", "parked")
+    spared = command("messages", "delete", "jobs", "--all", "--task", "on_end:double").err
 
     drain()
 
@@ -82,14 +82,14 @@ def test_what_never_ran_is_reported_though_no_worker_has_ever_started(tasks, end
     assert "skipped 4 of the 4 found: they are owed to an on_end" in spared
 
 
-def test_a_message_of_another_language_is_reported_too(tasks, endings, client, fleet, monkeypatch):
+def test_a_message_of_another_language_is_reported_too(tasks, endings, client, ask, monkeypatch):
     monkeypatch.setenv("WORKQUEUE_INVALID_TIMEOUT", "0")
     tasks.task(double)
     ids = [send(client, "double", number=2), send(client, "double", number="x"), send(client, "?")]
     ids.append(client.xadd("jobs", {"data": b"\xff"}).decode())
     drain()
     ids.append(send(client, "double", number=3))
-    fleet.run("messages", "delete", "jobs", ids[-1])
+    ask("messages", "delete", "jobs", ids[-1])
     drain()
 
     by_id = {each.id: (each.task, each.args, each.status, each.result) for each in endings}
@@ -136,7 +136,7 @@ def test_a_kill_and_a_hard_timeout_are_reported(fleet):
     assert "crash" in ended["dies"].error
 
 
-def test_a_callback_that_raises_is_retried_and_shown_and_the_task_is_not(declare, fleet):
+def test_a_callback_that_raises_is_retried_and_shown_and_the_task_is_not(declare, command):
     runs, calls = [], []
 
     def flaky(ending):
@@ -147,7 +147,7 @@ def test_a_callback_that_raises_is_retried_and_shown_and_the_task_is_not(declare
     tasks = declare(max_attempts=1, retry_on=KeyError)
     tasks.task(name="once", on_end=flaky, rate="1/1h")(lambda: runs.append(1)).enqueue()
     drain(raise_errors=False, leave_delayed=True)
-    listed = fleet.run("messages", "list", "jobs", "--state", "failing").stdout
+    listed = command("messages", "list", "jobs", "--state", "failing").out
     drain(raise_errors=False, skip_delays=True)
 
     assert "on_end:once" in listed

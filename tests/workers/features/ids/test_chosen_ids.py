@@ -14,15 +14,14 @@ ODD = ["charge-7", "1-1", "{a}:*b?", "é " * 100, "--all", "end-1-1"]
 
 
 @pytest.mark.parametrize("options", [{}, {"delay": "1h"}, {"partition": "p"}, {"priority": 3}])
-@pytest.mark.parametrize("chosen", ODD)
-def test_it_is_stored_once_and_goes_by_that_id(redis_url, client, chosen, options):
+def test_it_is_stored_once_and_goes_by_that_id(redis_url, client, options):
     jobs, seen = Queue("jobs", int), []
     jobs.consumer()(lambda number, lease: seen.append((number, lease.id)))
 
-    ids = [jobs.enqueue(number, id=chosen, **options) for number in (1, 2)]
+    ids = [jobs.enqueue(number, id=chosen, **options) for number in (1, 2) for chosen in ODD]
     drain(skip_delays=True)
 
-    assert (ids, seen, leftovers(client)) == ([chosen] * 2, [(1, chosen)], [])
+    assert (ids, seen, leftovers(client)) == (ODD * 2, [(1, chosen) for chosen in ODD], [])
 
 
 def test_of_many_producers_one_wins(redis_url):
@@ -65,18 +64,18 @@ def test_another_tasks_id_is_refused_while_that_is_live_kept_or_parked(declare):
         drain(raise_errors=False)
 
 
-def test_handles_cancel_and_the_commands_take_it(declare, fleet):
+def test_handles_cancel_and_the_commands_take_it(declare, command, ask):
     tasks = declare()
     task = tasks.task(double)
     for chosen in "a", "b":
         task.using(id=chosen).enqueue(1)
 
     assert tasks.cancel("a")
-    assert fleet.run("messages", "park", "jobs", "b").returncode == 0
-    assert fleet.run("dead", "retry", "jobs", "b").returncode == 0
+    assert command("messages", "park", "jobs", "b").status == 0
+    assert command("dead", "retry", "jobs", "b").status == 0
     call = json.dumps({"task": "double", "args": {"number": 4}})
     for _ in range(2):
-        assert fleet.run("enqueue", "jobs", call, "--id", "c").returncode == 0
+        ask("enqueue", "jobs", call, "--id", "c")
     assert tasks.length() == 2
     drain()
 

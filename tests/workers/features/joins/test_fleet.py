@@ -132,21 +132,21 @@ def test_the_commands_show_what_a_join_waits_for(stuck, fleet, ask):
     assert f"{parked} of jobs (parked)" in fleet.run("joins", "list", "jobs").stdout
 
 
-def test_the_cancel_command_says_whether_it_did(stuck, fleet, ask):
+def test_the_cancel_command_says_whether_it_did(stuck, fleet, ask, refused):
     handle, _ = stuck
 
     assert ask("joins", "cancel", handle.id) == {"id": handle.id, "cancelled": True}
 
     assert (handle.state().status, handle.state().failed) == ("cancelled", 4)
-    again, unknown = fleet.run("joins", "cancel", handle.id), fleet.run("joins", "show", "{x}")
+    again = fleet.run("joins", "cancel", handle.id)
     assert (again.returncode, "already ended" in again.stderr) == (1, True)
-    assert (unknown.returncode, "no join '{x}'" in unknown.stderr) == (2, True)
+    assert "no join '{x}'" in refused("joins", "show", "{x}")
 
 
 @pytest.mark.parametrize("action", ["delete", "park"])
-def test_an_operators_removal_of_a_member_leads_to_otherwise(scene, client, ask, action):
+def test_an_operators_removal_of_a_member_leads_to_otherwise(scene, client, command, action):
     scene.join(1).enqueue()
-    ask("messages", action, "jobs", entry_of(client, 1))
+    assert command("messages", action, "jobs", entry_of(client, 1)).status == 0
     assert b"otherwise" in client.xrange("jobs")[0][1][b"data"]
     drain(scene.tasks)
     assert scene.calls == [("otherwise", 0, 1, [None])]

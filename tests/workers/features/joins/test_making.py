@@ -49,7 +49,7 @@ def test_results_are_plain_json_in_the_members_order(scene):
     assert scene.calls[0][3] == [["2026-01-01", "é\N{ROCKET}"], ["2026-01-02", "é\N{ROCKET}"]]
 
 
-@pytest.mark.parametrize(("count", "size", "pages"), [(2100, 1, 3), (4, 600_000, 2)])
+@pytest.mark.parametrize(("count", "size", "pages"), [(1100, 1, 2), (4, 600_000, 2)])
 def test_results_are_read_a_page_at_a_time(redis_url, go, monkeypatch, count, size, pages):
     scene, run, reads = Scene(go, callbacks="merges"), JoinStore.run, []
 

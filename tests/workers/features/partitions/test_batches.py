@@ -8,9 +8,11 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from tests.support.figures import admin_of
 from tests.support.servers import connect
 from tests.support.waiting import PATIENCE
 from workers import ConfigurationError, Queue, ReplyLostError, WorkqueueError, enqueue_all
+from workers.features.partitions.admin import flatten
 from workers.redis.transport import Refusal, Transport
 from workers.testing import drain
 
@@ -68,6 +70,17 @@ def handled(queue):
     return seen
 
 
+@pytest.fixture
+def stored(redis_url, client):
+    """Gives what waits in `q`, in the order of its arrival. To run it all would take far longer."""
+
+    def stored():
+        flatten(admin_of(redis_url, "q"))
+        return [int(fields[b"data"]) for _, fields in client.xrange("q")]
+
+    return stored
+
+
 def loaded(**options):
     """A queue whose script Redis already has, so that a test alone decides what is refused."""
     Queue("other", int).enqueue(0, **options)
@@ -93,7 +106,7 @@ def test_a_script_that_another_client_loads_midway_keeps_the_order(client, way):
 
 @pytest.mark.parametrize("place", [0, 1])
 @pytest.mark.parametrize("text", REFUSALS, ids=lambda text: text.split()[0])
-def test_a_partition_gets_the_first_messages_and_the_caller_their_number(redis_url, text, place):
+def test_a_partition_gets_the_first_messages_and_the_caller_their_number(stored, text, place):
     queue, told = loaded(partition="a"), TOTAL
 
     with refusing(place, text):
@@ -102,7 +115,7 @@ def test_a_partition_gets_the_first_messages_and_the_caller_their_number(redis_u
         except WorkqueueError as error:
             told = int(error.__notes__[0].split()[0])
 
-    assert handled(queue) == list(range(told))
+    assert stored() == list(range(told))
     assert (told == TOTAL) == (not text.startswith(("OOM", "MOVED", "BUSY")))
 
 
@@ -124,7 +137,7 @@ def test_the_caller_is_told_which_plain_messages_were_stored(client, way):
     assert re.fullmatch(r"449 .* positions 0 to 6, 8 to 449\.", raised.value.__notes__[0])
 
 
-def test_a_lost_reply_ends_the_batch_and_what_came_before_is_counted(redis_url):
+def test_a_lost_reply_ends_the_batch_and_what_came_before_is_counted(stored):
     queue = loaded(partition="a")
 
     def lose(send):
@@ -135,7 +148,7 @@ def test_a_lost_reply_ends_the_batch_and_what_came_before_is_counted(redis_url):
         WAYS["enqueue_many"](queue, partition="a")
 
     assert raised.value.__notes__[0].startswith("200 of 450 ")
-    assert handled(queue) == list(range(400))
+    assert stored() == list(range(400))
 
 
 def test_a_refusal_within_a_script_stops_it_there(client):

@@ -4,7 +4,7 @@ import asyncio
 
 import pytest
 
-from tests.compat.output import assert_has, json_of
+from tests.compat.output import assert_has
 from tests.support.scene import KEY, Scene, fail
 from tests.workers.redis.test_cluster import url_of
 from workers import WorkqueueError
@@ -51,7 +51,7 @@ def test_drain_says_what_is_held_back(stage):
         scene.drain(timeout=0.2)
 
 
-def test_status_shows_the_backlog_and_burst_works_it_off(stage_queue, fleet):
+def test_status_shows_the_backlog_and_burst_works_it_off(stage_queue, fleet, ask):
     fleet.write_app("""
         @Queue("q", str).consumer(ordered=True, partition_rate="1/200ms")
         def handle(name):
@@ -59,7 +59,7 @@ def test_status_shows_the_backlog_and_burst_works_it_off(stage_queue, fleet):
     """)
     scene = stage_queue()
     scene.fill("a1 a2 a3"), scene.fill("a4", delay="1h")
-    shown = json_of(fleet, "status", app=None)["queues"][KEY]
+    shown = ask("status", app=None)["queues"][KEY]
     assert_has(shown, {"ready": 3, "running": 0, "delayed": 1, "entries": 0})
     assert fleet.run("--burst").returncode == 0
     assert [each.name for each in fleet.records("run")] == ["a1", "a2", "a3"]

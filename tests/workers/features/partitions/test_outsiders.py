@@ -2,10 +2,12 @@
 
 import pytest
 
-from tests.compat.output import json_of
 from tests.support import wait_until
 from tests.support.scene import KEY, PREFIX, fail, leftovers, retry_in
 from tests.support.wire import PlainConsumer
+from workers.features.partitions.admin import flatten
+
+MORE_THAN_A_STEP = 210
 
 
 def xadd(client, name, **options):
@@ -33,7 +35,7 @@ def test_entries_keep_their_order_through_failures_and_many_polls(stage_queue, c
             fail(lease)
 
     scene = stage_queue(handle, ordered=True, concurrency=4)
-    names = [f"{number:03}" for number in range(250)]
+    names = [f"{number:03}" for number in range(MORE_THAN_A_STEP)]
     for name in names:
         xadd(client, name, partition="a")
     assert scene.drain() == ["000", *names]
@@ -98,7 +100,7 @@ def test_partitions_go_on_when_a_plain_consumer_finishes_their_heads(stage_queue
     scene.expect_nothing_left()
 
 
-def test_flatten_gives_a_plain_consumer_all_but_delayed_messages(stage_queue, fleet, client):
+def test_flatten_gives_a_plain_consumer_all_but_delayed_messages(stage_queue, ask, client):
     scene = stage_queue(ordered=True)
     ids = {name: scene.put(name) for name in ("overtaken1", "overtaken2")}
     scene.put("v1", debounce="row", priority=9)
@@ -111,10 +113,10 @@ def test_flatten_gives_a_plain_consumer_all_but_delayed_messages(stage_queue, fl
         ids["b1"] = scene.put("b1", partition="b", delay="1ms")
         worker.await_quiescent(0)
 
-        moved = json_of(fleet, "flatten", KEY)
+        moved = ask("flatten", KEY)
         assert moved["queue"] == KEY
         assert moved["moved"] >= len(ids) - 1
-    assert json_of(fleet, "flatten", KEY)["moved"] == 0
+    assert flatten(scene.admin) == 0
 
     names = finish_plainly(client)
     assert [name for name in names if name in backlog] == backlog
@@ -141,26 +143,26 @@ def test_after_flatten_a_worker_orders_the_messages_again(stage_queue, fleet):
 
 
 @pytest.mark.parametrize("lost", ["backlog", "backlog:order:a", "backlog:partitions", "turns"])
-def test_flatten_brings_back_every_message_whichever_index_is_lost(stage_queue, fleet, lost):
+def test_flatten_brings_back_every_message_whichever_index_is_lost(stage_queue, lost):
     scene = stage_queue(ordered=True)
-    names = [f"a{number:03}" for number in range(300)]
+    names = [f"a{number:03}" for number in range(MORE_THAN_A_STEP)]
     scene.queue.enqueue_many(names, partition="a")
     scene.client.delete(PREFIX + lost)
 
-    assert json_of(fleet, "flatten", KEY)["moved"] == len(names)
+    assert flatten(scene.admin) == len(names)
 
     assert scene.drain() == names
     scene.expect_nothing_left()
 
 
-def test_after_flatten_a_head_that_waits_for_its_retry_is_not_passed(stage_queue, fleet):
+def test_after_flatten_a_head_that_waits_for_its_retry_is_not_passed(stage_queue):
     scene = stage_queue(ordered=True)
     scene.fill("a1 a2")
     with scene.holding():
         scene.end("a1", retry_in(3600))
         wait_until(lambda: scene.client.exists(PREFIX + "retries"))
 
-    json_of(fleet, "flatten", KEY)
+    flatten(scene.admin)
 
     scene.put("b1", partition="b")
     scene.started.clear()
@@ -171,14 +173,14 @@ def test_after_flatten_a_head_that_waits_for_its_retry_is_not_passed(stage_queue
     assert scene.started == ["b1"]
 
 
-def test_flatten_leaves_nothing_of_a_retry_that_its_partition_held_back(stage_queue, fleet):
+def test_flatten_leaves_nothing_of_a_retry_that_its_partition_held_back(stage_queue):
     scene = stage_queue(partition_rate="1/h")
     scene.fill("a1")
     with scene.holding():
         scene.end("a1", retry_in(0))
         wait_until(lambda: scene.client.exists(PREFIX + "backlog:order:a"))
 
-    json_of(fleet, "flatten", KEY)
+    flatten(scene.admin)
 
     assert not [name for name in leftovers(scene.client) if name.startswith("backlog")]
     assert scene.queue.length() == 1

@@ -102,10 +102,10 @@ def test_a_letter_is_newer_by_its_enqueue_and_not_by_its_parking(stage, send_bac
     assert scene.drain() == ["old", "new"]
 
 
-def test_the_command_reports_what_it_dropped(stage_queue, fleet):
+def test_the_command_reports_what_it_dropped(stage_queue, command):
     park_each(scene := stage_queue(Broken()), "012", debounce="row")
 
-    said = fleet.run("dead", "retry", scene.queue.key, "--all").stdout
+    said = command("dead", "retry", scene.queue.key, "--all").out
 
     assert "retried 1 dead letter of q\ndropped 2: a newer message" in said
 

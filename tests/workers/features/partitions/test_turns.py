@@ -193,8 +193,8 @@ def test_a_sent_back_message_keeps_its_priority(stage):
     assert scene.drain() == ["urgent", "urgent", "plain"]
 
 
-def test_no_name_gets_ahead_when_acks_come_in_batches(stage):
-    scene, names = stage(ordered=True), [f"{number:03}" for number in range(300)]
+def test_no_name_gets_ahead_when_acks_come_in_batches(stage_queue):
+    scene, names = stage_queue(ordered=True), [f"{number:03}" for number in range(300)]
     for name in names:
         put_many(scene, name, 20, partition=name)
     first_half = scene.drain()[:3000]

@@ -271,8 +271,9 @@ def test_a_pause_stops_it_and_a_resume_starts_it(queue, work, kind):
 
 @pytest.mark.parametrize("state", ["idle", "full", "gated", "paused", "limited", "pooled"])
 def test_a_worker_hears_of_a_new_schedule_whatever_it_does(
-    queue, work, go, admin, no_polling, state
+    queue, work, go, admin, no_polling, monkeypatch, state
 ):
+    monkeypatch.setattr("workers.features.schedules.firing._BETWEEN_LOOKS_WHILE_AWAY", 0.3)
     options = {"gated": {"ready": lambda: False}, "limited": {"max_running": 1, "concurrency": 2}}
     queue.consumer(**options.get(state, {}))(lambda _: go.wait(PATIENCE) and None)
     other = Queue("other", int)

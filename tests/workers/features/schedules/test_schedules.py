@@ -25,8 +25,9 @@ def scheduler_threads():
 
 
 @pytest.fixture
-def start(redis_url):
+def start(redis_url, monkeypatch):
     """Start the scheduler of one more replica."""
+    monkeypatch.setattr("workers.features.schedules.scheduler._PAUSE_AFTER_FAULT", 50)
 
     def start(rule, catch_up=True, url=None):
         schedule = Schedule(client_of(Queue("reports", str, url=url)), "daily", GO, rule, catch_up)
@@ -40,9 +41,9 @@ def start(redis_url):
     wait_until(lambda: not scheduler_threads())
 
 
-def ticker_of(rule):
+def ticker_of(rule, catch_up=True):
     """One replica's part, to be turned by hand."""
-    return _Ticker(Schedule(client_of(Queue("reports", str)), "daily", GO, rule, True))
+    return _Ticker(Schedule(client_of(Queue("reports", str)), "daily", GO, rule, catch_up))
 
 
 def fired_in(client, period):
@@ -107,10 +108,11 @@ def test_a_first_tick_that_the_fleet_slept_through_is_caught_up(client):
     assert client.xlen("reports") == 1
 
 
-def test_without_catch_up_missed_ticks_are_dropped(start, client):
+def test_without_catch_up_missed_ticks_are_dropped(client):
     was_down(client, YEARLY)
-    start(YEARLY, catch_up=False)
-    stays(lambda: client.xlen("reports") == 0, 0.3)
+    ticker = ticker_of(YEARLY, catch_up=False)
+    assert ticker.tick_if_due() == 0 < ticker.tick_if_due()
+    assert client.xlen("reports") == 0
 
 
 def test_without_catch_up_later_ticks_still_fire(start, client):

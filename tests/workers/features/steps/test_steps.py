@@ -354,7 +354,7 @@ def test_astep_takes_a_plain_function_too():
     assert asyncio.run(RecordingLease().astep("plain", lambda: 7)) == 7
 
 
-def test_messages_show_lists_the_steps_that_are_done(tasks, fleet):
+def test_messages_show_lists_the_steps_that_are_done(tasks, command):
     @tasks.task
     def export() -> None:
         for part in (10, 2):
@@ -364,6 +364,6 @@ def test_messages_show_lists_the_steps_that_are_done(tasks, fleet):
     handle = export.enqueue()
     drain(tasks, leave_delayed=True)
 
-    shown = fleet.run("messages", "show", "jobs", handle.id).stdout
+    shown = command("messages", "show", "jobs", handle.id).out
     assert "part-2, part-10" in shown
     assert "private" not in shown

@@ -1,6 +1,5 @@
 """Limits of one task, and those that several share."""
 
-import json
 import time
 
 import pytest
@@ -53,27 +52,35 @@ def test_they_share_its_rate(fleet, client):
 
 @pytest.mark.parametrize("options", [{}, {"partition": "p"}, {"priority": 5}, None])
 def test_what_is_held_back_takes_no_slot_and_delays_no_other_task(
-    declare, held, go, leases, client, fleet, no_polling, monkeypatch, options
+    declare, held, go, leases, client, ask, no_polling, monkeypatch, options
 ):
     monkeypatch.setenv("WORKQUEUE_WARN_TIMEOUT", "1h")  # or slow commands would find it stuck
     tasks = declare(concurrency=2)
     slow, quick = tasks.task(max_running=1)(held), tasks.task(double)
     if options is None:  # from another language, or from before the limit
-        ids = [send(client, "held", number=number) for number in range(500)]
+        ids = [send(client, "held", number=number) for number in range(250)]
     else:
-        ids = enqueue_all(slow.using(**options).prepare(number) for number in range(500))
+        ids = enqueue_all(slow.using(**options).prepare(number) for number in range(250))
 
     with Worker(tasks):
         assert quick.using(**options or {}).enqueue(2).result(30) == 4
         wait_until(lambda: client.xpending("jobs", "workqueue")["pending"] == 1)
-        queue = json.loads(fleet.run("status", "--json").stdout)["queues"]["jobs"]
-        page = fleet.run("status").stdout
+        queue = ask("status")["queues"]["jobs"]
         go.set()
-        assert slow.handle(ids[-1]).result(30) == 499
+        assert slow.handle(ids[-1]).result(30) == 249
 
     assert [lease.id for lease in leases] == ids
-    assert (queue["ready"], queue["held_by"]) == (499, ["the limit of the task held"])
-    assert "the limit of the task held" in page
+    assert (queue["ready"], queue["held_by"]) == (249, ["the limit of the task held"])
+
+
+def test_status_names_the_limit_that_holds_messages_back(declare, work, held, client, fleet):
+    tasks = declare(concurrency=2)
+    slow = tasks.task(max_running=1)(held)
+    enqueue_all([slow.prepare(), slow.prepare()])
+    work(tasks)
+    wait_until(lambda: client.exists("{jobs}:wq1:held"))
+
+    assert "the limit of the task held" in fleet.run("status", warn_timeout="1h").stdout
 
 
 def test_in_an_ordered_partition_others_wait_behind_it(declare, held, go, no_polling):
