@@ -68,8 +68,8 @@ Listener = Annotated[tuple[str, int], PlainValidator(_host_and_port)]
 Lowered = BeforeValidator(_lowered)
 
 
-class Settings(BaseModel, frozen=True, extra="forbid"):
-    """docs/reference/settings.md says what each one does."""
+class Settings(BaseModel, frozen=True, extra="forbid", defer_build=True):
+    """docs/reference/settings.md says what each one does. Only `FleetSettings` validates them."""
 
     app: Annotated[tuple[str, ...], BeforeValidator(_names)] = ()
     redis_url: SecretStr | None = None

@@ -84,8 +84,8 @@ class QueueOverrides(FeatureSettings, frozen=True):
     recycle_after_memory: Size | None = None
 
 
-class QueueOptions(FeatureSettings, frozen=True, arbitrary_types_allowed=True):
-    """All that governs one queue. Durations are in seconds."""
+class QueueOptions(FeatureSettings, frozen=True, arbitrary_types_allowed=True, defer_build=True):
+    """All that governs one queue, from values that are checked. Durations are in seconds."""
 
     consumer_group: str
     group_is_chosen: bool
@@ -146,7 +146,7 @@ def check_timeouts(where: str, soft: float | None, hard: float | None) -> None:
         )
 
 
-class FleetSettings(Settings, frozen=True):
+class FleetSettings(Settings, frozen=True, defer_build=False):
     """The fleet-wide settings, and each queue's and each pool's own table."""
 
     queues: dict[str, QueueOverrides] = {}  # noqa: RUF012

@@ -14,7 +14,7 @@ from workers.core.clock import monotonic
 from workers.redis import sockets
 from workers.redis.connection import LONGEST_IDLE, Route
 from workers.redis.scripts import Command
-from workers.redis.transport import Refusal, faults, log_in, pack
+from workers.redis.transport import COMMON, Refusal, faults, log_in, pack
 
 # A forked child must never collect one. That would close it, in the selector of its parent's loop.
 _open: set[Any] = set()
@@ -36,7 +36,7 @@ class AsyncTransport:
         self._used_at = monotonic()
         own = {"socket_timeout": None, "socket_connect_timeout": None, "parser_class": _Parser}
         kind = sockets.ASYNC[route.kind]
-        self._redis = kind(protocol=2, redis_connect_func=_log_in, **own, **route.options)
+        self._redis = kind(redis_connect_func=_log_in, **COMMON, **own, **route.options)
         if isinstance(self._redis, redis.asyncio.SSLConnection):
             self._redis.ssl_context.get()
 

@@ -1,5 +1,6 @@
 """One connection of redis-py to one node. It never reconnects, and never resends."""
 
+import inspect
 import math
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -17,6 +18,10 @@ from workers.redis.scripts import Command
 pack = hiredis.pack_command
 # The timeout applies to each piece that is written or read, so a slow link is not a dead one.
 _PIECE = 64 * 1024
+# Options of every connection. Newer versions would look up their own number on disk for each.
+COMMON: dict[str, Any] = {"protocol": 2}
+if "driver_info" in inspect.signature(redis.connection.AbstractConnection).parameters:
+    COMMON["driver_info"] = None
 
 
 class Refusal(redis.ResponseError):
@@ -73,7 +78,7 @@ class Transport:
                 self._connect(sockets.Tcp, host=node[0], **tcp)
 
     def _connect(self, kind: Any, **target: Any) -> None:
-        self._redis = kind(protocol=2, redis_connect_func=log_in, **self._settings, **target)
+        self._redis = kind(redis_connect_func=log_in, **COMMON, **self._settings, **target)
         self._redis.patience = self.timeout
         with closed_on_error(self):
             self._redis.connect()

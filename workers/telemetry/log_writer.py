@@ -12,9 +12,10 @@ import threading
 from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
+from itertools import islice
 from typing import TypeAlias
 
-from workers.telemetry.logs import name_subject, own_loggers
+from workers.telemetry.logs import is_ours, name_subject
 
 # It is given a function that hands one record to the handlers, and says whether it took it on.
 Writer: TypeAlias = Callable[[Callable[[], None]], bool]
@@ -26,6 +27,7 @@ _MOST_WAITING = 10_000
 
 _writer: Writer | None = None
 _dropped = 0
+_loggers_seen = 0
 _is_writing = contextvars.ContextVar("is_writing", default=False)
 
 
@@ -67,10 +69,14 @@ class ThreadWriter:
 
 def install(writer: Writer | None = None) -> None:
     """Use this writer from now on or, without one, a thread unless there is a writer already."""
-    global _writer
+    global _writer, _loggers_seen
     _writer = writer or _writer or ThreadWriter()
-    for logger in own_loggers():
-        logger.addFilter(_divert)
+    # Only the new ones, or a forked child would copy every page that holds a logger.
+    loggers = logging.root.manager.loggerDict
+    seen, _loggers_seen = _loggers_seen, len(loggers)
+    for name, logger in list(islice(reversed(loggers.items()), max(len(loggers) - seen, 0))):
+        if isinstance(logger, logging.Logger) and is_ours(name):
+            logger.addFilter(_divert)
 
 
 def call(job: Callable[[], None]) -> None:

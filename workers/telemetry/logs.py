@@ -84,12 +84,6 @@ def is_ours(logger: str) -> bool:
     return logger.partition(".")[0] in _OUR_PACKAGES
 
 
-def own_loggers() -> Iterator[logging.Logger]:
-    for name, logger in list(logging.root.manager.loggerDict.items()):
-        if isinstance(logger, logging.Logger) and is_ours(name):
-            yield logger
-
-
 def _attach(ours: logging.Handler) -> None:
     root = logging.getLogger()
     if not root.handlers:
@@ -97,8 +91,9 @@ def _attach(ours: logging.Handler) -> None:
     for handler in root.handlers:
         handler.addFilter(_add_context)
     # By default `dictConfig` silences every logger that exists, which would hide failed handlers.
-    for logger in own_loggers():
-        logger.disabled = False
+    for name, logger in list(root.manager.loggerDict.items()):
+        if isinstance(logger, logging.Logger) and is_ours(name):
+            logger.disabled = False
 
 
 def _is_not_yet_shown(record: logging.LogRecord) -> bool:
