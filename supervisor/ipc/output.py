@@ -1,4 +1,4 @@
-"""Writes to standard output and error from a main thread, without ever waiting for long."""
+"""Writes to standard output and error, without ever waiting for long."""
 
 import logging
 import os
@@ -34,7 +34,12 @@ class TimedWriter:
 
 def flush_at_exit() -> None:
     for flush in (logging.shutdown, sys.stdout.flush, sys.stderr.flush):
-        _call_within(_PATIENCE / 2, flush)
+        if threading.current_thread() is threading.main_thread():
+            _call_within(_PATIENCE / 2, flush)
+        else:  # where no alarm can be set
+            thread = threading.Thread(target=flush, daemon=True)
+            thread.start()
+            thread.join(_PATIENCE / 2)
 
 
 def _call_within(seconds: float, call: Callable[[], object]) -> bool:
