@@ -22,7 +22,7 @@ from workers.redis.connection import Connection
 
 FOLDER = ".workqueue"
 _SOCKET = "redis.sock"
-_TEMPORARY_PREFIX = "workqueue-"
+_TEMPORARY_PREFIX = "workqueue-embedded-"
 _PLATFORM_VARIABLES = ("DYNO", "KUBERNETES_SERVICE_HOST")
 _LONGEST_SOCKET_PATH = 100
 _START_TIMEOUT = 60.0
@@ -42,7 +42,8 @@ def find_binary() -> str | None:
 
 def is_embedded(address: Address) -> bool:
     path = Path(address.options.get("path", ""))
-    return path.name == _SOCKET and path.parent.name.startswith((FOLDER, _TEMPORARY_PREFIX))
+    folder = path.parent.name
+    return path.name == _SOCKET and (folder == FOLDER or folder.startswith(_TEMPORARY_PREFIX))
 
 
 def url_of_running_server() -> str:

@@ -55,7 +55,8 @@ def _url_of(own: str | None, configured: str | None) -> str:
 def _takes_credentials(address: Address, configured: str | None) -> bool:
     """A token is for one server, so a queue that lives on another is not given it."""
     if configured:
-        return address.nodes == parse_address(configured).nodes
+        its = parse_address(configured)
+        return address.nodes == its.nodes and address.options.get("path") == its.options.get("path")
     return "password" not in address.options
 
 

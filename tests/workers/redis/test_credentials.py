@@ -174,6 +174,10 @@ def test_the_setting_serves_a_fleet_and_its_commands(fleet, server):
         (None, "redis://localhost:2", True),
         (None, "redis://:password@localhost:2", False),
         ("unix:///app/.workqueue/redis.sock", None, False),
+        ("unix:///run/workqueue-prod/redis.sock", None, True),
+        ("unix:///run/one.sock", "unix:///run/one.sock?db=2", True),
+        ("unix:///run/one.sock", "unix:///run/other.sock", False),
+        ("unix:///run/one.sock", "redis://localhost", False),
     ],
 )
 def test_which_servers_are_given_the_credentials(configured, own, is_given):
