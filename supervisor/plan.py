@@ -129,9 +129,8 @@ def import_app(settings: FleetSettings) -> None:
         except WorkqueueError as error:
             raise ConfigurationError(f"cannot load the app {module}: {error}") from None
         except (Exception, SystemExit) as error:
-            is_missing = isinstance(error, ModuleNotFoundError) and f"{module}.".startswith(
-                f"{error.name}."
-            )
+            name = error.name if isinstance(error, ModuleNotFoundError) else None
+            is_missing = name and f"{module}.".startswith(f"{name}.")
             if is_missing:
                 _refuse_if_shadowed(module)
             if is_missing or module.startswith("."):

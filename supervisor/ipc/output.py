@@ -6,7 +6,10 @@ import signal
 import sys
 import threading
 from collections.abc import Callable
+from concurrent.futures import wait
 from contextlib import suppress
+
+from workers.core.threads import call_aside
 
 _PATIENCE, _PATIENCE_WHILE_BLOCKED = 0.5, 0.005
 
@@ -37,9 +40,7 @@ def flush_at_exit() -> None:
         if threading.current_thread() is threading.main_thread():
             _call_within(_PATIENCE / 2, flush)
         else:  # where no alarm can be set
-            thread = threading.Thread(target=flush, daemon=True)
-            thread.start()
-            thread.join(_PATIENCE / 2)
+            wait([call_aside(flush, "flush")], _PATIENCE / 2)
 
 
 def _call_within(seconds: float, call: Callable[[], object]) -> bool:

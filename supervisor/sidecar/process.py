@@ -6,6 +6,7 @@ It keeps nothing of value: the supervisor holds the totals, and repeats its orde
 import signal
 import socket
 import threading
+from concurrent.futures import Future, wait
 from contextlib import suppress
 from dataclasses import replace
 from time import sleep
@@ -17,7 +18,7 @@ from supervisor.ipc.channel import Channel, wait_for_any
 from supervisor.ipc.descendants import kill_marked, kill_tree
 from supervisor.ipc.signals import STOPS, Signals
 from supervisor.plan import Plan
-from supervisor.sidecar.companions import Companions
+from supervisor.sidecar import companions
 from supervisor.sidecar.lease_proxy import LeaseProxy
 from workers.broker.inspect.admin import Admin, IdleDetector
 from workers.broker.recover.recovering import Exit
@@ -58,7 +59,7 @@ class _Sidecar:
             workers=lambda: {each.name: each.pid for each in self._state.workers},
             totals=lambda: self._state.totals,
         )
-        self._companions = Companions(self._replica)
+        self._companions: list[Future[None]] = []
 
         consumers = plan.consumers()
         options = {key: each.options(plan.settings) for key, each in consumers.items()}
@@ -89,10 +90,11 @@ class _Sidecar:
         if deadline is None:
             self._stand_in_for_supervisor()
             return
+        self._replica.stopping.set()
         self._replica.closing.set()
         if exporter:
             exporter.close(deadline - monotonic())
-        self._companions.close(deadline)
+        wait(self._companions, max(0, deadline - monotonic()))
 
     def _serve(self, listener: socket.socket | None) -> None:
         if listener:
@@ -105,7 +107,7 @@ class _Sidecar:
             threading.Thread(target=self._watch_for_the_end, daemon=True).start()
         if not self._state.is_stopping:
             self._scheduler.start()
-            self._companions.start()
+            self._companions = companions.start(self._replica)
 
     def _handle_orders(self) -> float | None:
         """Returns the deadline, once it is told to close."""

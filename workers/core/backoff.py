@@ -1,11 +1,11 @@
 """How long to wait before trying again."""
 
 import random
-import threading
 from collections.abc import Callable
 from concurrent.futures import Future, wait
 from typing import TypeAlias
 
+from workers.core.threads import call_aside
 from workers.core.tracebacks import describe, summary
 from workers.core.units import Duration, to_seconds
 
@@ -58,22 +58,17 @@ class _TimeLimited:
 
     def __init__(self, policy: BackoffPolicy) -> None:
         self._policy = policy
-        self._late: Future[Duration] | None = None
+        self._late: Future[float] | None = None
 
     def __call__(self, failures: int) -> Duration:
         if self._late is None or self._late.done():
-            answer: Future[Duration] = Future()
-            threading.Thread(target=self._ask, args=(failures, answer), daemon=True).start()
+            answer = call_aside(lambda: to_seconds(self._policy(failures)), "backoff")
             if wait([answer], _LONGEST_CALL).done:
+                if (error := answer.exception()) is not None:
+                    raise ValueError(summary(describe(error)))
                 return answer.result()
             self._late = answer
         raise TimeoutError(f"it has not returned within {_LONGEST_CALL}s")
-
-    def _ask(self, failures: int, answer: Future[Duration]) -> None:
-        try:
-            answer.set_result(to_seconds(self._policy(failures)))
-        except BaseException as error:
-            answer.set_exception(ValueError(summary(describe(error))))
 
 
 def to_backoff(policy: BackoffPolicy | Duration) -> BackoffPolicy:

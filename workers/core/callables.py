@@ -22,5 +22,9 @@ def known(options: Mapping[str, Any], kind: type) -> Mapping[str, Any]:
     return options
 
 
+def yields(function: Callable[..., Any]) -> bool:
+    return inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function)
+
+
 def is_async(function: Callable[..., Any]) -> bool:
     return any(map(inspect.iscoroutinefunction, (function, type(function).__call__)))

@@ -15,10 +15,10 @@ from itertools import compress, starmap
 from types import FrameType
 from typing import ParamSpec, TypeVar
 
+from workers.core.modules import OUR_PACKAGES
+
 P = ParamSpec("P")
 T = TypeVar("T")
-
-_OUR_PACKAGES = ("workers", "supervisor")
 
 
 class SoftTimeoutError(Exception):
@@ -114,6 +114,6 @@ def _let_it_land() -> None:
 
 def _is_in_the_app(top: FrameType | None) -> bool:
     frame = top
-    while frame and str(frame.f_globals.get("__name__")).partition(".")[0] not in _OUR_PACKAGES:
+    while frame and str(frame.f_globals.get("__name__")).partition(".")[0] not in OUR_PACKAGES:
         frame = frame.f_back
     return frame is not None and frame is not top and frame.f_code is call_app.__code__

@@ -1,4 +1,4 @@
-"""Second declarations that come from one file running twice: a reload, or a mistake."""
+"""Whose a module is, and second declarations that come from one file running twice."""
 
 import inspect
 import sys
@@ -7,6 +7,8 @@ from os.path import abspath
 from typing import Self
 
 from workers.core.errors import ConfigurationError
+
+OUR_PACKAGES = ("workers", "supervisor")
 
 
 @dataclass(frozen=True, eq=False)

@@ -7,11 +7,12 @@ import traceback
 from pathlib import PurePath
 from types import TracebackType
 
+from workers.core.modules import OUR_PACKAGES
 from workers.core.text import LONGEST_STORED, shorten, storable
 
 _UNFORMATTABLE = ": <it cannot be formatted>\n"
 _CUT = " characters cut]\n"
-_PLUMBING = {"supervisor", "workers", *sys.stdlib_module_names}
+_PLUMBING = {*OUR_PACKAGES, *sys.stdlib_module_names}
 _LONGEST_PART = LONGEST_STORED // 4
 _LONGEST_SUMMARY = 200
 # About the length of the marker that stands for a shared part.

@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
-from workers.core.callables import accepts, is_async
+from workers.core.callables import accepts, is_async, yields
 from workers.core.errors import ConfigurationError
 from workers.core.modules import Origin
 from workers.declarations.options import FleetSettings, QueueOptions, QueueOverrides, check_timeouts
@@ -58,7 +58,7 @@ class Consumer:
             return
         if not (accepts(self.handler, 2) or accepts(self.handler, 1)):
             raise ConfigurationError(f"{where}: a handler takes (message, lease) or (message)")
-        if inspect.isgeneratorfunction(self.handler) or inspect.isasyncgenfunction(self.handler):
+        if yields(self.handler):
             raise ConfigurationError(f"{where}: a handler must return its decision, not yield")
         self.check_hooks_fit(self.handler)
 

@@ -70,11 +70,9 @@ def in_force(settings: FleetSettings) -> dict[str, PoolOverrides]:
 def workloads(consumers: Iterable[Consumer], settings: FleetSettings) -> list[Workload]:
     """A pool is narrowed to those of its queues that are given."""
     pools = in_force(settings)
-    pool_of, alone, pooled = _pool_of_each_queue(pools), [], []
+    pool_of, pooled = _pool_of_each_queue(pools), []
     members = [Member(consumer, consumer.options(settings)) for consumer in consumers]
-    for member in members:
-        if member.consumer.key not in pool_of:
-            alone.append(Workload((member,)))
+    alone = [Workload((member,)) for member in members if member.consumer.key not in pool_of]
     for name, pool in pools.items():
         shared = {"processes": pool.processes or 1, "concurrency": pool.concurrency or 1}
         own = tuple(

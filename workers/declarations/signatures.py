@@ -19,8 +19,8 @@ from workers.core.errors import ConfigurationError
 
 # The default of a parameter that a wrapper fills in if the caller does not.
 SUPPLIED: Any = object()
-_POSITIONAL = (Parameter.POSITIONAL_ONLY, Parameter.POSITIONAL_OR_KEYWORD)
-_STARRED = (Parameter.VAR_POSITIONAL, Parameter.VAR_KEYWORD)
+POSITIONAL = (Parameter.POSITIONAL_ONLY, Parameter.POSITIONAL_OR_KEYWORD)
+STARRED = (Parameter.VAR_POSITIONAL, Parameter.VAR_KEYWORD)
 
 
 @dataclass(frozen=True)
@@ -66,7 +66,7 @@ def as_called(function: Callable[..., Any]) -> Signature:
         return inner
 
     own = list(_own_signature(function).parameters.values())
-    named = [each for each in own if each.kind not in _STARRED]
+    named = [each for each in own if each.kind not in STARRED]
     if len(named) == len(own):
         return inner.replace(parameters=named)
     supply = _supply_of(function.__code__, _names_for(wrapped, function))
@@ -93,18 +93,18 @@ def _own_signature(function: FunctionType) -> Signature:
 
 def _left_by(supply: _Supply, inner: Signature) -> Iterator[Parameter]:
     parameters = list(inner.parameters.values())
-    positional = [each for each in parameters if each.kind in _POSITIONAL]
+    positional = [each for each in parameters if each.kind in POSITIONAL]
     positional = [each for each in positional if each.name not in supply.always]
     taken = positional[: supply.leading] + positional[len(positional) - supply.trailing :]
     has_default = is_by_name = False
     for each in parameters:
         if each.name in supply.always or any(each is other for other in taken):
             # An argument by position would land on one that the wrapper gives by name.
-            is_by_name |= each.name in supply.always and each.kind in _POSITIONAL
+            is_by_name |= each.name in supply.always and each.kind in POSITIONAL
             continue
-        if each.kind not in _STARRED and (each.name in supply.perhaps or supply.has_unknown_names):
+        if each.kind not in STARRED and (each.name in supply.perhaps or supply.has_unknown_names):
             each = each.replace(default=SUPPLIED)
-        if each.kind in _POSITIONAL:
+        if each.kind in POSITIONAL:
             # One that must be given can follow one that need not only as a keyword.
             is_by_name |= has_default and each.default is each.empty
             has_default |= each.default is not each.empty
@@ -114,7 +114,7 @@ def _left_by(supply: _Supply, inner: Signature) -> Iterator[Parameter]:
 
 def _by_position(parameters: list[Parameter]) -> list[Parameter]:
     return [
-        each.replace(kind=Parameter.POSITIONAL_ONLY) if each.kind in _POSITIONAL else each
+        each.replace(kind=Parameter.POSITIONAL_ONLY) if each.kind in POSITIONAL else each
         for each in parameters
     ]
 

@@ -2,11 +2,10 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from datetime import datetime
-from inspect import isasyncgenfunction, isgeneratorfunction
 from typing import Any, TypeAlias
 
 from workers.core.backoff import BackoffPolicy
-from workers.core.callables import accepts, known
+from workers.core.callables import accepts, known, yields
 from workers.core.envelope import Metadata
 from workers.core.errors import ConfigurationError
 from workers.core.units import Duration, to_seconds
@@ -108,7 +107,7 @@ def _to_error_types(given: object) -> tuple[Any, ...]:
 
 
 def _to_callback(given: Any) -> object:
-    if not accepts(given, 1) or isgeneratorfunction(given) or isasyncgenfunction(given):
+    if not accepts(given, 1) or yields(given):
         raise ValueError("it takes a function of one argument, the Ending")
     return given
 

@@ -21,7 +21,7 @@ from pydantic_core import from_json, to_json
 from typing_extensions import TypedDict, is_typeddict
 
 from workers.core.annotations import json_codec, resolve
-from workers.core.callables import is_async
+from workers.core.callables import is_async, yields
 from workers.core.codec import Codec
 from workers.core.errors import ConfigurationError, InvalidMessageError
 from workers.core.interrupts import call_app
@@ -29,12 +29,11 @@ from workers.core.modules import Origin
 from workers.core.text import plain
 from workers.declarations import signatures
 from workers.declarations.call_codec import Arguments, CallCodec
+from workers.declarations.signatures import POSITIONAL, STARRED
 
 _PREFIX = b'{"task":"'
 _NAME_AT = len(_PREFIX)
 _LONGEST_NAME = 200
-_POSITIONAL = (inspect.Parameter.POSITIONAL_ONLY, inspect.Parameter.POSITIONAL_OR_KEYWORD)
-_STARRED = (inspect.Parameter.VAR_POSITIONAL, inspect.Parameter.VAR_KEYWORD)
 # Unlike `extra="forbid"` in a config, this does not spread to the arguments' own classes.
 _NO_OTHER_KEYS = GetPydanticSchema(
     lambda source, handler: {
@@ -63,7 +62,7 @@ class TaskSpec:
     ) -> None:
         if not (isinstance(name, str) and 0 < len(name) <= _LONGEST_NAME and name.isprintable()):
             raise ConfigurationError(f"its name must be 1 to {_LONGEST_NAME} printable characters")
-        if inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
+        if yields(function):
             raise ConfigurationError("a task must return its result, not yield")
         self.name = name = plain(name)
         self.origin = Origin.here()
@@ -78,10 +77,10 @@ class TaskSpec:
         parameters = self._signature.parameters.values()
         # Only a wrapper can tell how an argument was passed, so only then does a message say it.
         self._is_wrapped = hasattr(function, "__wrapped__") or hasattr(function, "__signature__")
-        self._positional = [each for each in parameters if each.kind in _POSITIONAL]
+        self._positional = [each for each in parameters if each.kind in POSITIONAL]
         self._only_positional = [each for each in parameters if each.kind is each.POSITIONAL_ONLY]
-        starred = {each.kind: each.name for each in parameters if each.kind in _STARRED}
-        self._rest, self._keywords = (starred.get(kind) for kind in _STARRED)
+        starred = {each.kind: each.name for each in parameters if each.kind in STARRED}
+        self._rest, self._keywords = (starred.get(kind) for kind in STARRED)
         self._goes_by_name = not (self._only_positional or starred)
         self.codec = self._message_codec(parameters)
         if overrides.get("keep_result"):
@@ -157,12 +156,12 @@ class TaskSpec:
 
 
 def _is_required(parameter: inspect.Parameter) -> bool:
-    return parameter.default is parameter.empty and parameter.kind not in _STARRED
+    return parameter.default is parameter.empty and parameter.kind not in STARRED
 
 
 def _as_one(parameter: inspect.Parameter, hint: Any) -> Any:
     """The type of all that a starred parameter takes."""
-    if parameter.kind not in _STARRED:
+    if parameter.kind not in STARRED:
         return hint
     origin, inner = get_origin(hint), get_args(hint)
     if getattr(origin, "_name", None) == "Unpack" and is_typeddict(inner[0]):

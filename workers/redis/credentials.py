@@ -4,7 +4,6 @@ import logging
 import math
 import os
 import pkgutil
-import threading
 import traceback
 from collections.abc import Callable
 from concurrent.futures import Future, wait
@@ -14,6 +13,7 @@ import redis
 
 from workers.core.clock import monotonic
 from workers.core.errors import ConfigurationError, RedisUnavailableError, WorkqueueError
+from workers.core.threads import call_aside
 from workers.core.units import format_duration
 from workers.redis.address import Address
 from workers.redis.refusals import explain
@@ -101,15 +101,7 @@ def _ask(name: str) -> _Question:
     key = os.getpid(), name
     if (question := _latest.get(key)) and question.is_open:
         return question
-    provider, answer = _provider(name), Future[Any]()
-
-    def call() -> None:
-        try:
-            answer.set_result(provider())
-        except BaseException as error:
-            answer.set_exception(error)
-
-    threading.Thread(target=call, name="workqueue-credentials", daemon=True).start()
+    answer = call_aside(_provider(name), "credentials")
     question = _latest[key] = _Question(name, monotonic(), answer)
     return question
 

@@ -9,10 +9,10 @@ from contextlib import contextmanager
 from datetime import UTC, datetime
 
 from workers.core.current import running_lease
+from workers.core.modules import OUR_PACKAGES
 from workers.core.settings import Settings
 from workers.telemetry import tracing
 
-_OUR_PACKAGES = ("workers", "supervisor")
 _STANDARD_ATTRIBUTES = {*vars(logging.makeLogRecord({})), "message", "asctime"}
 # What a terminal obeys, what ends a line, what reverses text, and what cannot be encoded.
 _CONTROLS = re.compile("[\x00-\x08\x0a-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
@@ -31,7 +31,7 @@ def configure(settings: Settings) -> None:
     _handler.setFormatter(_Json() if settings.log_format == "json" else _Text())
     _handler.addFilter(_is_not_yet_shown)
     _handler.addFilter(_add_context)
-    for package in _OUR_PACKAGES:
+    for package in OUR_PACKAGES:
         logging.getLogger(package).setLevel(level)
     if not root.handlers:
         root.setLevel(level)
@@ -81,7 +81,7 @@ def bare_message(record: logging.LogRecord) -> str:
 
 
 def is_ours(logger: str) -> bool:
-    return logger.partition(".")[0] in _OUR_PACKAGES
+    return logger.partition(".")[0] in OUR_PACKAGES
 
 
 def _attach(ours: logging.Handler) -> None:
