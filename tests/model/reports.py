@@ -51,8 +51,13 @@ class Reports:
 
     def listed(self, kind, **filters):
         """The rows of `messages list` or `dead list`, by name. A message's id never changes."""
+        return self._by_name(kind, self._rows(kind, **filters))
+
+    def _rows(self, kind, **filters):
         lister = (Letters if kind == "dead" else Messages)(self._admin)
-        rows = list(search.matching(lister, Filter(**filters), None, whole=False))
+        return list(search.matching(lister, Filter(**filters), None, whole=False))
+
+    def _by_name(self, kind, rows):
         found = {name_in(row.data): row for row in rows}
         assert len(found) == len(rows), f"`{kind} list` shows a message twice"
         for name, row in found.items():
@@ -106,7 +111,7 @@ class Reports:
     def take_calls(self):
         """Note and delete the calls of `on_end` that wait, so that the model need not run them."""
         rows = search.matching(Messages(self._admin), Filter(), None, whole=True)
-        for row in [each for each in rows if b'"on_end:' in each.data]:
+        for row in [*filter(_is_call, rows)]:
             facts = row.fields
             name, failures = name_in(facts["ended.data"]), int(facts["ended.failures"])
             self._app.endings.append((name, json.loads(row.data)["args"]["status"], failures))
@@ -118,18 +123,21 @@ class Reports:
 
     def check(self):
         self.forget_lost_ids()
-        self.take_calls()
+        rows = self._rows("messages")
+        if any(map(_is_call, rows)):
+            self.take_calls()
+            rows = self._rows("messages")
         agree("what on_end hears", sorted(self._app.endings), sorted(self._model.endings))
         self._app.endings, self._model.endings = [], []
-        self._check_live()
+        self._check_live(self._by_name("messages", rows))
         if self._model.in_state("dead"):
             self._check_letters()
         self._check_joins()
         for name in self.ids:
             self._check_handle(self._model.messages[name])
 
-    def _check_live(self):
-        model, rows = self._model, self.listed("messages")
+    def _check_live(self, rows):
+        model = self._model
         live = model.in_state(*LIVE)
         agree("the live messages", sorted(rows), sorted(each.name for each in live))
         for message in live:
@@ -194,6 +202,10 @@ class Reports:
         if message.state in (*WAITING, "dead"):
             return "failed" if message.state == "dead" else "pending", message.failures
         return (message.state, message.failures) if self._model.is_known(message) else None
+
+
+def _is_call(row):
+    return b'"on_end:' in row.data
 
 
 def counts_in(report):

@@ -23,19 +23,25 @@ _needs_pyright = pytest.mark.skipif(
 CHECKERS = ["mypy", pytest.param("pyright", marks=_needs_pyright)]
 
 
-def expect_only_the_wrong_lines_rejected(checker, program):
-    """Those that end in `# wrong`. It writes to the working directory."""
-    Path("program.py").write_text(program)
+def expect_only_the_wrong_lines_rejected(checker, programs):
+    """Those that end in `# wrong`. It writes each program to the file of its name, here."""
+    for name, program in programs.items():
+        Path(name).write_text(program)
     Path("pyrightconfig.json").write_text(json.dumps({"extraPaths": [str(ROOT)]}))
 
     done = subprocess.run(
-        [sys.executable, "-m", checker, *_OPTIONS[checker], "program.py"],
+        [sys.executable, "-m", checker, *_OPTIONS[checker], *programs],
         # The second keeps pyright from asking the network for a newer release.
         env=os.environ | {"MYPYPATH": str(ROOT), "PYRIGHT_PYTHON_IGNORE_WARNINGS": "1"},
         capture_output=True,
         text=True,
     )
 
-    rejected = re.findall(r"program.py:(\d+)(?::|:\d+ -) error", done.stdout)
-    wrong = {at for at, line in enumerate(program.split("\n"), 1) if line.endswith("# wrong")}
-    assert set(map(int, rejected)) == wrong, done.stdout + done.stderr
+    rejected = re.findall(r"(\w+\.py):(\d+)(?::|:\d+ -) error", done.stdout)
+    wrong = {
+        (name, str(at))
+        for name, program in programs.items()
+        for at, line in enumerate(program.split("\n"), 1)
+        if line.endswith("# wrong")
+    }
+    assert set(rejected) == wrong, done.stdout + done.stderr
