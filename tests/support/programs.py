@@ -1,8 +1,7 @@
-"""Fixtures for apps and commands that run as programs, and for the servers that they talk to."""
+"""Fixtures for apps that run as programs, and for the servers that they talk to."""
 
 import asyncio
 import importlib.util
-import json
 import sys
 from importlib.util import find_spec
 
@@ -34,31 +33,6 @@ def app(fleet, monkeypatch):
         return module
 
     return app
-
-
-@pytest.fixture
-def ask(fleet):
-    """Run a subcommand that must succeed, and return its JSON."""
-
-    def ask(*arguments, **settings):
-        done = fleet.run(*arguments, "--json", **settings)
-        assert done.returncode == 0, done.stderr
-        return json.loads(done.stdout)
-
-    return ask
-
-
-@pytest.fixture
-def refused(fleet):
-    """Run a command that must end with status 2 and no traceback, and return what it said."""
-
-    def refused(*arguments, **settings):
-        done = fleet.run(*arguments, **settings)
-        assert done.returncode == 2, done.stderr
-        assert "Traceback" not in done.stderr
-        return done.stderr
-
-    return refused
 
 
 @pytest.fixture

@@ -14,6 +14,15 @@ _OFFLINE = [
     "--no-proxy-server",
     "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
 ]
+# Each window would draw an address bar in a process of its own, which costs more than most tests.
+# This takes the place of Playwright's list, so it repeats what matters of that.
+_UNWANTED = (
+    *("WebUIOmniboxPopup", "WebUIOmniboxAimPopup", "PreloadTopChromeWebUI"),
+    *("SpareRendererForSitePerProcess", "PaintHolding", "DestroyProfileOnBrowserClose"),
+    *("AimEnabled", "HttpsUpgrades", "HttpsFirstBalancedModeAutoEnable", "LensOverlay"),
+    *("MediaRouter", "NetworkTimeServiceQuerying", "OptimizationHints", "PreconnectToSearch"),
+)
+_LEAN = ["--disable-gpu", f"--disable-features={','.join(_UNWANTED)}"]
 
 
 @pytest.fixture
@@ -52,7 +61,7 @@ def park(redis_url, client, wait_until):
     return park
 
 
-@pytest.fixture(scope="module")
+@pytest.fixture(scope="package")
 def browser():
     binary = shutil.which("chromium") or shutil.which("chromium-browser")
     if not binary:
@@ -61,7 +70,7 @@ def browser():
 
     expect.set_options(timeout=30_000)
     with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=binary, args=_OFFLINE)
+        yield playwright.chromium.launch(executable_path=binary, args=_OFFLINE + _LEAN)
 
 
 @pytest.fixture

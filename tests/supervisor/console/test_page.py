@@ -47,7 +47,7 @@ def press(scope, name):
     scope.get_by_role("button", name=name, exact=True).click()
 
 
-def test_the_overview_follows_a_fleet_and_pauses_it(fleet, console, visit):
+def test_the_overview_follows_a_fleet_and_pauses_it(fleet, cli, console, visit):
     fleet.write_app(APP)
     orders = Queue("orders", str)
     slow = orders.enqueue("slow")
@@ -66,7 +66,7 @@ def test_the_overview_follows_a_fleet_and_pauses_it(fleet, console, visit):
     press(page, "Pause orders")
     page.get_by_role("button", name="Resume orders").dispatch_event("click", {"detail": 2})
     expect(cell(page, "State")).to_have_text("paused")
-    assert '"paused": true' in fleet.run("status", "orders", "--json").stdout
+    assert '"paused": true' in cli("status", "orders", "--json").stdout
     orders.enqueue_many(["quick"] * 30)
     expect(cell(page, "Ready")).to_have_text("30")
 
@@ -105,6 +105,17 @@ def test_dead_letters_are_read_retried_and_purged(console, visit, park, client):
     press(question, "Retry")
     expect(page.get_by_text("No dead letters")).to_be_visible()
     assert client.xlen("orders") == 2
+
+
+def test_marks_that_would_turn_text_around_are_spelled_out(console, visit, park):
+    marks = [*range(0x202A, 0x202F), *range(0x2066, 0x206A)]
+    (letter,) = park("".join(map(chr, marks)).encode())
+    spelled = "".join(f"\\u{mark:x}" for mark in marks)
+
+    page = visit(console(), f"view=dead&queue=orders&id={letter}")
+
+    expect(page.locator("td.payload")).to_have_text([spelled])
+    expect(page.locator("#drawer")).to_contain_text(f"no good: {spelled}")
 
 
 def test_the_list_holds_still_while_letters_arrive_and_has_pages(console, visit, park):
