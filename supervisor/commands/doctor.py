@@ -1,6 +1,7 @@
 """`doctor`: checks the servers and the settings, and gives the mend for each fault."""
 
 import argparse
+import shlex
 import statistics
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
@@ -11,6 +12,7 @@ from supervisor import connections
 from supervisor.commands import checks
 from supervisor.commands.checks import Finding
 from supervisor.commands.terminal import add_json_flag, answer, table
+from supervisor.reports import schedules
 from supervisor.reports.outboxes import Outboxes
 from supervisor.reports.targets import address_of, find_queues, options_of
 from workers.broker.keys import keys_of
@@ -41,6 +43,7 @@ CONFIG, and reports `unknown` for what the server does not tell. An error makes 
   connections  error: a replica needs over maxclients; warning: a deploy would pass 90% of it.
                Handlers that enqueue or run steps need more than this counts
   groups       error: the stream has only other groups, and none is chosen; warning: it has two
+  schedules    warning: workers have found that a stored schedule cannot fire
   outbox       error: its table cannot be read; warning: a row was refused, or has waited 30s
   settings     error or warning: they contradict each other, the host, or a grace period of 30s
 
@@ -137,8 +140,12 @@ def _examine_server(
     seen = len({worker.name for worker in workers}) // max(replicas, 1)
     per_replica = per_replica or connections.of_workers(seen)
     yield checks.connections(facts, per_replica, replicas)
-    for key in admins:
+    for key, admin in admins.items():
         yield checks.groups(key, options_of(settings, key), server.groups_of(address, key))
+        if troubled := schedules.troubled_in(admin):
+            found = f"{key} {schedules.trouble_with(troubled)}"
+            mend = f"set each anew or delete it: see `schedules list {shlex.quote(key)}`"
+            yield Finding("warning", "schedules", found, mend)
 
 
 def _examine_master(connection: Connection, key: str) -> Iterator[Finding]:

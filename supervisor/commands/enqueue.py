@@ -97,8 +97,9 @@ class _Payloads:
 
     def of_argument(self, text: str) -> bytes:
         if not self._codec.is_json:
-            with suppress(json.JSONDecodeError):
-                return self._checked(self._payload(text))
+            if text.startswith('"'):
+                with suppress(json.JSONDecodeError):
+                    return self._checked(self._payload(text))
             return self._checked(os.fsencode(text))
         try:
             file: Any = io.BufferedReader(io.BytesIO(os.fsencode(text)))

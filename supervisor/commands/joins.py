@@ -78,13 +78,12 @@ def _list(args: argparse.Namespace, admins: Mapping[str, Admin]) -> None:
 def _row(join: dict[str, Any]) -> tuple[object, ...]:
     counts = (join[name] for name in ("total", "succeeded", "failed"))
     first = next(iter(_awaited(join)), "")
-    return join["id"], join["queue"], moment(join["made_at"] or 0), join["status"], *counts, first
+    return join["id"], join["queue"], moment(join["made_at"]), join["status"], *counts, first
 
 
 def _in_full(join: dict[str, Any]) -> str:
-    made_at = moment(join["made_at"]) if join["made_at"] else ""
     texts = {"cancelled": "yes" * join["cancelled"], "waits_for": "\n".join(_awaited(join))}
-    return labelled(join | texts | {"made_at": made_at}, indent=11)
+    return labelled(join | texts | {"made_at": moment(join["made_at"])}, indent=11)
 
 
 def _awaited(join: dict[str, Any]) -> list[str]:

@@ -28,7 +28,8 @@ def run(args: argparse.Namespace, settings: FleetSettings) -> int:
     admin = find_queues(settings, [args.key])[args.key]
     stats = admin.stats()
     admin.set_paused(args.paused)
-    if args.paused and not (stats.entries or stats.delayed or admin.roster().workers):
+    has_messages = stats.entries or stats.ready or stats.delayed
+    if args.paused and not (has_messages or admin.roster().workers):
         say(f"warning: {args.key} has no messages and no workers: is that the queue's key?")
     state = "paused" if args.paused else "no longer paused"
     answer(args, {"queue": args.key, "paused": args.paused}, f"{args.key} is {state}")

@@ -24,6 +24,7 @@ from workers.features.results.ended import read_ended, scan_ended
 # How long an order waits for a failing message that it finds in the middle of another attempt.
 _PATIENCE, _BETWEEN_TRIES = 2.0, 0.05
 _LONGEST_HEADLINE = 200
+_ESCAPES = re.compile(r"\\u[0-9a-fA-F]{4}(?:\\u[0-9a-fA-F]{4})*")
 # The exception's module, and the line with which pydantic points to its manual.
 _NOISE = re.compile(r"(?m)\A(\w+\.)+(?=\w+(:|$))|^ *For further information visit \S+$")
 
@@ -52,14 +53,16 @@ class Filter:
             return False
         if self.match is None:
             return True
-        text = searchable(item).casefold()
-        return any(needle in text for needle in self._needles)
+        # An escape has no case to fold, so the text is also searched with those written out.
+        text = searchable(item)
+        forms = {text, _ESCAPES.sub(lambda found: json.loads(f'"{found[0]}"'), text)}
+        return any(needle in form for form in map(str.casefold, forms) for needle in self._needles)
 
     @cached_property
     def _needles(self) -> set[str]:
-        """In a JSON payload, the text may be written with escapes."""
+        """In a JSON payload, its quotes and line breaks are escaped."""
         text = self.match or ""
-        return {text.casefold(), json.dumps(text)[1:-1].casefold()}
+        return {text.casefold(), json.dumps(text, ensure_ascii=False)[1:-1].casefold()}
 
 
 class Lister(ABC):

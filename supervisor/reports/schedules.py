@@ -1,9 +1,11 @@
 """A queue's schedules, as plain data."""
 
+from collections.abc import Mapping
 from dataclasses import asdict
 from typing import Any
 
 from workers.broker.inspect.admin import Admin
+from workers.core.text import counted
 from workers.declarations import registry
 from workers.features.schedules import declared
 from workers.features.schedules.catalogue import Catalogue
@@ -31,6 +33,14 @@ def troubled_in(admin: Admin) -> dict[str, Any] | None:
     """The `count` of stored ones that could not fire, with the `name` and `problem` of one."""
     count, first = RedisStore(admin.address, admin.keys, admin.group).troubled()
     return {"count": count, "name": first.name, "problem": first.problem} if first else None
+
+
+def trouble_with(troubled: Mapping[str, Any]) -> str:
+    """What `troubled_in` found, as the rest of a sentence about its queue."""
+    return (
+        f"has {counted(troubled['count'], 'schedule')} that cannot fire, such as "
+        f"{troubled['name']!r}: {troubled['problem']}"
+    )
 
 
 def described(key: str, state: ScheduleState) -> dict[str, Any]:

@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
+from supervisor.reports import schedules
 from workers.broker.inspect.admin import WorkerRecord
 from workers.core.text import counted
 from workers.core.units import format_duration
@@ -195,11 +196,7 @@ def _parking(queue: Fields) -> Iterator[Finding]:
 
 def _failing_schedules(queue: Fields) -> Iterator[Finding]:
     if troubled := queue["troubled_schedules"]:
-        yield Finding(
-            f"has {counted(troubled['count'], 'schedule')} that cannot fire, such as "
-            f"{troubled['name']!r}: {troubled['problem']}.",
-            [{"list": "schedules"}],
-        )
+        yield Finding(f"{schedules.trouble_with(troubled)}.", [{"list": "schedules"}])
 
 
 def _in_the_outbox(queue: Fields, *, are_refused: bool) -> Iterator[Finding]:

@@ -156,10 +156,11 @@ def test_a_step_reads_little_of_large_messages_and_still_finds_their_ends(
     assert list(searched(Messages(orders_admin), match="x19.").selection(0, 9)) == [last]
 
 
-def test_text_is_found_where_json_has_escaped_it(orders, orders_admin):
-    orders.enqueue(rb'{"name": "Zo\u00eb"}')
+def test_text_is_found_in_any_case_where_json_has_escaped_it(orders, orders_admin):
+    orders.enqueue(rb'{"name": "Zo\u00eb \"\u00c9mile\" \ud83d\ude00", "half": "\ud83d"}')
 
-    assert searched(Messages(orders_admin), match="zoë").total == 1
+    for text in "zoë", "ZOË", '"émile" \N{GRINNING FACE}', r"zo\u00eb":
+        assert searched(Messages(orders_admin), match=text).total == 1, text
 
 
 def test_the_first_release_s_failures_get_a_cause_from_their_text(client, orders_admin):
