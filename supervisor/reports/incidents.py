@@ -5,7 +5,8 @@ from collections.abc import Mapping, Sequence
 
 from supervisor.reports.lists import trouble_of
 from supervisor.reports.states import Fields, is_silent, roughly
-from workers.broker.inspect.admin import Admin, QueueStats, Roster
+from workers.broker.inspect.admin import Admin, QueueStats
+from workers.broker.inspect.roster import Roster
 
 # A fault is over once work has succeeded since, and it has stayed away for between these times.
 _SHORTEST_CALM, _LONGEST_CALM = 60, 300
@@ -28,7 +29,7 @@ def is_ongoing(ages: Sequence[float], successes: Sequence[float]) -> bool:
 
 def crashes(roster: Roster, stats: QueueStats) -> list[Fields]:
     """The workers that have died in living replicas, the latest first, unless that is over."""
-    found = [death for death in roster.deaths if death.kind != "vanished"]
+    found = [death for death in stats.deaths if death.kind != "vanished"]
     goes_on = is_ongoing([death.age for death in found], _successes(roster, stats, "died"))
     return [death._asdict() for death in found] if goes_on else []
 
@@ -58,7 +59,7 @@ def _successes(roster: Roster, stats: QueueStats, fault: str) -> list[float]:
     return [*roster.settled.get("processed", ()), *[0.0] * has_any]
 
 
-def lost_replicas(rosters: Mapping[str, Roster]) -> list[Fields]:
+def lost_replicas(rosters: Mapping[str, Roster], stats: Mapping[str, QueueStats]) -> list[Fields]:
     """Those that have gone without shutting down, the latest first.
 
     At first their workers are silent. Whoever then takes their leases leaves a note of the death.
@@ -66,8 +67,8 @@ def lost_replicas(rosters: Mapping[str, Roster]) -> list[Fields]:
     workers = [(key, worker) for key, roster in rosters.items() for worker in roster.workers]
     living = {worker.replica for _, worker in workers if not is_silent(worker)}
     signs = [(each.silent_for, each.replica, key) for key, each in workers if not each.stopping]
-    for key, roster in rosters.items():
-        signs += [(e.age, e.replica, key) for e in roster.deaths if e.kind == "vanished"]
+    for key, own in stats.items():
+        signs += [(e.age, e.replica, key) for e in own.deaths if e.kind == "vanished"]
     lost: dict[str, tuple[float, set[str]]] = {}
     for age, replica, key in sorted(signs):
         if replica not in living and age < _LOST_FOR:

@@ -5,7 +5,8 @@ from typing import Any
 
 from supervisor.reports.lists import trouble_of
 from supervisor.reports.states import Fields, roughly
-from workers.broker.inspect.admin import Admin, Roster
+from workers.broker.inspect.admin import Admin
+from workers.broker.inspect.roster import Roster
 from workers.core.text import counted
 from workers.features.partitions.admin import Head, scan_heads, scan_partitions
 

@@ -8,7 +8,7 @@ from functools import partial
 from typing import Any, NamedTuple
 
 from supervisor.reports import schedules
-from workers.broker.inspect.admin import WorkerRecord
+from workers.broker.inspect.roster import WorkerRecord
 from workers.core.text import counted
 from workers.core.units import format_duration
 

@@ -10,7 +10,9 @@ from supervisor.reports.lists import headline
 from supervisor.reports.outboxes import Outboxes, described_backlog
 from supervisor.reports.rates import rates, steadied
 from supervisor.reports.states import Fields, diagnose, is_silent, worker_state
-from workers.broker.inspect.admin import Admin, QueueStats, Roster
+from workers.broker.inspect.admin import Admin, QueueStats
+from workers.broker.inspect.roster import Roster
+from workers.contrib.celery import retries
 from workers.core.errors import ConfigurationError
 from workers.features.endings.admin import pending_calls
 from workers.features.task_limits.admin import held_back
@@ -44,7 +46,8 @@ class Monitor:
         rosters: dict[str, Roster] = {}
         for key, admin in admins.items():
             try:
-                stats, roster = admin.stats(), admin.roster()
+                # In this order, a worker that has left the roster is among the deaths.
+                roster, stats = admin.roster(), admin.stats()
                 if key in stores:
                     jobs[key] = job_counts(stores[key])
                 queues[key] = _queue(admin, before.get(key, stats), stats, roster)
@@ -66,7 +69,7 @@ class Monitor:
         return {
             "queues": queues,
             "replicas": _capacity_by("replica", queues),
-            "lost_replicas": incidents.lost_replicas(rosters),
+            "lost_replicas": incidents.lost_replicas(rosters, now),
             "pools": _pools(queues),
             "jobs": jobs,
             "problems": problems,
@@ -152,7 +155,7 @@ def _queue(admin: Admin, before: QueueStats, stats: QueueStats, roster: Roster) 
         "commonest_failure": _commonest_failure(admin) if stats.failing else None,
         "joins": joins.page(admin, 0, _JOINS_SHOWN) if unfinished_joins else [],
         "unfinished_joins": unfinished_joins,
-        "retrying": stats.retrying,
+        "retrying": retries.summary(admin, stats.at),
         "schedules": schedules.declared_in(admin),
         "troubled_schedules": schedules.troubled_in(admin),
     }

@@ -78,12 +78,12 @@ def test_deaths_are_bounded_and_crashes_push_out_no_replica(orders_admin, client
     for pid in range(70):
         die(f"wq:here:{pid}", kind="crash", pid=pid)
 
-    deaths = orders_admin.roster().deaths
+    deaths = orders_admin.stats().deaths
     assert (len(deaths), [each.replica for each in deaths].count("gone")) == (50, 1)
     assert 0 < client.ttl("{orders}:wq1:deaths") <= 600
     client.set("{orders}:wq1:deaths", "spoilt")
     die("wq:here:70", kind="crash")
-    assert orders_admin.roster().deaths == []
+    assert orders_admin.stats().deaths == []
 
 
 @pytest.mark.parametrize(

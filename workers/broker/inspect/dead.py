@@ -95,6 +95,12 @@ class DeadLetters(Pooled):
     def dead_letters(self, ids: Sequence[str], *, whole: bool) -> Iterator[DeadLetter]:
         return starmap(_letter, in_steps(self, ids, lambda some: ReadDead(ids=some, whole=whole)))
 
+    def letters_since(self, moment: float, most: int) -> list[DeadLetter]:
+        """The newest first."""
+        key, since = self.keys.prefix + "dead", round(moment * 1000)
+        ids = self.call(("ZREVRANGEBYSCORE", key, "+inf", since, "LIMIT", 0, most))
+        return list(self.dead_letters(list(map(text_of, ids)), whole=False))
+
     def scan_dead(self, cursor: list[str] | None, *, whole: bool) -> Step[DeadLetter]:
         """Newest first, so a scan never meets a letter that was parked after it began."""
         rows, examined, after = self.run(ScanDead(after=cursor, whole=whole))

@@ -13,6 +13,7 @@ local stats = {
   failing = call('ZCARD', queue:key('failing')),
   paused = call('EXISTS', queue:key('paused')) == 1,
   totals = as_map(call('HGETALL', queue:key('totals'))),
+  deaths = require('broker.recover.deaths').recent(queue),
   now = now,
   oldest = now, -- since when a ready message has waited
 }
@@ -51,10 +52,6 @@ local due = count_due('delayed') + (waiting > 0 and math.min(waiting, count_due(
 stats.ready = new + put_back + due
 stats.running = pending - put_back - waiting
 stats.delayed = call('ZCARD', queue:key('delayed')) + waiting - due
-stats.lost_replicas = 0
-for _, death in ipairs(require('broker.recover.deaths').recent(queue)) do
-  if death.kind == 'vanished' then stats.lost_replicas = stats.lost_replicas + 1 end
-end
 hooks.each('count', queue, stats)
 stats.oldest_ready_age, stats.oldest = (now - stats.oldest) / 1000, nil
 return cjson.encode(stats)

@@ -8,5 +8,4 @@ for owner, count in pairs(leases.group(queue) and leases.totals(queue) or {}) do
     owners[#owners + 1] = { owner, count, leases.of(queue, owner, args.limit) }
   end
 end
-local deaths = require('broker.recover.deaths').recent(queue)
-return { now, redis.call('HGETALL', queue:key('workers')), owners, cjson.encode(deaths) }
+return { now, redis.call('HGETALL', queue:key('workers')), owners }

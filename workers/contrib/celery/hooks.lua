@@ -34,7 +34,6 @@ function hooks.count(queue, stats)
     stats.oldest =
       math.min(stats.oldest, require('contrib.celery.ages').oldest(queue, list, length))
   end
-  if lists[1] then stats.retrying = require('contrib.celery.retries').summary(queue) end
 end
 
 function hooks.check_ending(queue, batch, how)

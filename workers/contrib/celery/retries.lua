@@ -26,10 +26,4 @@ function retries.note(queue, retry)
   call('SET', queue:key('celery:error'), retry.error, 'PX', lasts)
 end
 
-function retries.summary(queue)
-  local count = call('ZCOUNT', queue:key('celery:retrying'), whole(now), '+inf')
-  return count > 0 and { count = count, error = call('GET', queue:key('celery:error')) or '' }
-    or nil
-end
-
 return retries
