@@ -18,9 +18,10 @@ from supervisor.reports.contents import (
     particulars,
     payload_text,
 )
-from supervisor.reports.lists import Filter, Lister, look_up
+from supervisor.reports.lists import Filter, Lister
+from supervisor.reports.lookup import look_up, own_ids
 from supervisor.reports.partitions import Survey
-from supervisor.reports.search import Causes, Search, matching, own_ids
+from supervisor.reports.search import Causes, Search, matching
 from supervisor.reports.targets import find_queues
 from workers.broker.inspect.admin import Admin
 from workers.broker.inspect.dead import DeadLetter

@@ -8,9 +8,9 @@ from typing import Any
 from supervisor.commands import listing, orders, terminal
 from supervisor.commands.terminal import answer, labelled, moment, show, show_json, table
 from supervisor.reports.contents import known_id, value_in
-from supervisor.reports.lists import Letters, Messages, look_up, messages_in, trouble_of
+from supervisor.reports.lists import Letters, Lister, Messages, trouble_of
+from supervisor.reports.lookup import look_up, messages_in, own_ids
 from supervisor.reports.partitions import Survey
-from supervisor.reports.search import own_ids
 from workers.broker.inspect.messages import ENDED, STATES, Message
 from workers.core.errors import ConfigurationError
 from workers.core.text import shorten
@@ -91,7 +91,7 @@ def add_parser(subparsers: Any) -> None:
 
 
 def run(args: argparse.Namespace, settings: FleetSettings) -> int:
-    messages = Messages(listing.open_queue(settings, args.key))
+    messages = messages_in(listing.open_queue(settings, args.key))
     if args.action == "list":
         _list(args, messages)
     elif args.action == "causes":
@@ -106,7 +106,7 @@ def run(args: argparse.Namespace, settings: FleetSettings) -> int:
     return 0
 
 
-def _list(args: argparse.Namespace, messages: Messages) -> None:
+def _list(args: argparse.Namespace, messages: Lister) -> None:
     wanted, limit = listing.filter_of(args), terminal.limit_of(args)
     found = listing.find(messages_in(messages.admin, args.state), wanted, whole=args.json)
     if args.json:
@@ -123,7 +123,7 @@ def _list(args: argparse.Namespace, messages: Messages) -> None:
         show(f"The {'newest' if has_ended else 'first'} {limit:,}: --all lists the rest.")
 
 
-def _partitions(args: argparse.Namespace, messages: Messages) -> None:
+def _partitions(args: argparse.Namespace, messages: Lister) -> None:
     survey = Survey(messages.admin, terminal.limit_of(args))
     listing.complete(survey)
     rows = survey.rows()
@@ -149,7 +149,7 @@ def _partition_row(row: dict[str, Any]) -> tuple[object, ...]:
     )
 
 
-def _show(args: argparse.Namespace, messages: Messages) -> None:
+def _show(args: argparse.Namespace, messages: Lister) -> None:
     message_id, *_ = own_ids(messages, [args.id])
     if message_id == args.id:
         message_id, *_ = own_ids(Letters(messages.admin), [args.id])

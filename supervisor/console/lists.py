@@ -16,7 +16,8 @@ from supervisor.console.searches import Searches
 from supervisor.console.watch import Watch
 from supervisor.reports.contents import Item
 from supervisor.reports.everywhere import Everywhere
-from supervisor.reports.lists import Filter, Letters, Lister, look_up, messages_in
+from supervisor.reports.lists import Filter, Letters, Lister
+from supervisor.reports.lookup import look_up, messages_in
 from supervisor.reports.partitions import Survey
 from supervisor.reports.search import Search
 from supervisor.reports.stakes import Stakes

@@ -6,7 +6,8 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from supervisor.reports.contents import Item
-from supervisor.reports.lists import Filter, Kept, Letters, Lister, Messages
+from supervisor.reports.lists import Filter, Kept, Letters, Lister
+from supervisor.reports.lookup import messages_in
 from workers.broker.inspect.admin import Admin
 from workers.broker.inspect.messages import ENDED
 from workers.core.errors import RedisUnavailableError, WorkqueueError
@@ -45,7 +46,7 @@ class Everywhere:
         self._all: list[Findings] = []
         for key, admin in admins.items():
             self._all += [
-                Findings(key, "messages", Messages(admin, reach), Filter(match=match)),
+                Findings(key, "messages", messages_in(admin, reach=reach), Filter(match=match)),
                 Findings(key, "dead", Letters(admin), Filter(match=match)),
                 *(Findings(key, each, Kept(admin), Filter(each, match)) for each in ENDED),
             ]

@@ -7,15 +7,13 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import chain
 from typing import Any, ClassVar, cast
 
 from supervisor.reports.contents import Item, searchable
 from workers.broker.inspect.admin import Admin
 from workers.broker.inspect.dead import DeadLetter
 from workers.broker.inspect.listing import Outcome, Selection, Step
-from workers.broker.inspect.messages import ENDED, Ended, Message, State
-from workers.contrib.celery import waiting
+from workers.broker.inspect.messages import Ended, Message, State
 from workers.core import tracebacks
 from workers.core.clock import monotonic
 from workers.core.text import shorten
@@ -88,7 +86,7 @@ class Lister(ABC):
 
 
 class Messages(Lister):
-    """The live ones, and then as far as `reach` into any lists in which Celery's tasks wait."""
+    """The live ones."""
 
     NOUN = "message"
     VERBS: ClassVar = {
@@ -99,40 +97,19 @@ class Messages(Lister):
         "force": "cancelled",
     }
 
-    def __init__(self, admin: Admin, reach: int | None = None) -> None:
-        super().__init__(admin)
-        self._waiting = waiting.Waiting(admin, reach)
-
     def step(self, cursor: Any, wanted: Filter, *, whole: bool) -> Step[Message]:
         whole, state = whole or bool(wanted.match), cast(State | None, wanted.state)
-        if isinstance(cursor, waiting.Cursor):
-            return self._waiting.scan(cursor, whole=whole)
-        step = self.admin.scan_messages(cursor, state, wanted.partition, whole=whole)
-        if step.cursor is None and state in (None, "ready"):
-            return step._replace(cursor=self._waiting.start())
-        return step
+        return self.admin.scan_messages(cursor, state, wanted.partition, whole=whole)
 
     def read(self, ids: Sequence[str], *, whole: bool) -> Iterator[Message]:
-        unseen = dict.fromkeys(ids)
-        for message in self.admin.messages(ids, whole=whole):
-            unseen.pop(message.id, None)
-            yield message
-        listed = [each for each in unseen if waiting.is_waiting(self.admin, each)]
-        yield from self._waiting.read(listed, whole=whole)
+        return self.admin.messages(ids, whole=whole)
 
     def act(self, action: Any, selection: Selection) -> Iterator[tuple[str, Outcome]]:
         # Those behind the last failing one wait for it, so that a partition is parked in order.
-        chosen, listed = list(selection.items()), []
+        chosen = list(selection.items())
         split = max((at for at, (_, stamp) in enumerate(chosen, 1) if stamp), default=0)
-        for message_id, outcome in chain(
-            self._act_between_attempts(action, dict(chosen[:split])),
-            self.admin.act_on_messages(action, dict(chosen[split:])),
-        ):
-            if outcome == "gone" and waiting.is_waiting(self.admin, message_id):
-                listed.append(message_id)
-            else:
-                yield message_id, outcome
-        yield from self._waiting.act(action, listed)
+        yield from self._act_between_attempts(action, dict(chosen[:split]))
+        yield from self.admin.act_on_messages(action, dict(chosen[split:]))
 
     def _act_between_attempts(
         self, action: Any, selection: Selection
@@ -191,19 +168,6 @@ class Letters(Lister):
 
     def act(self, action: Any, selection: Selection) -> Iterator[tuple[str, Outcome]]:
         return self.admin.act_on_dead(action, selection, self._sent_back)
-
-
-def messages_in(admin: Admin, state: str | None, reach: int | None = None) -> Lister:
-    return Kept(admin) if state in ENDED else Messages(admin, reach)
-
-
-def look_up(admin: Admin, message_id: str, reach: int | None = None) -> Item | None:
-    """The whole message, in whichever list. They are asked in the order in which it moves."""
-    listers: tuple[Lister, ...] = Messages(admin, reach), Letters(admin), Kept(admin)
-    for lister in listers:
-        for item in lister.read([message_id], whole=True):
-            return item
-    return None
 
 
 def headline(error: str) -> str:

@@ -3,14 +3,13 @@
 import sqlite3
 import weakref
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from typing import Any
 
-from supervisor.reports.contents import Item, known_id, payload_text
+from supervisor.reports.contents import Item, payload_text
 from supervisor.reports.lists import Filter, Lister, trouble_of
 from supervisor.reports.stakes import Stakes
 from workers.broker.inspect.listing import Outcome, Selection
-from workers.contrib.celery.waiting import is_of_celery
 from workers.core.text import shorten
 
 _MOST_CAUSES = 1000
@@ -58,17 +57,6 @@ def matching(
         examined += count
         if on_step:
             on_step(examined)
-
-
-def own_ids(lister: Lister, ids: Sequence[str]) -> list[str]:
-    """Replaces each id that Celery gave a task by those of its messages, which takes a scan."""
-    if not is_of_celery(lister.admin):
-        return list(ids)
-    ours = {item.id for item in lister.read(ids, whole=False)}
-    others: dict[str, list[str]] = {each: [] for each in ids if each not in ours}
-    for item in matching(lister, Filter(), None, whole=False) if others else ():
-        others.get(known_id(item), []).append(item.id)
-    return list(dict.fromkeys(own for each in ids for own in others.get(each) or [each]))
 
 
 class Search:

@@ -7,7 +7,8 @@ import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from supervisor.reports.lists import Filter, Messages
+from supervisor.reports.lists import Filter
+from supervisor.reports.lookup import messages_in
 from supervisor.reports.search import Search
 from tests.support import wait_until
 from workers import ConfigurationError
@@ -65,7 +66,7 @@ def test_a_scan_meets_each_lasting_task_once_while_a_list_moves(client, redis_ur
     client.flushall()
     client.set(f"{{{KEY}}}:wq1:celery:lists", '["celery"]')
     client.lpush("celery", *envelopes(range(600)))
-    messages = Messages(Admin(parse_address(redis_url), KEY, "workqueue"))
+    messages = messages_in(Admin(parse_address(redis_url), KEY, "workqueue"))
     search = Search(messages, Filter())
     while not search.is_complete:
         search.advance()
