@@ -2,7 +2,6 @@
 
 import argparse
 from collections.abc import Iterable, Sequence
-from itertools import islice
 from typing import Any
 
 from supervisor.commands import listing, orders, terminal
@@ -61,7 +60,9 @@ def run(args: argparse.Namespace, settings: FleetSettings) -> int:
     letters, wanted = Letters(admin), listing.filter_of(args)
     nothing = f"{args.key} has no dead letters{' that match' if wanted else ''}"
     if args.action == "list":
-        _list(args, letters, nothing)
+        if limit := listing.show_list(args, letters, listing.as_json, _row, nothing):
+            among = "that match" if wanted else f"of {admin.count_dead().total:,}"
+            show(f"The newest {limit:,} {among}: --all lists the rest.")
         return 0
     if args.action == "causes":
         listing.show_causes(args, letters, wanted, nothing)
@@ -74,22 +75,6 @@ def run(args: argparse.Namespace, settings: FleetSettings) -> int:
     if args.action == "purge":
         orders.searched(letters, wanted, args.action)  # only for its warnings
     return orders.report(args, letters, admin.clear_dead_until(args.action, cutoff))
-
-
-def _list(args: argparse.Namespace, letters: Letters, nothing: str) -> None:
-    wanted, limit = listing.filter_of(args), terminal.limit_of(args)
-    found = listing.find(letters, wanted, whole=args.json)
-    if args.json:
-        show_json_list(map(listing.as_json, islice(found, limit)))
-        return
-    rows = list(map(_row, islice(found, limit and limit + 1)))
-    if not rows:
-        listing.show_nothing(args, letters, nothing)
-        return
-    listing.show_rows(rows[:limit])
-    if limit and len(rows) > limit:
-        among = "that match" if wanted else f"of {letters.admin.count_dead().total:,}"
-        show(f"The newest {limit:,} {among}: --all lists the rest.")
 
 
 def _show(args: argparse.Namespace, letters: Letters, ids: Sequence[str]) -> int:

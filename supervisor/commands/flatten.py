@@ -4,7 +4,7 @@ import argparse
 from typing import Any
 
 from supervisor.commands.terminal import add_json_flag, answer, say
-from supervisor.reports.targets import find_queues
+from supervisor.reports.targets import admin_of
 from workers.core.text import counted
 from workers.declarations.options import FleetSettings
 from workers.features.partitions.admin import flatten
@@ -30,7 +30,7 @@ def add_parser(subparsers: Any) -> None:
 
 
 def run(args: argparse.Namespace, settings: FleetSettings) -> int:
-    admin = find_queues(settings, [args.key])[args.key]
+    admin = admin_of(settings, args.key)
     if not ((moved := flatten(admin)) or admin.stats().entries):
         say(f"warning: {args.key} has no ready messages: is that the queue's key?")
     text = f"moved {counted(moved, 'message')} of {args.key} into its stream"

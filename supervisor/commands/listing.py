@@ -3,11 +3,20 @@
 import argparse
 import base64
 import sys
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import fields
+from itertools import islice
 from typing import Any
 
-from supervisor.commands.terminal import Progress, answer, say, show, table
+from supervisor.commands.terminal import (
+    Progress,
+    answer,
+    limit_of,
+    say,
+    show,
+    show_json_list,
+    table,
+)
 from supervisor.reports.contents import (
     Item,
     celery_task,
@@ -22,7 +31,7 @@ from supervisor.reports.lists import Filter, Lister
 from supervisor.reports.lookup import look_up, own_ids
 from supervisor.reports.partitions import Survey
 from supervisor.reports.search import Causes, Search, matching
-from supervisor.reports.targets import find_queues
+from supervisor.reports.targets import admin_of
 from workers.broker.inspect.admin import Admin
 from workers.broker.inspect.dead import DeadLetter
 from workers.core.errors import ConfigurationError
@@ -44,7 +53,7 @@ _SEARCHING = "searched: {:,}"
 
 def open_queue(settings: FleetSettings, key: str) -> Admin:
     """A mistyped key must not pass for a queue with nothing wrong."""
-    admin = find_queues(settings, [key])[key]
+    admin = admin_of(settings, key)
     if not admin.exists():
         say(f"warning: Redis holds nothing of {key}: is that the queue's key? See `status`")
     return admin
@@ -83,6 +92,29 @@ def find(lister: Lister, wanted: Filter, *, whole: bool) -> Iterator[Any]:
         # The line of progress would mix with JSON that goes to the same terminal as it is found.
         is_quiet = whole and sys.stdout.isatty()
         yield from matching(lister, wanted, None if is_quiet else progress.update, whole=whole)
+
+
+def show_list(
+    args: argparse.Namespace,
+    lister: Lister,
+    json_of: Callable[[Any], object],
+    row_of: Callable[[Any], Mapping[str, object]],
+    nothing: str,
+) -> int | None:
+    """Returns the limit, if that has cut a table short. A table has no empty column."""
+    found, limit = find(lister, filter_of(args), whole=args.json), limit_of(args)
+    if args.json:
+        show_json_list(map(json_of, islice(found, limit)))
+    elif rows := list(map(row_of, islice(found, limit))):
+        has_more = next(found, None) is not None
+        headings = [name for name in rows[0] if any(row[name] != "" for row in rows)]
+        show(table(headings, [[row[name] for name in headings] for row in rows]))
+        return limit if has_more else None
+    else:
+        show(nothing)
+        if args.match and (elsewhere := whereabouts(args, lister, args.match)):
+            show(f"One has that id, and {elsewhere}")
+    return None
 
 
 def show_causes(args: argparse.Namespace, lister: Lister, wanted: Filter, nothing: str) -> None:
@@ -126,18 +158,6 @@ def whereabouts(args: argparse.Namespace, lister: Lister, message_id: str) -> st
     if isinstance(item, DeadLetter):
         return f"it has been parked: see `dead show {args.key} {message_id}`"
     return f"its state is {item.state}: see `messages show {args.key} {message_id}`"
-
-
-def show_nothing(args: argparse.Namespace, lister: Lister, text: str) -> None:
-    show(text)
-    if args.match and (elsewhere := whereabouts(args, lister, args.match)):
-        show(f"One has that id, and {elsewhere}")
-
-
-def show_rows(rows: Sequence[Mapping[str, object]]) -> None:
-    """Without the columns that are empty."""
-    headings = [name for name in rows[0] if any(row[name] != "" for row in rows)]
-    show(table(headings, [[row[name] for name in headings] for row in rows]))
 
 
 def data_cell(item: Item) -> str:

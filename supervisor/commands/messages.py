@@ -2,7 +2,6 @@
 
 import argparse
 from dataclasses import replace
-from itertools import islice
 from typing import Any
 
 from supervisor.commands import listing, orders, terminal
@@ -58,7 +57,7 @@ def add_parser(subparsers: Any) -> None:
     parser = subparsers.add_parser(
         "messages", help="search, show, run, park or cancel messages", description=_DESCRIPTION
     )
-    parser.set_defaults(run=run, command="messages", force=False)
+    parser.set_defaults(run=run, command="messages", force=False, state=None)
     actions = terminal.add_actions(
         parser,
         list="one line for each message: oldest first, or newest first if they have ended",
@@ -91,7 +90,7 @@ def add_parser(subparsers: Any) -> None:
 
 
 def run(args: argparse.Namespace, settings: FleetSettings) -> int:
-    messages = messages_in(listing.open_queue(settings, args.key))
+    messages = messages_in(listing.open_queue(settings, args.key), args.state)
     if args.action == "list":
         _list(args, messages)
     elif args.action == "causes":
@@ -107,19 +106,10 @@ def run(args: argparse.Namespace, settings: FleetSettings) -> int:
 
 
 def _list(args: argparse.Namespace, messages: Lister) -> None:
-    wanted, limit = listing.filter_of(args), terminal.limit_of(args)
-    found = listing.find(messages_in(messages.admin, args.state), wanted, whole=args.json)
-    if args.json:
-        terminal.show_json_list(map(_as_json, islice(found, limit)))
-        return
-    rows, has_ended = list(map(_row, islice(found, limit and limit + 1))), args.state in ENDED
-    if not rows:
-        hint = ": only keep_result keeps those that have ended" if has_ended else ""
-        nothing = f"{args.key} has no messages{' that match' if wanted else ''}{hint}"
-        listing.show_nothing(args, messages, nothing)
-        return
-    listing.show_rows(rows[:limit])
-    if limit and len(rows) > limit:
+    has_ended = args.state in ENDED
+    nothing = f"{args.key} has no messages{' that match' if listing.filter_of(args) else ''}"
+    nothing += ": only keep_result keeps those that have ended" if has_ended else ""
+    if limit := listing.show_list(args, messages, _as_json, _row, nothing):
         show(f"The {'newest' if has_ended else 'first'} {limit:,}: --all lists the rest.")
 
 

@@ -2,7 +2,7 @@
 
 import argparse
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 
 from supervisor.commands import listing
 from supervisor.commands.terminal import Progress, say, show, show_json
@@ -32,7 +32,8 @@ _PARKED_ANEW = "parked anew since the search"
 def give(args: argparse.Namespace, lister: Lister, action: str) -> int:
     """For the ids that the arguments name, or all that match. Returns the exit status."""
     if ids := listing.chosen_ids(args, lister):
-        return report(args, lister, _on_ids(lister, action, ids))
+        _warn(Stakes(lister.read(ids, whole=False)), action)
+        return report(args, lister, lister.act(action, dict.fromkeys(ids)))
     search = searched(lister, listing.filter_of(args), action)
     return report(args, lister, _on_matches(search, action))
 
@@ -43,14 +44,6 @@ def searched(lister: Lister, wanted: Filter, action: str) -> Search:
     listing.complete(search)
     _warn(search.stakes, action)
     return search
-
-
-def _on_ids(lister: Lister, action: str, ids: Sequence[str]) -> Steps:
-    stakes = Stakes()
-    for item in lister.read(ids, whole=False):
-        stakes.add(item)
-    _warn(stakes, action)
-    return lister.act(action, dict.fromkeys(ids))
 
 
 def _on_matches(search: Search, action: str) -> Steps:

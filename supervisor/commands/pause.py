@@ -4,7 +4,7 @@ import argparse
 from typing import Any
 
 from supervisor.commands.terminal import add_json_flag, answer, say
-from supervisor.reports.targets import find_queues
+from supervisor.reports.targets import admin_of
 from workers.declarations.options import FleetSettings
 
 
@@ -25,7 +25,7 @@ def add_parser(subparsers: Any) -> None:
 
 
 def run(args: argparse.Namespace, settings: FleetSettings) -> int:
-    admin = find_queues(settings, [args.key])[args.key]
+    admin = admin_of(settings, args.key)
     stats = admin.stats()
     admin.set_paused(args.paused)
     has_messages = stats.entries or stats.ready or stats.delayed

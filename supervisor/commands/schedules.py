@@ -7,7 +7,7 @@ from typing import Any
 from supervisor.commands import terminal
 from supervisor.commands.terminal import answer, moment, show, show_json_list, table
 from supervisor.reports.schedules import catalogue_of, described
-from supervisor.reports.targets import find_queues
+from supervisor.reports.targets import admin_of
 from workers.core.errors import ConfigurationError
 from workers.declarations.options import FleetSettings
 from workers.features.schedules.catalogue import Catalogue, is_unknown
@@ -46,11 +46,10 @@ def add_parser(subparsers: Any) -> None:
 
 
 def run(args: argparse.Namespace, settings: FleetSettings) -> int:
-    catalogue = catalogue_of(find_queues(settings, [args.key])[args.key])
+    catalogue = catalogue_of(admin_of(settings, args.key))
+    actions = {"list": _list, "pause": _pause, "resume": _pause, "run": _run, "delete": _delete}
     try:
-        return {"list": _list, "run": _run, "delete": _delete}.get(args.action, _pause)(
-            args, catalogue
-        )
+        return actions[args.action](args, catalogue)
     except UnknownScheduleError as error:
         raise ConfigurationError(f"{error}: see `schedules list`") from None
 

@@ -4,7 +4,7 @@ import argparse
 from typing import Any
 
 from supervisor.commands.terminal import add_json_flag, moment, say, show, show_json, table
-from supervisor.reports.targets import find_queues
+from supervisor.reports.targets import admin_of
 from supervisor.reports.tasks import TaskReport, in_order_of
 from workers.core.units import format_duration, to_seconds
 from workers.declarations.options import FleetSettings
@@ -42,7 +42,7 @@ def add_parser(subparsers: Any) -> None:
 
 
 def run(args: argparse.Namespace, settings: FleetSettings) -> int:
-    admin = find_queues(settings, [args.key])[args.key]
+    admin = admin_of(settings, args.key)
     report = TaskReport(admin, args.since)
     rows, since = in_order_of(args.sort, report.rows), report.history.since
     if not (rows or admin.exists()):

@@ -4,7 +4,7 @@ import json
 from datetime import datetime
 from typing import Any
 
-from pydantic import BaseModel, PositiveInt
+from pydantic import BaseModel
 from pydantic_core import to_json
 from starlette.exceptions import HTTPException
 from starlette.routing import Route
@@ -17,6 +17,7 @@ from supervisor.console.routing import (
     LONGEST_TEXT,
     PAGE_SIZE,
     One,
+    Page,
     attachment,
     named,
     paged,
@@ -36,10 +37,8 @@ class _Scope(BaseModel):
     span: str = ""
 
 
-class _JobPage(BaseModel):
-    queue: str
+class _JobPage(Page):
     status: Status
-    page: PositiveInt = 1
 
 
 class _Pause(BaseModel):
@@ -87,7 +86,7 @@ class Api:
         return attachment(asked.queue, asked.id, to_json(vars(state), indent=2))
 
     def _pause(self, asked: _Pause) -> object:
-        named(asked.queue, self._watch.admins(), "queue").set_paused(asked.paused)
+        self._watch.admin(asked.queue).set_paused(asked.paused)
         return {"paused": asked.paused}
 
     def _cancel(self, asked: One) -> object:

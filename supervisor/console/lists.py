@@ -10,7 +10,7 @@ from starlette.exceptions import HTTPException
 from starlette.responses import Response
 from starlette.routing import Route
 
-from supervisor.console.routing import PAGE_SIZE, One, attachment, named, paged, route
+from supervisor.console.routing import PAGE_SIZE, One, attachment, paged, route
 from supervisor.console.rows import in_full, row_of, whereabouts
 from supervisor.console.searches import Searches
 from supervisor.console.watch import Watch
@@ -22,7 +22,6 @@ from supervisor.reports.partitions import Survey
 from supervisor.reports.search import Search
 from supervisor.reports.stakes import Stakes
 from supervisor.reports.states import Fields
-from workers.broker.inspect.admin import Admin
 from workers.broker.inspect.dead import DeadLetter
 from workers.broker.inspect.listing import Outcome
 from workers.broker.inspect.messages import Ended, State
@@ -105,7 +104,7 @@ class Lists:
 
     def _search(self, asked: _NewSearch) -> object:
         if asked.kind == "partitions":
-            return {"search": self._searches.add(Survey(self._admin(asked.queue), PAGE_SIZE))}
+            return {"search": self._searches.add(Survey(self._watch.admin(asked.queue), PAGE_SIZE))}
         wanted = Filter(**asked.model_dump(exclude={"queue", "kind"}))
         lister = self._lister(asked.kind, asked.queue, asked.state)
         return {"search": self._searches.add(Search(lister, wanted))}
@@ -137,14 +136,12 @@ class Lists:
 
     def _chosen(self, asked: _Chosen) -> object:
         """Those of the ids that are still there, and what an order for them would do to joins."""
-        lister, stakes, rows = self._lister(asked.kind, asked.queue), Stakes(), []
-        for item in lister.read(asked.ids, whole=False):
-            stakes.add(item)
-            rows.append(row_of(item))
-        return {"rows": rows, "warnings": _warnings(lister, stakes)}
+        lister = self._lister(asked.kind, asked.queue)
+        items = list(lister.read(asked.ids, whole=False))
+        return {"rows": list(map(row_of, items)), "warnings": _warnings(lister, Stakes(items))}
 
     def _whereabouts(self, asked: One) -> object:
-        item = look_up(self._admin(asked.queue), asked.id, _REACH)
+        item = look_up(self._watch.admin(asked.queue), asked.id, _REACH)
         return item and whereabouts(item)
 
     def _in_full(self, kind: str, asked: One) -> object:
@@ -171,15 +168,12 @@ class Lists:
         return _carry_out(lister, asked.action, lister.act(asked.action, asked.stamps))
 
     def _whole(self, kind: str, asked: One) -> Item | None:
-        item = look_up(self._admin(asked.queue), asked.id, _REACH)
+        item = look_up(self._watch.admin(asked.queue), asked.id, _REACH)
         return item if isinstance(item, DeadLetter) == (kind == "dead") else None
 
     def _lister(self, kind: str, key: str, state: str | None = None) -> Lister:
-        admin = self._admin(key)
+        admin = self._watch.admin(key)
         return Letters(admin) if kind == "dead" else messages_in(admin, state, _REACH)
-
-    def _admin(self, key: str) -> Admin:
-        return named(key, self._watch.admins(), "queue")
 
 
 def _carry_out(lister: Lister, action: str, steps: Iterable[tuple[str, Outcome]]) -> Fields:

@@ -6,7 +6,7 @@ import re
 from collections.abc import Callable, Mapping
 from typing import Any, TypeVar
 
-from pydantic import BaseModel, ValidationError
+from pydantic import BaseModel, PositiveInt, ValidationError
 from starlette.concurrency import run_in_threadpool
 from starlette.exceptions import HTTPException
 from starlette.requests import Request
@@ -25,6 +25,11 @@ T = TypeVar("T")
 class One(BaseModel):
     queue: str
     id: str
+
+
+class Page(BaseModel):
+    queue: str
+    page: PositiveInt = 1
 
 
 def route(method: str, path: str, model: type[BaseModel], answer: Callable[[Any], object]) -> Route:

@@ -2,15 +2,14 @@
 
 from typing import Literal
 
-from pydantic import BaseModel, PositiveInt
+from pydantic import BaseModel
 from starlette.exceptions import HTTPException
 from starlette.routing import Route
 
-from supervisor.console.routing import PAGE_SIZE, named, paged, route
+from supervisor.console.routing import PAGE_SIZE, Page, paged, route
 from supervisor.console.watch import Watch
 from supervisor.reports.schedules import catalogue_of, described
 from workers.core.errors import ConfigurationError
-from workers.features.schedules.catalogue import Catalogue
 from workers.features.schedules.records import UnknownScheduleError
 
 
@@ -18,9 +17,7 @@ class _Nothing(BaseModel):
     pass
 
 
-class _Page(BaseModel):
-    queue: str
-    page: PositiveInt = 1
+class _Page(Page):
     prefix: str = ""
 
 
@@ -42,7 +39,7 @@ class Schedules:
         ]
 
     def _page(self, asked: _Page) -> object:
-        catalogue = self._catalogue(asked.queue)
+        catalogue = catalogue_of(self._watch.admin(asked.queue))
         offset, paging = paged(asked.page, catalogue.count(asked.prefix))
         states = catalogue.page(asked.prefix, offset, PAGE_SIZE)
         return paging | {"schedules": [described(asked.queue, state) for state in states]}
@@ -57,7 +54,7 @@ class Schedules:
         return counts
 
     def _order(self, asked: _Order) -> object:
-        catalogue, name = self._catalogue(asked.queue), asked.name
+        catalogue, name = catalogue_of(self._watch.admin(asked.queue)), asked.name
         try:
             if asked.action == "run":
                 return catalogue.run(name)._asdict()
@@ -67,6 +64,3 @@ class Schedules:
         except UnknownScheduleError as error:
             raise HTTPException(404, str(error)) from None
         return {}
-
-    def _catalogue(self, key: str) -> Catalogue:
-        return catalogue_of(named(key, self._watch.admins(), "queue"))

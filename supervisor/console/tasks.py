@@ -5,7 +5,7 @@ import threading
 from pydantic import BaseModel
 from starlette.routing import Route
 
-from supervisor.console.routing import named, route
+from supervisor.console.routing import route
 from supervisor.console.watch import Watch
 from supervisor.reports.tasks import TaskReport, is_named
 from workers.core.clock import monotonic
@@ -41,7 +41,7 @@ class Tasks:
         return frame | {"rows": rows} | report.over_time(asked.task)
 
     def _report(self, key: str, span: str) -> TaskReport:
-        admin = named(key, self._watch.admins(), "queue")
+        admin = self._watch.admin(key)
         with self._lock:
             now = monotonic()
             fresh = {asked: each for asked, each in self._readings.items() if now < each[1]}

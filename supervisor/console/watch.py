@@ -6,6 +6,7 @@ from collections.abc import Callable, Collection
 from typing import Any, Self
 
 from supervisor.console.history import SPANS, History
+from supervisor.console.routing import named
 from supervisor.reports.status import Monitor
 from supervisor.reports.targets import find_queues
 from workers.broker.inspect.admin import Admin
@@ -60,6 +61,9 @@ class Watch:
     def admins(self) -> dict[str, Admin]:
         """The queues on show. Raises if Redis could not yet be asked for them."""
         return self._admins or find_queues(self._settings, self._keys)
+
+    def admin(self, key: str) -> Admin:
+        return named(key, self.admins(), "queue")
 
     def changing(self, action: Callable[[Any], object]) -> Callable[[Any], object]:
         """Wrap an action, so that the next reading is a new one and shows what it changed."""

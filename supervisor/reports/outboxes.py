@@ -1,12 +1,13 @@
 """What waits in the outboxes that the app declares."""
 
-import threading
+from functools import partial
 from typing import Any, NamedTuple
 
 from workers.core.clock import monotonic
 from workers.core.text import counted
 from workers.core.units import format_duration
 from workers.features.outbox.table import Backlog, Table, declared, text_of_failure
+from workers.telemetry.readings import Reader
 
 _FRESH_FOR, _PATIENCE = 4.0, 5.0
 # A relay has had several turns by then.
@@ -22,30 +23,27 @@ class Outboxes:
     """It reads on threads, so that a database that hangs keeps no report from being made."""
 
     def __init__(self) -> None:
-        self._readings: dict[str, Reading | None] = {}
-        self._readers: dict[str, tuple[threading.Thread, float]] = {}
+        self._readers: dict[str, Reader[Reading | None]] = {}
 
     def read(self) -> dict[str, Reading]:
         """By name. Only the first call waits."""
-        for name in declared:
-            reader, began = self._readers.get(name, (None, 0.0))
-            if not reader or (not reader.is_alive() and monotonic() > began + _FRESH_FOR):
-                reader = threading.Thread(target=self._refresh, args=[name], daemon=True)
-                self._readers[name] = reader, monotonic()
-                reader.start()
-        for name, (reader, began) in self._readers.items():
-            if name not in self._readings:
-                reader.join(max(0, began + _PATIENCE - monotonic()))
-            if reader.is_alive() and monotonic() >= began + _PATIENCE:
-                self._readings[name] = Reading([], "the database does not answer")
-        return {name: each for name, each in self._readings.copy().items() if each is not None}
+        new = {name: Reader(partial(_read, name)) for name in declared if name not in self._readers}
+        self._readers |= new
+        threads = {name: reader.refresh(_FRESH_FOR) for name, reader in self._readers.items()}
+        for name, reader in self._readers.items():
+            if name in new:
+                threads[name].join(max(0, reader.began + _PATIENCE - monotonic()))
+            if threads[name].is_alive() and monotonic() >= reader.began + _PATIENCE:
+                reader.latest = Reading([], "the database does not answer")
+        return {name: latest for name, each in self._readers.items() if (latest := each.latest)}
 
-    def _refresh(self, name: str) -> None:
-        try:
-            backlogs = declared[name].visit(Table.backlogs)
-            self._readings[name] = None if backlogs is None else Reading(backlogs)
-        except Exception as error:
-            self._readings[name] = Reading([], text_of_failure(error))
+
+def _read(name: str) -> Reading | None:
+    try:
+        backlogs = declared[name].visit(Table.backlogs)
+    except Exception as error:
+        return Reading([], text_of_failure(error))
+    return None if backlogs is None else Reading(backlogs)
 
 
 def described_backlog(outbox: str, backlog: Backlog) -> dict[str, Any]:

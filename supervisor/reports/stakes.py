@@ -1,6 +1,7 @@
 """What an order would do to joins, so that whoever gives it can be warned."""
 
 from collections import Counter
+from collections.abc import Iterable
 
 from supervisor.reports.contents import Item
 from workers.core.text import counted
@@ -20,9 +21,11 @@ _WARNINGS = {
 class Stakes:
     """Counts the messages whose loss harms a join, and keeps the ids of a few such joins."""
 
-    def __init__(self) -> None:
+    def __init__(self, items: Iterable[Item] = ()) -> None:
         self._counts = Counter[str]()
         self._joins: dict[str, dict[str, None]] = {}
+        for item in items:
+            self.add(item)
 
     def add(self, item: Item) -> None:
         if not (join := item.join):

@@ -41,7 +41,7 @@ def server_for(
 def find_queues(settings: FleetSettings, keys: Collection[str] = ()) -> dict[str, Admin]:
     """The given queues, or else the imported app's, or else those found in Redis."""
     found = keys or sorted(registry.queues()) or server.find_queue_keys(locate(settings))
-    return {key: _admin(settings, key) for key in found}
+    return {key: admin_of(settings, key) for key in found}
 
 
 def address_of(settings: FleetSettings, key: str) -> Address:
@@ -62,7 +62,7 @@ def _in_code(key: str) -> QueueOverrides | None:
     return queue.overrides() if queue else None
 
 
-def _admin(settings: FleetSettings, key: str) -> Admin:
+def admin_of(settings: FleetSettings, key: str) -> Admin:
     address = address_of(settings, key)
     for layer in (settings.queues.get(key), _in_code(key)):
         if layer and layer.consumer_group:

@@ -1,6 +1,7 @@
 // Unfinished joins, live, with what each waits for and a way to cancel it.
 
 import { get } from "./api.js";
+import { linkTo } from "./contents.js";
 import { act, confirmed } from "./dialogs.js";
 import { h } from "./dom.js";
 import { count, moment, plural, sum } from "./format.js";
@@ -15,8 +16,7 @@ const TONES = { parked: "bad", gone: "bad", running: "good", waiting: "accent", 
 
 const size = (queue) => queue.unfinished_joins;
 const unended = ({ total, succeeded, failed }) => total - succeeded - failed;
-const messageLink = ({ queue, id, state }) =>
-  link({ view: state === "parked" ? "dead" : "messages", queue, id });
+const messageLink = ({ queue, id, state }) => linkTo(queue, id, state);
 
 function statusOf({ status, cancelled, waits_for }) {
   if (status === "open" && cancelled) return badge("warn", "cancelled, stopping");

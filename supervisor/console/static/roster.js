@@ -1,13 +1,12 @@
 // Who is at work, on what, and what is planned.
 
 import { h } from "./dom.js";
-import { duration, moment, plural } from "./format.js";
+import { duration, plural } from "./format.js";
 import { link } from "./route.js";
-import { badge, card, empty, note, slots, table } from "./widgets.js";
+import { badge, card, empty, note, slots, table, until } from "./widgets.js";
 
 const LEASES_SHOWN = 5;
 
-const messageLink = (queue, id, state) => link({ view: "messages", queue, state, id });
 export const across = (queues, field) =>
   queues.flatMap((queue) => queue[field].map((each) => ({ ...each, queue: queue.key })));
 
@@ -50,7 +49,7 @@ export function leases(queues) {
   };
   const columns = [
     ["Message", ".name.mono", ({ id, queue }) =>
-      h("a.link", { href: messageLink(queue, id, "running") }, id)],
+      h("a.link", { href: link({ view: "messages", queue, state: "running", id }) }, id)],
     ["Held", ".number.bare", ({ age }) => duration(age)],
     ["Queue", ".wraps", ({ queue }) => queue],
     ["By", ".clip.holder", holder],
@@ -63,8 +62,7 @@ export function schedules(queues, now) {
   const planned = across(queues, "schedules").sort((a, b) => a.name.localeCompare(b.name));
   const columns = [
     ["Name", ".name", ({ name }) => name],
-    ["Next", ".number.bare", ({ next_at }) =>
-      next_at ? h("time", { title: moment(next_at) }, `in ${duration(Math.ceil(next_at - now))}`) : "paused"],
+    ["Next", ".number.bare", ({ next_at }) => (next_at ? until(next_at, now) : "paused")],
     ["Queue", ".wraps", ({ queue }) => queue],
     ["Rule", ".mono.rule", ({ rule }) => rule],
   ];

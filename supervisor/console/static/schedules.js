@@ -3,10 +3,9 @@
 import { get } from "./api.js";
 import { act, confirmed } from "./dialogs.js";
 import { h } from "./dom.js";
-import { duration, moment } from "./format.js";
 import { chooseQueue, missingQueue, queuePicker } from "./picker.js";
 import { link, linkWith } from "./route.js";
-import { ago, badge, button, card, empty, note, pager, table, wantedPage } from "./widgets.js";
+import { ago, badge, button, card, empty, note, pager, table, until, wantedPage } from "./widgets.js";
 
 export const title = "Schedules";
 
@@ -43,8 +42,6 @@ export function render(fleet, { missing, queue, prefix, listed }) {
       : none),
   ];
 }
-
-const until = (time, now) => h("time", { title: moment(time) }, `in ${duration(Math.ceil(time - now))}`);
 
 function stateOf({ paused, problem, next }, now) {
   if (paused) return badge("warn", "paused");

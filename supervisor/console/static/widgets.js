@@ -25,6 +25,8 @@ export function ago(at, now) {
   return h("time", { title: moment(at) }, now - at < 1 ? "just now" : `${duration(now - at)} ago`);
 }
 
+export const until = (at, now) => h("time", { title: moment(at) }, `in ${duration(Math.ceil(at - now))}`);
+
 /** Links of which one is current. Each choice is `{label, href, current, amount}`. */
 export function choices(label, items) {
   return h("nav.choices", { "aria-label": label }, items.map(({ label, href, current, amount }) =>
