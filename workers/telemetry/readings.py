@@ -25,7 +25,7 @@ class Reader(Generic[T]):
         self._lock = threading.Lock()
 
     def refresh(self, fresh_for: float = 0) -> threading.Thread:
-        """Begin a reading, unless one is under way or still fresh. Returns the last one's thread."""
+        """Begin a reading, unless one is under way or still fresh. Returns its thread."""
         with self._lock:
             is_fresh = monotonic() < self.began + fresh_for
             if not (self._thread and (is_fresh or self._thread.is_alive())):
