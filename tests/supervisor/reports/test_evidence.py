@@ -244,7 +244,7 @@ def test_a_deploy_brings_back_no_alarm_that_a_success_has_ended(shop, status, wa
     orders.enqueue({"id": -1})
     wait_until(lambda: status()["parking"])
     orders.enqueue({"id": 1})
-    shop.wait_for("end")
+    shop.wait_for("end", id=1)
 
     assert replica.stop() == 0
 
