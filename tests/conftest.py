@@ -3,7 +3,7 @@ import fcntl
 import gc
 import os
 import signal
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 from pathlib import Path
 from unittest.mock import patch
 
@@ -14,6 +14,8 @@ pytest.register_assert_rewrite("tests.support")
 
 from tests import support  # noqa: E402
 from tests.support import quick, servers  # noqa: E402
+from tests.support.fleet import plain_environment  # noqa: E402
+from tests.support.forkserver import ForkServer  # noqa: E402
 from workers.broker.server import acl  # noqa: E402
 
 pytest_plugins = [
@@ -119,9 +121,16 @@ def start_redis(tmp_path_factory):
         )
 
 
+@pytest.fixture(scope="session")
+def forkserver(tmp_path_factory, _no_settings_from_outside):
+    with closing(ForkServer(tmp_path_factory.mktemp("exits"), plain_environment())) as server:
+        yield server
+
+
 @pytest.fixture
-def fleet(tmp_path, redis_url):
-    fleet = support.Fleet(tmp_path, redis_url)
+def fleet(request, tmp_path, redis_url, forkserver):
+    may_fork = not request.node.get_closest_marker("fresh_python")
+    fleet = support.Fleet(tmp_path, redis_url, forkserver if may_fork else None)
     yield fleet
     fleet.close()
 

@@ -1,9 +1,8 @@
 """Gets the code of a release out of git's history."""
 
-import io
 import shutil
 import subprocess
-import tarfile
+from pathlib import Path
 
 import pytest
 
@@ -20,6 +19,6 @@ def export(commit, directory):
     done = subprocess.run(command, cwd=ROOT, capture_output=True)
     if done.returncode:
         pytest.skip(f"needs commit {commit} in git's history: {done.stderr.decode().strip()}")
-    with tarfile.open(fileobj=io.BytesIO(done.stdout)) as archive:
-        archive.extractall(directory, filter="data")
+    Path(directory).mkdir(parents=True, exist_ok=True)
+    subprocess.run(["tar", "-xf", "-"], cwd=directory, input=done.stdout, check=True)
     return {"PYTHONPATH": str(directory)}

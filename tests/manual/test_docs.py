@@ -9,6 +9,8 @@ from tests.support import ROOT
 from workers.core.version import __version__
 from workers.declarations.options import FleetSettings, QueueOverrides
 
+pytestmark = pytest.mark.fresh_python
+
 README = (ROOT / "README.md").read_text()
 PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").rglob("*.md"))]
 

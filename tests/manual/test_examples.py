@@ -17,6 +17,8 @@ import pytest
 from tests.support import ROOT, free_port, wait_until
 from tests.support.collector import over_http
 
+pytestmark = pytest.mark.fresh_python
+
 DJANGO = {"DJANGO_SETTINGS_MODULE": "examples.django_shop.settings"}
 
 

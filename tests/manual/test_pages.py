@@ -8,6 +8,8 @@ import pytest
 from tests.manual.reader import Reader, blocks_of, file_named_in
 from tests.support import ROOT
 
+pytestmark = pytest.mark.fresh_python
+
 DOCS = ROOT / "docs"
 GUIDES = [*sorted(DOCS.glob("guides/*.md")), DOCS / "start/translate.md"]
 each_guide = pytest.mark.parametrize("guide", GUIDES, ids=lambda page: page.stem)

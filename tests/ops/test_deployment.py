@@ -18,6 +18,8 @@ from tests.support.scraping import get
 from workers import Queue, config
 from workers.telemetry.catalogue import INSTRUMENTS
 
+pytestmark = pytest.mark.fresh_python
+
 SECONDS_TO_LEAVE = 3
 HEROKU_GRACE = 30
 

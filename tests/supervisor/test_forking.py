@@ -11,7 +11,10 @@ import pytest
 
 from workers import Queue
 
-pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="only Linux forks by default")
+pytestmark = [
+    pytest.mark.fresh_python,
+    pytest.mark.skipif(sys.platform != "linux", reason="only Linux forks by default"),
+]
 
 
 def test_an_app_that_used_polars_is_spawned(fleet, needs):

@@ -2,6 +2,8 @@ import sys
 
 import pytest
 
+pytestmark = pytest.mark.fresh_python
+
 APP = 'Queue("jobs", int).consumer()(lambda number: None)'
 
 

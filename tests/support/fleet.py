@@ -6,6 +6,7 @@ import shutil
 import signal
 import subprocess
 import sys
+import tempfile
 import textwrap
 from contextlib import suppress
 from pathlib import Path
@@ -18,11 +19,16 @@ from tests.support.waiting import PATIENCE, wait_until
 
 ROOT = Path(__file__).parents[2]
 
+_SUPERVISOR = [sys.executable, "-m", "supervisor"]
 _PRELUDE = """\
 import asyncio, contextlib, os, signal, subprocess, sys, threading, time
 from probe import hold, record, released
 from workers import Decision, Lease, Queue, Worker
 """
+
+
+def plain_environment():
+    return {**os.environ, "PYTHONPATH": str(ROOT), "PYTHONUNBUFFERED": "1"}
 
 
 def is_alive(pid):
@@ -46,21 +52,12 @@ def _has_stopped(process):
 class Replica:
     """One started command, in a session of its own, and all that descends from it."""
 
-    def __init__(self, name, command, directory, env):
-        self.name = name
-        self._log_file = directory / f"{name}.log"
-        with self._log_file.open("wb") as log:
-            self.process = subprocess.Popen(
-                command,
-                cwd=directory,
-                env=env | {"TEST_REPLICA": name},
-                stdin=subprocess.DEVNULL,
-                stdout=log,
-                stderr=log,
-                start_new_session=True,
-            )
+    def __init__(self, name, process, log_file):
+        self.name, self.process, self._log_file = name, process, log_file
         self.pid = self.process.pid
-        self._known = {self.pid: psutil.Process(self.pid)}
+        self._known = {}
+        with suppress(psutil.NoSuchProcess):  # a fork may have ended already
+            self._known[self.pid] = psutil.Process(self.pid)
 
     @property
     def log(self):
@@ -170,9 +167,12 @@ class Fleet:
 
     Lower-case keywords of `start` and `run` are settings: `drain_timeout="1s"` sets
     WORKQUEUE_DRAIN_TIMEOUT. `env` holds other variables. None unsets either kind.
+
+    A `forkserver` starts those that it can.
     """
 
-    def __init__(self, directory, redis_url):
+    def __init__(self, directory, redis_url, forkserver=None):
+        self._forkserver = forkserver
         self.directory = directory
         self.redis_url = redis_url
         self.settings = {}
@@ -187,9 +187,7 @@ class Fleet:
     def environment(self, env=None, **settings):
         settings = {"redis_url": self.redis_url, **self.settings, **settings}
         variables = {
-            **os.environ,
-            "PYTHONPATH": str(ROOT),
-            "PYTHONUNBUFFERED": "1",
+            **plain_environment(),
             **{f"WORKQUEUE_{name.upper()}": value for name, value in settings.items()},
             **(env or {}),
         }
@@ -197,27 +195,45 @@ class Fleet:
 
     def start(self, *arguments, env=None, **settings):
         """Start `python -m supervisor ARGUMENTS`, and return at once."""
-        return self.launch([sys.executable, "-m", "supervisor", *arguments], env, **settings)
+        return self.launch([*_SUPERVISOR, *arguments], env, **settings)
 
     def launch(self, command, env=None, **settings):
         """Start any command as a replica."""
         name = f"replica-{len(self.replicas) + 1}"
-        self.replicas.append(
-            Replica(name, command, self.directory, self.environment(env, **settings))
-        )
+        log = self.directory / f"{name}.log"
+        log.write_bytes(b"")
+        env = self.environment(env, **settings) | {"TEST_REPLICA": name}
+        self.replicas.append(Replica(name, self._begin(command, env, [os.devnull, log, log]), log))
         return self.replicas[-1]
 
-    def run(self, *arguments, env=None, input=None, **settings):
+    def run(self, *arguments, env=None, input="", **settings):
         """Run `python -m supervisor ARGUMENTS` to its end, and return the CompletedProcess."""
-        return subprocess.run(
-            [sys.executable, "-m", "supervisor", *arguments],
-            cwd=self.directory,
-            env=self.environment(env, **settings),
-            input=input or "",
-            capture_output=True,
-            text=True,
-            timeout=2 * PATIENCE,
-        )
+        command = [*_SUPERVISOR, *arguments]
+        with tempfile.TemporaryDirectory() as folder:
+            _, out, err = streams = [Path(folder, name) for name in ("in", "out", "err")]
+            for file, text in zip(streams, (input, "", ""), strict=True):
+                file.write_text(text)
+            process = self._begin(command, self.environment(env, **settings), streams)
+            try:
+                status = process.wait(2 * PATIENCE)
+            finally:
+                process.kill()
+            return subprocess.CompletedProcess(command, status, out.read_text(), err.read_text())
+
+    def _begin(self, command, env, streams):
+        forkserver = self._forkserver
+        if command[:3] == _SUPERVISOR and forkserver and forkserver.can_give(env):
+            return forkserver.start(command[3:], self.directory, env, streams)
+        with open(streams[0]) as given, open(streams[1], "a") as out, open(streams[2], "a") as err:
+            return subprocess.Popen(
+                command,
+                cwd=self.directory,
+                env=env,
+                stdin=given,
+                stdout=out,
+                stderr=err,
+                start_new_session=True,
+            )
 
     def records(self, event=None, **fields):
         """What the app passed to `record`, in order, with `pid`, `time` and `replica` added."""

@@ -15,7 +15,7 @@ def park(shop):
     return park
 
 
-def test_json_lists_every_letter_and_the_table_only_the_newest(shop, cli, park, ask):
+def test_json_lists_every_letter_and_the_table_only_the_newest(shop, fleet, park, ask):
     ids = park(520)
 
     letters = ask("dead", "list", "orders")
@@ -23,7 +23,7 @@ def test_json_lists_every_letter_and_the_table_only_the_newest(shop, cli, park, 
     assert sorted(letter["id"] for letter in letters) == sorted(ids)
     first = next(letter for letter in letters if letter["id"] == ids[0])
     assert (first["data"], first["reason"]) == ('{"id":-1}', "no negative orders")
-    assert "The newest 50 of 520" in cli("dead", "list", "orders").stdout
+    assert "The newest 50 of 520" in fleet.run("dead", "list", "orders").stdout
     assert len(ask("dead", "list", "orders", "--limit", "3")) == 3
 
 
@@ -49,7 +49,7 @@ def test_purge_needs_ids_or_all_and_names_an_unknown_id(park, ask, refused, clie
     assert client.xlen("orders") == 0
 
 
-def test_show_gives_every_byte_and_lets_none_steer_the_terminal(shop, cli, client, ask):
+def test_show_gives_every_byte_and_lets_none_steer_the_terminal(shop, fleet, client, ask):
     payload = b"\x1b[2J\xff" + b"x" * 50_000
     entry = client.xadd("orders", {"data": payload}).decode()
     shop.run("--burst")
@@ -57,5 +57,5 @@ def test_show_gives_every_byte_and_lets_none_steer_the_terminal(shop, cli, clien
     (letter,) = ask("dead", "show", "orders", entry)
 
     assert base64.b64decode(letter["data_base64"]) == payload
-    assert "\\x1b[2J\\xff" + "x" * 50_000 in cli("dead", "show", "orders", entry).stdout
-    assert "\x1b" not in cli("dead", "list", "orders").stdout
+    assert "\\x1b[2J\\xff" + "x" * 50_000 in fleet.run("dead", "show", "orders", entry).stdout
+    assert "\x1b" not in fleet.run("dead", "list", "orders").stdout

@@ -16,26 +16,26 @@ HEALTHY = server.Facts("Redis", "7.0.15", "noeviction", 0, 2**20, True, 10_000, 
 EVICTING = HEALTHY._replace(eviction_policy="allkeys-lfu", max_memory=2**30)
 
 
-def examine(cli, url, *arguments, **settings):
-    done = cli("doctor", "--json", *arguments, redis_url=url, **settings)
+def examine(fleet, url, *arguments, **settings):
+    done = fleet.run("doctor", "--json", *arguments, redis_url=url, **settings)
     found = json.loads(done.stdout)["checks"]
     return done.returncode, {each["check"]: each for each in found if each["level"] != "ok"}
 
 
-def test_a_healthy_server_that_forbids_config_passes(shop, cli, start_redis):
+def test_a_healthy_server_that_forbids_config_passes(shop, fleet, start_redis):
     redis = start_redis("--appendonly", "yes", "--rename-command", "CONFIG", "")
 
-    assert examine(cli, redis.url) == (0, {})
+    assert examine(fleet, redis.url) == (0, {})
     with redis.client() as client:
         assert client.keys() == []
 
 
-def test_each_fault_comes_with_its_mend(shop, cli, start_redis):
+def test_each_fault_comes_with_its_mend(shop, fleet, start_redis):
     redis = start_redis("--maxmemory-policy", "allkeys-lru", "--maxclients", "6")
     with redis.client() as client:
         client.xgroup_create("orders", "legacy", mkstream=True)
 
-    status, faults = examine(cli, redis.url, "--renewal-period", "15s")
+    status, faults = examine(fleet, redis.url, "--renewal-period", "15s")
 
     assert status == 1
     for check, mend in {
@@ -48,29 +48,29 @@ def test_each_fault_comes_with_its_mend(shop, cli, start_redis):
         assert mend in faults[check]["mend"]
 
 
-def test_a_stored_schedule_that_cannot_fire_is_named(shop, cli, client, redis_url, wait_until):
+def test_a_stored_schedule_that_cannot_fire_is_named(shop, fleet, client, redis_url, wait_until):
     schedules = Queue("orders", dict).schedules
     schedules.set("digest", {"id": 1}, every="1s")
     client.hset("{orders}:wq1:schedule:digest", "rule", "0 8 * * * Mars/Olympus")
     shop.start()
     wait_until(lambda: client.exists("{orders}:wq1:schedules:problems"))
 
-    fault = examine(cli, redis_url)[1]["schedules"]
+    fault = examine(fleet, redis_url)[1]["schedules"]
 
     assert fault["level"] == "warning"
     assert fault["found"].startswith("orders has 1 schedule that cannot fire, such as 'digest'")
     assert "schedules list orders" in fault["mend"]
 
 
-def test_a_server_that_forbids_info_is_not_judged(shop, cli, start_redis):
-    status, faults = examine(cli, start_redis("--rename-command", "INFO", "").url)
+def test_a_server_that_forbids_info_is_not_judged(shop, fleet, start_redis):
+    status, faults = examine(fleet, start_redis("--rename-command", "INFO", "").url)
 
     assert status == 0
     assert {fault["level"] for fault in faults.values()} == {"unknown"}
 
 
-def test_settings_are_checked_even_when_the_server_is_down(cli):
-    status, faults = examine(cli, f"redis://127.0.0.1:{free_port()}", renewal_period="1m")
+def test_settings_are_checked_even_when_the_server_is_down(fleet):
+    status, faults = examine(fleet, f"redis://127.0.0.1:{free_port()}", renewal_period="1m")
 
     assert status == 1
     assert {check: fault["level"] for check, fault in faults.items()} == {

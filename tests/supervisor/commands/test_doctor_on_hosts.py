@@ -32,29 +32,29 @@ def saying(start_redis):
         yield start
 
 
-def findings(cli, url):
-    done = cli("doctor", "--json", redis_url=url)
+def findings(fleet, url):
+    done = fleet.run("doctor", "--json", redis_url=url)
     return {each["check"]: each for each in json.loads(done.stdout)["checks"]}
 
 
-def test_elasticache_is_not_told_to_turn_on_a_file_that_it_lacks(shop, cli, saying):
-    persistence = findings(cli, saying("os:Amazon ElastiCache"))["persistence"]
+def test_elasticache_is_not_told_to_turn_on_a_file_that_it_lacks(shop, fleet, saying):
+    persistence = findings(fleet, saying("os:Amazon ElastiCache"))["persistence"]
 
     assert "Multi-AZ" in persistence["mend"]
     assert "appendonly" not in persistence["mend"]
 
 
-def test_active_active_is_told_to_keep_to_one_region(shop, cli, saying):
-    assert "one region" in findings(cli, saying("crdt_config_version:3"))["regions"]["mend"]
+def test_active_active_is_told_to_keep_to_one_region(shop, fleet, saying):
+    assert "one region" in findings(fleet, saying("crdt_config_version:3"))["regions"]["mend"]
 
 
-def test_upstash_is_durable_but_limits_a_worker_and_may_evict(fleet, cli, saying):
+def test_upstash_is_durable_but_limits_a_worker_and_may_evict(fleet, saying):
     fleet.write_app('Queue("jobs", int).consumer(concurrency=1000)(lambda message: None)')
     url = saying(
         "upstash_version:1.19", "maxmemory:999999999", "maxmemory_policy:optimistic-volatile"
     )
 
-    found = findings(cli, url)
+    found = findings(fleet, url)
 
     assert found["persistence"]["level"] == "ok"
     assert found["eviction"]["level"] == found["settings"]["level"] == "error"
@@ -82,10 +82,10 @@ def test_a_host_is_known_by_its_name(name, host):
     assert host_of(parse_address(f"rediss://{name}:6379"), {}) is host
 
 
-def test_a_server_whose_scripts_cannot_read_the_time_is_refused(shop, cli, start_redis):
+def test_a_server_whose_scripts_cannot_read_the_time_is_refused(shop, fleet, start_redis):
     url = start_redis("--rename-command", "TIME", "").url
 
-    assert "TIME" in findings(cli, url)["scripts"]["found"]
+    assert "TIME" in findings(fleet, url)["scripts"]["found"]
     ended = shop.run("--burst", redis_url=url)
     assert ended.returncode == 2
     assert "ElastiCache" in ended.stderr

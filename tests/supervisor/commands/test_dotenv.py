@@ -7,6 +7,8 @@ import pytest
 
 from workers import Queue, config
 
+pytestmark = pytest.mark.fresh_python
+
 APP = """
     import dotenv
     dotenv.load_dotenv()

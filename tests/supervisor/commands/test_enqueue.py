@@ -12,8 +12,8 @@ def payloads(client, key="orders"):
     return [fields[b"data"] for _, fields in client.xrange(key)]
 
 
-def test_one_message_is_stored_as_written_and_its_id_printed(shop, cli, client):
-    done = cli("enqueue", "orders", "--app", "app", '{"id": 1, "price": 0.10}', app=None)
+def test_one_message_is_stored_as_written_and_its_id_printed(shop, fleet, client):
+    done = fleet.run("enqueue", "orders", "--app", "app", '{"id": 1, "price": 0.10}', app=None)
 
     ((entry, fields),) = client.xrange("orders")
     assert done.stdout == entry.decode() + "\n"
@@ -28,8 +28,8 @@ def test_a_file_saved_on_windows_is_enqueued_in_order(shop, client, ask):
     assert payloads(client) == [line.encode() for line in lines]
 
 
-def test_an_array_is_read_from_a_pipe_without_an_app(cli, client):
-    done = cli("enqueue", "orders", "--file", "-", input='[{"id": 1},\n {"id": 2}]')
+def test_an_array_is_read_from_a_pipe_without_an_app(fleet, client):
+    done = fleet.run("enqueue", "orders", "--file", "-", input='[{"id": 1},\n {"id": 2}]')
 
     assert done.stdout == "enqueued 2 messages on orders\n"
     assert payloads(client) == [b'{"id": 1}', b'{"id": 2}']
@@ -69,15 +69,15 @@ def test_a_queue_of_text_stores_the_text(fleet, client, ask):
     assert payloads(client, "words") == [b"plain words", "café".encode()]
 
 
-def test_a_key_that_the_app_does_not_declare_gets_a_hint(shop, cli):
-    assert "did you mean 'orders'?" in cli("enqueue", "order", "{}").stderr
+def test_a_key_that_the_app_does_not_declare_gets_a_hint(shop, fleet):
+    assert "did you mean 'orders'?" in fleet.run("enqueue", "order", "{}").stderr
 
 
-def test_a_server_that_fills_up_midway_says_how_far_it_got(cli, start_redis):
+def test_a_server_that_fills_up_midway_says_how_far_it_got(fleet, start_redis):
     server = start_redis("--maxmemory", "3mb")
     record = '"' + "x" * 500 + '"\n'
 
-    done = cli("enqueue", "big", "--file", "-", input=record * 10_000, redis_url=server.url)
+    done = fleet.run("enqueue", "big", "--file", "-", input=record * 10_000, redis_url=server.url)
 
     assert done.returncode == 1
     assert "out of memory" in done.stderr

@@ -29,7 +29,7 @@ def incident(incident_shop, orders_admin, wait_until):
     }
 
 
-def test_messages_are_listed_by_state_and_shown_with_their_causes(incident, cli, ask):
+def test_messages_are_listed_by_state_and_shown_with_their_causes(incident, fleet, ask):
     names = {message_id: name for name, message_id in incident.items()}
 
     def listed(*filters):
@@ -46,7 +46,7 @@ def test_messages_are_listed_by_state_and_shown_with_their_causes(incident, cli,
         None,
     )
     assert json.loads(running["fields"]["wq1.headers"]) == {"tenant": "7"}
-    assert "in charge" in cli("messages", "show", "orders", incident["bank"]).stdout
+    assert "in charge" in fleet.run("messages", "show", "orders", incident["bank"]).stdout
     causes = {each["cause"]: each["sample"] for each in ask("messages", "causes", "orders")}
     assert causes.pop(BANK)["id"] == incident["bank"]
     assert "http" not in causes.pop("ValidationError in app.ship")["error"]
@@ -54,11 +54,11 @@ def test_messages_are_listed_by_state_and_shown_with_their_causes(incident, cli,
 
 
 def test_orders_reach_what_matches_and_never_a_running_message(
-    incident, cli, ask, orders_admin, client
+    incident, fleet, ask, orders_admin, client
 ):
     assert ask("messages", "park", "orders", "--all", "--cause", BANK)["parked"] == 1
     outside = [incident["backlog"], incident["delayed"]]
-    named = cli("messages", "park", "orders", incident["running"], *outside)
+    named = fleet.run("messages", "park", "orders", incident["running"], *outside)
     deleted = ask("messages", "delete", "orders", "--all")
 
     assert (named.returncode, named.stdout) == (1, "parked 2 messages of orders\n")
@@ -72,7 +72,7 @@ def test_orders_reach_what_matches_and_never_a_running_message(
 
 
 def test_one_cause_among_the_dead_letters_is_found_and_retried(
-    cli, incident_shop, ask, orders_admin
+    fleet, incident_shop, ask, orders_admin
 ):
     fleet = incident_shop("max_attempts=1")
     orders = [{"customer": f"c{n}.", "does": ("charge", "parse")[n % 2]} for n in range(500)]
@@ -81,7 +81,7 @@ def test_one_cause_among_the_dead_letters_is_found_and_retried(
 
     causes = {each["cause"]: each["count"] for each in ask("dead", "causes", "orders")}
     assert causes == {BANK: 250, "ValidationError in app.ship": 250, "no such shop": 1}
-    table = cli("dead", "list", "orders", "--match", "c7.").stdout.splitlines()
+    table = fleet.run("dead", "list", "orders", "--match", "c7.").stdout.splitlines()
     assert [line.split()[0] for line in table] == ["ID", ids[7]]
     assert ask("dead", "retry", "orders", "--all", "--cause", BANK)["retried"] == 250
     assert (orders_admin.stats().ready, orders_admin.stats().dead) == (250, 251)
@@ -125,10 +125,10 @@ def test_partitions_with_a_failing_head_come_before_the_longest(
     assert longest == {"partition": "p222", "backlog": 5, "head": None}
 
 
-def test_a_long_name_does_not_widen_the_table_of_partitions(cli):
+def test_a_long_name_does_not_widen_the_table_of_partitions(fleet):
     Queue("orders", dict).enqueue({}, partition="x" * 1000)
 
-    lines = cli("messages", "partitions", "orders").stdout.splitlines()
+    lines = fleet.run("messages", "partitions", "orders").stdout.splitlines()
 
     assert "xxx" in lines[1]
     assert max(map(len, lines)) < 120
@@ -151,8 +151,8 @@ def test_an_unclear_order_is_refused(refused, client, arguments, cause):
 
 
 @pytest.mark.parametrize("command", ["messages", "dead"])
-def test_a_mistyped_queue_does_not_pass_for_a_healthy_one(cli, command):
+def test_a_mistyped_queue_does_not_pass_for_a_healthy_one(fleet, command):
     Queue("orders", int).enqueue(1, delay="1h")
 
-    assert "is that the queue's key?" in cli(command, "list", "ordrs").stderr
-    assert cli(command, "list", "orders").stderr == ""
+    assert "is that the queue's key?" in fleet.run(command, "list", "ordrs").stderr
+    assert fleet.run(command, "list", "orders").stderr == ""

@@ -5,6 +5,8 @@ import pytest
 
 from workers import Queue
 
+pytestmark = pytest.mark.fresh_python
+
 pytest.importorskip("watchfiles")
 
 APP = """

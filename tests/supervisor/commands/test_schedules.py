@@ -11,9 +11,9 @@ tasks.schedule("yearly", kept.prepare(), cron="@yearly")
 """
 
 
-def test_list_pause_resume_run_and_delete(fleet, cli):
+def test_list_pause_resume_run_and_delete(fleet):
     def schedules(*words, status=0):
-        done = cli("schedules", *words)
+        done = fleet.run("schedules", *words)
         assert done.returncode == status, done.stderr
         return done.stdout + done.stderr
 

@@ -9,7 +9,7 @@ from workers.broker.inspect.admin import QueueStats
 COUNTS = ("ready", "running", "delayed", "dead", "paused")
 
 
-def test_status_shows_each_state_and_who_holds_what(shop, cli, ask, wait_until):
+def test_status_shows_each_state_and_who_holds_what(shop, fleet, ask, wait_until):
     orders = Queue("orders", dict)
     orders.enqueue({"id": -1})
     held = orders.enqueue_many([{"id": 100 + number} for number in range(5)])[:2]
@@ -24,7 +24,7 @@ def test_status_shows_each_state_and_who_holds_what(shop, cli, ask, wait_until):
     assert [worker["pid"] for worker in queue["workers"]] == replica.workers()
     assert {lease["id"] for lease in queue["longest_held"]} == set(held)
     assert list(report["replicas"].values()) == [{"workers": 1, "slots": 2, "leased": 2}]
-    page = cli("status").stdout
+    page = fleet.run("status").stdout
     assert page.splitlines()[1].split()[:2] == ["orders", "3"]
     assert held[0] in page
 
@@ -92,10 +92,10 @@ def test_status_counts_jobs(fleet, ask):
     assert counts["pending"] == 1
 
 
-def test_a_key_cannot_steer_the_terminal(cli, client):
+def test_a_key_cannot_steer_the_terminal(fleet, client):
     client.xadd("red\x1b[31m\nline", {"data": "1"})
 
-    assert "red\\x1b[31m\\nline" in cli("status").stdout
+    assert "red\\x1b[31m\\nline" in fleet.run("status").stdout
 
 
 def test_watch_outlasts_an_outage_and_ends_at_ctrl_c(shop, start_redis):
@@ -126,8 +126,8 @@ def test_a_pause_holds_for_a_fleet_started_later_until_resume(shop, ask):
     shop.wait_for("end", id=1)
 
 
-def test_a_pause_doubts_the_key_only_if_nothing_waits(cli):
+def test_a_pause_doubts_the_key_only_if_nothing_waits(fleet):
     Queue("orders", int).enqueue(1, partition="eu")
 
-    assert "is that the queue's key?" in cli("pause", "ordrs").stderr
-    assert cli("pause", "orders").stderr == ""
+    assert "is that the queue's key?" in fleet.run("pause", "ordrs").stderr
+    assert fleet.run("pause", "orders").stderr == ""

@@ -7,15 +7,15 @@ import pytest
 from tests.support.figures import runs, store_past
 
 
-def test_it_lists_the_failing_first_for_people_and_for_scripts(cli, admin):
+def test_it_lists_the_failing_first_for_people_and_for_scripts(fleet, admin):
     lost = runs(1, seconds=0.25)
     lost.count("crashed")
     store_past(admin, 0, {"mail": runs(9999, 1, 0.00002), "ocr": runs(3, seconds=90)})
     store_past(admin, 60, {"\x1b[2Jcharge": lost, "ocr": runs(1, seconds=90)}, closed=False)
     store_past(admin, 2 * 86400, {"yearly": runs(1, seconds=600)})
 
-    text = cli("tasks", "jobs").stdout
-    rows = json.loads(cli("tasks", "jobs", "--json", "--since", "7d", "--sort", "p95").stdout)
+    text = fleet.run("tasks", "jobs").stdout
+    rows = json.loads(fleet.run("tasks", "jobs", "--json", "--since", "7d", "--sort", "p95").stdout)
 
     assert "\x1b" not in text
     charge, mail, ocr = (line.split() for line in text.splitlines()[3:])
@@ -27,9 +27,9 @@ def test_it_lists_the_failing_first_for_people_and_for_scripts(cli, admin):
     assert [rows[1]["p50"], rows[1]["p95"]] == pytest.approx([90, 90], rel=0.045)
 
 
-def test_a_queue_that_is_unknown_and_a_span_that_is_too_long(cli):
-    unknown = cli("tasks", "jbos", "--json")
-    too_long = cli("tasks", "jobs", "--since", "7d1s")
+def test_a_queue_that_is_unknown_and_a_span_that_is_too_long(fleet):
+    unknown = fleet.run("tasks", "jbos", "--json")
+    too_long = fleet.run("tasks", "jobs", "--since", "7d1s")
 
     assert (unknown.returncode, json.loads(unknown.stdout)) == (0, [])
     assert "is that the queue's key?" in unknown.stderr

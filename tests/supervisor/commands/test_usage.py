@@ -5,11 +5,11 @@ import pytest
 from tests.support.servers import free_port
 
 
-def test_help_names_every_command_and_version_names_the_package(cli):
-    listed = re.findall(r"(?m)^    (\w+) ", cli("--help").stdout)
+def test_help_names_every_command_and_version_names_the_package(fleet):
+    listed = re.findall(r"(?m)^    (\w+) ", fleet.run("--help").stdout)
 
     assert {"enqueue", "status", "pause", "resume", "dead", "doctor", "web"} <= set(listed)
-    assert cli("--version").stdout.startswith("workqueue-supervisor ")
+    assert fleet.run("--version").stdout.startswith("workqueue-supervisor ")
 
 
 @pytest.mark.parametrize(
@@ -43,14 +43,15 @@ def test_a_mistyped_url_does_not_show_its_password(shop, refused, arguments):
     assert "hunter2" not in refused(*arguments)
 
 
-def test_a_server_that_is_down_ends_a_subcommand_with_status_1(cli):
-    done = cli("status", redis_url=f"redis://127.0.0.1:{free_port()}")
+def test_a_server_that_is_down_ends_a_subcommand_with_status_1(fleet):
+    done = fleet.run("status", redis_url=f"redis://127.0.0.1:{free_port()}")
 
     assert done.returncode == 1
     assert done.stderr.startswith("error: Redis at redis://127.0.0.1")
 
 
 @pytest.mark.parametrize("file", ["workers.py", "workers/__init__.py"])
+@pytest.mark.fresh_python
 def test_an_app_that_hides_the_library_is_told_so_and_not_run(fleet, file):
     path = fleet.directory / file
     path.parent.mkdir(exist_ok=True)
@@ -91,6 +92,7 @@ def test_each_setting_is_logged_with_its_source_and_no_password(shop, start_redi
     assert "renewal_period" not in done.stderr
 
 
+@pytest.mark.fresh_python
 def test_a_thread_of_the_app_does_not_keep_the_command_alive(fleet):
     fleet.write_app("threading.Thread(target=hold).start()")
 

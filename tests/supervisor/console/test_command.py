@@ -27,16 +27,16 @@ def test_it_listens_on_loopback_at_port_and_ends_cleanly(console):
         ([], {"PORT": "http"}, "PORT must be a number"),
     ],
 )
-def test_bad_usage_names_the_mend(cli, arguments, env, mend):
-    ended = cli("web", *arguments, env=env)
+def test_bad_usage_names_the_mend(fleet, arguments, env, mend):
+    ended = fleet.run("web", *arguments, env=env)
 
     assert ended.returncode == 2
     assert mend in ended.stderr
 
 
-def test_a_taken_port_names_the_mend(cli):
+def test_a_taken_port_names_the_mend(fleet):
     with socket.create_server(("127.0.0.1", 0)) as taken:
-        ended = cli("web", "--port", str(taken.getsockname()[1]))
+        ended = fleet.run("web", "--port", str(taken.getsockname()[1]))
 
     assert ended.returncode == 2
     assert "choose another --host or --port" in ended.stderr

@@ -5,7 +5,6 @@ import re
 import sys
 import time
 from contextlib import suppress
-from functools import partial
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -47,16 +46,16 @@ def states_in(report):
 
 
 @pytest.fixture(scope="module")
-def scene(tmp_path_factory, forked):
+def scene(tmp_path_factory, forkserver):
     with RedisServer(tmp_path_factory.mktemp("redis")) as server, server.client() as client:
-        fleet = Fleet(tmp_path_factory.mktemp("fleet"), server.url)
+        fleet = Fleet(tmp_path_factory.mktemp("fleet"), server.url, forkserver)
         try:
-            yield _stage(fleet, client, partial(forked, fleet))
+            yield _stage(fleet, client)
         finally:
             fleet.close()
 
 
-def _stage(fleet, client, cli):
+def _stage(fleet, client):
     def enqueue_long_ago(key, *words):
         for word in words:
             client.xadd(key, {"data": word}, id=f"{round(time.time() - 300) * 1000}-{len(word)}")
@@ -81,12 +80,11 @@ def _stage(fleet, client, cli):
         wait_until(lambda: len(report("ledger")["queues"]["ledger"]["heads"]) == 3)
     web.wait_for_log("the console is at")
     base_url, token = re.search(r"is at (\S+)/#token=(\w+)", web.log).groups()
-    queues = json.loads(cli("status", "--json").stdout)["queues"]
+    queues = json.loads(fleet.run("status", "--json").stdout)["queues"]
     return SimpleNamespace(
         fleet=fleet,
-        cli=cli,
         queues=queues,
-        text=cli("status").stdout,
+        text=fleet.run("status").stdout,
         read=lambda key: report(key)["queues"][key],
         reason=lambda key, state: next(
             each["reason"] for each in queues[key]["problems"] if each["state"] == state
@@ -147,7 +145,7 @@ def test_each_head_of_an_ordered_partition_is_named_with_why(scene, visit):
         "us": "runs, and has shown no progress",
         "{asia}": r"has failed 1 time and is tried again in .* \(KeyError: 'no such account'\)",
     }
-    listed = scene.cli("messages", "partitions", "ledger").stdout
+    listed = scene.fleet.run("messages", "partitions", "ledger").stdout
     first = scene.queues["ledger"]["heads"][0]
 
     assert f"2 messages of the ordered partition {first['partition']!r}" in scene.text
@@ -220,7 +218,7 @@ def test_every_join_is_reached_with_its_parked_member_first_and_can_be_cancelled
 
 
 def test_a_killed_replica_is_said_at_the_top_after_its_leases_are_taken(
-    shop, cli, console, visit, status, ask
+    shop, fleet, console, visit, status, ask
 ):
     doomed, _ = (shop.start(visibility_timeout="4s") for _ in range(2))
     page = visit(console())
@@ -234,7 +232,7 @@ def test_a_killed_replica_is_said_at_the_top_after_its_leases_are_taken(
     expect(page.locator(".advice li").first).to_contain_text(re.compile(said))
     (lost,) = ask("status")["lost_replicas"]
     assert (lost["replica"], lost["queues"]) == (name, ["orders"])
-    assert re.match(f"The replica {said}", cli("status").stdout.split("\n\n")[1])
+    assert re.match(f"The replica {said}", fleet.run("status").stdout.split("\n\n")[1])
 
 
 def test_one_message_a_second_after_a_quiet_spell_reads_as_one(fleet, console, visit, status):

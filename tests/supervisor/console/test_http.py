@@ -137,13 +137,13 @@ def test_a_page_of_10_000_dead_letters_reads_only_that_page(console, park, clien
     assert after["total_net_output_bytes"] - before["total_net_output_bytes"] < 200_000
 
 
-def test_it_finds_a_queue_and_agrees_with_status(console, cli, redis_url):
+def test_it_finds_a_queue_and_agrees_with_status(console, fleet, redis_url):
     orders = Queue("orders", int)
     orders.enqueue_many([1, 2])
     orders.enqueue(3, delay="1h")
 
     shown = queue(console())
-    printed = json.loads(cli("status", "--json").stdout)["queues"]["orders"]
+    printed = json.loads(fleet.run("status", "--json").stdout)["queues"]["orders"]
 
     assert (shown["ready"], shown["delayed"], shown["state"]) == (2, 1, "no workers")
     del printed["oldest_ready_age"]

@@ -28,17 +28,17 @@ def shop(app, needs):
     return shop
 
 
-def test_status_names_what_is_refused_or_left(shop, cli, ask):
+def test_status_names_what_is_refused_or_left(shop, fleet, ask):
     queues = ask("status")["queues"]
 
     assert [(each["rows"], each["refused"]) for each in queues["mail"]["outbox"]] == [(2, 1)]
     assert [queues[key]["problems"][-1]["state"] for key in queues] == ["failing", "stuck"]
     assert "mail has 2 messages in the outbox, of which 1 cannot be sent: <b>no</b>." in (
-        cli("status").stdout
+        fleet.run("status").stdout
     )
 
     shop.outbox.table.drop(shop.engine)
-    done = cli("status", "--json")
+    done = fleet.run("status", "--json")
     assert done.returncode == 2
     assert "call outbox.create_table()" in str(json.loads(done.stdout)["problems"])
 

@@ -47,7 +47,7 @@ def press(scope, name):
     scope.get_by_role("button", name=name, exact=True).click()
 
 
-def test_the_overview_follows_a_fleet_and_pauses_it(fleet, cli, console, visit):
+def test_the_overview_follows_a_fleet_and_pauses_it(fleet, console, visit):
     fleet.write_app(APP)
     orders = Queue("orders", str)
     slow = orders.enqueue("slow")
@@ -66,7 +66,7 @@ def test_the_overview_follows_a_fleet_and_pauses_it(fleet, cli, console, visit):
     press(page, "Pause orders")
     page.get_by_role("button", name="Resume orders").dispatch_event("click", {"detail": 2})
     expect(cell(page, "State")).to_have_text("paused")
-    assert '"paused": true' in cli("status", "orders", "--json").stdout
+    assert '"paused": true' in fleet.run("status", "orders", "--json").stdout
     orders.enqueue_many(["quick"] * 30)
     expect(cell(page, "Ready")).to_have_text("30")
 

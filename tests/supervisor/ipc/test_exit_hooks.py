@@ -5,6 +5,8 @@ import pytest
 from tests.support.fleet import is_alive
 from workers import Queue
 
+pytestmark = pytest.mark.fresh_python
+
 
 @pytest.mark.parametrize("start_method", ["fork", "spawn"])
 def test_each_worker_runs_the_imports_hooks_and_its_own(fleet, start_method):

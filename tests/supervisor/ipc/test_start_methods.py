@@ -10,6 +10,8 @@ import pytest
 
 from tests.support.servers import free_port
 
+pytestmark = pytest.mark.fresh_python
+
 both_methods = pytest.mark.parametrize("method", ["fork", "spawn"])
 
 # The mounts are the namespace's own, so nothing outside it changes.

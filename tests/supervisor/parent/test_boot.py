@@ -12,6 +12,8 @@ import pytest
 
 from tests.support import free_port, is_alive, stays, wait_until
 
+pytestmark = pytest.mark.fresh_python
+
 TWO_QUEUES = """
     record("import")
 

@@ -19,7 +19,7 @@ def orders(redis_url):
 
 
 def test_failing_names_the_commonest_error_until_it_is_fixed(
-    cli, incident_shop, orders, status, reaches, ask, wait_until
+    fleet, incident_shop, orders, status, reaches, ask, wait_until
 ):
     fleet = incident_shop()
     orders.enqueue_many(
@@ -29,7 +29,7 @@ def test_failing_names_the_commonest_error_until_it_is_fixed(
     wait_until(lambda: status()["failing"] == 3)
 
     stays(lambda: status()["state"] == "failing", 0.3)
-    page = cli("status").stdout
+    page = fleet.run("status").stdout
     assert "3 failing messages, most often TimeoutError in app.charge" in page
     assert "the bank did not answer for ada" in page
 
@@ -127,11 +127,11 @@ def test_a_burst_that_is_over_leaves_no_rate():
 
 
 @pytest.mark.parametrize("key", ["orders", "{orders}:wq1:dead"])
-def test_a_key_of_the_wrong_type_is_named_and_hides_no_other_queue(cli, client, key):
+def test_a_key_of_the_wrong_type_is_named_and_hides_no_other_queue(fleet, client, key):
     client.set(key, "text")
     Queue("mail", int).enqueue(1)
 
-    done = cli("status", "orders", "mail")
+    done = fleet.run("status", "orders", "mail")
 
     assert done.returncode == 2
     assert f"the key {key!r} has the wrong type: it holds a string" in done.stdout

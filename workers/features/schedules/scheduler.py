@@ -115,7 +115,7 @@ class _Ticker:
 
     def _tick(self, due: int, through: int, now: int) -> None:
         schedule, message = self._schedule, self._schedule.envelope
-        schedule.queue.check_size(message.payload)
+        schedule.queue.check_size(message.payload + message.hints)
         tick = Tick(
             name=schedule.name,
             rule=str(schedule.rule),

@@ -3,7 +3,7 @@
 import asyncio
 from collections import Counter
 from datetime import UTC, datetime
-from itertools import combinations, cycle, product
+from itertools import combinations, product
 
 import pytest
 
@@ -105,16 +105,7 @@ class Trial:
         return [name for name in scene.started if name != "seed"]
 
 
-# In turn, so that each option meets both kinds of queue.
-@pytest.mark.parametrize(
-    ("pair", "stage"),
-    [
-        pytest.param(pair, kind, id="+".join(pair))
-        for pair, kind in zip(PAIRS, cycle(["queue", "task"]))
-        if pair not in REFUSED
-    ],
-    indirect=["stage"],
-)
+@pytest.mark.parametrize("pair", [pair for pair in PAIRS if pair not in REFUSED], ids="+".join)
 def test_a_pair_works(stage, pair):
     trial = Trial(stage, pair)
     started = trial.run()
