@@ -88,14 +88,14 @@ class _Destination:
         if self._delta and before:
             snapshot = Snapshot(_increase(before[0], snapshot.totals), snapshot.gauges, before[1])
         data = sdk.metrics_data(snapshot, now, self._resource, self._delta)
+        result = MetricExportResult.FAILURE
         try:
             result = self._exporter.export(data)
         except OSError as error:  # older exporters raise if the collector is down
             log.error("could not export metrics: %s", error)
-            result = MetricExportResult.FAILURE
-        if result is not MetricExportResult.SUCCESS:
-            # The next delta then covers this one's time too.
-            self._sent = before
+        finally:
+            if result is not MetricExportResult.SUCCESS:
+                self._sent = before  # the next delta then covers this one's time too
 
 
 def _increase(before: Totals, after: Totals) -> Totals:

@@ -86,8 +86,11 @@ def test_deltas_add_up_to_the_total_though_exports_fail(start, collector, totals
     assert second.start_time_unix_nano == first.time_unix_nano
 
 
-def test_a_delta_whose_export_raises_is_added_to_the_next(start, collector, wait_until, caplog):
-    with patch.object(OTLPMetricExporter, "export", side_effect=ConnectionError("refused")):
+@pytest.mark.parametrize("error", [ConnectionError, ValueError])
+def test_a_delta_whose_export_raises_is_added_to_the_next(
+    start, collector, wait_until, caplog, error
+):
+    with patch.object(OTLPMetricExporter, "export", side_effect=error("refused")):
         exporter = start(DELTA | OFTEN)
         wait_until(lambda: "could not export metrics" in caplog.text)
     wait_until(lambda: len(collector.exports) > 1)
