@@ -32,7 +32,9 @@ def declared_in(admin: Admin) -> list[dict[str, Any]]:
 def troubled_in(admin: Admin) -> dict[str, Any] | None:
     """The `count` of stored ones that could not fire, with the `name` and `problem` of one."""
     count, first = RedisStore(admin.address, admin.keys, admin.group).troubled()
-    return {"count": count, "name": first.name, "problem": first.problem} if first else None
+    if not (first and first.problem):  # it may just have been deleted or mended
+        return None
+    return {"count": count, "name": first.name, "problem": first.problem}
 
 
 def trouble_with(troubled: Mapping[str, Any]) -> str:
