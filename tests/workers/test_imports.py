@@ -60,6 +60,7 @@ def test_no_module_is_named_like_one_of_supervisord():
     assert not ours & set(SUPERVISORD_MODULES.split())
 
 
+@pytest.mark.fresh_python
 def test_the_command_works_when_supervisord_has_replaced_our_init(fleet, queue, tmp_path):
     for package in ("supervisor", "workers"):
         shutil.copytree(ROOT / package, tmp_path / package)
