@@ -1,6 +1,7 @@
 """The other queues, each with the fastest settings that we found for it."""
 
 import os
+import re
 import sys
 from dataclasses import dataclass, field
 from importlib.metadata import distributions
@@ -90,7 +91,7 @@ PEERS = [*RUST_CORES, CELERY, DRAMATIQ, TASKIQ, STREAQ]
 
 
 def pins():
-    return dict(line.split("==") for line in REQUIREMENTS.read_text().splitlines() if "==" in line)
+    return dict(re.findall(r"(?m)^([\w-]+)(?:\[.*\])?==(.+)$", REQUIREMENTS.read_text()))
 
 
 def missing():
