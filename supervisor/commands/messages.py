@@ -184,7 +184,6 @@ def _due(message: Message) -> str:
 
 
 def _in_full(message: Message) -> str:
-    is_live = message.state not in ENDED
     fields = {
         **listing.identity_of(message),
         "state": _state(message),
@@ -195,9 +194,9 @@ def _in_full(message: Message) -> str:
         "started": moment(message.started_at),
         "ended": moment(message.ended_at),
         "kept until": moment(message.kept_until),
-        "deliveries": message.deliveries if is_live else "",
+        "deliveries": message.deliveries,
         "failures": message.failures,
-        "crashes": message.crashes if is_live else "",
+        "crashes": message.crashes,
         "progress": message.progress or "",
         **listing.contents_of(message),
         "result": message.result or "",

@@ -92,7 +92,9 @@ def table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
 
 def labelled(fields: Mapping[str, object], indent: int) -> str:
     """A line for each field that is not empty, with a value's later lines under its first."""
-    lines = (f"{name:<{indent}}{value}" for name, value in fields.items() if value != "")
+    lines = (
+        f"{name:<{indent}}{value}" for name, value in fields.items() if value not in ("", None)
+    )
     return "\n".join(line.replace("\n", "\n" + " " * indent) for line in lines)
 
 

@@ -6,7 +6,7 @@ from supervisor.reports.status import Monitor
 from tests.faults.scenes import admin, consume, numbered
 from tests.support import stays, wait_until
 from tests.support.letters import clear_dead
-from workers import Join, Queue, TaskQueue, Worker, current_lease
+from workers import Join, Queue, TaskQueue, Worker, current_lease, enqueue_all
 from workers.jobs import JobManager, Report
 
 LARGE = "x" * 300_000  # more than a full server is ever given
@@ -90,6 +90,34 @@ def test_a_worker_holds_only_so_many_and_redis_grows_only_so_far(queue, server, 
         wait_until(lambda: not queue.length())
 
     assert len(runs) == mail.length() == 2000
+
+
+def test_small_results_count_with_all_that_redis_needs_for_them(tasks, db):
+    runs = []
+    work = tasks.task(name="work")(lambda text: runs.append(text))
+    enqueue_all(work.prepare("x" * 100) for _ in range(5000))
+    db.config_set("maxmemory", LIMIT)
+
+    with Worker(tasks):
+        wait_until(lambda: len(runs) - (5000 - tasks.length()) > 100)
+        stays(lambda: tasks.length() > 4000, 0.7)
+        db.config_set("maxmemory", 0)
+
+
+def test_to_delete_messages_frees_memory_though_their_states_would_be_kept(tasks, server, db):
+    work, operator = tasks.task(name="work")(lambda number: None), admin(server.url)
+    *ids, last = enqueue_all(work.prepare(number) for number in range(5000))
+    before = stored(db)
+    db.config_set("maxmemory", LIMIT)
+
+    deleting = operator.act_on_messages("delete", dict.fromkeys(ids))
+    next(deleting)
+    db.config_set("maxmemory", 0)  # as the first have made room
+    list(deleting)
+    assert stored(db) < before / 10
+
+    list(operator.act_on_messages("delete", {last: None}))
+    assert work.handle(last).state().status == "cancelled"
 
 
 def test_steps_that_end_with_their_messages_do_not_stop_the_queue(queue, db):

@@ -112,7 +112,7 @@ export const messages = new Browser({
         ["Queued", when(message.queued_at)], ["Next run", dueOf(message, now)],
         ["Last failed", when(message.failed_at)], ["Started", when(message.started_at)],
         ["Ended", when(message.ended_at)], ["Ran for", ranFor(message)], ["Kept until", when(message.kept_until)],
-        ["Deliveries", !hasEnded(message.state) && message.deliveries],
+        ["Deliveries", message.deliveries],
         ["Failures", message.failures], ["Crashes", message.crashes || null],
         ["Cause", !message.reason && message.cause], ["Held by", message.owner]]),
       message.reason && listing("Why it is invalid", message.reason),

@@ -34,6 +34,19 @@ def test_one_that_has_succeeded_is_shown_with_its_result_and_times(declare, comm
     assert "its state is succeeded" in command("messages", "cancel", "jobs", handle.id).err
 
 
+def test_no_half_of_a_character_is_kept_and_no_count_is_made_up(declare, command):
+    tasks = declare()
+    echo = tasks.task(name="echo")(lambda text: None)
+    handles = [echo.enqueue("a" * letters + "😀" * 100) for letters in range(4)]
+    drain(tasks)
+
+    for handle in handles:
+        shown = command("messages", "show", "jobs", handle.id, "--json").json
+        assert shown["data"].endswith("😀")
+        assert 252 < len(shown["data"].encode()) <= 256
+        assert (shown["deliveries"], shown["crashes"]) == (None, None)
+
+
 def test_each_state_is_listed_newest_first_under_the_filters(declare, listed):
     tasks = declare()
     twice, greet = tasks.task(double), tasks.task(name="greet")(lambda name: f"hello {name[::-1]}")

@@ -22,6 +22,7 @@ from workers.broker.settle.cancelling import outwait_start
 from workers.core import tracebacks
 from workers.core.clock import monotonic
 from workers.core.envelope import DELIVERED_FIELD
+from workers.core.errors import RedisFullError
 
 # To `force` is to cancel, and to stop a sync handler too.
 Action: TypeAlias = Literal["run", "park", "delete", "cancel", "force"]
@@ -57,9 +58,13 @@ class ScanMessages(Script[Scanned], file="message_scan.lua"):
 
 
 class ActOnMessages(Script[Through], file="message_act.lua"):
-    """A row has an id and its outcome. Only a cancel reaches one that runs."""
+    """A row has an id and its outcome. Only a cancel reaches one that runs.
+
+    If it `must_free_memory`, no final state is kept of those that it deletes.
+    """
 
     action: Action
+    must_free_memory: bool
     ids: Sequence[str]
     stamps: Selection
 
@@ -85,9 +90,9 @@ class Message(NamedTuple):
     partition: str | None = None
     queued_at: float | None = None
     due_at: float | None = None
-    deliveries: int = 0
+    deliveries: int | None = 0  # this and `crashes` are not known once it has ended
     failures: int = 0
-    crashes: int = 0
+    crashes: int | None = 0
     error: str = ""
     reason: str = ""
     cause: str = ""
@@ -158,9 +163,12 @@ class LiveMessages(Pooled):
     ) -> Iterator[tuple[str, Outcome]]:
         """Each in one atomic step. Once it has ended, none that it has cancelled will start."""
         asked_at, any_was_leased = monotonic(), False
+        # Asked once, or else final states would take up the room that the first deletions make.
+        must_free = action == "delete" and self._is_full()
 
         def order(some: Sequence[str]) -> ActOnMessages:
-            return ActOnMessages(action=action, ids=some, stamps=stamps_of(some, selection))
+            stamps = stamps_of(some, selection)
+            return ActOnMessages(action=action, must_free_memory=must_free, ids=some, stamps=stamps)
 
         for message_id, outcome in in_steps(self, [*selection], order):
             any_was_leased |= outcome == b"stopping"
@@ -173,6 +181,10 @@ class LiveMessages(Pooled):
             return None
         cause, error, found, sampled = reply
         return CommonCause(text_of(cause), text_of(error), found, sampled)
+
+    def _is_full(self) -> bool:
+        """The key never exists, so this write changes nothing."""
+        return isinstance(self.attempt([("SET", self.keys.prefix, "", "XX")])[0], RedisFullError)
 
     def _first_cursor(self, state: State | None) -> Cursor:
         ends = [(name.decode(), last.decode()) for name, last in self.run(FindEnds())]

@@ -9,8 +9,8 @@ local notes = require('broker.lib.notes')
 local totals = require('broker.lib.totals')
 local waking = require('broker.lib.waking')
 
--- About what Redis needs for a kept result, beyond its own bytes.
-local BYTES_PER_RECORD = 100
+-- About what Redis needs for a kept state, with its lifetime and its place in the list.
+local BYTES_PER_RECORD = 500
 
 local is_full = memory.begin_and_ask_if_full(queue)
 local any_put_back = false

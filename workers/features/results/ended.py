@@ -26,11 +26,15 @@ class ScanEnded(Script[Scanned], file="ended_scan.lua"):
 
 
 def read_ended(queue: Pooled, ids: Sequence[str], *, whole: bool) -> Iterator[Message]:
-    return starmap(message_in, in_steps(queue, ids, lambda some: ReadEnded(ids=some, whole=whole)))
+    return starmap(_ended_in, in_steps(queue, ids, lambda some: ReadEnded(ids=some, whole=whole)))
 
 
 def scan_ended(
     queue: Pooled, cursor: list[str] | None, status: Ended, *, whole: bool
 ) -> Step[Message]:
     rows, examined, after = queue.run(ScanEnded(status=status, after=cursor, whole=whole))
-    return Step(list(starmap(message_in, rows)), examined, after and list(map(text_of, after)))
+    return Step(list(starmap(_ended_in, rows)), examined, after and list(map(text_of, after)))
+
+
+def _ended_in(packed: bytes, data: bytes) -> Message:
+    return message_in(packed, data)._replace(deliveries=None, crashes=None)

@@ -7,6 +7,7 @@ local LONGEST_KEEP = 3153600000000
 local hooks = {}
 
 local function keep_of(message)
+  if message.must_free_memory then return end
   local own = message.fields and tonumber(string.match(message.map[FIELD] or '', '^%d+$'))
   local keep = own or message.keep
   return keep and keep > 0 and (keep < LONGEST_KEEP and keep or LONGEST_KEEP) or nil

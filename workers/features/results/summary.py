@@ -12,5 +12,5 @@ def summary_of(entry: bytes, arrival: bytes | None, payload: bytes, ran_for: flo
     """
     queued_at = arrival[:-3] if arrival else entry.partition(b"-")[0]
     millis = b"false" if ran_for is None else b"%d" % (ran_for * 1000)
-    preview = to_json(payload[:_PREVIEW_BYTES].decode(errors="replace"))
+    preview = to_json(payload[:_PREVIEW_BYTES].decode(errors="ignore"))  # in whole characters
     return b"%s,%s,%d,%s" % (queued_at, millis, len(payload), preview)
