@@ -19,7 +19,6 @@ from tests.support import wait_until
 BRIEF = (0.1, terms.VISIBILITY / 4)
 LONG = (terms.VISIBILITY * 1.4, terms.VISIBILITY * 1.8)
 CLOCK_STEP = 120
-# None has a timeout, so a supervisor has no reason to end their workers.
 LOADED = (*terms.BUSY_QUEUES, *terms.TASK_QUEUES)
 
 
@@ -92,7 +91,7 @@ def freeze_replica(span, host, dice):
 
 
 def freeze_worker(choose, host, dice):
-    """No outage, and so no excuse: its supervisor lives, and must keep its leases."""
+    """No outage: its supervisor must keep its leases, until one of its runs is past a timeout."""
     with suppress(psutil.NoSuchProcess):
         worker = choose(host, dice, LOADED)
         since = time.monotonic()

@@ -120,6 +120,8 @@ class History:
             worker = self.worker(event["pid"], event["at"])
             death = {"at": max(event["at"], worker["seen"] if worker else 0)}
             self._of_process["death", event["pid"]].append(death)
+        for event in self.events["freeze"]:
+            self._note_kill_while_frozen(event, running.values())
         for event in self.events["forced"]:
             if run := running.pop(_identity(event), None):
                 run.end, run.verdict, run.cancelled = event["at"], "cancelled", True
@@ -149,6 +151,17 @@ class History:
         self.runs[run.name].append(run)
         return run
 
+    def _note_kill_while_frozen(self, freeze, unended):
+        """A frozen worker is killed, with all its runs, once one of them is past its timeout."""
+        worker = self.worker(freeze["pid"], freeze["since"])
+        if not worker or worker["seen"] >= freeze["at"]:
+            return
+        if worker["at"] - freeze["since"] > terms.TIMEOUT and any(
+            run.queue in terms.WITH_TIMEOUT and self.worker(run.pid, run.start) is worker
+            for run in unended
+        ):
+            self._of_process["death", freeze["pid"]].append({"at": worker["seen"]})
+
     def _explain(self, run):
         """A run that wrote no end was killed: by a fault, its timeout, force or a deadline."""
         run.end, worker = self.death_of(run), self.worker(run.pid, run.start)
@@ -175,9 +188,9 @@ class History:
     def last_needed_at(self, run):
         """Until when its worker had other sync work, which no kill may cut short."""
         ends = [
-            other.end
+            _needed_until(other)
             for other in self._beside_timeouts[run.replica, run.pid]
-            if other is not run and other.end and other.verdict not in (None, "timeout")
+            if other is not run and other.end and other.verdict != "timeout"
         ]
         return min(max([run.start, *ends]), run.end)
 
@@ -317,6 +330,13 @@ class History:
                 if replica.startswith(event["scope"])
             )
         return self._outages[replica]
+
+
+def _needed_until(run):
+    """One that a fault cut short was at work until then, unless it was past its own timeout."""
+    if run.verdict is None and run.queue == terms.TIMED:
+        return min(run.end, run.start + terms.TIMEOUT)
+    return run.end
 
 
 def _identity(event):

@@ -60,7 +60,15 @@ RESUMED = KILLED + began(1.1, 1) + run(3, 4, 2)
 FORCED = event("forced", 2.5, name="m", queue=terms.TASKS, id="1-0", delivery=1, pid=1)
 BYSTANDER = event("unsure", names=["b"]) + run(7.5, 8, name="b", id="2-0", queue=terms.TIMED)
 
+B = {"name": "b", "id": "2-0", "queue": terms.TIMED}
+AGAIN = event("unsure", names=["b"]) + run(10, 10.1, 2, **B)
+CUT_SHORT, OVERDUE_TOO = run(8.5, None, **B) + AGAIN, run(1.5, None, **B) + AGAIN
+KILLED_LATE = OVERDUE + event("death", 9, pid=1) + worker(9)
+FROZEN = accepted() + run(1, None) + event("freeze", 7, pid=1, since=2) + run(8, 9, 2)
+
 SOUND = {
+    "a timeout whose neighbour a kill cuts short": [KILLED_LATE, CUT_SHORT],
+    "a frozen worker with a run past its timeout": [FROZEN, worker(4), OVERDUE_TOO],
     "a timeout that waits for a neighbour": [OVERDUE, worker(9), BYSTANDER],
     "a forced handler": [outcome("cancelled"), cancel(2, force=True), task(1, None), FORCED],
     "one run": [accepted(), run(1, 2)],
@@ -291,6 +299,10 @@ UNSOUND = [
     ("force_stops_only_its_own_handler", [cancel(2, force=True), task(1, 6)]),
     ("force_stops_only_its_own_handler", [cancel(2, force=True, is_deaf=True), task(1, 9)]),
     ("timeouts_are_kept", [OVERDUE, worker(12), BYSTANDER]),
+    ("timeouts_are_kept", [KILLED_LATE]),
+    ("timeouts_are_kept", [KILLED_LATE, OVERDUE_TOO]),
+    ("no_run_is_cut_short", [FROZEN, worker(4)]),
+    ("no_run_is_cut_short", [FROZEN, worker(2.5), OVERDUE_TOO]),
     ("nothing_is_left_over", [event("leftover", what="key stray")]),
 ]
 
