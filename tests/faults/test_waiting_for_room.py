@@ -6,6 +6,7 @@ from supervisor.reports.status import Monitor
 from tests.faults.scenes import admin, consume, numbered
 from tests.support import stays, wait_until
 from tests.support.letters import clear_dead
+from tests.support.tasks import status
 from workers import Join, Queue, TaskQueue, Worker, current_lease, enqueue_all
 from workers.jobs import JobManager, Report
 
@@ -118,6 +119,23 @@ def test_to_delete_messages_frees_memory_though_their_states_would_be_kept(tasks
 
     list(operator.act_on_messages("delete", {last: None}))
     assert work.handle(last).state().status == "cancelled"
+
+
+@pytest.mark.parametrize("ending", ["expired", "cancelled"])
+def test_only_the_first_that_end_without_running_keep_their_states(tasks, db, ending):
+    work = tasks.task(name="work", expires="1ms")(lambda text: None)
+    ids = enqueue_all(work.prepare("x" * 100) for _ in range(3000))
+    before = stored(db)
+    db.config_set("maxmemory", LIMIT)
+
+    if ending == "cancelled":
+        assert all(work.handle(each).cancel() for each in ids)
+    else:
+        with Worker(tasks):
+            wait_until(lambda: not tasks.length())
+
+    assert stored(db) < before
+    assert (status(work.handle(ids[0])), status(work.handle(ids[-1]))) == (ending, None)
 
 
 def test_steps_that_end_with_their_messages_do_not_stop_the_queue(queue, db):

@@ -116,7 +116,7 @@ class TaskHandle(Generic[Result]):
         if record is None or record.task != self._task.name:
             raise UnknownMessageError(
                 f"{self._task.name} has no message {self.id!r:.80}: it was never enqueued as this "
-                "task, or it has ended and keep_result is not set or has passed"
+                "task, or it has ended and keep_result is not set or has passed, or Redis was full"
             )
         return record
 

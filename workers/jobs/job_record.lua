@@ -60,9 +60,10 @@ function events.closed()
 end
 
 if not job.status then return false end
-local event, is_full = args.event, memory.begin_and_ask_if_full(queue)
+queue:allow_when_full()
+local event = args.event
 local size = event == 'succeeded' and #args.details[1] or 0
-if is_full and size > SMALL_RESULT and not memory.overdraw(queue, size) then
+if queue.is_full and size > SMALL_RESULT and not memory.overdraw(queue, size) then
   return memory.refusal()
 end
 if not job:is_final() or event == 'raised' or event == 'closed' then

@@ -34,6 +34,22 @@ def test_one_that_has_succeeded_is_shown_with_its_result_and_times(declare, comm
     assert "its state is succeeded" in command("messages", "cancel", "jobs", handle.id).err
 
 
+def test_one_that_was_cancelled_while_it_ran_is_shown_with_its_start(declare, command):
+    tasks = declare()
+
+    @tasks.task(name="report")
+    def report() -> None:
+        time.sleep(0.05)
+        handle.cancel()
+
+    handle = report.enqueue()
+    drain(tasks)
+
+    shown = command("messages", "show", "jobs", handle.id, "--json").json
+    assert shown["state"] == "cancelled"
+    assert shown["started_at"] <= shown["ended_at"] - 0.045
+
+
 def test_no_half_of_a_character_is_kept_and_no_count_is_made_up(declare, command):
     tasks = declare()
     echo = tasks.task(name="echo")(lambda text: None)

@@ -2,28 +2,12 @@
 
 local call = redis.call
 
-local memory = {}
+-- About what Redis needs for a kept state, with its lifetime and its place in the list.
+local memory = { BYTES_PER_RECORD = 500 }
 
 -- So much may go in all the same. Otherwise a queue whose follow-ups are a little larger than their
 -- messages could never again free any memory.
 local OVERDRAFT = 262144
-
-local is_full = false
-
--- In the place of `allow_when_full`, for a script that must know. This write changes nothing
--- either.
-function memory.begin_and_ask_if_full(queue)
-  local reply = redis.pcall('SET', queue.prefix, '', 'XX')
-  local is_refused = type(reply) == 'table' and reply.err
-  if is_refused then queue:allow_when_full() end
-  is_full = is_refused and string.find(reply.err, 'OOM') ~= nil
-  return is_full
-end
-
--- Whether this call has asked, and found it so.
-function memory.is_known_full()
-  return is_full
-end
 
 -- Whether a full server may take so many bytes more. If so, they are counted: in all, and for the
 -- message `id` if its ending will free them.

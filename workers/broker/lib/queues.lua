@@ -97,9 +97,13 @@ function Queue:save(hash, field, record)
 end
 
 -- At maxmemory Redis judges a script by its first write. Workers must be able to drain a full
--- server, so their scripts begin with a write that is always allowed and changes nothing.
+-- server, so their scripts begin with this. Neither write changes anything: the first tells us
+-- whether the server `is_full`, and the second is allowed even then.
 function Queue:allow_when_full()
+  local reply = redis.pcall('SET', self.prefix, '', 'XX')
+  if type(reply) ~= 'table' or not reply.err then return end
   call('DEL', self.prefix)
+  Queue.is_full = string.find(reply.err, 'OOM') ~= nil -- for every queue of this call
 end
 
 local function may_write(key, kind)

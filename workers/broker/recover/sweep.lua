@@ -1,17 +1,16 @@
 local queue, args = ...
 local lifetimes = require('broker.lib.lifetimes')
-local memory = require('broker.lib.memory')
 
 local call = redis.call
 
 local LONGEST_PAUSE = 500
 
 -- One sweep serves the whole fleet.
-local is_full = memory.begin_and_ask_if_full(queue)
+queue:allow_when_full()
 if lifetimes.is_locked(queue, 'swept', LONGEST_PAUSE) then return { 0, {} } end
 local pause = math.min(args.pause, LONGEST_PAUSE)
 call('SET', queue:key('swept'), 1, 'PX', pause)
-if not is_full then call('DEL', queue:key('overdraft')) end
+if not queue.is_full then call('DEL', queue:key('overdraft')) end
 
 local basics = require('broker.lib.basics')
 local leases = require('broker.lib.leases')

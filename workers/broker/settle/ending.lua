@@ -143,13 +143,14 @@ function ending.cancel(queue, message, running, force)
   return true
 end
 
--- End a message that was cancelled while it was leased, now that its lease is over. Its worker may
--- give its `progress`, and how long to `keep` its final state.
-function ending.finish_if_cancelled(queue, entry, progress, keep)
+-- End a message that was cancelled while it was leased, now that its lease is over. A worker that
+-- settles it gives its `lease`.
+function ending.finish_if_cancelled(queue, entry, lease)
   if not leases.is_cancelled(queue, entry) then return false end
   local message = messages.at(queue, entry) or { entry = entry }
-  message.keep = keep or tonumber(call('HGET', queue:key('cancelled'), entry))
-  message.progress = progress
+  lease = lease or NONE
+  message.keep = lease.keep or tonumber(call('HGET', queue:key('cancelled'), entry))
+  message.progress, message.summary = lease.progress, lease.summary
   ending.finish(queue, message, 'cancelled')
   totals.add(queue, 'cancelled', 1)
   return true

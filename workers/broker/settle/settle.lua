@@ -9,10 +9,7 @@ local notes = require('broker.lib.notes')
 local totals = require('broker.lib.totals')
 local waking = require('broker.lib.waking')
 
--- About what Redis needs for a kept state, with its lifetime and its place in the list.
-local BYTES_PER_RECORD = 500
-
-local is_full = memory.begin_and_ask_if_full(queue)
+queue:allow_when_full()
 local any_put_back = false
 queue:survey('cancelled', 'notes', 'errors', 'failing', 'retries')
 
@@ -24,7 +21,7 @@ end
 local function has_room(lease, size)
   local stored = (lease.stored or 0)
     + #lease.result
-    + ((lease.keep or 0) > 0 and BYTES_PER_RECORD or 0)
+    + ((lease.keep or 0) > 0 and memory.BYTES_PER_RECORD or 0)
   return stored <= size or memory.overdraw(queue, stored - size)
 end
 
@@ -96,10 +93,7 @@ local function report(lease, result)
 end
 
 local function settle_alone(lease)
-  local entry = lease.entry
-  if ending.finish_if_cancelled(queue, entry, lease.progress, lease.keep) then
-    return 'cancelled'
-  end
+  if ending.finish_if_cancelled(queue, lease.entry, lease) then return 'cancelled' end
   return actions[lease.action](lease)
 end
 
@@ -121,7 +115,7 @@ for at = 1, #args.entries do
     report(lease, refusal and { refusal } or result)
   elseif lease.action then
     retries[#retries + 1] = lease
-  elseif is_full and not has_room(lease, args.sizes[at]) then
+  elseif queue.is_full and not has_room(lease, args.sizes[at]) then
     report(lease, 'no_room')
   else
     acks[#acks + 1] = lease

@@ -17,12 +17,19 @@ function hooks.parking(_, message, letter)
   letter.keep = keep_of(message)
 end
 
+-- A state is larger than most messages. An ack has waited for room, but no other ending can.
+local function has_room(queue, how)
+  if how == 'acked' or not queue.is_full then return true end
+  local memory = require('broker.lib.memory')
+  return memory.overdraw(queue, memory.BYTES_PER_RECORD)
+end
+
 function hooks.ending(queue, batch, how)
   local store
   for at = 1, how ~= 'parked' and how ~= 'vanished' and #batch or 0 do
     local message = batch[at]
     local keep = keep_of(message)
-    if keep then
+    if keep and has_room(queue, how) then
       store = store or require('features.results.records').writer(queue, how)
       store(message, keep)
       message.kept_for = keep

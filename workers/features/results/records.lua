@@ -63,7 +63,6 @@ end
 -- A function that stores the record of a message that has ended so, for `keep` milliseconds.
 function records.writer(queue, how)
   local plain_openings = {} -- by task, for messages that have nothing more to say
-  local is_full = require('broker.lib.memory').is_known_full()
   return function(message, keep)
     local task = message.task or fields.task_in(message.map.data) or false
     local note = message.note or message.entry and notes.of(queue, message.entry)
@@ -73,11 +72,8 @@ function records.writer(queue, how)
       or opening_of(how, task, note, message.progress, hints)
     if is_plain then plain_openings[task] = opening end
     local summary = message.summary
-    if not summary or summary == '' then
-      summary = summary_of(message)
-    elseif is_full then
-      summary = without_preview(summary)
-    end
+    if not summary or summary == '' then summary = summary_of(message) end
+    if queue.is_full then summary = without_preview(summary) end
     local closing = closing_of(message, how ~= 'acked' and note and note.cause)
     local record = opening .. ',' .. summary .. closing .. data
     lifetimes.set(queue, queue:key_for('result', message.id), record, keep)

@@ -6,7 +6,7 @@ local stored = require('features.steps.stored')
 
 local id, name, value = args.id, args.name, args.value
 
-local is_full = memory.begin_and_ask_if_full(queue)
+queue:allow_when_full()
 if not (leases.group(queue) and leases.owns(queue, args.worker, args.entry, args.count)) then
   return { 'lost' }
 end
@@ -17,7 +17,9 @@ local found = stored.read(queue, id, name)
 if found then return { 'ok', found } end
 if stored.count(queue, id) >= args.most then return { 'full' } end
 if value then
-  if is_full and not memory.overdraw(queue, #name + #value, id) then return memory.refusal() end
+  if queue.is_full and not memory.overdraw(queue, #name + #value, id) then
+    return memory.refusal()
+  end
   stored.add(queue, id, name, value)
 end
 return { 'ok', value }
