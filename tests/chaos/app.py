@@ -21,6 +21,7 @@ from workers import (
     current_lease,
 )
 from workers.core.interrupts import ForcedStop
+from workers.engine.source.held import HeldLeases
 
 journal = Journal(os.environ["CHAOS_JOURNAL"])
 queues = {key: Queue(key, dict) for key in terms.QUEUES if key not in terms.TASK_QUEUES}
@@ -47,6 +48,17 @@ class PlannedError(Exception):
 
 def identity(lease):
     return {"id": lease.id, "queue": lease.queue, "delivery": lease.delivery, "pid": os.getpid()}
+
+
+def give_back(held, run, as_usual=HeldLeases._give_back):
+    """No handler hears of a message that missed its start under the rate."""
+    if held.pacer:
+        facts = {"id": run.id, "delivery": run.message.delivery, "pid": os.getpid()}
+        journal.write("given back", queue=terms.PACED, **facts)
+    as_usual(held, run)
+
+
+HeldLeases._give_back = give_back
 
 
 def begin(message, lease):

@@ -17,11 +17,16 @@ def no_lease_outlives_its_run(history):
         if not history.was_redis_down(e["at"])
     }
     runs = {run.identity: run for run in history.all_runs() if run.identity in renewals}
+    # In Redis, a message that its worker gives back and claims anew looks as if it were renewed.
+    given_back = defaultdict(list)
+    for e in history.events["given back"]:
+        given_back[e["queue"], e["id"], e["delivery"], e["pid"]].append(e["at"])
     for identity, renewal in renewals.items():
         run = runs.get(identity)
         if run and run.end is None:
             continue  # no_run_is_cut_short has it
-        idle_since = run.end if run else renewal["since"]
+        earlier = [at for at in given_back[identity] if at < renewal["at"]]
+        idle_since = run.end if run else max([renewal["since"], *earlier])
         allowed = REACTION + (terms.MAX_LEASE_AGE if run and run.verdict == "leak" else 0)
         if (idle := history.undisturbed(renewal["pid"], idle_since, renewal["at"])) > allowed:
             yield f"{run or identity} was still renewed after {idle:.1f}s with nothing at work"

@@ -59,6 +59,10 @@ def renewal(at, queue=terms.THREADS, delivery=1):
     return event("renewal", at, queue=queue, id="1-0", delivery=delivery, pid=delivery, since=1)
 
 
+def given_back(at, pid=1):
+    return event("given back", at, queue=terms.THREADS, id="1-0", delivery=1, pid=pid)
+
+
 def stop(at, killed=False):
     return event("stop", at, replica="a", killed=killed)
 

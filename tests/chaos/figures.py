@@ -44,6 +44,7 @@ def figures(history):
             for run in history.all_runs()
         ),
         **_of_flows(history),
+        "paced messages given back": len(history.events["given back"]),
         "renewals seen": len(history.events["renewal"]),
         "raises of the gate": len(history.events["gate raised"]),
         "threads broken": len(history.events["sabotage"]),

@@ -152,14 +152,15 @@ class History:
         return run
 
     def _note_kill_while_frozen(self, freeze, unended):
-        """A frozen worker is killed, with all its runs, once one of them is past its timeout."""
+        """A frozen worker is killed, with all its runs, once one of them has to be stopped."""
         worker = self.worker(freeze["pid"], freeze["since"])
         if not worker or worker["seen"] >= freeze["at"]:
             return
-        if worker["at"] - freeze["since"] > terms.TIMEOUT and any(
-            run.queue in terms.WITH_TIMEOUT and self.worker(run.pid, run.start) is worker
-            for run in unended
-        ):
+        runs = [run for run in unended if self.worker(run.pid, run.start) is worker]
+        is_past_a_timeout = worker["at"] - freeze["since"] > terms.TIMEOUT and any(
+            run.queue in terms.WITH_TIMEOUT for run in runs
+        )
+        if is_past_a_timeout or any(self._ignored_force(run, by=worker["at"]) for run in runs):
             self._of_process["death", freeze["pid"]].append({"at": worker["seen"]})
 
     def _explain(self, run):
@@ -169,7 +170,7 @@ class History:
             return
         if run.queue in terms.WITH_TIMEOUT and worker["at"] - run.start > terms.TIMEOUT - START_LAG:
             run.end, run.verdict = max(run.start, worker["seen"]), "timeout"
-        elif (forced_at := self.forced_at(run)) and worker["at"] - forced_at > terms.TIME_TO_STOP:
+        elif self._ignored_force(run, by=worker["at"]):
             run.end, run.verdict, run.cancelled = max(run.start, worker["seen"]), "cancelled", True
         elif (
             run.kind == terms.STEPPED  # a step waits for Redis
@@ -184,6 +185,10 @@ class History:
         """When the order was given, if it was cancelled with force. The answer comes later."""
         cancel = self.cancelled.get(run.name, {})
         return cancel["since"] if cancel.get("force") else None
+
+    def _ignored_force(self, run, by):
+        forced_at = self.forced_at(run)
+        return bool(forced_at) and by - forced_at > terms.TIME_TO_STOP
 
     def last_needed_at(self, run):
         """Until when its worker had other sync work, which no kill may cut short."""

@@ -12,6 +12,7 @@ from tests.chaos.events import (
     crowd,
     event,
     forking,
+    given_back,
     in_order,
     join,
     member,
@@ -65,10 +66,21 @@ AGAIN = event("unsure", names=["b"]) + run(10, 10.1, 2, **B)
 CUT_SHORT, OVERDUE_TOO = run(8.5, None, **B) + AGAIN, run(1.5, None, **B) + AGAIN
 KILLED_LATE = OVERDUE + event("death", 9, pid=1) + worker(9)
 FROZEN = accepted() + run(1, None) + event("freeze", 7, pid=1, since=2) + run(8, 9, 2)
+FROZEN_BESIDE_A_TASK = (
+    event("unsure", names=["b"])
+    + run(1, None, name="b", id="2-0")
+    + run(8, 9, 2, name="b", id="2-0")
+) + (outcome("cancelled") + task(1, None) + event("freeze", 7, pid=1, since=2))
 
 SOUND = {
     "a timeout whose neighbour a kill cuts short": [KILLED_LATE, CUT_SHORT],
     "a frozen worker with a run past its timeout": [FROZEN, worker(4), OVERDUE_TOO],
+    "a frozen worker with a forced cancel": [
+        FROZEN_BESIDE_A_TASK,
+        cancel(3, force=True),
+        worker(5),
+    ],
+    "a message that is claimed anew": [accepted(), given_back(3), renewal(4), run(5, 6, pid=2)],
     "a timeout that waits for a neighbour": [OVERDUE, worker(9), BYSTANDER],
     "a forced handler": [outcome("cancelled"), cancel(2, force=True), task(1, None), FORCED],
     "one run": [accepted(), run(1, 2)],
@@ -218,6 +230,8 @@ UNSOUND = [
     ("no_lease_outlives_its_run", [KILLED, renewal(5)]),
     ("no_lease_outlives_its_run", [LEAKED, renewal(6, terms.GATED)]),
     ("no_lease_outlives_its_run", [accepted(), renewal(4)]),
+    ("no_lease_outlives_its_run", [accepted(), given_back(1.5), renewal(4), given_back(4.5)]),
+    ("no_lease_outlives_its_run", [accepted(), given_back(3, pid=2), renewal(4)]),
     ("no_lease_outlives_its_run", [RAISED, outage(2, 7, scope=""), renewal(11)]),
     ("no_lease_outlives_its_run", [KILLED, outage(8, 12, scope=""), renewal(7), renewal(11)]),
     ("timeouts_are_kept", [OVERDUE, worker(5)]),
@@ -302,6 +316,8 @@ UNSOUND = [
     ("timeouts_are_kept", [KILLED_LATE]),
     ("timeouts_are_kept", [KILLED_LATE, OVERDUE_TOO]),
     ("no_run_is_cut_short", [FROZEN, worker(4)]),
+    ("no_run_is_cut_short", [FROZEN_BESIDE_A_TASK, cancel(3), worker(5)]),
+    ("no_run_is_cut_short", [FROZEN_BESIDE_A_TASK, cancel(3, force=True), worker(4)]),
     ("no_run_is_cut_short", [FROZEN, worker(2.5), OVERDUE_TOO]),
     ("nothing_is_left_over", [event("leftover", what="key stray")]),
 ]
