@@ -181,14 +181,10 @@ class History:
     def all_runs(self):
         return (run for runs in self.runs.values() for run in runs)
 
-    def forced_at(self, run):
-        """When the order was given, if it was cancelled with force. The answer comes later."""
-        cancel = self.cancelled.get(run.name, {})
-        return cancel["since"] if cancel.get("force") else None
-
     def _ignored_force(self, run, by):
-        forced_at = self.forced_at(run)
-        return bool(forced_at) and by - forced_at > terms.TIME_TO_STOP
+        """Its time to stop counts from when the order was given. The answer comes later."""
+        cancel = self.cancelled.get(run.name, {})
+        return cancel.get("force") and by - cancel["since"] > terms.TIME_TO_STOP
 
     def last_needed_at(self, run):
         """Until when its worker had other sync work, which no kill may cut short."""

@@ -65,12 +65,16 @@ B = {"name": "b", "id": "2-0", "queue": terms.TIMED}
 AGAIN = event("unsure", names=["b"]) + run(10, 10.1, 2, **B)
 CUT_SHORT, OVERDUE_TOO = run(8.5, None, **B) + AGAIN, run(1.5, None, **B) + AGAIN
 KILLED_LATE = OVERDUE + event("death", 9, pid=1) + worker(9)
-FROZEN = accepted() + run(1, None) + event("freeze", 7, pid=1, since=2) + run(8, 9, 2)
+FREEZE = event("freeze", 7, pid=1, since=2)
+FROZEN = accepted() + run(1, None) + FREEZE + run(8, 9, 2)
 FROZEN_BESIDE_A_TASK = (
     event("unsure", names=["b"])
     + run(1, None, name="b", id="2-0")
     + run(8, 9, 2, name="b", id="2-0")
-) + (outcome("cancelled") + task(1, None) + event("freeze", 7, pid=1, since=2))
+    + outcome("cancelled")
+    + task(1, None)
+    + FREEZE
+)
 
 SOUND = {
     "a timeout whose neighbour a kill cuts short": [KILLED_LATE, CUT_SHORT],
