@@ -14,6 +14,7 @@ let isActing = false;
 addEventListener("hashchange", () => question.close(""));
 
 export function closeDrawer() {
+  drawer.close(); // at once, since the page behind it takes no typing while it is open
   if (route().id) location.hash = linkWith({ id: null });
 }
 drawer.addEventListener("cancel", closeDrawer);

@@ -241,6 +241,19 @@ def test_an_order_that_ends_late_leaves_another_letter_open(console, visit, park
     expect(page.locator("#drawer")).to_be_visible()
 
 
+def test_a_closed_drawer_frees_the_page_before_the_server_answers(console, visit, park):
+    (letter,) = park(b"opened")
+    page = visit(console(), f"view=dead&queue=orders&id={letter}")
+    expect(page.locator("#drawer")).to_contain_text("no good: opened")
+    page.route("**/fleet?", lambda held: None)
+
+    press(page, "Close")
+    page.get_by_role("searchbox").fill("typed")
+
+    expect(page.get_by_role("searchbox")).to_have_value("typed")
+    expect(page.locator("#drawer")).to_be_hidden()
+
+
 def test_the_token_is_kept_for_the_console_alone(console, visit, park):
     payload = b"\xff secret"
     (letter,) = park(payload)
