@@ -9,6 +9,7 @@ from supervisor.ipc import messages
 from supervisor.ipc.channel import Channel, wait_for_any
 from supervisor.ipc.children import explain_exit
 from supervisor.ipc.descendants import kill_marked
+from supervisor.parent.awake import awake
 from supervisor.parent.deaths import news_of_failed_boot, releases_for
 from supervisor.parent.worker_handle import Kill, State, WorkerHandle, WorkerSlot
 from supervisor.plan import Plan
@@ -160,7 +161,7 @@ class Crew:
         elif worker.killed:
             return
         elif worker.state is State.BOOTING:
-            if monotonic() - worker.started_at > boot_timeout:
+            if awake.since(worker.started_at) > boot_timeout:
                 outage = worker.outage
                 worker.outcome = messages.BootFailed(
                     f"it was not ready within {format_duration(boot_timeout)} "
@@ -169,7 +170,7 @@ class Crew:
                 worker.kill(Kill("boot"), after_stacks=not outage)
         elif worker.is_silent_past_a_timeout(by=_SILENCE_PAST_TIMEOUT):
             self._kill_silent(worker, "timeout", "its handler's timeout")
-        elif monotonic() >= worker.forced_at + TIME_TO_STOP:
+        elif awake.since(worker.forced_at) >= TIME_TO_STOP:
             worker.kill(Kill("timeout", is_forced=True), after_stacks=True)
             worker.log(logging.WARNING, "is silent, and is killed to carry out a forced cancel")
         elif worker.silent_for > (workload.least("stall_timeout") or math.inf):

@@ -76,7 +76,7 @@ class SupervisorLoop:
         self._signals = Signals(*STOPS, signal.SIGCHLD, signal.SIGUSR1)
         self._interrupts = 0
         self._started_at = time.time()
-        self._turned_at = self._next_turn = monotonic()
+        self._next_turn = monotonic()
         # While all is steady, turns are only for noticing that a worker has fallen silent.
         intervals = [slot.report_interval for slot in self._crew.slots]
         self._steady_turn = max(_TURN, min(intervals, default=_STATE_PERIOD))
@@ -158,7 +158,6 @@ class SupervisorLoop:
             channels += [self._owner] if self._owner else []
             timeout = min(self._next_turn, deadline) - monotonic()
             ready = wait_for_any(channels, [self._signals.socket], timeout)
-            self._discount_own_pause()
             if not (ready and self._crew.receive(ready)) or monotonic() >= self._next_turn:
                 self._turn()
 
@@ -176,15 +175,6 @@ class SupervisorLoop:
         self._share_state()
         is_steady = self._crew.is_steady and self._sidecar.child
         self._next_turn = monotonic() + (self._steady_turn if is_steady else _TURN)
-
-    def _discount_own_pause(self) -> None:
-        """If the whole replica was frozen, its children's silence is not their fault."""
-        pause, self._turned_at = monotonic() - self._turned_at, monotonic()
-        if pause > 1:
-            self._sidecar.heard_at += pause
-            self._relay.heard_at += pause
-            for worker in self._crew.workers:
-                worker.heard_at += pause
 
     def _on_signal(self, number: int) -> None:
         if number in STOPS:

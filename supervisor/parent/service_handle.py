@@ -5,6 +5,7 @@ import math
 from abc import ABC, abstractmethod
 
 from supervisor.ipc.children import Child, explain_exit
+from supervisor.parent.awake import awake
 from supervisor.parent.restarts import RestartPolicy
 from workers.core.clock import monotonic
 from workers.core.units import format_duration
@@ -41,7 +42,7 @@ class ServiceHandle(ABC):
             self.child.channel.close()
             self.child = None
             self._replace(status)
-        elif monotonic() - self.heard_at > limit:
+        elif awake.since(self.heard_at) > limit:
             self._hang = f"has had no answer for {format_duration(limit)}"
             self.child.kill()
         return reports

@@ -15,6 +15,7 @@ from supervisor.ipc.children import Child
 from supervisor.ipc.messages import Cause
 from supervisor.ipc.signals import DUMP_STACKS
 from supervisor.ipc.start_methods import shared_memory
+from supervisor.parent.awake import awake
 from supervisor.parent.restarts import RestartPolicy
 from supervisor.plan import Plan
 from supervisor.worker import process
@@ -93,7 +94,7 @@ class WorkerHandle:
     def silent_for(self) -> float:
         """Silence does not count while the worker is idle and no report is due."""
         excused_until = min(self.shared.idle_until, self.heard_at + self.slot.idle_report_interval)
-        return monotonic() - max(self.heard_at, excused_until)
+        return awake.since(max(self.heard_at, excused_until))
 
     @property
     def is_idle(self) -> bool:
