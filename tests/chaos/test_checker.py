@@ -55,6 +55,12 @@ OVERDUE_ONCE = accepted() + run(1, None, queue=terms.TIMED) + worker(2.5)
 UNCHARGED = OVERDUE_ONCE + run(20, 20.1, 2)
 DRAINED = accepted() + run(1, None, kind=terms.STEPPED) + stop(2) + run(31, 32, 2)
 POISON = KILLED + parked(terms.MAX_CRASHES)
+CLAIMED_AGAIN = (
+    POISON
+    + event("renewal", 5, queue=terms.THREADS, id="1-0", delivery=2, pid=2, since=5.3)
+    + worker(6, pid=2)
+)
+POISON_AT_ONCE = accepted() + run(2, None) + event("death", 2, pid=1) + parked(terms.MAX_CRASHES)
 CUT_OFF = accepted() + run(1, 9, lost=True) + outage(2, 7) + parked(terms.MAX_CRASHES)
 COUNTED_LATE = OVERDUE_ONCE + run(8, 9, 2, verdict="retry") + run(20, 21, 3, failures=1)
 RESUMED = KILLED + began(1.1, 1) + run(3, 4, 2)
@@ -92,6 +98,11 @@ SOUND = {
     "a kill": [KILLED, run(3, 4, 2)],
     "poison": [POISON],
     "poison whose lease was seen": [POISON, renewal(1.5)],
+    "a suspect killed as it is about to start": [CLAIMED_AGAIN, event("death", 5.05, pid=2)],
+    "poison, just after a neighbour was killed": [
+        POISON_AT_ONCE + neighbour(0.5, None),
+        event("death", 1.95, pid=9) + run(3, 4, 2, name="n", id="9-0"),
+    ],
     "poison, after a neighbour has finished": [POISON, neighbour(0.5, 0.9)],
     "poison, beside a neighbour that never ends": [
         KILLED + parked(terms.CRASHES_IN_COMPANY),
@@ -186,6 +197,9 @@ UNSOUND = [
     ("only_the_guilty_are_parked", [POISON, neighbour(0.5, None), event("death", 2, pid=9)]),
     ("only_the_guilty_are_parked", [POISON, run(3, 4, 2, verdict="retry")]),
     ("only_the_guilty_are_parked", [POISON, renewal(2.5, delivery=2)]),
+    ("only_the_guilty_are_parked", [CLAIMED_AGAIN, event("death", 5.5, pid=2)]),
+    ("only_the_guilty_are_parked", [CLAIMED_AGAIN, event("death", 5.05, pid=2), neighbour(4, 9)]),
+    ("only_the_guilty_are_parked", [POISON, neighbour(0.5, None), event("death", 1.95, pid=9)]),
     ("only_the_guilty_are_parked", [CUT_OFF, neighbour(0.5, 9)]),
     ("failures_are_counted", [COUNTED_LATE, stop(1.5, killed=True)]),
     ("no_run_is_cut_short", [accepted(), run(1, None), run(3, 4, 2)]),
