@@ -296,11 +296,13 @@ class History:
 
     def unplanned_stalls(self):
         """They excuse nothing, but they may explain a violation."""
-        planned = self._outages_of("")
         return [
             stall
             for stall in self.events["stall"]
-            if not any(each.start < stall["at"] and stall["since"] < each.end for each in planned)
+            if not any(
+                each.start < stall["at"] and stall["since"] < each.end
+                for each in self._outages_of(stall["scope"])
+            )
         ]
 
     def was_redis_down(self, at):

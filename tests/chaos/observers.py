@@ -84,10 +84,11 @@ def _memory_of(process):
 
 
 class StallWatch:
-    """On a machine that is too busy, Redis and the links fail in ways that nobody planned."""
+    """On a machine that is too busy, Redis and a host's link fail in ways that nobody planned."""
 
-    def __init__(self, journal, client):
+    def __init__(self, journal, host, client):
         self._journal = journal
+        self._host = host
         self._client = client
         self._answered_at = None
 
@@ -99,7 +100,7 @@ class StallWatch:
             return
         before, self._answered_at = self._answered_at, time.monotonic()
         if before and self._answered_at - before > terms.RENEWAL:
-            self._journal.write("stall", since=before)
+            self._journal.write("stall", scope=self._host, since=before)
 
 
 class LeaseWatch:

@@ -5,7 +5,7 @@ import random
 import threading
 import time
 from concurrent.futures import FIRST_EXCEPTION, ThreadPoolExecutor, wait
-from contextlib import suppress
+from contextlib import ExitStack, contextmanager, suppress
 
 import pytest
 
@@ -15,6 +15,7 @@ from tests.chaos.observers import LeaseWatch, StallWatch, WorkerWatch, observing
 from tests.chaos.stage import staged
 from tests.chaos.task_client import TaskClient
 from tests.support import wait_until
+from tests.support.servers import connect
 
 SHORTEST_LOAD = 5.0
 MOST_PER_SECOND = 2000
@@ -29,8 +30,8 @@ def run(folder, *, seed, sizes, fault_count, seconds, deploys_only):
         stage.server.redis.client() as client,
         stage.server.redis.client() as onlooker,
         observing(WorkerWatch(journal, stage.hosts.values()).look, every=0.1),
-        observing(StallWatch(journal, onlooker).look, every=0.1),
         observing(LeaseWatch(journal, onlooker).look, every=0.5),
+        _watching_for_stalls(stage),
     ):
         client.rpush(terms.SPOILED, "of another program")
         hosts = list(stage.hosts.values())
@@ -57,6 +58,17 @@ def run(folder, *, seed, sizes, fault_count, seconds, deploys_only):
         for leftover in aftermath.leftovers(client, hosts):
             journal.write("leftover", what=leftover)
     return journal
+
+
+@contextmanager
+def _watching_for_stalls(stage):
+    """Through each host's link, which can fall behind while Redis itself still answers."""
+    with ExitStack() as stack:
+        for host in stage.hosts.values():
+            client = stack.enter_context(connect(host.link.url))
+            watch = StallWatch(stage.journal, host.name, client)
+            stack.enter_context(observing(watch.look, every=0.2))
+        yield
 
 
 def _load_and_strike(stage, tasks, seed, sizes, fault_count, seconds, deploys_only):

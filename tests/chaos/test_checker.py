@@ -353,3 +353,9 @@ def test_a_violation_is_found(guarantee, parts):
 
 def test_every_guarantee_can_fail():
     assert {name for name, _ in UNSOUND} == {each.__name__ for each in checker.GUARANTEES}
+
+
+def test_a_stall_is_unplanned_unless_its_own_host_was_cut_off():
+    stalls = [event("stall", 3, scope=host, since=2)[0] for host in "ab"]
+    assert History(stalls + outage(1, 4, scope="a")).unplanned_stalls() == stalls[1:]
+    assert History(stalls + outage(1, 4, scope="")).unplanned_stalls() == []
